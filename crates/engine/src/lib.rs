@@ -1,0 +1,1 @@
+//! Resolves the samples of a perf recording in parallel.

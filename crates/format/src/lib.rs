@@ -1,0 +1,1 @@
+//! Internal to fastreport: perf.data containers and records.

@@ -1,0 +1,1 @@
+//! Internal to fastreport: hardware trace to samples.

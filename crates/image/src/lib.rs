@@ -1,0 +1,1 @@
+//! Internal to fastreport: tasks and address spaces over time.

@@ -1,0 +1,1 @@
+//! Internal to fastreport: tables, call graphs, script text and exports.

@@ -1,0 +1,1 @@
+//! Internal to fastreport: interned results; saving, merging and comparing them.

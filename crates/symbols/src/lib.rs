@@ -1,0 +1,1 @@
+//! Internal to fastreport: finding objects, symbol tables, lines and demangling.

@@ -1,0 +1,1 @@
+//! Builders of recordings and a naive resolver, for fastreport's tests.

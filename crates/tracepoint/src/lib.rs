@@ -1,0 +1,1 @@
+//! Internal to fastreport: raw tracepoint fields to text.

@@ -1,0 +1,1 @@
+//! Internal to fastreport: stack copies to frames.
