@@ -1,1 +1,32 @@
-//! Internal to fastreport: perf.data containers and records.
+//! The bytes of a perf recording: containers (file, pipe stream, directory), borrowed views of records, compression,
+//! and finding the records again after damage. It knows nothing of what the records mean.
+//!
+//! This crate is internal to fastreport and has no stable API.
+
+mod attr;
+mod bytes;
+mod container;
+mod decoder;
+mod error;
+mod features;
+mod header;
+mod inflate;
+mod record;
+mod sample;
+mod scan;
+mod sideband;
+mod stream;
+
+pub use attr::{Attr, AttrFlag, Event, field};
+pub use bytes::{Endian, Reader, Words};
+pub use container::{Container, Layout};
+pub use decoder::{Decoder, Stamp};
+pub use error::{Cause, Damage, Defect, Error};
+pub use features::{BuildIdEntry, Features, Group, feature};
+pub use header::FileHeader;
+pub use inflate::{Inflater, Piece};
+pub use record::{CpuMode, Record, Records, kind};
+pub use sample::{Branch, Branches, Counter, Extras, Registers, Sample, Weight};
+pub use scan::{Scanner, Visitor};
+pub use sideband::{Comm, FileId, Ksymbol, Mmap, SideBand, TaskChange};
+pub use stream::{ReadAt, Stream};

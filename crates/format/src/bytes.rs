@@ -1,0 +1,129 @@
+//! Bounds-checked reading of integers and strings, in the recorder's byte order and at any alignment.
+
+/// The byte order of the machine that made a recording.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Endian {
+    #[default]
+    Little,
+    Big,
+}
+
+macro_rules! integers {
+    ($($name:ident),*) => {
+        impl Endian {$(
+            /// The integer at `offset`, if it lies within `bytes`.
+            #[inline(always)]
+            pub fn $name(self, bytes: &[u8], offset: usize) -> Option<$name> {
+                let value = $name::from_le_bytes(*bytes.get(offset..)?.first_chunk()?);
+                Some(if self == Self::Big { value.swap_bytes() } else { value })
+            }
+        )*}
+
+        impl Reader<'_> {$(
+            #[inline(always)]
+            pub fn $name(&mut self) -> Option<$name> {
+                let bytes = self.take(size_of::<$name>() as u64)?;
+                self.endian.$name(bytes, 0)
+            }
+        )*}
+    };
+}
+integers!(u16, u32, u64);
+
+impl Endian {
+    /// Reads a C bitfield, given its place on a little-endian machine. Big-endian compilers fill from the other end.
+    #[inline]
+    pub fn bitfield(self, word: u64, first: u32, width: u32) -> u64 {
+        let shift = if self == Self::Big { 64 - first - width } else { first };
+        (word >> shift) & ((1 << width) - 1)
+    }
+}
+
+/// A cursor that yields `None` rather than run past its bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Reader<'a> {
+    rest: &'a [u8],
+    endian: Endian,
+}
+
+impl<'a> Reader<'a> {
+    #[inline(always)]
+    pub fn new(bytes: &'a [u8], endian: Endian) -> Self {
+        Self { rest: bytes, endian }
+    }
+
+    #[inline(always)]
+    pub fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    #[inline(always)]
+    pub fn take(&mut self, length: u64) -> Option<&'a [u8]> {
+        let (taken, rest) = self.rest.split_at_checked(usize::try_from(length).ok()?)?;
+        self.rest = rest;
+        Some(taken)
+    }
+
+    #[inline(always)]
+    pub fn words(&mut self, count: u64) -> Option<Words<'a>> {
+        Some(Words::new(self.take(count.checked_mul(8)?)?, self.endian))
+    }
+
+    /// A string of a feature section: a length, then that many bytes, padded with NULs.
+    pub fn string(&mut self) -> Option<String> {
+        let length = self.u32()?;
+        Some(String::from_utf8_lossy(until_nul(self.take(length.into())?)).into_owned())
+    }
+
+    /// A count, then that many items. It grows as items are read, so a false count reserves nothing.
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        let mut items = Vec::new();
+        for _ in 0..self.u32()? {
+            items.push(item(self)?);
+        }
+        Some(items)
+    }
+}
+
+/// An array of 64-bit words inside a record.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Words<'a> {
+    words: &'a [[u8; 8]],
+    endian: Endian,
+}
+
+impl<'a> Words<'a> {
+    #[inline(always)]
+    pub fn new(bytes: &'a [u8], endian: Endian) -> Self {
+        Self { words: bytes.as_chunks().0, endian }
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.words.len()
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.words.is_empty()
+    }
+
+    #[inline]
+    pub fn get(self, index: usize) -> Option<u64> {
+        self.endian.u64(self.words.get(index)?, 0)
+    }
+
+    #[inline(always)]
+    pub fn iter(self) -> impl DoubleEndedIterator<Item = u64> + ExactSizeIterator + 'a {
+        let big = self.endian == Endian::Big;
+        self.words.iter().map(move |&word| if big { u64::from_be_bytes(word) } else { u64::from_le_bytes(word) })
+    }
+
+    pub fn bytes(self) -> &'a [u8] {
+        self.words.as_flattened()
+    }
+}
+
+pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]
+}

@@ -1,0 +1,77 @@
+//! The descriptions of a pipe-mode stream, which come as records anywhere among the data.
+
+use crate::attr::{Attr, Event};
+use crate::bytes::{Endian, Words, until_nul};
+use crate::decoder::{Decoder, Stamp};
+use crate::error::{Cause, Defect};
+use crate::features::{Features, feature};
+use crate::header::{MAX_EVENTS, MAX_FEATURE_BYTES};
+use crate::record::{Record, kind};
+use crate::sample::Sample;
+use crate::scan::{Scanner, Visitor};
+use crate::stream::{ReadAt, Stream};
+
+pub(super) fn descriptions(mut stream: &Stream, endian: Endian) -> Result<(Vec<Event>, Features), Cause> {
+    // The layout of samples is not known yet, and any sample fits an event that has no fields.
+    let decoder = Decoder::new(&[Event::default()], endian);
+    let mut found = Descriptions::default();
+    Scanner::new(stream, &decoder, &mut Vec::new(), true).scan(stream.range.start, u64::MAX, &mut found)?;
+    if found.events.len() as u64 > MAX_EVENTS {
+        return Err(Cause::Limit { what: "the number of events", limit: MAX_EVENTS });
+    }
+    let readable = |&(offset, size): &(u64, u64)| size <= MAX_FEATURE_BYTES && offset + size <= stream.range.end;
+    if let Some((offset, size)) = found.tracing_data.filter(readable) {
+        let mut bytes = vec![0; size as usize];
+        stream.read_at(offset, &mut bytes)?;
+        found.features.add(feature::TRACING_DATA, bytes, endian);
+    }
+    for event in &mut found.events {
+        event.name = event.ids.iter().find_map(|id| found.names.get(id)).cloned();
+    }
+    Ok((found.events, found.features))
+}
+
+#[derive(Default)]
+struct Descriptions {
+    events: Vec<Event>,
+    features: Features,
+    names: foldhash::HashMap<u64, String>,
+    tracing_data: Option<(u64, u64)>,
+}
+
+impl Descriptions {
+    fn note(&mut self, offset: u64, record: &Record<'_>) -> Option<()> {
+        const UPDATE_NAME: u64 = 2;
+        let (mut from, endian) = (record.reader(), record.endian);
+        match record.kind {
+            kind::ATTR if self.events.len() as u64 <= MAX_EVENTS => {
+                let (attr, ids) = record.body.split_at_checked(Attr::claimed_size(record.body, endian)?)?;
+                let ids = Words::new(ids, endian).iter().collect();
+                self.events.push(Event { attr: Attr::parse(attr, endian), name: None, ids });
+            }
+            kind::FEATURE => {
+                let bit = u8::try_from(from.u64()?).ok()?.into();
+                // An empty section that is not a flag only marks the end of the features.
+                if !from.rest().is_empty() || matches!(bit, feature::BRANCH_STACK | feature::STAT) {
+                    self.features.add(bit, from.rest().to_vec(), endian);
+                }
+            }
+            kind::EVENT_UPDATE if from.u64()? == UPDATE_NAME => {
+                self.names.insert(from.u64()?, String::from_utf8_lossy(until_nul(from.rest())).into_owned());
+            }
+            kind::TRACING_DATA => self.tracing_data = Some((offset + record.size() as u64, record.payload())),
+            _ => {}
+        }
+        Some(())
+    }
+}
+
+impl Visitor for Descriptions {
+    fn sample(&mut self, _: u64, _: &Record<'_>, _: usize, _: &Sample<'_>) {}
+
+    fn record(&mut self, offset: u64, record: &Record<'_>, _: Stamp) {
+        self.note(offset, record);
+    }
+
+    fn damage(&mut self, _: u64, _: u64, _: Defect) {}
+}

@@ -1,0 +1,109 @@
+//! Finding the event that a record belongs to, and with it the record's layout.
+
+use foldhash::HashMap;
+
+use crate::attr::{Attr, AttrFlag, Event, field};
+use crate::bytes::{Endian, Reader};
+use crate::record::{Record, kind};
+use crate::sample::Sample;
+
+/// Who wrote a record, when and where. An absent pid, tid or cpu is `u32::MAX`, and an absent time 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub event: usize,
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+    pub cpu: u32,
+}
+
+impl Stamp {
+    pub const NONE: Self = Self { event: 0, pid: u32::MAX, tid: u32::MAX, time: 0, cpu: u32::MAX };
+}
+
+#[derive(Clone, Debug)]
+pub struct Decoder {
+    pub endian: Endian,
+    attrs: Vec<Attr>,
+    events: HashMap<u64, usize>,
+    /// Where the id lies in a sample, and how far from the end in other records. `None` if no id is needed.
+    id_places: Option<(usize, usize)>,
+}
+
+impl Decoder {
+    pub fn new(events: &[Event], endian: Endian) -> Self {
+        let attrs: Vec<_> = events.iter().map(|event| event.attr.clone()).collect();
+        let id_places = attrs.first().filter(|_| attrs.len() > 1).and_then(|first| {
+            let size = |fields: u64| 8 * (first.sample_type & fields).count_ones() as usize;
+            if first.samples(field::IDENTIFIER) {
+                Some((0, 8))
+            } else {
+                let before = size(field::IP | field::TID | field::TIME | field::ADDR);
+                first.samples(field::ID).then(|| (before, size(field::ID | field::STREAM_ID | field::CPU)))
+            }
+        });
+        let ids = events.iter().enumerate().flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)));
+        Self { endian, attrs, events: ids.collect(), id_places }
+    }
+
+    /// The event with this id. Synthesized records have id 0, which stands for the first event.
+    #[inline]
+    pub fn event_of(&self, id: u64) -> Option<usize> {
+        self.events.get(&id).copied().or((id == 0 || self.attrs.len() == 1).then_some(0))
+    }
+
+    /// A SAMPLE record's event and fields.
+    #[inline(always)]
+    pub fn sample<'a>(&self, record: &Record<'a>) -> Option<(usize, &Attr, Sample<'a>)> {
+        let event = match self.id_places {
+            None => 0,
+            Some((at, _)) => self.event_of(self.endian.u64(record.body, at)?)?,
+        };
+        let attr = self.attrs.get(event)?;
+        Some((event, attr, Sample::parse(record, attr)?))
+    }
+
+    /// The trailer of a record that is not a sample.
+    pub fn trailer(&self, record: &Record<'_>) -> Stamp {
+        self.read_trailer(record).unwrap_or(Stamp::NONE)
+    }
+
+    fn read_trailer(&self, record: &Record<'_>) -> Option<Stamp> {
+        if record.kind >= kind::FIRST_USER || !self.attrs.first()?.is(AttrFlag::SampleIdAll) {
+            return None;
+        }
+        let event = match self.id_places {
+            None => 0,
+            Some((_, back)) => self.event_of(self.endian.u64(record.body, record.body.len().checked_sub(back)?)?)?,
+        };
+        let attr = self.attrs.get(event)?;
+        let size = 8 * (attr.sample_type & field::TRAILER).count_ones() as usize;
+        let start = record.body.len().checked_sub(size).filter(|&start| start >= least_body(record.kind))?;
+        let mut from = Reader::new(&record.body[start..], self.endian);
+        let mut stamp = Stamp { event, ..Stamp::NONE };
+        if attr.samples(field::TID) {
+            (stamp.pid, stamp.tid) = (from.u32()?, from.u32()?);
+        }
+        if attr.samples(field::TIME) {
+            stamp.time = from.u64()?;
+        }
+        from.words((attr.sample_type & (field::ID | field::STREAM_ID)).count_ones().into())?;
+        if attr.samples(field::CPU) {
+            stamp.cpu = from.u32()?;
+        }
+        Some(stamp)
+    }
+}
+
+/// The least that follows the header in a record of this type, trailer apart.
+pub(crate) fn least_body(kind: u32) -> usize {
+    match kind {
+        kind::MMAP2 => 72,
+        kind::MMAP | kind::AUXTRACE => 40,
+        kind::FORK | kind::EXIT | kind::THROTTLE | kind::UNTHROTTLE | kind::AUX | kind::KSYMBOL => 24,
+        kind::COMM | kind::LOST | kind::NAMESPACES | kind::CGROUP | kind::CALLCHAIN_DEFERRED | kind::READ => 16,
+        kind::LOST_SAMPLES | kind::ITRACE_START | kind::SWITCH_CPU_WIDE | kind::AUX_OUTPUT_HW_ID => 8,
+        kind::COMPRESSED2 => 8,
+        _ => 0,
+    }
+}

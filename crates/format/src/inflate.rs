@@ -1,0 +1,109 @@
+//! The records inside COMPRESSED records.
+//!
+//! The payloads of one file, joined, are a single zstd frame that is flushed but never ended, and inner records
+//! straddle them. So they form a second stream beside the file's plain records, which can be read only forwards.
+
+use std::io;
+use std::sync::Arc;
+
+use zstd::stream::raw::{DParameter, Decoder, InBuffer, Operation, OutBuffer};
+
+use crate::record::{Record, kind};
+use crate::stream::{ReadAt, Stream};
+
+/// Where one record's compressed bytes lie in its file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub offset: u64,
+    pub length: u32,
+}
+
+impl Piece {
+    /// The payload of the record at `offset`, if that is a compressed one. The record may be cut short.
+    pub fn of(offset: u64, record: &Record<'_>) -> Option<Self> {
+        let (body, room) = (offset + Record::HEADER as u64, record.body.len() as u64);
+        match record.kind {
+            kind::COMPRESSED => Some(Self { offset: body, length: room as u32 }),
+            kind::COMPRESSED2 => Some(Self { offset: body + 8, length: record.reader().u64()?.min(room - 8) as u32 }),
+            _ => None,
+        }
+    }
+}
+
+/// Reads the decompressed stream. Offsets count decompressed bytes, and must not go back.
+pub struct Inflater<'a> {
+    stream: &'a Stream,
+    pieces: Arc<[Piece]>,
+    next_piece: usize,
+    decoder: Decoder<'static>,
+    input: Vec<u8>,
+    consumed: usize,
+    position: u64,
+    failed: bool,
+}
+
+impl<'a> Inflater<'a> {
+    /// The window of zstd's level 22, the highest that perf offers.
+    const MAX_WINDOW_LOG: u32 = 27;
+
+    pub fn new(stream: &'a Stream, pieces: Arc<[Piece]>) -> io::Result<Self> {
+        let mut decoder = Decoder::new()?;
+        decoder.set_parameter(DParameter::WindowLogMax(Self::MAX_WINDOW_LOG))?;
+        Ok(Self { stream, pieces, next_piece: 0, decoder, input: Vec::new(), consumed: 0, position: 0, failed: false })
+    }
+
+    /// Whether the stream ended early, at bytes that zstd refused.
+    pub fn failed(&self) -> bool {
+        self.failed
+    }
+
+    /// The offset in the file of the piece being decoded.
+    pub fn file_offset(&self) -> u64 {
+        self.pieces.get(self.next_piece.saturating_sub(1)).map_or(0, |piece| piece.offset)
+    }
+
+    fn fill(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut output = OutBuffer::around(buffer);
+        while output.pos() < output.capacity() && !self.failed {
+            let (mut input, before) = (InBuffer::around(&self.input[self.consumed..]), output.pos());
+            let drained = input.src.is_empty();
+            self.failed = self.decoder.run(&mut input, &mut output).is_err();
+            self.consumed += input.pos();
+            if drained && output.pos() == before && !self.load_piece()? {
+                break;
+            }
+        }
+        self.position += output.pos() as u64;
+        Ok(output.pos())
+    }
+
+    /// Loads the next piece that has any bytes, and says whether there was one.
+    fn load_piece(&mut self) -> io::Result<bool> {
+        while let Some(piece) = self.pieces.get(self.next_piece) {
+            self.next_piece += 1;
+            self.input.resize(piece.length as usize, 0);
+            let count = self.stream.read_at(piece.offset, &mut self.input)?;
+            self.input.truncate(count);
+            self.consumed = 0;
+            if count > 0 {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl ReadAt for Inflater<'_> {
+    fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        if offset < self.position {
+            return Err(io::Error::other("compressed data cannot be read backwards"));
+        }
+        while self.position < offset {
+            let step = (offset - self.position).min(buffer.len() as u64) as usize;
+            if self.fill(&mut buffer[..step])? == 0 {
+                return Ok(0);
+            }
+        }
+        self.fill(buffer)
+    }
+}

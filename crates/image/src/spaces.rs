@@ -1,0 +1,301 @@
+//! Address spaces over time.
+//!
+//! Mappings are numbered in the order they were made, across the whole machine, and are never trimmed or removed: the
+//! state of a space at any moment is "its mappings below some number", and the newest that covers an address wins.
+//!
+//! A forked space stores only its parent and the number at the fork. To keep lookups logarithmic in long chains of
+//! forks, the family tree is cut into *lineages*: each space continues the lineage of its parent if it has the most
+//! descendants among its siblings. A lineage lists once what is handed down along it, and a path to the root crosses
+//! O(log n) lineages.
+
+use foldhash::HashMap;
+
+use crate::shelf::Shelf;
+use crate::{Clock, EXEC_GRACE_NS, GRACE_NS, Span};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MappingId(pub(crate) u32);
+
+impl MappingId {
+    pub(crate) const END: Self = Self(u32::MAX);
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SpaceId(pub(crate) u32);
+
+impl SpaceId {
+    /// The space of a process that nothing is known of.
+    pub const EMPTY: Self = Self(0);
+    pub const KERNEL: Self = Self(1);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    File,
+    /// The first file that a process mapped: its program, which stays mapped until the process ends.
+    Program,
+    Anonymous,
+    /// Generated code that has a name. Anonymous memory never hides it.
+    Jitted,
+    /// The removal of what was mapped here.
+    Hole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub span: Span,
+    /// The position in the object of `span.start`.
+    pub offset: u64,
+    pub time: u64,
+    /// The caller's number for what is mapped.
+    pub object: u32,
+    pub class: Class,
+}
+
+/// An address space at a moment. Lookups depend on nothing else, so equal views give equal answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct View {
+    space: SpaceId,
+    /// The first mapping that has not been made yet, and the first that will not be made soon.
+    now: MappingId,
+    soon: MappingId,
+    /// Whether the space from before an exec may serve addresses that this one lacks.
+    after_exec: bool,
+}
+
+impl View {
+    pub const EMPTY: Self =
+        Self { space: SpaceId::EMPTY, now: MappingId::END, soon: MappingId::END, after_exec: false };
+
+    /// The view for a sample taken in user mode, which cannot hold an earlier program's addresses.
+    pub fn in_user_mode(self) -> Self {
+        Self { after_exec: false, ..self }
+    }
+}
+
+/// How a mapping was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Exact,
+    /// In the space that an exec has just replaced.
+    BeforeExec,
+    /// Stamped just after the moment asked about.
+    Late,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Found {
+    pub mapping: Option<MappingId>,
+    /// The file mapping that an anonymous `mapping` replaced.
+    pub beneath: Option<MappingId>,
+    pub route: Route,
+    /// The addresses for which the answer is the same.
+    pub range: Span,
+}
+
+/// Mappings on two shelves, because anonymous ones hide only some of the others.
+#[derive(Debug, Default)]
+struct Layer {
+    named: Shelf,
+    anonymous: Shelf,
+}
+
+impl Layer {
+    fn shelves(&self) -> [&Shelf; 2] {
+        [&self.named, &self.anonymous]
+    }
+}
+
+#[derive(Debug, Default)]
+struct Space {
+    own: Layer,
+    /// The parent, and the first mapping made after the fork.
+    parent: Option<(SpaceId, MappingId)>,
+    /// The space that an exec replaced with this one, and when.
+    replaced: Option<(SpaceId, u64)>,
+    lineage: Option<u32>,
+}
+
+#[derive(Debug)]
+struct Lineage {
+    handed_down: Layer,
+    /// The parent of the lineage's first space.
+    parent: Option<(SpaceId, MappingId)>,
+}
+
+#[derive(Debug)]
+pub struct Spaces {
+    mappings: Vec<Mapping>,
+    spaces: Vec<Space>,
+    lineages: Vec<Lineage>,
+    /// For each pid, its spaces and when each began.
+    processes: HashMap<u32, Vec<(u64, SpaceId)>>,
+    clock: Clock,
+}
+
+impl Spaces {
+    pub fn mapping(&self, id: MappingId) -> &Mapping {
+        &self.mappings[id.index()]
+    }
+
+    /// The space of `pid` at `time`. Narrows `valid` to the times for which the view is the same.
+    pub fn process_at(&self, pid: u32, time: u64, valid: &mut Span) -> View {
+        let Some(history) = self.processes.get(&pid) else { return View::EMPTY };
+        match valid.count_until(time, history, |&(since, _)| since).checked_sub(1) {
+            Some(index) => self.view(history[index].1, time, valid),
+            None if self.clock == Clock::Unordered => self.view(history[0].1, time, valid),
+            None => View::EMPTY,
+        }
+    }
+
+    /// A space at `time`. Narrows `valid` likewise.
+    pub fn view(&self, id: SpaceId, time: u64, valid: &mut Span) -> View {
+        let space = &self.spaces[id.0 as usize];
+        let mut first_after = |lead: u64| {
+            let next = space.own.shelves().map(|shelf| {
+                let made = valid.count_until(time, &shelf.ids, |&id| self.mapping(id).time.saturating_sub(lead));
+                shelf.ids.get(made).copied().unwrap_or(MappingId::END)
+            });
+            next[0].min(next[1])
+        };
+        let now = first_after(0);
+        let soon = match self.clock {
+            Clock::Nanoseconds => first_after(GRACE_NS),
+            Clock::Ordered => now,
+            Clock::Unordered => MappingId::END,
+        };
+        let after_exec = space.replaced.filter(|_| self.clock == Clock::Nanoseconds).is_some_and(|(_, at)| {
+            let over = at.saturating_add(EXEC_GRACE_NS + 1);
+            valid.cut(time, over);
+            time < over
+        });
+        View { space: id, now, soon, after_exec }
+    }
+
+    pub fn find(&self, view: View, address: u64) -> Found {
+        let (space, mut range) = (&self.spaces[view.space.0 as usize], Span::ALL);
+        if let Some((mapping, beneath)) = self.visible(view.space, view.now, address, &mut range) {
+            return Found { mapping: Some(mapping), beneath, route: Route::Exact, range };
+        }
+        let before_exec = space.replaced.filter(|_| view.after_exec);
+        if let Some((mapping, beneath)) =
+            before_exec.and_then(|(old, _)| self.visible(old, MappingId::END, address, &mut range))
+        {
+            return Found { mapping: Some(mapping), beneath, route: Route::BeforeExec, range };
+        }
+        let shelves = space.own.shelves().into_iter().filter(|_| view.now < view.soon);
+        let late = shelves.filter_map(|shelf| shelf.oldest(&self.mappings, address, (view.now, view.soon), &mut range));
+        let mapping = late.min().filter(|&id| self.mapping(id).class != Class::Hole);
+        Found { mapping, beneath: None, route: if mapping.is_some() { Route::Late } else { Route::Exact }, range }
+    }
+
+    /// The mapping that shows at `address`, and the file mapping beneath it if it is anonymous.
+    fn visible(
+        &self,
+        space: SpaceId,
+        before: MappingId,
+        address: u64,
+        range: &mut Span,
+    ) -> Option<(MappingId, Option<MappingId>)> {
+        let mut newest = |shelf: fn(&Layer) -> &Shelf| {
+            let mut layers = self.layers(space, before);
+            layers.find_map(|(layer, before)| shelf(layer).newest(&self.mappings, address, before, range))
+        };
+        let (named, anonymous) = (newest(|layer| &layer.named), newest(|layer| &layer.anonymous));
+        let class = named.map(|id| self.mapping(id).class);
+        let file = named.filter(|_| class != Some(Class::Hole));
+        if anonymous > named && class != Some(Class::Jitted) { Some((anonymous?, file)) } else { Some((file?, None)) }
+    }
+
+    /// The layers that make up a space, newest first, each with the first mapping that does not count.
+    fn layers(&self, space: SpaceId, before: MappingId) -> impl Iterator<Item = (&Layer, MappingId)> {
+        let lineage = |space: &Space| space.lineage.map(|index| &self.lineages[index as usize]);
+        let steps = std::iter::successors(Some((space, before)), move |(id, _)| {
+            let space = &self.spaces[id.0 as usize];
+            lineage(space).map_or(space.parent, |lineage| lineage.parent)
+        });
+        steps.flat_map(move |(id, before)| {
+            let space = &self.spaces[id.0 as usize];
+            let inherited = lineage(space).zip(space.parent).map(|(lineage, (_, fork))| (&lineage.handed_down, fork));
+            std::iter::once((&space.own, before)).chain(inherited)
+        })
+    }
+}
+
+/// Building. Times never go back.
+impl Spaces {
+    pub(crate) fn new(clock: Clock) -> Self {
+        let spaces = vec![Space::default(), Space::default()];
+        Self { mappings: Vec::new(), spaces, lineages: Vec::new(), processes: HashMap::default(), clock }
+    }
+
+    pub(crate) fn fork(&mut self, time: u64, pid: u32, parent: Option<u32>) {
+        let parent = parent.and_then(|pid| self.current(pid)).map(|space| (space, self.next_mapping()));
+        self.begin(time, pid, Space { parent, ..Space::default() });
+    }
+
+    pub(crate) fn exec(&mut self, time: u64, pid: u32) {
+        let replaced = self.current(pid).map(|space| (space, time));
+        self.begin(time, pid, Space { replaced, ..Space::default() });
+    }
+
+    /// Adds a mapping to a process, or to the kernel.
+    pub(crate) fn map(&mut self, pid: Option<u32>, mut mapping: Mapping) {
+        let space = pid
+            .map_or(SpaceId::KERNEL, |pid| self.current(pid).unwrap_or_else(|| self.begin(0, pid, Space::default())));
+        let id = self.next_mapping();
+        let Space { own, parent, .. } = &mut self.spaces[space.0 as usize];
+        if mapping.class == Class::File && pid.is_some() && parent.is_none() && own.named.ids.is_empty() {
+            mapping.class = Class::Program;
+        }
+        if mapping.class == Class::Anonymous { &mut own.anonymous } else { &mut own.named }.ids.push(id);
+        self.mappings.push(mapping);
+    }
+
+    /// Cuts the family tree into lineages. Parents have lower numbers than their children.
+    pub(crate) fn freeze(&mut self) {
+        let parent_of = |space: &Space| space.parent.map(|(parent, _)| parent.0 as usize);
+        let mut sizes = vec![1u32; self.spaces.len()];
+        let mut heirs: Vec<Option<usize>> = vec![None; self.spaces.len()];
+        for (child, space) in self.spaces.iter().enumerate().rev() {
+            let Some(parent) = parent_of(space) else { continue };
+            sizes[parent] += sizes[child];
+            // A child without children ends its path anyway, so joining a lineage would save it nothing.
+            if sizes[child] > heirs[parent].map_or(1, |heir| sizes[heir]) {
+                heirs[parent] = Some(child);
+            }
+        }
+        for (parent, heir) in heirs.into_iter().enumerate().filter_map(|(parent, heir)| Some((parent, heir?))) {
+            let Some((_, fork)) = self.spaces[heir].parent else { continue };
+            let parent = &self.spaces[parent];
+            let index = parent.lineage.unwrap_or_else(|| {
+                self.lineages.push(Lineage { handed_down: Layer::default(), parent: parent.parent });
+                self.lineages.len() as u32 - 1
+            });
+            let layer = &mut self.lineages[index as usize].handed_down;
+            for (to, from) in [&mut layer.named, &mut layer.anonymous].into_iter().zip(parent.own.shelves()) {
+                to.ids.extend(from.ids.iter().take_while(|&&id| id < fork));
+            }
+            self.spaces[heir].lineage = Some(index);
+        }
+    }
+
+    fn next_mapping(&self) -> MappingId {
+        MappingId(self.mappings.len() as u32)
+    }
+
+    fn current(&self, pid: u32) -> Option<SpaceId> {
+        self.processes.get(&pid)?.last().map(|&(_, space)| space)
+    }
+
+    fn begin(&mut self, time: u64, pid: u32, space: Space) -> SpaceId {
+        let id = SpaceId(self.spaces.len() as u32);
+        self.spaces.push(space);
+        self.processes.entry(pid).or_insert_with(|| Vec::with_capacity(2)).push((time, id));
+        id
+    }
+}
