@@ -1,0 +1,174 @@
+//! Opening files that a recording names, and sharing their bytes.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufRead, Read};
+use std::ops::Deref;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
+
+/// The contents of a file, mapped or in memory.
+pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// Smaller files are read. `perf inject --jit` writes more of them than a process may map.
+const SMALLEST_MAPPED: usize = 16 << 10;
+/// Longer lines of a symbol list are skipped.
+const LONGEST_LINE: usize = 1 << 20;
+
+enum Buffer {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+}
+
+/// A part of a shared buffer.
+#[derive(Clone)]
+pub(crate) struct Slice {
+    buffer: Arc<Buffer>,
+    start: usize,
+    end: usize,
+}
+
+impl Slice {
+    #[allow(unsafe_code)]
+    pub fn of_file(file: &File, offset: u64, len: u64) -> io::Result<Self> {
+        let len = usize::try_from(len).map_err(io::Error::other)?;
+        if len < SMALLEST_MAPPED {
+            let mut bytes = vec![0; len];
+            file.read_exact_at(&mut bytes, offset)?;
+            return Ok(bytes.into());
+        }
+        // SAFETY: the mapping is read-only and every access is bounds-checked. Another process
+        // could still rewrite the file, or cut it and so raise SIGBUS. Linkers and package managers
+        // replace binaries instead, and files that grow in place (perf maps) are never mapped.
+        let map = unsafe { MmapOptions::new().offset(offset).len(len).map(file)? };
+        Ok(Self { buffer: Arc::new(Buffer::Mapped(map)), start: 0, end: len })
+    }
+
+    pub fn part(&self, offset: u64, len: u64) -> Option<Self> {
+        let start = self.start.checked_add(usize::try_from(offset).ok()?)?;
+        let end = start.checked_add(usize::try_from(len).ok()?)?;
+        (end <= self.end).then(|| Self { buffer: self.buffer.clone(), start, end })
+    }
+
+    /// Gives back the resident pages of a mapped file. They return from the page cache if read.
+    #[allow(unsafe_code)]
+    pub fn release(&self) {
+        if let Buffer::Mapped(map) = &*self.buffer {
+            // SAFETY: the mapping is shared and read-only, so its contents do not change.
+            // A failure only leaves the pages resident.
+            let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
+        }
+    }
+}
+
+impl From<Vec<u8>> for Slice {
+    fn from(mut bytes: Vec<u8>) -> Self {
+        bytes.shrink_to_fit();
+        Self { start: 0, end: bytes.len(), buffer: Arc::new(Buffer::Owned(bytes)) }
+    }
+}
+
+impl Deref for Slice {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &*self.buffer {
+            Buffer::Mapped(map) => &map[self.start..self.end],
+            Buffer::Owned(bytes) => &bytes[self.start..self.end],
+        }
+    }
+}
+
+impl AsRef<[u8]> for Slice {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
+/// One version of one file, by whatever path it is reached.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct FileKey {
+    device: u64,
+    inode: u64,
+    len: u64,
+    modified: (i64, i64),
+}
+
+impl FileKey {
+    /// Fails for anything but a regular file.
+    pub fn of(path: &Path) -> io::Result<Self> {
+        let status = regular(fs::metadata(path)?)?;
+        Ok(Self {
+            device: status.dev(),
+            inode: status.ino(),
+            len: status.len(),
+            modified: (status.mtime(), status.mtime_nsec()),
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.len
+    }
+}
+
+fn regular(status: Metadata) -> io::Result<Metadata> {
+    if status.is_file() { Ok(status) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// Opens a regular file. Opening a FIFO can block, and opening a device can act on it.
+pub(crate) fn open(path: &Path) -> io::Result<File> {
+    regular(fs::metadata(path)?)?;
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    regular(file.metadata()?)?;
+    Ok(file)
+}
+
+pub(crate) fn map(path: &Path) -> io::Result<Slice> {
+    let file = open(path)?;
+    Slice::of_file(&file, 0, file.metadata()?.len())
+}
+
+pub(crate) fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// The bytes before the first NUL, or all of them.
+pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
+
+/// Calls `visit` with each line, without its ending. The last line needs no newline.
+pub(crate) fn for_each_line(mut text: impl BufRead, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut line = Vec::new();
+    loop {
+        line.clear();
+        match text.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line)? {
+            0 => return Ok(()),
+            LONGEST_LINE if !line.ends_with(b"\n") => drop(text.skip_until(b'\n')?),
+            _ => {
+                let line = line.strip_suffix(b"\n").unwrap_or(&line);
+                visit(line.strip_suffix(b"\r").unwrap_or(line));
+            }
+        }
+    }
+}
+
+/// Splits off a hexadecimal number, with or without `0x`, and the blanks that must follow it.
+pub(crate) fn hex_field(text: &[u8]) -> Option<(u64, &[u8])> {
+    let text = text.strip_prefix(b"0x").or_else(|| text.strip_prefix(b"0X")).unwrap_or(text);
+    let mut value = 0u64;
+    for (at, &byte) in text.iter().enumerate() {
+        match char::from(byte).to_digit(16) {
+            Some(digit) => value = value.checked_mul(16)? | u64::from(digit),
+            None if at > 0 && matches!(byte, b' ' | b'\t') => {
+                return Some((value, text[at..].trim_ascii_start()));
+            }
+            None => break,
+        }
+    }
+    None
+}

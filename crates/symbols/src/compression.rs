@@ -1,0 +1,29 @@
+//! Compressed files, recognised by their first bytes.
+
+use std::io::{self, Read};
+
+/// The most that one file or section may expand to in memory.
+pub(crate) const LARGEST_EXPANDED: u64 = 2 << 30;
+
+/// A reader of what `bytes` expands to, or `None` if it is not compressed.
+pub(crate) fn decoder(bytes: &[u8]) -> Option<Box<dyn Read + '_>> {
+    Some(match bytes {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(lzma_rust2::XzReader::new(bytes, true)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(bytes).ok()?),
+        _ => return None,
+    })
+}
+
+/// Expands a compressed ELF file, giving up at once if it holds something else.
+pub(crate) fn expand_elf(mut decoder: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; 4];
+    decoder.read_exact(&mut bytes)?;
+    if bytes != b"\x7fELF" {
+        return Err(io::Error::other("not an ELF file"));
+    }
+    if decoder.take(LARGEST_EXPANDED).read_to_end(&mut bytes)? as u64 == LARGEST_EXPANDED {
+        return Err(io::Error::other("expands to more than 2 GiB"));
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,123 @@
+//! How the addresses inside an ELF file relate to the positions that samples are looked up by.
+
+use super::{Elf, Segment};
+
+pub(crate) struct Piece {
+    address: u64,
+    position: u64,
+    size: u64,
+    /// How much of it the file holds. The rest is zeroed memory.
+    stored: u64,
+}
+
+pub(crate) enum Layout {
+    /// A program or library: positions are file offsets.
+    Segments(Vec<Piece>),
+    /// A kernel: positions are its link-time addresses.
+    Linked,
+    /// A module: positions count from its load address. Holds that of each section, if known.
+    Sections(Vec<Option<u64>>),
+}
+
+impl Layout {
+    pub fn of_file(file: &Elf) -> Self {
+        let piece = |segment: &Segment| Piece {
+            address: segment.address,
+            position: segment.offset,
+            size: segment.memory_size.max(segment.file_size),
+            stored: segment.file_size,
+        };
+        let headers_are_original =
+            file.has_code() || file.segments.iter().all(|load| !load.is_code || load.file_size == load.memory_size);
+        if !headers_are_original {
+            return Self::of_debug_file(file);
+        }
+        if file.segments.is_empty() {
+            // What `perf inject --jit` writes has no program headers in some versions.
+            let sections = file.sections.iter().filter(|section| section.is_allocated());
+            let pieces = sections.map(|section| Piece {
+                address: section.address,
+                position: section.offset,
+                size: section.size,
+                stored: section.size,
+            });
+            return Self::Segments(pieces.take(MOST_PIECES).collect());
+        }
+        Self::Segments(file.segments.iter().map(piece).take(MOST_PIECES).collect())
+    }
+
+    /// `objcopy --only-keep-debug` rewrites the file offsets. Linkers put each segment at the first
+    /// free offset that equals its address modulo its alignment, which recovers them up to the code.
+    fn of_debug_file(file: &Elf) -> Self {
+        let mut pieces = Vec::new();
+        let mut free = 0u64;
+        for segment in file.segments.iter().take(MOST_PIECES) {
+            let position = free.wrapping_add(segment.address.wrapping_sub(free) % segment.align.max(1));
+            let size = segment.memory_size;
+            pieces.push(Piece { address: segment.address, position, size, stored: size });
+            free = position.wrapping_add(size);
+            if segment.is_code {
+                break;
+            }
+        }
+        Self::Segments(pieces)
+    }
+
+    /// The kernel loads a module's code sections one after another, leaving out those for start-up.
+    pub fn of_module(file: &Elf) -> Self {
+        let mut free = Some(0u64);
+        let positions = file.sections.iter().map(|section| {
+            let name = file.name_of(section);
+            if !section.is_code() || name.starts_with(b".init") {
+                return None;
+            }
+            if name == b".plt" || name == b".text.ftrace_trampoline" {
+                // The loader decides how large these are, and so where the rest lies.
+                free = None;
+            }
+            let position = free?.checked_next_multiple_of(section.align.max(1))?;
+            free = position.checked_add(section.size);
+            Some(position)
+        });
+        Self::Sections(positions.collect())
+    }
+
+    /// The position of a symbol's value. Only in a module does its section matter.
+    pub fn position(&self, address: u64, section: usize) -> Option<u64> {
+        match self {
+            Self::Segments(pieces) => pieces.iter().find_map(|piece| {
+                let within = address.checked_sub(piece.address).filter(|&at| at < piece.size)?;
+                piece.position.checked_add(within)
+            }),
+            Self::Linked => Some(address),
+            Self::Sections(positions) => (*positions.get(section)?)?.checked_add(address),
+        }
+    }
+
+    /// The address that debug information uses for `position`.
+    pub fn address(&self, position: u64) -> Option<u64> {
+        match self {
+            Self::Segments(pieces) => pieces.iter().find_map(|piece| {
+                let within = position.checked_sub(piece.position).filter(|&at| at < piece.stored)?;
+                piece.address.checked_add(within)
+            }),
+            Self::Linked => Some(position),
+            Self::Sections(_) => None,
+        }
+    }
+}
+
+/// Real files have a handful. The limit keeps a damaged one from making each lookup slow.
+const MOST_PIECES: usize = 256;
+
+impl Elf {
+    /// The bytes from a link-time address to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> Option<&[u8]> {
+        self.segments.iter().find_map(|segment| {
+            let within = address.checked_sub(segment.address).filter(|&at| at < segment.file_size)?;
+            let start = usize::try_from(segment.offset.checked_add(within)?).ok()?;
+            let end = usize::try_from(segment.offset.checked_add(segment.file_size)?).ok()?;
+            self.bytes.get(start..end)
+        })
+    }
+}

@@ -1,0 +1,303 @@
+//! ELF files of either class and byte order, behind one type.
+
+mod layout;
+mod plt;
+mod symbols;
+mod unwind_ranges;
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use object::elf::{self, FileHeader32, FileHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, Rel, Rela, SectionHeader, Sym};
+use object::{Endian, Endianness};
+
+pub(crate) use self::layout::Layout;
+pub(crate) use self::symbols::Recipe;
+use crate::bytes::{Slice, until_nul};
+use crate::{BuildId, compression};
+
+/// The size of the smaller of the two file headers.
+pub(crate) const SMALLEST: u64 = 52;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Table {
+    Full,
+    Dynamic,
+}
+
+pub(crate) struct Section {
+    name: u32,
+    pub kind: elf::SectionType,
+    flags: u64,
+    pub address: u64,
+    pub offset: u64,
+    pub size: u64,
+    pub link: u32,
+    pub align: u64,
+    pub entry_size: u64,
+}
+
+impl Section {
+    pub fn is_allocated(&self) -> bool {
+        self.flags & elf::SHF_ALLOC.0 != 0
+    }
+
+    pub fn is_code(&self) -> bool {
+        self.is_allocated() && self.flags & elf::SHF_EXECINSTR.0 != 0
+    }
+
+    pub fn has_bytes(&self) -> bool {
+        self.kind != elf::SHT_NOBITS && self.size > 0
+    }
+}
+
+/// A PT_LOAD program header.
+pub(crate) struct Segment {
+    pub address: u64,
+    pub offset: u64,
+    pub file_size: u64,
+    pub memory_size: u64,
+    pub align: u64,
+    pub is_code: bool,
+}
+
+pub(crate) struct RawSymbol {
+    pub name: u32,
+    pub value: u64,
+    pub size: u64,
+    pub section: u16,
+    pub kind: elf::SymbolType,
+    pub binding: elf::SymbolBind,
+    pub visibility: elf::SymbolVisibility,
+}
+
+pub(crate) struct Relocation {
+    pub address: u64,
+    pub symbol: u32,
+    pub addend: u64,
+}
+
+pub(crate) struct Elf {
+    /// Differs between any two values of this type.
+    pub serial: u64,
+    pub bytes: Slice,
+    pub is_64: bool,
+    pub endian: Endianness,
+    pub machine: elf::Machine,
+    pub is_relocatable: bool,
+    pub build_id: Option<BuildId>,
+    pub segments: Vec<Segment>,
+    pub sections: Vec<Section>,
+    section_names: Vec<u8>,
+}
+
+impl Elf {
+    /// Reads the headers of a file, which may be compressed as a whole.
+    pub fn parse(mut bytes: Slice) -> io::Result<Self> {
+        if let Some(expanded) = compression::decoder(&bytes).map(compression::expand_elf) {
+            bytes = expanded?.into();
+        }
+        let file = match *bytes {
+            [0x7f, b'E', b'L', b'F', 1, ..] => Self::parse_class::<FileHeader32<Endianness>>(&bytes),
+            [0x7f, b'E', b'L', b'F', 2, ..] => Self::parse_class::<FileHeader64<Endianness>>(&bytes),
+            _ => return Err(io::Error::other("not an ELF file")),
+        };
+        bytes.release();
+        file.map_err(|error| io::Error::other(format!("cut or damaged ELF file ({error})")))
+    }
+
+    fn parse_class<H: FileHeader<Endian = Endianness>>(bytes: &Slice) -> object::Result<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let data: &[u8] = bytes;
+        let header = H::parse(data)?;
+        let endian = header.endian()?;
+        let program_headers = header.program_headers(endian, data)?;
+        let section_headers = header.section_headers(endian, data)?;
+
+        let loads = program_headers.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD);
+        let segments = loads.map(|segment| Segment {
+            address: segment.p_vaddr(endian).into(),
+            offset: segment.p_offset(endian).into(),
+            file_size: segment.p_filesz(endian).into(),
+            memory_size: segment.p_memsz(endian).into(),
+            align: segment.p_align(endian).into(),
+            is_code: segment.p_flags(endian).0 & elf::PF_X.0 != 0,
+        });
+        let sections = section_headers.iter().map(|section| Section {
+            name: section.sh_name(endian),
+            kind: section.sh_type(endian),
+            flags: section.sh_flags(endian).0,
+            address: section.sh_addr(endian).into(),
+            offset: section.sh_offset(endian).into(),
+            size: section.sh_size(endian).into(),
+            link: section.sh_link(endian),
+            align: section.sh_addralign(endian).into(),
+            entry_size: section.sh_entsize(endian).into(),
+        });
+        let names = header
+            .shstrndx(endian, data)
+            .ok()
+            .and_then(|index| section_headers.get(index as usize)?.data(endian, data).ok());
+
+        let id_in = |notes: &[u8], align: u64| {
+            let notes = &notes[..notes.len().min(1 << 16)];
+            BuildId::in_notes(notes, endian.is_big_endian(), if align == 8 { 8 } else { 4 })
+        };
+        let in_sections = section_headers
+            .iter()
+            .filter(|section| section.sh_type(endian) == elf::SHT_NOTE)
+            .find_map(|note| id_in(note.data(endian, data).ok()?, note.sh_addralign(endian).into()));
+        let build_id = in_sections.or_else(|| {
+            program_headers
+                .iter()
+                .filter(|segment| segment.p_type(endian) == elf::PT_NOTE)
+                .find_map(|note| id_in(note.data(endian, data).ok()?, note.p_align(endian).into()))
+        });
+
+        Ok(Self {
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            bytes: bytes.clone(),
+            is_64: header.is_type_64(),
+            endian,
+            machine: header.e_machine(endian),
+            is_relocatable: header.e_type(endian) == elf::ET_REL,
+            build_id,
+            segments: segments.collect(),
+            sections: sections.collect(),
+            section_names: names.unwrap_or_default().to_vec(),
+        })
+    }
+
+    pub fn name_of(&self, section: &Section) -> &[u8] {
+        let rest = self.section_names.get(section.name as usize..).unwrap_or_default();
+        until_nul(&rest[..rest.len().min(256)])
+    }
+
+    /// The section called `name`, if this file holds its contents.
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| section.has_bytes() && self.name_of(section) == name.as_bytes())
+    }
+
+    pub fn contents(&self, section: &Section) -> Option<Slice> {
+        self.bytes.part(section.offset, section.size).filter(|_| section.has_bytes())
+    }
+
+    /// False for a separate debug file, which keeps the headers of the code but not its bytes.
+    pub fn has_code(&self) -> bool {
+        let mut code = self.sections.iter().filter(|section| section.is_code()).peekable();
+        code.peek().is_none() || code.any(Section::has_bytes)
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.section(".debug_info").or_else(|| self.section(".zdebug_info")).is_some()
+    }
+
+    pub fn symbol_table(&self, table: Table) -> Option<SymbolSection<'_>> {
+        let kind = if table == Table::Full { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM };
+        self.symbols_in(self.sections.iter().find(|section| section.kind == kind)?)
+    }
+
+    /// The number of entries of `.symtab`, not counting the empty first one.
+    pub fn symbol_count(&self) -> usize {
+        self.symbol_table(Table::Full).map_or(0, |table| table.len().saturating_sub(1))
+    }
+
+    pub fn symbols_in(&self, section: &Section) -> Option<SymbolSection<'_>> {
+        let strings = self.contents(self.sections.get(section.link as usize)?)?;
+        Some(SymbolSection { file: self, entries: self.contents(section)?, strings })
+    }
+
+    pub fn relocations(&self, section: &Section) -> Vec<Relocation> {
+        let Some(bytes) = self.contents(section) else { return Vec::new() };
+        if self.is_64 {
+            self.relocations_of_class::<FileHeader64<Endianness>>(section, &bytes)
+        } else {
+            self.relocations_of_class::<FileHeader32<Endianness>>(section, &bytes)
+        }
+    }
+
+    fn relocations_of_class<H: FileHeader<Endian = Endianness>>(
+        &self,
+        section: &Section,
+        bytes: &[u8],
+    ) -> Vec<Relocation> {
+        let endian = self.endian;
+        if section.kind == elf::SHT_RELA {
+            let convert = |entry: &H::Rela| Relocation {
+                address: entry.r_offset(endian).into(),
+                symbol: entry.r_sym(endian, false),
+                addend: entry.r_addend(endian).into().cast_unsigned(),
+            };
+            array(bytes).iter().map(convert).collect()
+        } else {
+            let convert = |entry: &H::Rel| Relocation {
+                address: entry.r_offset(endian).into(),
+                symbol: entry.r_sym(endian),
+                addend: 0,
+            };
+            array(bytes).iter().map(convert).collect()
+        }
+    }
+
+    /// The name and CRC-32 of the separate debug file.
+    pub fn debug_link(&self) -> Option<(Vec<u8>, u32)> {
+        let bytes = self.contents(self.section(".gnu_debuglink")?)?;
+        let name = until_nul(&bytes);
+        let crc = *bytes.get((name.len() + 1).next_multiple_of(4)..)?.first_chunk()?;
+        let read = if self.endian.is_big_endian() { u32::from_be_bytes } else { u32::from_le_bytes };
+        Some((name.to_vec(), read(crc)))
+    }
+
+    /// MiniDebugInfo: a compressed ELF file with the symbols that `.dynsym` lacks.
+    pub fn mini_debug_info(&self) -> Option<Self> {
+        Self::parse(self.contents(self.section(".gnu_debugdata")?)?).ok()
+    }
+}
+
+fn array<T: object::Pod>(bytes: &[u8]) -> &[T] {
+    object::slice_from_bytes(bytes, bytes.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
+}
+
+/// A symbol table and its strings.
+pub(crate) struct SymbolSection<'a> {
+    file: &'a Elf,
+    entries: Slice,
+    pub strings: Slice,
+}
+
+impl SymbolSection<'_> {
+    pub fn len(&self) -> usize {
+        self.entries.len() / if self.file.is_64 { 24 } else { 16 }
+    }
+
+    pub fn get(&self, index: usize) -> Option<RawSymbol> {
+        if self.file.is_64 {
+            self.get_of_class::<elf::Sym64<Endianness>>(index)
+        } else {
+            self.get_of_class::<elf::Sym32<Endianness>>(index)
+        }
+    }
+
+    fn get_of_class<S: Sym<Endian = Endianness>>(&self, index: usize) -> Option<RawSymbol> {
+        let endian = self.file.endian;
+        let symbol: &S = array(&self.entries).get(index)?;
+        Some(RawSymbol {
+            name: symbol.st_name(endian),
+            value: symbol.st_value(endian).into(),
+            size: symbol.st_size(endian).into(),
+            section: symbol.st_shndx(endian).0,
+            kind: symbol.st_type(),
+            binding: symbol.st_bind(),
+            visibility: symbol.st_visibility(),
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = RawSymbol> {
+        (0..self.len()).map_while(|index| self.get(index))
+    }
+
+    pub fn name(&self, symbol: &RawSymbol) -> &[u8] {
+        until_nul(self.strings.get(symbol.name as usize..).unwrap_or_default())
+    }
+}

@@ -1,0 +1,181 @@
+//! The ELF files of one build: its binary and its debug files, and the best of them for each job.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use super::{Context, Found, Named};
+use crate::bytes::as_path;
+use crate::elf::{Elf, Layout, Recipe, Table};
+use crate::{BuildId, Missing, Reason};
+
+const ADD_SYMBOLS: &str = "install its debug symbols, or supply them with --buildid-dir, --symfs or --debuginfod";
+
+pub(crate) struct Files {
+    pub build_id: Option<BuildId>,
+    /// The file with the code. Names can do without it, if a debug file is at hand.
+    pub binary: Option<Found>,
+    pub layout: Layout,
+    /// An object's address minus its position in the layout.
+    pub bias: u64,
+    /// The binary, or else the debug file that was found in its place.
+    first: Found,
+    /// The path on the recorded machine.
+    recorded: PathBuf,
+    debug_files: OnceLock<Vec<Found>>,
+}
+
+impl Files {
+    pub(super) fn new(first: Found, recorded: &Path, layout: Layout, bias: u64) -> Self {
+        Self {
+            build_id: first.elf.build_id,
+            binary: first.elf.has_code().then(|| first.clone()),
+            layout,
+            bias,
+            first,
+            recorded: recorded.to_owned(),
+            debug_files: OnceLock::new(),
+        }
+    }
+
+    /// The first file of build `id` that has the code, or else the first that has not.
+    pub(super) fn best_of_build(
+        context: &Context,
+        id: BuildId,
+        at_hand: impl IntoIterator<Item = Found>,
+    ) -> Option<Found> {
+        let mut debug_file = None;
+        let matching = at_hand.into_iter().filter(|found| found.elf.build_id == Some(id));
+        for found in matching.chain(std::iter::once_with(|| context.by_build_id(id)).flatten()) {
+            if found.elf.has_code() {
+                return Some(found);
+            }
+            debug_file.get_or_insert(found);
+        }
+        debug_file
+    }
+
+    /// The other files of this build on this machine.
+    fn debug_files(&self, context: &Context) -> &[Found] {
+        self.debug_files.get_or_init(|| {
+            let first = &self.first.elf;
+            if first.has_dwarf() && first.symbol_count() > 0 {
+                return Vec::new();
+            }
+            let link = first.debug_link();
+            let by_name = self.debug_paths(context, link.as_ref().map(|(name, _)| as_path(name)));
+            let mut files: Vec<Found> = by_name
+                .into_iter()
+                .filter_map(|path| context.try_open(path))
+                .filter(|other| other.elf.serial != first.serial)
+                .filter(|other| is_same_build(first, &other.elf, link.as_ref().map(|&(_, crc)| crc)))
+                .collect();
+            files.extend(self.build_id.into_iter().flat_map(|id| context.by_build_id(id)));
+            files.retain(|other| other.elf.serial != first.serial);
+            files
+        })
+    }
+
+    fn debug_paths(&self, context: &Context, link: Option<&Path>) -> Vec<PathBuf> {
+        let (Some(folder), Some(name)) = (self.recorded.parent(), self.recorded.file_name()) else {
+            return Vec::new();
+        };
+        let under_debug = |folder: &Path| Path::new("/usr/lib/debug").join(folder.strip_prefix("/").unwrap_or(folder));
+        let mut folders = vec![folder.to_owned(), folder.join(".debug"), under_debug(folder)];
+        // Packages from before /lib moved into /usr keep their debug files under the old path.
+        folders.extend(folder.strip_prefix("/usr").ok().map(under_debug));
+        let mut folders: Vec<PathBuf> = folders.iter().map(|folder| context.rooted(folder)).collect();
+        folders.extend(self.first.path.parent().map(Path::to_owned).filter(|own| !folders.contains(own)));
+
+        let link = link.and_then(Path::file_name);
+        let with_suffix = Path::new(name).with_added_extension("debug");
+        let names = [link, Some(with_suffix.as_os_str()).filter(|&name| Some(name) != link), Some(name)];
+        let mut paths: Vec<PathBuf> =
+            names.into_iter().flatten().flat_map(|name| folders.iter().map(move |folder| folder.join(name))).collect();
+        if context.options().symfs.is_none() {
+            paths.extend(link.map(PathBuf::from));
+        }
+        paths
+    }
+
+    /// The file with the most symbols, if any has a full table.
+    fn with_symbols(&self, context: &Context) -> Option<&Found> {
+        let all = self.debug_files(context).iter().chain([&self.first]);
+        all.rev().max_by_key(|found| found.elf.symbol_count()).filter(|found| found.elf.symbol_count() > 0)
+    }
+
+    pub fn with_dwarf(&self, context: &Context) -> Option<&Found> {
+        if self.first.elf.has_dwarf() {
+            return Some(&self.first);
+        }
+        self.debug_files(context).iter().find(|found| found.elf.has_dwarf())
+    }
+
+    pub fn separate_dwarf(&self, context: &Context) -> Option<&Found> {
+        let binary = self.binary.as_ref().map(|binary| binary.elf.serial);
+        self.with_dwarf(context).filter(|found| Some(found.elf.serial) != binary)
+    }
+
+    /// The address of the symbol `name` in a kernel, before any shift.
+    pub(super) fn address_of(&self, context: &Context, name: &[u8]) -> Option<u64> {
+        let symbols = self.with_symbols(context)?.elf.symbol_table(Table::Full)?;
+        let address = symbols.iter().find(|symbol| symbols.name(symbol) == name).map(|symbol| symbol.value);
+        symbols.strings.release();
+        address
+    }
+
+    pub fn symbols(&self, context: &Context) -> Result<Named, Missing> {
+        let full = self.with_symbols(context);
+        let source = full.unwrap_or(&self.first);
+        let is_program = matches!(self.layout, Layout::Segments(_));
+        let binary = self.binary.as_ref().filter(|_| is_program).map(|binary| &*binary.elf);
+        let build = || {
+            let mini = if full.is_some() { None } else { source.elf.mini_debug_info() };
+            // A module's sections are numbered by the file that holds the symbols.
+            let module = matches!(self.layout, Layout::Sections(_)).then(|| Layout::of_module(&source.elf));
+            let recipe = Recipe {
+                tables: &[(mini.as_ref().unwrap_or(&source.elf), Table::Full), (&source.elf, Table::Dynamic)],
+                binary,
+                layout: module.as_ref().unwrap_or(&self.layout),
+                group_stripped: context.options().group_stripped,
+                demangled_aliases: context.options().demangled_aliases,
+            };
+            recipe.build()
+        };
+        let table = if is_program {
+            context.shared.tables.get((binary.map(|binary| binary.serial), source.elf.serial), build)
+        } else {
+            context.shared.kernel_tables.get(source.elf.serial, build)
+        };
+
+        let stripped = |cause| Missing::new(Reason::Stripped, &source.path, cause, ADD_SYMBOLS);
+        if table.is_empty() {
+            return Err(stripped("has no symbols"));
+        }
+        let is_complete = full.is_some() || source.elf.section(".gnu_debugdata").is_some();
+        Ok(Named {
+            table: table.shifted(self.bias),
+            source: source.path.clone(),
+            incomplete: (!is_complete).then(|| stripped("is stripped, so only exported functions have names")),
+        })
+    }
+}
+
+/// By build id; without one, by the checksum in the debug link; without that, by where the code lies.
+fn is_same_build(binary: &Elf, other: &Elf, crc: Option<u32>) -> bool {
+    if binary.build_id.is_some() && other.build_id.is_some() {
+        return binary.build_id == other.build_id;
+    }
+    if let Some(crc) = crc {
+        let mut sum = flate2::Crc::new();
+        for piece in other.bytes.chunks(4 << 20) {
+            sum.update(piece);
+            other.bytes.release();
+        }
+        return sum.sum() == crc;
+    }
+    let code = |file: &Elf| -> Vec<_> {
+        let sections = file.sections.iter().filter(|section| section.is_allocated());
+        sections.map(|section| (section.address, section.size)).collect()
+    };
+    binary.build_id == other.build_id && !binary.sections.is_empty() && code(binary) == code(other)
+}

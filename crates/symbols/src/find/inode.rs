@@ -1,0 +1,73 @@
+//! Whether a file is still the one that an MMAP2 record describes.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
+
+use super::Found;
+use crate::{Inode, bytes, host};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Same,
+    /// Not the recorded file, for the reason given.
+    Other(&'static str),
+    /// It is on another device than the recorded one, so its number proves nothing.
+    Elsewhere {
+        same_number: bool,
+    },
+}
+
+pub(super) fn compare(found: &Found, recorded: Inode, recorded_until: Option<SystemTime>) -> Verdict {
+    let Ok((status, file)) = bytes::open(&found.path).and_then(|file| Ok((file.metadata()?, file))) else {
+        return Verdict::Elsewhere { same_number: false };
+    };
+    let device = (recorded.major, recorded.minor);
+    let by_stat = ((libc::major(status.dev()), libc::minor(status.dev())), status.ino());
+    let mut views = vec![by_stat];
+    // Btrfs and overlayfs, which have no device of their own, give `stat` other numbers than they
+    // give a mapping. Our own mapping of the file shows what the recorder would have seen.
+    if by_stat != (device, recorded.number) && by_stat.0.0 == 0 {
+        views.extend(as_mapped(&file));
+    }
+    if !views.contains(&(device, recorded.number)) {
+        let same_number = views.iter().any(|view| view.1 == recorded.number);
+        return if !same_number && views.iter().any(|view| view.0 == device) {
+            Verdict::Other("is not the file that was recorded (its inode differs)")
+        } else {
+            Verdict::Elsewhere { same_number }
+        };
+    }
+    // Records that perf makes up itself hold a generation of 0 or 1.
+    if let Ok(recorded @ 2..) = u32::try_from(recorded.generation)
+        && generation(&file).is_some_and(|now| now != 0 && now != recorded)
+    {
+        return Verdict::Other("was replaced after the recording (its inode was reused)");
+    }
+    // The change time would not do: the build-id cache links to the file, which moves it.
+    let written = [status.modified().ok(), status.created().ok()].into_iter().flatten();
+    let now = SystemTime::now();
+    if recorded_until.is_some_and(|until| written.into_iter().any(|time| until < time && time <= now)) {
+        return Verdict::Other("was rewritten after the recording");
+    }
+    Verdict::Same
+}
+
+#[allow(unsafe_code)]
+fn as_mapped(file: &File) -> Option<((u32, u32), u64)> {
+    // SAFETY: the mapping is never read.
+    let map = unsafe { memmap2::MmapOptions::new().len(1).map(file) }.ok()?;
+    let address = map.as_ptr().addr() as u64;
+    let mapping = host::own_mappings().into_iter().find(|own| (own.start..own.end).contains(&address))?;
+    Some((mapping.device, mapping.inode))
+}
+
+#[allow(unsafe_code)]
+fn generation(file: &File) -> Option<u32> {
+    // The request is declared for a long, but file systems write an int.
+    let mut answer = [0u32; 2];
+    // SAFETY: the descriptor is open, and the request writes at most a long to `answer`.
+    let status = unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, answer.as_mut_ptr()) };
+    (status == 0).then_some(answer[0])
+}

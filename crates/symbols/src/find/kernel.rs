@@ -1,0 +1,203 @@
+//! Finding the kernel's symbols and code.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Context, Files, Found, Named};
+use crate::elf::Layout;
+use crate::host::{self, HOST, SameKernel};
+use crate::kallsyms::Kallsyms;
+use crate::{BuildId, Missing, Reason, Request};
+
+pub(super) const SUPPLY_KERNEL: &str =
+    "pass a copy of the recording machine's /proc/kallsyms to --kallsyms, or its kernel to --vmlinux";
+const UNHIDE: &str = "run as root or set kernel.kptr_restrict=0, or pass a copy made by root to --kallsyms";
+const NAME: &str = "[kernel.kallsyms]";
+const RUNNING: &str = "/proc/kallsyms";
+
+/// A place that may hold the recorded kernel's symbol list.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    /// Named by `--kallsyms`, or saved in the recording by `perf record --kcore`.
+    Given,
+    /// Saved under the kernel's build id, perhaps during another boot.
+    Cached,
+    Running,
+}
+
+/// A list that belongs to the recorded kernel.
+pub(super) struct List {
+    pub path: PathBuf,
+    pub symbols: Arc<Kallsyms>,
+    /// The recorded addresses minus the listed ones.
+    pub shift: u64,
+}
+
+pub(crate) struct Kernel<'a> {
+    context: &'a Context,
+    build_id: Option<BuildId>,
+    /// `None` also if the address was hidden from the recorder.
+    reference: Option<(&'a [u8], u64)>,
+}
+
+impl<'a> Kernel<'a> {
+    pub fn new(context: &'a Context, request: &'a Request) -> Self {
+        let (build_id, reference) = match request {
+            Request::Kernel { build_id, reference } => (*build_id, reference.as_ref()),
+            _ => (None, None),
+        };
+        Self {
+            context,
+            build_id: build_id.or(context.origin.kernel_build_id),
+            reference: reference.filter(|(_, address)| *address != 0).map(|(name, address)| (&name[..], *address)),
+        }
+    }
+
+    pub fn symbols(&self, from_vmlinux: impl Fn() -> Result<Named, Missing>) -> Result<Named, Missing> {
+        let listed =
+            |place| self.list(place).map(|list| Named::new(list.symbols.kernel.shifted(list.shift), &list.path));
+        let options = self.context.options();
+        if options.kallsyms.is_some() {
+            return listed(Place::Given);
+        }
+        if options.vmlinux.is_some() {
+            return from_vmlinux();
+        }
+        // The cached copy comes before the running kernel's list, which is slow to produce.
+        listed(Place::Given)
+            .or_else(|_| from_vmlinux())
+            .or_else(|_| listed(Place::Cached))
+            .or_else(|cached| listed(Place::Running).map_err(|running| running.or(cached)))
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.context.options().symfs.is_none()
+            && HOST.runs_kernel_of(&self.context.origin, self.build_id) == SameKernel::Yes
+    }
+
+    pub(super) fn list(&self, place: Place) -> Result<List, Missing> {
+        let origin = &self.context.origin;
+        let absent = |cause| Missing::new(Reason::NoFile, Path::new(NAME), cause, SUPPLY_KERNEL);
+        let foreign = |cause| Missing::new(Reason::Mismatch, Path::new(RUNNING), cause, SUPPLY_KERNEL);
+        match place {
+            Place::Given => {
+                let saved = || Some(origin.recording.as_ref()?.join("kcore_dir/kallsyms"));
+                let path = self.context.options().kallsyms.clone().or_else(saved);
+                self.read(path.ok_or_else(|| absent("no symbol list was given"))?)
+            }
+            Place::Cached => {
+                // Without a reference, nothing tells whether the copy is from the recorded boot.
+                let id = self.build_id.filter(|_| self.reference.is_some() || !self.is_running());
+                let copies = id.map(|id| self.cached_copies(id)).unwrap_or_default();
+                let mut outcome = Err(absent("no symbol list is cached"));
+                for path in copies {
+                    outcome = outcome.or_else(|earlier| self.read(path).map_err(|later| earlier.or(later)));
+                }
+                outcome
+            }
+            Place::Running if self.context.options().symfs.is_some() => Err(absent("no kernel symbols under --symfs")),
+            Place::Running => {
+                let sameness = HOST.runs_kernel_of(origin, self.build_id);
+                if sameness == SameKernel::No {
+                    return Err(foreign("the recording was made under another kernel"));
+                }
+                if self.reference.is_none() && host::booted_since(origin) {
+                    return Err(foreign("the recording is from an earlier boot and hides the kernel's address"));
+                }
+                let list = self.read(RUNNING.into())?;
+                let is_in_place =
+                    self.reference.is_some_and(|(name, address)| list.symbols.address_of(name) == Some(address));
+                if sameness == SameKernel::Perhaps && !is_in_place {
+                    return Err(foreign("nothing shows that the recording was made under this kernel"));
+                }
+                Ok(list)
+            }
+        }
+    }
+
+    fn cached_copies(&self, id: BuildId) -> Vec<PathBuf> {
+        let Some(cache) = self.context.cache() else { return Vec::new() };
+        let mut paths: Vec<PathBuf> = self.cached_kcores().into_iter().map(|folder| folder.join("kallsyms")).collect();
+        for name in id.spellings() {
+            let entry = cache.join(NAME).join(name);
+            paths.push(if entry.is_dir() { entry.join("kallsyms") } else { entry });
+        }
+        paths
+    }
+
+    /// The folders that `perf buildid-cache --kcore` made for this kernel, newest first.
+    fn cached_kcores(&self) -> Vec<PathBuf> {
+        let Some((cache, id)) = self.context.cache().zip(self.build_id) else { return Vec::new() };
+        let entries = cache.join("[kernel.kcore]").join(id.to_string()).read_dir().into_iter().flatten();
+        let mut folders: Vec<PathBuf> = entries.filter_map(|entry| Some(entry.ok()?.path())).collect();
+        folders.sort_by(|a, b| b.cmp(a));
+        folders
+    }
+
+    fn read(&self, path: PathBuf) -> Result<List, Missing> {
+        let symbols =
+            self.context.shared.kallsyms(&path).map_err(|error| Missing::from_io(&path, &error, SUPPLY_KERNEL))?;
+        if symbols.hidden {
+            return Err(Missing::new(Reason::Unreadable, &path, "every address is hidden (shown as zero)", UNHIDE));
+        }
+        if symbols.kernel.is_empty() {
+            return Err(Missing::new(Reason::Unreadable, &path, "lists no kernel symbols", SUPPLY_KERNEL));
+        }
+        let shift = self.shift(|name| symbols.address_of(name));
+        Ok(List { path, symbols, shift })
+    }
+
+    fn shift(&self, address_of: impl FnOnce(&[u8]) -> Option<u64>) -> u64 {
+        self.reference.and_then(|(name, recorded)| Some(recorded.wrapping_sub(address_of(name)?))).unwrap_or(0)
+    }
+
+    pub fn vmlinux(&self) -> Result<Files, Missing> {
+        let context = self.context;
+        let found = match (&context.options().vmlinux, self.build_id) {
+            (Some(path), id) => {
+                // perf looks for it under --symfs.
+                let open = |path: PathBuf| match id {
+                    Some(id) => context.open_build(&path, id, SUPPLY_KERNEL),
+                    None => context.open(&path, SUPPLY_KERNEL),
+                };
+                super::first_of(path.clone(), [context.rooted(path)], open)?
+            }
+            (None, id) => {
+                let at_hand = self.vmlinux_paths().into_iter().filter_map(|path| context.try_open(path));
+                id.and_then(|id| Files::best_of_build(context, id, at_hand)).ok_or_else(|| {
+                    Missing::new(Reason::NoFile, Path::new(NAME), "no matching vmlinux", SUPPLY_KERNEL)
+                })?
+            }
+        };
+        let mut files = Files::new(found, Path::new(""), Layout::Linked, 0);
+        files.bias = self.shift(|name| files.address_of(context, name));
+        Ok(files)
+    }
+
+    fn vmlinux_paths(&self) -> Vec<PathBuf> {
+        let mut paths = vec!["vmlinux".to_owned(), "/boot/vmlinux".to_owned()];
+        if let Some(release) = self.context.origin.os_release.as_ref().or(HOST.release.as_ref()) {
+            paths.extend([
+                format!("/boot/vmlinux-{release}"),
+                format!("/usr/lib/debug/boot/vmlinux-{release}"),
+                format!("/lib/modules/{release}/build/vmlinux"),
+                format!("/usr/lib/debug/lib/modules/{release}/vmlinux"),
+                format!("/usr/lib/debug/boot/vmlinux-{release}.debug"),
+            ]);
+        }
+        paths.into_iter().map(|path| self.context.rooted(path)).collect()
+    }
+}
+
+/// A copy of the kernel's memory from the recorded boot.
+pub(crate) fn kcore(context: &Context, request: &Request) -> Option<Found> {
+    let saved =
+        context.origin.recording.as_ref().and_then(|recording| context.try_open(recording.join("kcore_dir/kcore")));
+    saved.or_else(|| {
+        // Modules can move within a boot, so a cached copy serves only the kernel itself.
+        let kernel = matches!(request, Request::Kernel { .. }).then(|| Kernel::new(context, request))?;
+        kernel.reference?;
+        let is_in_place = |folder: &PathBuf| kernel.read(folder.join("kallsyms")).is_ok_and(|list| list.shift == 0);
+        context.try_open(kernel.cached_kcores().into_iter().find(is_in_place)?.join("kcore"))
+    })
+}

@@ -1,0 +1,125 @@
+//! Finding the files of an object, and refusing those that are not the ones that ran.
+
+mod files;
+mod inode;
+pub(crate) mod jit;
+pub(crate) mod kernel;
+pub(crate) mod module;
+pub(crate) mod program;
+
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+pub(crate) use self::files::Files;
+use crate::elf::Elf;
+use crate::store::Shared;
+use crate::{BuildId, Missing, Options, Origin, Reason, SymbolTable};
+
+/// An ELF file and the path that led to it.
+#[derive(Clone)]
+pub(crate) struct Found {
+    pub path: PathBuf,
+    pub elf: Arc<Elf>,
+}
+
+/// An object's symbols and where they came from.
+pub(crate) struct Named {
+    pub table: SymbolTable,
+    pub source: PathBuf,
+    pub incomplete: Option<Missing>,
+}
+
+impl Named {
+    fn new(table: SymbolTable, source: &Path) -> Self {
+        Self { table, source: source.to_owned(), incomplete: None }
+    }
+}
+
+/// A search on behalf of one recording.
+pub(crate) struct Context {
+    pub shared: Arc<Shared>,
+    pub origin: Arc<Origin>,
+}
+
+impl Context {
+    fn options(&self) -> &Options {
+        &self.shared.options
+    }
+
+    /// Where a path of the recorded machine is on this one. `..` cannot lead out of `--symfs`.
+    pub fn rooted(&self, path: impl AsRef<Path>) -> PathBuf {
+        let Some(root) = &self.options().symfs else { return path.as_ref().to_owned() };
+        let mut inside = PathBuf::new();
+        for component in path.as_ref().components() {
+            match component {
+                Component::Normal(name) => inside.push(name),
+                Component::ParentDir => drop(inside.pop()),
+                _ => {}
+            }
+        }
+        root.join(inside)
+    }
+
+    pub fn open(&self, path: &Path, remedy: &str) -> Result<Found, Missing> {
+        match self.shared.elf(path) {
+            Ok(elf) => Ok(Found { path: path.to_owned(), elf }),
+            Err(error) => Err(Missing::from_io(path, &error, remedy)),
+        }
+    }
+
+    pub fn try_open(&self, path: PathBuf) -> Option<Found> {
+        Some(Found { elf: self.shared.elf(&path).ok()?, path })
+    }
+
+    /// Opens `path` if it has the build id `wanted`.
+    fn open_build(&self, path: &Path, wanted: BuildId, remedy: &str) -> Result<Found, Missing> {
+        let found = self.open(path, remedy)?;
+        let cause = match found.elf.build_id {
+            Some(id) if id == wanted => return Ok(found),
+            Some(id) => format!("has build id {id}, but {wanted} was recorded"),
+            None => format!("has no build id, but {wanted} was recorded"),
+        };
+        Err(Missing::new(Reason::Mismatch, path, cause, remedy))
+    }
+
+    /// The build-id cache that `perf record` fills.
+    fn cache(&self) -> Option<PathBuf> {
+        self.options().buildid_dir.clone().or_else(|| Some(std::env::home_dir()?.join(".debug")))
+    }
+
+    /// The files on this machine that are stored under a build id and really have it.
+    pub fn by_build_id(&self, id: BuildId) -> impl Iterator<Item = Found> {
+        let mut paths = Vec::new();
+        for name in id.spellings() {
+            let (head, tail) = name.split_at(2);
+            let (link, debug_link) = (format!(".build-id/{head}/{tail}"), format!(".build-id/{head}/{tail}.debug"));
+            if let Some(cache) = self.cache() {
+                let entry = cache.join(&link);
+                if entry.is_dir() {
+                    paths.extend(["elf", "vdso", "debug"].map(|member| entry.join(member)));
+                } else {
+                    paths.push(entry);
+                }
+                paths.push(cache.join(&debug_link));
+            }
+            let mut trees = vec![self.rooted("/usr/lib/debug"), self.rooted("/usr/lib")];
+            trees.extend(self.options().symfs.clone());
+            paths.extend(trees.iter().flat_map(|tree| [tree.join(&debug_link), tree.join(&link)]));
+        }
+        paths.into_iter().filter_map(|path| self.try_open(path)).filter(move |found| found.elf.build_id == Some(id))
+    }
+}
+
+/// Tries each place in turn. If all fail, reports the first that had a file, or else the first.
+fn first_of<P, T>(
+    first: P,
+    others: impl IntoIterator<Item = P>,
+    mut attempt: impl FnMut(P) -> Result<T, Missing>,
+) -> Result<T, Missing> {
+    let mut outcome = attempt(first);
+    for place in others {
+        let Err(earlier) = outcome else { break };
+        outcome = attempt(place).map_err(|later| earlier.or(later));
+    }
+    outcome
+}

@@ -1,0 +1,106 @@
+//! Facts about the machine that makes the report.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
+
+use crate::{BuildId, Origin};
+
+pub(crate) struct Host {
+    name: Option<String>,
+    pub release: Option<String>,
+    kernel_build_id: Option<BuildId>,
+}
+
+pub(crate) static HOST: LazyLock<Host> = LazyLock::new(|| {
+    let setting = |path| fs::read_to_string(path).ok().map(|text| text.trim_end().to_owned());
+    Host {
+        name: setting("/proc/sys/kernel/hostname"),
+        release: setting("/proc/sys/kernel/osrelease"),
+        kernel_build_id: build_id_in("/sys/kernel/notes"),
+    }
+});
+
+/// Whether a recording was made under the kernel build that is running now.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SameKernel {
+    Yes,
+    No,
+    /// Nothing says otherwise, but more evidence is needed.
+    Perhaps,
+}
+
+impl Host {
+    /// A recording that names no host, as a killed recorder's does, counts as made here.
+    pub fn made(&self, origin: &Origin) -> bool {
+        origin.hostname.is_none() || origin.hostname == self.name
+    }
+
+    pub fn runs_kernel_of(&self, origin: &Origin, build_id: Option<BuildId>) -> SameKernel {
+        if let (Some(recorded), Some(running)) = (build_id, self.kernel_build_id) {
+            return if recorded == running { SameKernel::Yes } else { SameKernel::No };
+        }
+        match &origin.os_release {
+            Some(_) if origin.os_release != self.release => SameKernel::No,
+            Some(_) if origin.hostname.is_some() && self.made(origin) => SameKernel::Yes,
+            None if !self.made(origin) => SameKernel::No,
+            _ => SameKernel::Perhaps,
+        }
+    }
+}
+
+fn build_id_in(notes: &str) -> Option<BuildId> {
+    BuildId::in_notes(&fs::read(notes).ok()?, cfg!(target_endian = "big"), 4)
+}
+
+/// The build id of the loaded module `name`.
+pub(crate) fn module_build_id(name: &[u8]) -> Option<BuildId> {
+    let name = str::from_utf8(name.strip_prefix(b"[")?.strip_suffix(b"]")?).ok()?;
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    is_plain.then(|| build_id_in(&format!("/sys/module/{name}/notes/.note.gnu.build-id")))?
+}
+
+/// Whether the recording is known to be older than this boot.
+pub(crate) fn booted_since(origin: &Origin) -> bool {
+    let boot = || {
+        let uptime = fs::read_to_string("/proc/uptime").ok()?;
+        let seconds = uptime.split('.').next()?.parse().ok()?;
+        SystemTime::now().checked_sub(Duration::from_secs(seconds) + Duration::from_secs(1))
+    };
+    origin.recorded_until.is_some_and(|until| boot().is_some_and(|boot| until < boot))
+}
+
+/// One line of `/proc/self/maps`.
+pub(crate) struct OwnMapping {
+    pub start: u64,
+    pub end: u64,
+    pub device: (u32, u32),
+    pub inode: u64,
+    is_vdso: bool,
+}
+
+pub(crate) fn own_mappings() -> Vec<OwnMapping> {
+    let parse = |line: &str| {
+        let mut fields = line.split_ascii_whitespace();
+        let (start, end) = fields.next()?.split_once('-')?;
+        let (major, minor) = fields.nth(2)?.split_once(':')?;
+        Some(OwnMapping {
+            start: u64::from_str_radix(start, 16).ok()?,
+            end: u64::from_str_radix(end, 16).ok()?,
+            device: (u32::from_str_radix(major, 16).ok()?, u32::from_str_radix(minor, 16).ok()?),
+            inode: fields.next()?.parse().ok()?,
+            is_vdso: fields.next() == Some("[vdso]"),
+        })
+    };
+    let maps = fs::read("/proc/self/maps").unwrap_or_default();
+    String::from_utf8_lossy(&maps).lines().filter_map(parse).collect()
+}
+
+/// A copy of this process's vdso.
+pub(crate) fn own_vdso() -> Option<Vec<u8>> {
+    let mapping = own_mappings().into_iter().find(|mapping| mapping.is_vdso)?;
+    let mut image = vec![0; usize::try_from(mapping.end - mapping.start).ok()?];
+    File::open("/proc/self/mem").ok()?.read_exact_at(&mut image, mapping.start).ok()?;
+    Some(image)
+}

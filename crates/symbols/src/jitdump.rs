@@ -1,0 +1,188 @@
+//! `jit-PID.dump`: a JIT's log of the code that it loaded, with times.
+
+use std::io::{self, BufRead, Read};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+const MAGIC: u32 = 0x4A69_5444;
+pub(crate) const HEADER_SIZE: u64 = 40;
+const RECORD_HEADER_SIZE: u64 = 16;
+const LONGEST_NAME: u64 = 1 << 16;
+
+const LOAD: u32 = 0;
+const MOVE: u32 = 1;
+const LINES: u32 = 2;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JitDump {
+    /// Times are the CPU's cycle counter, not nanoseconds.
+    pub times_are_ticks: bool,
+    /// In the order of the file. Code that moved appears again, at its new address.
+    pub loads: Vec<JitLoad>,
+    /// The file ends, or stops making sense, inside a record. What came before is kept.
+    pub is_cut: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct JitLoad {
+    pub time: u64,
+    pub pid: u32,
+    pub address: u64,
+    pub size: u64,
+    /// The JIT's serial number for this code. A move keeps it.
+    pub index: u64,
+    pub name: Vec<u8>,
+    /// By rising offset.
+    pub lines: Arc<[JitLine]>,
+}
+
+/// The source of the code from `offset` up to the next line's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct JitLine {
+    /// From the start of the load.
+    pub offset: u32,
+    pub line: u32,
+    pub file: Arc<[u8]>,
+}
+
+impl JitLoad {
+    /// The source line of the code at `offset` from the start of the load.
+    pub fn line_at(&self, offset: u64) -> Option<&JitLine> {
+        let begun = self.lines.partition_point(|line| u64::from(line.offset) <= offset);
+        self.lines.get(begun.checked_sub(1)?)
+    }
+}
+
+struct Fields<R> {
+    input: R,
+    big_endian: bool,
+}
+
+impl<R: BufRead> Fields<R> {
+    fn bytes<const N: usize>(&mut self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.input.read_exact(&mut bytes)?;
+        if self.big_endian {
+            bytes.reverse();
+        }
+        Ok(bytes)
+    }
+
+    fn u32(&mut self) -> io::Result<u32> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    fn u64(&mut self) -> io::Result<u64> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    fn text(&mut self) -> io::Result<Vec<u8>> {
+        let mut text = Vec::new();
+        self.input.by_ref().take(LONGEST_NAME).read_until(0, &mut text)?;
+        match text.pop() {
+            Some(0) => Ok(text),
+            _ => Err(io::ErrorKind::UnexpectedEof.into()),
+        }
+    }
+
+    fn skip(&mut self, count: u64) -> io::Result<()> {
+        if io::copy(&mut self.input.by_ref().take(count), &mut io::sink())? < count {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Log {
+    loads: Vec<JitLoad>,
+    /// The latest load of each serial number.
+    by_index: HashMap<u64, usize>,
+    /// Lines come before the load that they describe, and name it by address.
+    pending_lines: HashMap<u64, Vec<JitLine>>,
+    files: foldhash::HashSet<Arc<[u8]>>,
+}
+
+impl Log {
+    fn read_record(&mut self, file: &mut Fields<impl BufRead>) -> io::Result<()> {
+        let (kind, size, time) = (file.u32()?, file.u32()?, file.u64()?);
+        let size = u64::from(size).checked_sub(RECORD_HEADER_SIZE).ok_or(io::ErrorKind::InvalidData)?;
+        let mut body = Fields { input: file.input.by_ref().take(size), big_endian: file.big_endian };
+        // A record that is too short for its fields is passed over: its size still leads to the next.
+        let _ = match kind {
+            LOAD => self.read_load(&mut body, time),
+            MOVE => self.read_move(&mut body, time),
+            LINES => self.read_lines(&mut body),
+            _ => Ok(()),
+        };
+        body.skip(body.input.limit())
+    }
+
+    fn read_load(&mut self, body: &mut Fields<impl BufRead>, time: u64) -> io::Result<()> {
+        let (pid, _tid, _vma) = (body.u32()?, body.u32()?, body.u64()?);
+        let (address, size, index) = (body.u64()?, body.u64()?, body.u64()?);
+        let name = body.text()?;
+        let lines = self.pending_lines.remove(&address).map(Arc::from).unwrap_or_default();
+        self.by_index.insert(index, self.loads.len());
+        self.loads.push(JitLoad { time, pid, address, size, index, name, lines });
+        Ok(())
+    }
+
+    fn read_move(&mut self, body: &mut Fields<impl BufRead>, time: u64) -> io::Result<()> {
+        let (pid, _tid, _vma, _from) = (body.u32()?, body.u32()?, body.u64()?, body.u64()?);
+        let (address, size, index) = (body.u64()?, body.u64()?, body.u64()?);
+        if let Some(&earlier) = self.by_index.get(&index) {
+            let mut load = JitLoad { time, pid, address, size, ..self.loads[earlier].clone() };
+            // A move is 64 bytes of input, so it must not copy a name of any length.
+            load.name.truncate(4096);
+            load.name.shrink_to_fit();
+            self.loads.push(load);
+        }
+        Ok(())
+    }
+
+    fn read_lines(&mut self, body: &mut Fields<impl BufRead>) -> io::Result<()> {
+        let (code, count) = (body.u64()?, body.u64()?);
+        let mut lines: Vec<JitLine> = Vec::new();
+        for _ in 0..count {
+            let (address, line, _column, name) = (body.u64()?, body.u32()?, body.u32()?, body.text()?);
+            let file = match (lines.last(), self.files.get(&name[..])) {
+                // The format's mark for "the same file as before".
+                (Some(last), _) if name == [0xff] => last.file.clone(),
+                (_, Some(known)) => known.clone(),
+                (_, None) => {
+                    let file = Arc::<[u8]>::from(name);
+                    self.files.insert(file.clone());
+                    file
+                }
+            };
+            if let Ok(offset) = u32::try_from(address.wrapping_sub(code)) {
+                lines.push(JitLine { offset, line, file });
+            }
+        }
+        lines.sort_by_key(|line| line.offset);
+        self.pending_lines.insert(code, lines);
+        Ok(())
+    }
+}
+
+pub(crate) fn parse(input: impl BufRead) -> io::Result<JitDump> {
+    let mut file = Fields { input, big_endian: false };
+    match file.u32()? {
+        MAGIC => {}
+        other if other == MAGIC.swap_bytes() => file.big_endian = true,
+        _ => return Err(io::Error::other("not a jitdump file")),
+    }
+    let (_version, header_size) = (file.u32()?, file.u32()?);
+    file.skip(20)?;
+    let times_are_ticks = file.u64()? & 1 != 0;
+    file.skip(u64::from(header_size).saturating_sub(HEADER_SIZE))?;
+
+    let mut log = Log::default();
+    let mut is_cut = false;
+    while !is_cut && !file.input.fill_buf()?.is_empty() {
+        is_cut = log.read_record(&mut file).is_err();
+    }
+    Ok(JitDump { times_are_ticks, loads: log.loads, is_cut })
+}

@@ -1,0 +1,81 @@
+//! What the user and the recording say about the objects to find.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::BuildId;
+
+/// The user's choices, which hold for every recording of a run.
+#[derive(Clone, Default, Debug)]
+pub struct Options {
+    /// A directory that stands in for the recorded machine's root.
+    pub symfs: Option<PathBuf>,
+    pub kallsyms: Option<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+    /// A build-id cache, or a `perf archive` bundle. `None` is `~/.debug`.
+    pub buildid_dir: Option<PathBuf>,
+    /// debuginfod servers, separated by spaces. `None` is off.
+    pub debuginfod: Option<String>,
+    /// Use the file at a recorded path even if its inode says that it was replaced.
+    pub ignore_inodes: bool,
+    /// Give each unnamed `.eh_frame` range a symbol, `function@0xOFFSET`.
+    pub group_stripped: bool,
+    /// Choose among aliases by their demangled names, as perf does unless given `--no-demangle`.
+    pub demangled_aliases: bool,
+}
+
+/// Where and when a recording was made, as far as it says.
+#[derive(Clone, Default, Debug, PartialEq, Eq, Hash)]
+pub struct Origin {
+    pub hostname: Option<String>,
+    pub os_release: Option<String>,
+    pub arch: Option<String>,
+    pub kernel_build_id: Option<BuildId>,
+    /// The recording's file or directory, for what is stored in it or beside it.
+    pub recording: Option<PathBuf>,
+    /// When the recording was last written.
+    pub recorded_until: Option<SystemTime>,
+}
+
+impl Origin {
+    /// The places of a file called `name` that was saved in the recording or next to it.
+    pub(crate) fn saved(&self, name: &Path) -> Vec<PathBuf> {
+        let recording = self.recording.as_deref();
+        let folders = [recording, recording.and_then(Path::parent)];
+        folders.into_iter().flatten().map(|folder| folder.join(name)).collect()
+    }
+}
+
+/// A mapped file's identity in an MMAP2 record.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Inode {
+    pub major: u32,
+    pub minor: u32,
+    pub number: u64,
+    pub generation: u64,
+}
+
+/// An object as a recording describes it. Each kind has its own meaning of "address".
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub enum Request {
+    /// A program or library. Addresses are file offsets.
+    File {
+        path: Vec<u8>,
+        build_id: Option<BuildId>,
+        /// The id was listed for a path that several files had, so it may be another one's.
+        build_id_is_by_path: bool,
+        inode: Option<Inode>,
+    },
+    /// Addresses are offsets from the mapping's start.
+    Vdso { name: Vec<u8>, build_id: Option<BuildId> },
+    /// Addresses are run-time addresses.
+    Kernel {
+        build_id: Option<BuildId>,
+        /// A symbol, such as `_text`, and its address during the recording.
+        reference: Option<(Vec<u8>, u64)>,
+    },
+    /// A kernel module, named like `[a_b]`. Addresses are run-time addresses.
+    Module { name: Vec<u8>, path: Vec<u8>, build_id: Option<BuildId>, start: u64, kernel: Box<Request> },
+    /// The code listed in `/tmp/perf-PID.map`. Addresses are run-time addresses.
+    PerfMap { pid: u32 },
+}

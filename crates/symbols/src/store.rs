@@ -1,0 +1,118 @@
+//! The registry of objects, and of the files and tables that they share.
+
+use std::hash::Hash;
+use std::io::{self, BufReader};
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use dashmap::DashMap;
+use foldhash::fast::RandomState;
+
+use crate::bytes::{self, FileKey};
+use crate::elf::{self, Elf};
+use crate::find::{self, Context};
+use crate::kallsyms::Kallsyms;
+use crate::{JitDump, Missing, Object, Options, Origin, Request, SymbolTable, host, perf_map};
+
+/// Finds objects for any number of recordings. Each file is read once, however many ask for it.
+pub struct Store {
+    shared: Arc<Shared>,
+    objects: DashMap<(Arc<Origin>, Request), Arc<Object>, RandomState>,
+}
+
+impl Store {
+    pub fn new(options: Options) -> Self {
+        Self { shared: Arc::new(Shared { options, ..Shared::default() }), objects: DashMap::default() }
+    }
+
+    /// Does no I/O. Equal arguments give the same object.
+    pub fn object(&self, origin: &Arc<Origin>, request: Request) -> Arc<Object> {
+        let key = (origin.clone(), request);
+        if let Some(known) = self.objects.get(&key) {
+            return known.clone();
+        }
+        let context = Context { shared: self.shared.clone(), origin: origin.clone() };
+        let object = Arc::new(Object::new(context, key.1.clone()));
+        self.objects.entry(key).or_insert(object).clone()
+    }
+
+    /// Reads the `jit-PID.dump` that a process mapped from `recorded_path`.
+    pub fn jitdump(&self, origin: &Origin, recorded_path: &[u8]) -> Result<JitDump, Missing> {
+        let context = Context { shared: self.shared.clone(), origin: Arc::new(origin.clone()) };
+        find::jit::dump(&context, recorded_path)
+    }
+
+    /// Drops the objects of a finished recording, and the perf maps read so far. Tables of
+    /// binaries and kernels stay, for the next recording.
+    pub fn forget(&self, origin: &Origin) {
+        self.objects.retain(|(owner, _), _| **owner != *origin);
+        self.shared.perf_maps.0.clear();
+    }
+}
+
+/// Computes each key's value once. Other askers wait for that key only, with no shard locked.
+pub(crate) struct Memo<K, V>(DashMap<K, Arc<OnceLock<V>>, RandomState>);
+
+impl<K: Eq + Hash, V: Clone> Memo<K, V> {
+    pub fn get(&self, key: K, compute: impl FnOnce() -> V) -> V {
+        let cell = self.0.entry(key).or_default().clone();
+        cell.get_or_init(compute).clone()
+    }
+}
+
+impl<K: Eq + Hash, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(DashMap::default())
+    }
+}
+
+type FileMemo<V> = Memo<FileKey, Result<V, Arc<io::Error>>>;
+
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub options: Options,
+    /// By the serial numbers of the binary and of the file with the symbols.
+    pub tables: Memo<(Option<u64>, u64), SymbolTable>,
+    /// The same for kernels and modules, whose positions are not file offsets.
+    pub kernel_tables: Memo<u64, SymbolTable>,
+    elves: FileMemo<Arc<Elf>>,
+    kallsyms: FileMemo<Arc<Kallsyms>>,
+    perf_maps: FileMemo<SymbolTable>,
+    own_vdso: OnceLock<Option<Arc<Elf>>>,
+}
+
+impl Shared {
+    pub fn elf(&self, path: &Path) -> io::Result<Arc<Elf>> {
+        read_once(&self.elves, path, |key| {
+            // The files of /proc have no size, and reading some of them has effects.
+            if key.size() < elf::SMALLEST {
+                return Err(io::Error::other("not an ELF file"));
+            }
+            Elf::parse(bytes::map(path)?).map(Arc::new)
+        })
+    }
+
+    pub fn kallsyms(&self, path: &Path) -> io::Result<Arc<Kallsyms>> {
+        read_once(&self.kallsyms, path, |_| Kallsyms::parse(buffered(path)?).map(Arc::new))
+    }
+
+    pub fn perf_map(&self, path: &Path) -> io::Result<SymbolTable> {
+        read_once(&self.perf_maps, path, |key| match key.size() {
+            0 => Ok(SymbolTable::default()),
+            _ => perf_map::parse(buffered(path)?),
+        })
+    }
+
+    pub fn own_vdso(&self) -> Option<Arc<Elf>> {
+        self.own_vdso.get_or_init(|| Elf::parse(host::own_vdso()?.into()).ok().map(Arc::new)).clone()
+    }
+}
+
+pub(crate) fn buffered(path: &Path) -> io::Result<impl io::BufRead + use<>> {
+    Ok(BufReader::with_capacity(1 << 16, bytes::open(path)?))
+}
+
+fn read_once<V: Clone>(memo: &FileMemo<V>, path: &Path, read: impl FnOnce(FileKey) -> io::Result<V>) -> io::Result<V> {
+    let key = FileKey::of(path)?;
+    memo.get(key, || read(key).map_err(Arc::new)).map_err(|error| io::Error::new(error.kind(), error))
+}
