@@ -1,1 +1,23 @@
-//! Internal to fastreport: stack copies to frames.
+//! Turns a sample's registers and stack copy into frames, for `perf record --call-graph dwarf`.
+//!
+//! An [`UnwindTable`] holds one object's call frame information and is shared by all threads and processes. An
+//! [`Unwinder`] belongs to one worker and caches rules by object and file offset, so a sample takes no lock and
+//! allocates nothing. Each walk says why it ended. Little-endian x86-64, i386 and AArch64 are covered. This crate
+//! is internal to fastreport and has no stable API.
+
+mod arch;
+mod cache;
+mod cfi;
+mod elf;
+mod expression;
+mod machine;
+mod rule;
+mod signal;
+mod stubs;
+mod table;
+mod unwinder;
+
+pub use arch::Arch;
+pub use machine::UserState;
+pub use table::{Bytes, UnwindTable};
+pub use unwinder::{Code, End, Frame, Outcome, Unwinder};

@@ -1,0 +1,136 @@
+//! All that is known about unwinding through one object.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gimli::{CfaRule, Register, RegisterRule, UnwindContext};
+
+use crate::arch::LINK_REGISTER;
+use crate::cfi::{Entry, Source};
+use crate::rule::{General, Row, Rule, Simple};
+use crate::{Arch, signal, stubs};
+
+/// The contents of a file.
+pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// How far from its entry point the dynamic loader, whose start-up code has no CFI, makes its calls.
+const ENTRY_CODE_SIZE: u64 = 128;
+
+/// An object's call frame information. Lookups take file offsets, so one table serves every process that maps it.
+pub struct UnwindTable {
+    /// Never 0 and never reused, so that a cached rule cannot pass for another table's.
+    pub(crate) id: u64,
+    /// The binary, then its debug file; either may be absent.
+    sources: Vec<Source>,
+}
+
+impl UnwindTable {
+    /// Reads only the ELF headers. A file that cannot be used counts as absent.
+    pub fn new(binary: Option<Bytes>, debug_file: Option<Bytes>) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let mut sources: Vec<_> = [binary, debug_file].into_iter().flatten().filter_map(Source::new).collect();
+        let arch = sources.first().map(|source| source.layout.arch);
+        sources.retain(|source| Some(source.layout.arch) == arch);
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), sources }
+    }
+
+    /// Whether the function at this file offset sets up a frame pointer anywhere, or `None` if it has no CFI.
+    ///
+    /// Compilers give many leaf functions none even under `-fno-omit-frame-pointer`, so callers are the better
+    /// evidence of how an object was built. The answer is not cached.
+    pub fn keeps_frame_pointer(&self, offset: u64) -> Option<bool> {
+        let layout = &self.sources.first()?.layout;
+        let entry = self.entry(layout.address(offset)?).filter(|entry| !entry.fde.is_signal_trampoline())?;
+        entry.any_row(&mut UnwindContext::new(), |row| has_frame_pointer(layout.arch, row))
+    }
+
+    pub(crate) fn arch(&self) -> Option<Arch> {
+        self.sources.first().map(|source| source.layout.arch)
+    }
+
+    fn entry(&self, address: u64) -> Option<Entry<'_>> {
+        self.sources.iter().find_map(|source| source.find(address))
+    }
+
+    /// The rule at `offset`, which for a return address is already one less. `general` is filled for
+    /// [`Rule::General`], and may be spoilt for [`Rule::Bad`].
+    pub(crate) fn rule(
+        &self,
+        offset: u64,
+        is_return: bool,
+        context: &mut UnwindContext<usize>,
+        general: &mut General,
+    ) -> Rule {
+        let Some(source) = self.sources.first() else { return Rule::Missing };
+        let layout = &source.layout;
+        let (arch, file) = (layout.arch, if layout.has_code { source.bytes() } else { &[] });
+        let Some(address) = layout.address(offset) else { return Rule::Missing };
+        let next_instruction = usize::try_from(offset).unwrap_or(usize::MAX).saturating_add(is_return.into());
+        let entry = self.entry(address);
+
+        // Where AArch64's trampoline has CFI, that describes the frame record and loses the interrupted address.
+        let described = arch != Arch::Aarch64 && entry.as_ref().is_some_and(|entry| entry.fde.is_signal_trampoline());
+        if !described && signal::is_trampoline(arch, file, next_instruction) {
+            return Rule::Sigreturn;
+        }
+        if let Some(entry) = entry {
+            return from_cfi(arch, &entry, address, context, general).unwrap_or(Rule::Bad);
+        }
+        if !is_return {
+            if let Some((plt, position)) = layout.plts.iter().find_map(|plt| Some((plt, plt.position(address)?))) {
+                return Rule::Simple(stubs::in_plt(arch, plt.bytes(file), position));
+            }
+            if stubs::is_frameless(arch, file.get(next_instruction..).unwrap_or_default()) {
+                return Rule::Simple(Simple::frameless(arch, 0));
+            }
+        }
+        if address.wrapping_sub(layout.entry_point) < ENTRY_CODE_SIZE { Rule::EntryPoint } else { Rule::Missing }
+    }
+}
+
+impl fmt::Debug for UnwindTable {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("UnwindTable").field("arch", &self.arch()).finish_non_exhaustive()
+    }
+}
+
+fn from_cfi(
+    arch: Arch,
+    entry: &Entry<'_>,
+    address: u64,
+    context: &mut UnwindContext<usize>,
+    general: &mut General,
+) -> Option<Rule> {
+    let row = entry.row(context, address)?;
+    let return_register = entry.fde.cie().return_address_register();
+    let return_column = arch.column(return_register)?;
+    match row.register(return_register) {
+        Some(RegisterRule::Undefined) => return Some(Rule::Root),
+        None | Some(RegisterRule::SameValue) if return_column == arch.program_counter() => return None,
+        _ => {}
+    }
+    let is_signal_frame = entry.fde.is_signal_trampoline();
+    if return_column == arch.return_address()
+        && !is_signal_frame
+        && let Some(simple) = Simple::from_row(arch, row)
+    {
+        return Some(Rule::Simple(simple));
+    }
+    general.is_signal_frame = is_signal_frame;
+    general.fill(arch, row, return_column, entry.section.bytes).map(|()| Rule::General)
+}
+
+fn has_frame_pointer(arch: Arch, row: &Row) -> bool {
+    let frame_pointer = Register(arch.frame_pointer().into());
+    match (row.cfa(), row.register(frame_pointer)) {
+        (CfaRule::RegisterAndOffset { register, .. }, _) if *register == frame_pointer => true,
+        // GCC describes a realigned frame by expressions over the frame pointer.
+        (_, Some(RegisterRule::Expression(_))) => true,
+        // On AArch64 it goes on using the stack pointer, so the sign is a frame record.
+        (_, Some(RegisterRule::Offset(record))) if arch == Arch::Aarch64 => {
+            row.register(Register(LINK_REGISTER.into())) == Some(RegisterRule::Offset(record.wrapping_add(8)))
+        }
+        _ => false,
+    }
+}
