@@ -1,1 +1,3 @@
 //! Internal to fastreport: tables, call graphs, script text and exports.
+
+pub mod export;

@@ -2,8 +2,29 @@
 //! save, merge and compare them. This crate knows nothing of where samples come from. It is internal to fastreport
 //! and has no stable API.
 
+mod activity;
+mod builder;
+mod diff;
+mod filter;
+mod intern;
+mod model;
+#[cfg(feature = "parquet")]
+mod saved;
 mod table;
+mod tree;
 mod trust;
 
+pub use activity::{Activity, Buckets};
+pub use builder::{Builder, Detail};
+pub use diff::{Change, Comparison, DiffOptions, DiffRow, DiffStack, Verdict};
+pub use filter::StackFilter;
+pub use intern::{Interner, ranked};
+pub use model::{
+    Context, ContextId, Frame, FrameId, Mode, Object, ObjectId, Place, Profile, Recording, Row, StackFold, StackId,
+    UNKNOWN,
+};
+#[cfg(feature = "parquet")]
+pub use saved::LoadError;
 pub use table::{Table, TableRow, TableSection, Weight};
+pub use tree::{CallNode, CallTree};
 pub use trust::{Damage, Trust, Unresolved};

@@ -1,0 +1,77 @@
+//! Folded stacks: a line of `COMM;ROOT;...;LEAF PERIOD` for each distinct stack.
+
+use std::io::{self, Write};
+
+use fastreport_profile::{CallTree, Profile, UNKNOWN, ranked};
+
+use super::visible;
+
+pub fn write_folded(profile: &Profile, event: &str, out: &mut dyn Write) -> io::Result<()> {
+    Folded::new(profile, event).write(out)
+}
+
+/// One event's stacks, told apart only by the text of their frames.
+pub(super) struct Folded {
+    pub tree: CallTree,
+    names: Vec<String>,
+}
+
+impl Folded {
+    pub fn new(profile: &Profile, event: &str) -> Self {
+        let frames = profile.frames().iter().map(|frame| frame_text(&profile.label(frame)));
+        // Other collapsers write commands without spaces too, and a line that starts with "# " is a comment.
+        let comms = profile.contexts().iter().map(|context| frame_text(&context.comm).replace(' ', "_"));
+        let (names, keys) = ranked(frames.chain(comms).map(Some));
+        let (frame_keys, comm_keys) = keys.split_at(profile.frames().len());
+        let tree =
+            CallTree::new(profile, frame_keys, |id, context| (&*context.event == event).then(|| comm_keys[id.index()]));
+        Self { tree, names }
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut line = Vec::new();
+        // Where the line ended at each depth of the current path.
+        let mut ends = vec![0];
+        for node in &self.tree.nodes[1..] {
+            ends.truncate(node.depth as usize);
+            line.truncate(ends[ends.len() - 1]);
+            if node.depth > 1 {
+                line.push(b';');
+            }
+            line.extend_from_slice(self.names[node.key as usize].as_bytes());
+            ends.push(line.len());
+            if node.own.samples > 0 || node.own.period > 0 {
+                writeln!(line, " {}", node.own.period)?;
+                out.write_all(&line)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A name that readers of folded stacks take for one frame: the format has no quoting.
+pub(super) fn frame_text(name: &str) -> String {
+    let mut text = visible(name).trim().replace(';', ":");
+    if text.is_empty() {
+        return UNKNOWN.to_owned();
+    }
+    // A last word that is a number would be read as the first count of a differential line.
+    if let Some(space) = text.rfind(' ')
+        && text[space + 1..].bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
+    {
+        text.replace_range(space..=space, "_");
+    }
+    if text.starts_with("# ") {
+        text.replace_range(1..2, "_");
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_stays_one_frame() {
+        let texts = ["f([u8; 8])", "a\nb", "tid 12", " ", "# x", "int f(a, b)"].map(super::frame_text);
+        assert_eq!(texts, ["f([u8: 8])", "a\\nb", "tid_12", "[unknown]", "#_x", "int f(a, b)"]);
+    }
+}

@@ -1,0 +1,43 @@
+//! Writers of the formats that other programs read. Each keeps names as text, and never adds different events.
+
+pub mod diff;
+mod firefox;
+mod folded;
+mod html;
+mod pprof;
+#[cfg(feature = "flamegraph")]
+mod svg;
+mod table;
+
+pub use firefox::write_firefox;
+pub use folded::write_folded;
+pub use html::write_html;
+pub use pprof::write_pprof;
+#[cfg(feature = "flamegraph")]
+pub use svg::write_svg;
+pub use table::{write_csv, write_json};
+
+/// Whether an event's periods are nanoseconds. Its name may carry modifiers or terms, as in `cpu-clock:pppH`.
+fn counts_time(event: &str) -> bool {
+    matches!(event.split([':', '/']).next(), Some("cpu-clock" | "task-clock"))
+}
+
+/// `part` as a percentage of `whole`, to four decimals.
+fn percent(part: f64, whole: f64) -> f64 {
+    if whole > 0.0 { (part / whole * 1e6).round() / 1e4 } else { 0.0 }
+}
+
+/// `name` with escapes for the characters that would act on a terminal, end a line or be illegal in XML.
+fn visible(name: &str) -> String {
+    let mut text = String::with_capacity(name.len());
+    for character in name.chars() {
+        if character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+        {
+            text.extend(character.escape_default());
+        } else {
+            text.push(character);
+        }
+    }
+    text
+}

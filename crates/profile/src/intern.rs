@@ -1,0 +1,134 @@
+//! Dense ids for values, and a trie of id sequences built on them.
+
+use std::hash::{BuildHasher, Hash};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+/// Gives each distinct value the next index.
+#[derive(Clone, Debug)]
+pub struct Interner<T> {
+    items: Vec<T>,
+    index: HashTable<u32>,
+    hasher: RandomState,
+}
+
+impl<T> Default for Interner<T> {
+    fn default() -> Self {
+        Self { items: Vec::new(), index: HashTable::new(), hasher: RandomState::default() }
+    }
+}
+
+impl<T: Hash + Eq> Interner<T> {
+    #[inline]
+    pub fn intern(&mut self, item: T) -> u32 {
+        let Self { items, index, hasher } = self;
+        let hash = hasher.hash_one(&item);
+        if let Some(&id) = index.find(hash, |&id| items[id as usize] == item) {
+            return id;
+        }
+        if index.len() == index.capacity() {
+            // Rebuilding reads the items in order, where the table's own growth would read them at random.
+            *index = HashTable::with_capacity((items.len() * 2).max(16));
+            for (id, known) in (0..).zip(items.iter()) {
+                index.insert_unique(hasher.hash_one(known), id, |&id| hasher.hash_one(&items[id as usize]));
+            }
+        }
+        let id = u32::try_from(items.len()).expect("fewer than 2^32 distinct values fit in memory");
+        items.push(item);
+        index.insert_unique(hash, id, |&id| hasher.hash_one(&items[id as usize]));
+        id
+    }
+
+    pub fn items(&self) -> &[T] {
+        &self.items
+    }
+
+    pub fn into_items(self) -> Vec<T> {
+        self.items
+    }
+}
+
+/// Sorts and deduplicates `items`, dropping each `None`. Also returns the new index of each old one.
+pub fn ranked<T: Ord>(items: impl IntoIterator<Item = Option<T>>) -> (Vec<T>, Vec<u32>) {
+    let mut ranks = Vec::new();
+    let mut pairs = Vec::new();
+    for (old, item) in items.into_iter().enumerate() {
+        ranks.push(u32::MAX);
+        pairs.extend(item.map(|item| (item, old)));
+    }
+    pairs.sort_unstable();
+    let mut sorted: Vec<T> = Vec::with_capacity(pairs.len());
+    for (item, old) in pairs {
+        if sorted.last() != Some(&item) {
+            sorted.push(item);
+        }
+        ranks[old] = sorted.len() as u32 - 1;
+    }
+    (sorted, ranks)
+}
+
+/// One step of a path. Node 0 is the empty path, and every other node comes after its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Node {
+    pub parent: u32,
+    pub item: u32,
+}
+
+impl Node {
+    pub const ROOT: Self = Self { parent: 0, item: u32::MAX };
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Trie(Interner<Node>);
+
+impl Default for Trie {
+    fn default() -> Self {
+        let mut nodes = Interner::default();
+        nodes.intern(Node::ROOT);
+        Self(nodes)
+    }
+}
+
+impl Trie {
+    #[inline]
+    pub fn child(&mut self, parent: u32, item: u32) -> u32 {
+        self.0.intern(Node { parent, item })
+    }
+
+    pub fn into_nodes(self) -> Vec<Node> {
+        self.0.into_items()
+    }
+}
+
+/// Renumbers the nodes that `keep` accepts depth first, with siblings in the order of their items.
+/// A kept node's parent must be kept. Also returns the new index of each old node.
+pub(crate) fn preorder(nodes: &[Node], keep: impl Fn(usize) -> bool) -> (Vec<Node>, Vec<u32>) {
+    let kept = || (1..nodes.len()).filter(|&node| keep(node));
+    let mut ends = vec![0u32; nodes.len()];
+    kept().for_each(|node| ends[nodes[node].parent as usize] += 1);
+    let mut count = 0;
+    for end in &mut ends {
+        count += std::mem::replace(end, count);
+    }
+    let mut children = vec![(0u32, 0u32); count as usize];
+    for node in kept() {
+        let end = &mut ends[nodes[node].parent as usize];
+        children[*end as usize] = (nodes[node].item, node as u32);
+        *end += 1;
+    }
+
+    let mut sorted = Vec::with_capacity(children.len() + 1);
+    let mut renumbered = vec![0u32; nodes.len()];
+    let mut pending = vec![(Node::ROOT, 0usize)];
+    while let Some((node, old)) = pending.pop() {
+        let parent = sorted.len() as u32;
+        renumbered[old] = parent;
+        sorted.push(node);
+        let start = if old == 0 { 0 } else { ends[old - 1] };
+        let children = &mut children[start as usize..ends[old] as usize];
+        children.sort_unstable();
+        pending.extend(children.iter().rev().map(|&(item, old)| (Node { parent, item }, old as usize)));
+    }
+    (sorted, renumbered)
+}

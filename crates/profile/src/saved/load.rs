@@ -1,0 +1,159 @@
+//! Reading a saved profile.
+
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use bytes::Bytes;
+use parquet::column::reader::{ColumnReaderImpl, get_typed_column_reader};
+use parquet::data_type::{ByteArrayType, DataType, Int32Type, Int64Type};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::FileMetaData;
+use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
+use parquet::schema::parser::parse_message_type;
+use serde::de::DeserializeOwned;
+
+use super::{
+    FRAMES_KEY, LoadError, OBJECTS_KEY, RECORDINGS_KEY, SCHEMA, SavedRecording, TRUST_KEY, VERSION, checksum, find_seal,
+};
+use crate::{Builder, Context, ContextId, Frame, FrameId, Object, Profile, Weight};
+
+const BATCH_ROWS: usize = 1024;
+
+type Result<T> = std::result::Result<T, LoadError>;
+
+impl From<ParquetError> for LoadError {
+    fn from(error: ParquetError) -> Self {
+        damaged(error)
+    }
+}
+
+fn damaged(cause: impl ToString) -> LoadError {
+    LoadError::Damaged(cause.to_string())
+}
+
+impl Profile {
+    /// Reads the bytes that [`save`](Self::save) wrote.
+    pub fn load(file: Vec<u8>) -> Result<Self> {
+        let (version, digits) = find_seal(&file).ok_or(LoadError::NotAProfile)?;
+        if version != VERSION {
+            return Err(LoadError::Version(version));
+        }
+        if file[digits..digits + 8] != *checksum(&file, digits).as_bytes() {
+            return Err(damaged("its checksum is wrong"));
+        }
+        // The Parquet decoder asserts on some malformed pages, which a file with a right checksum can still hold.
+        catch_unwind(AssertUnwindSafe(|| decode(file.into()))).unwrap_or_else(|_| Err(damaged("a page is malformed")))
+    }
+}
+
+fn decode(file: Bytes) -> Result<Profile> {
+    let file = SerializedFileReader::new(file)?;
+    let footer = file.metadata().file_metadata();
+    if *footer.schema() != parse_message_type(SCHEMA)? {
+        return Err(damaged("its columns are not those of a profile"));
+    }
+    let mut builder = Builder::default();
+    builder.add_trust(&json(footer, TRUST_KEY)?);
+    for saved in json::<Vec<SavedRecording>>(footer, RECORDINGS_KEY)? {
+        saved.restore(builder.recording(saved.recording.clone()));
+    }
+    let objects: Vec<Object> = json(footer, OBJECTS_KEY)?;
+    let objects: Vec<_> = objects.into_iter().map(|object| builder.object(object)).collect();
+    let mut frames = Vec::new();
+    for frame in json::<Vec<Frame>>(footer, FRAMES_KEY)? {
+        let object = *objects.get(frame.object.index()).ok_or_else(|| damaged("a frame has no object"))?;
+        frames.push(builder.frame(Frame { object, ..frame }));
+    }
+    for group in 0..file.num_row_groups() {
+        decode_group(&*file.get_row_group(group)?, &frames, &mut builder)?;
+    }
+    Ok(builder.finish())
+}
+
+fn json<T: DeserializeOwned>(footer: &FileMetaData, key: &str) -> Result<T> {
+    let entry = footer.key_value_metadata().into_iter().flatten().find(|entry| entry.key == key);
+    let text = entry.and_then(|entry| entry.value.as_deref()).ok_or_else(|| damaged(format!("{key} is missing")))?;
+    serde_json::from_str(text).map_err(|error| damaged(format!("{key}: {error}")))
+}
+
+fn decode_group(group: &dyn RowGroupReader, frames: &[FrameId], builder: &mut Builder) -> Result<()> {
+    let mut texts = Column::<ByteArrayType>::open(group, ["event", "host", "recording", "comm"])?;
+    let mut ids = Column::<Int32Type>::open(group, ["pid", "tid", "cpu"])?;
+    let mut numbers = Column::<Int64Type>::open(group, ["time", "samples", "period"])?;
+    let mut stacks = Column::<Int32Type>::open(group, ["frames"])?;
+    let (mut context, mut context_id) = (Context::default(), None::<ContextId>);
+    let mut stack = Vec::new();
+    for _ in 0..group.metadata().num_rows() {
+        let Context { event, host, recording, comm, .. } = &mut context;
+        for (column, known) in texts.iter_mut().zip([event, host, recording, comm]) {
+            let text = column.next()?.first().map_or(&[][..], |text| text.data());
+            if text != known.as_bytes() {
+                (*known, context_id) = (String::from_utf8_lossy(text).into(), None);
+            }
+        }
+        let task = (ids[0].scalar()?, ids[1].scalar()?, ids[2].scalar()?.map(i32::cast_unsigned));
+        if task != (context.pid, context.tid, context.cpu) {
+            ((context.pid, context.tid, context.cpu), context_id) = (task, None);
+        }
+        let context_id = *context_id.get_or_insert_with(|| builder.context(context.clone()));
+
+        stack.clear();
+        for &frame in stacks[0].next()? {
+            stack.push(*frames.get(frame.cast_unsigned() as usize).ok_or_else(|| damaged("a frame is missing"))?);
+        }
+        let stack = builder.stack(stack.iter().copied());
+        let mut number = |index: usize| numbers[index].scalar().map(|value| value.unwrap_or(0).cast_unsigned());
+        builder.add(context_id, stack, NonZeroU64::new(number(0)?), Weight { samples: number(1)?, period: number(2)? });
+    }
+    Ok(())
+}
+
+/// A cursor over the rows of one column.
+struct Column<T: DataType> {
+    reader: ColumnReaderImpl<T>,
+    values: Vec<T::T>,
+    /// The values of each row of the batch that is yet to be returned, last first.
+    rows: Vec<Range<usize>>,
+}
+
+impl<T: DataType> Column<T> {
+    fn open<const N: usize>(group: &dyn RowGroupReader, names: [&str; N]) -> Result<Vec<Self>> {
+        let open = |name| {
+            let index = group.metadata().columns().iter().position(|column| column.column_path().parts()[0] == name);
+            let reader = group.get_column_reader(index.ok_or_else(|| damaged("a column is missing"))?)?;
+            Ok(Self { reader: get_typed_column_reader(reader), values: Vec::new(), rows: Vec::new() })
+        };
+        names.into_iter().map(open).collect()
+    }
+
+    /// The next row's values: none for a null.
+    fn next(&mut self) -> Result<&[T::T]> {
+        if self.rows.is_empty() {
+            self.refill()?;
+        }
+        self.rows.pop().and_then(|row| self.values.get(row)).ok_or_else(|| damaged("a column ends early"))
+    }
+
+    fn scalar(&mut self) -> Result<Option<T::T>> {
+        Ok(self.next()?.first().cloned())
+    }
+
+    fn refill(&mut self) -> Result<()> {
+        self.values.clear();
+        // The reader leaves these empty for columns that have no such levels.
+        let (mut defined, mut repeated) = (Vec::new(), Vec::new());
+        let (_, _, levels) =
+            self.reader.read_records(BATCH_ROWS, Some(&mut defined), Some(&mut repeated), &mut self.values)?;
+        let (mut start, mut end) = (0, 0);
+        for level in 0..levels {
+            end += usize::from(defined.get(level) != Some(&0));
+            if repeated.get(level + 1) != Some(&1) {
+                self.rows.push(start..end);
+                start = end;
+            }
+        }
+        self.rows.reverse();
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! Profiles against a naive model: a plain list of samples.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use fastreport_profile::{
+    Builder, CallTree, Context, Detail, Frame, Mode, Object, Place, Profile, Recording, StackFilter, Trust, Weight,
+};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use regex::Regex;
+
+#[derive(Clone, Debug)]
+struct Sample {
+    event: u8,
+    task: u8,
+    /// Object and function, from the root.
+    stack: Vec<(u8, u8)>,
+    time: u64,
+    period: u64,
+}
+
+fn samples() -> impl Strategy<Value = Vec<Sample>> {
+    let time = (0..u64::MAX, 0..64u32).prop_map(|(time, shift)| time >> shift);
+    let sample = (0..2u8, 0..4u8, prop::collection::vec((0..4u8, 0..5u8), 0..6), time, 0..1000u64);
+    let sample = sample.prop_map(|(event, task, stack, time, period)| Sample { event, task, stack, time, period });
+    prop::collection::vec(sample, 0..60)
+}
+
+/// Objects 0 and 1 are copies of one file.
+fn object(number: u8) -> Object {
+    let build_id = (number < 2).then(|| "abcd".to_owned());
+    Object { name: format!("o{number}"), path: format!("/lib/o{number}"), build_id }
+}
+
+fn build(samples: &[Sample]) -> Profile {
+    let mut builder = Builder::default();
+    for sample in samples {
+        let frames: Vec<_> = (sample.stack.iter())
+            .map(|&(number, function)| {
+                let object = builder.object(object(number));
+                let source = (function == 3).then(|| ("a.c".to_owned(), 7));
+                let mode = if number == 3 { Mode::Kernel } else { Mode::User };
+                builder.frame(Frame {
+                    object,
+                    place: Place::Function(format!("f{function}")),
+                    mode,
+                    inlined: false,
+                    source,
+                })
+            })
+            .collect();
+        let (event, cpu) = (format!("e{}", sample.event), Some(u32::from(sample.task)).filter(|&cpu| cpu > 0));
+        let pid = Some(i32::from(sample.task) - 1);
+        let context = Context { event: event.as_str().into(), comm: "c".into(), pid, cpu, ..Context::default() };
+        let (context, stack) = (builder.context(context), builder.stack(frames));
+        let weight = Weight { samples: 1, period: sample.period };
+        builder.add(context, stack, NonZeroU64::new(sample.time), weight);
+        builder.recording(Recording::default()).add(&event, cpu, sample.time, weight);
+        builder.add_trust(&Trust { samples: 1, exact: 1, ..Trust::default() });
+    }
+    builder.finish()
+}
+
+type Periods = BTreeMap<(String, Vec<String>), u64>;
+
+fn expected<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Periods {
+    let mut periods = Periods::new();
+    for sample in samples {
+        let names = sample.stack.iter().rev().map(|(_, function)| format!("f{function}")).collect();
+        *periods.entry((format!("e{}", sample.event), names)).or_default() += sample.period;
+    }
+    periods
+}
+
+fn found(profile: &Profile) -> Periods {
+    let mut periods = Periods::new();
+    for row in profile.rows() {
+        let names = profile.stack(row.stack).map(|frame| profile.label(profile.frame(frame)).into_owned()).collect();
+        *periods.entry((profile.context(row.context).event.to_string(), names)).or_default() += row.weight.period;
+    }
+    periods
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn merging_depends_on_neither_order_nor_grouping(a in samples(), b in samples(), c in samples()) {
+        let all = [&a[..], &b, &c].concat();
+        let (whole, a, b, c) = (build(&all), build(&a), build(&b), build(&c));
+        prop_assert_eq!(found(&whole), expected(&all));
+        prop_assert_eq!(&Profile::merged([&Profile::merged([&a, &b]), &c]), &whole);
+        prop_assert_eq!(&Profile::merged([&c, &Profile::merged([&b, &a])]), &whole);
+        prop_assert!(whole.objects().iter().filter(|object| object.build_id.is_some()).count() <= 1);
+    }
+
+    #[test]
+    fn activity_is_bounded_and_loses_nothing(samples in samples()) {
+        for activity in build(&samples).recordings().values() {
+            prop_assert!(activity.span().unwrap().count() <= 256);
+            let total: Weight = activity.events().values().flat_map(|buckets| buckets.values().copied()).sum();
+            prop_assert_eq!(total.samples, samples.len() as u64);
+        }
+    }
+
+    #[test]
+    fn filters_look_at_whole_stacks(samples in samples()) {
+        let filter = StackFilter { focus: Regex::new("f[01]").ok(), ignore: Regex::new("^o3$").ok() };
+        let kept = samples.iter().filter(|sample| {
+            sample.stack.iter().any(|frame| frame.1 < 2) && sample.stack.iter().all(|frame| frame.0 != 3)
+        });
+        prop_assert_eq!(found(&build(&samples).filtered(&filter)), expected(kept));
+    }
+
+    #[test]
+    fn less_detail_keeps_each_leaf(mut samples in samples()) {
+        let reduced = build(&samples).reduced(Detail::default());
+        prop_assert!(reduced.contexts().len() <= 2 && reduced.rows().iter().all(|row| row.time.is_none()));
+        samples.iter_mut().for_each(|sample| sample.stack = Vec::from_iter(sample.stack.pop()));
+        prop_assert_eq!(found(&reduced), expected(&samples));
+    }
+
+    #[test]
+    fn pruning_a_tree_keeps_its_total(samples in samples(), least in 0..3000u64) {
+        let profile = build(&samples);
+        let keys: Vec<u32> = (0..profile.frames().len() as u32).map(|frame| frame % 3).collect();
+        let tree = CallTree::new(&profile, &keys, |_, context| (&*context.event == "e0").then_some(9)).pruned(least);
+        let period: u64 = samples.iter().filter(|sample| sample.event == 0).map(|sample| sample.period).sum();
+        prop_assert_eq!(tree.total().period, period);
+        prop_assert_eq!(tree.nodes.iter().map(|node| node.own).sum::<Weight>(), tree.total());
+        prop_assert!(tree.nodes.iter().all(|node| node.depth <= 1 || node.total.period >= least));
+    }
+
+    #[cfg(feature = "parquet")]
+    #[test]
+    fn saving_loses_nothing_and_damage_is_refused(samples in samples(), at: prop::sample::Index, flip in 1..=255u8) {
+        let profile = build(&samples);
+        let mut file = Vec::new();
+        profile.save(&mut file).unwrap();
+        prop_assert_eq!(Profile::load(file.clone()).unwrap(), profile);
+        let at = at.index(file.len());
+        prop_assert!(Profile::load(file[..at].to_vec()).is_err());
+        file[at] ^= flip;
+        prop_assert!(Profile::load(file).is_err());
+    }
+}
+
+#[cfg(feature = "parquet")]
+#[test]
+fn a_profile_of_several_row_groups_loads_back() {
+    let mut builder = Builder::default();
+    let (object, context) = (builder.object(object(0)), builder.context(Context::default()));
+    let mut frame = |offset| {
+        builder.frame(Frame { object, place: Place::Offset(offset), mode: Mode::User, inlined: false, source: None })
+    };
+    let frames: Vec<_> = (0..300).map(&mut frame).collect();
+    for (&caller, &callee) in frames.iter().flat_map(|caller| frames.iter().map(move |callee| (caller, callee))) {
+        let stack = builder.stack([caller, callee]);
+        builder.add(context, stack, None, Weight { samples: 1, period: u64::MAX - callee.index() as u64 });
+    }
+    let (profile, mut file) = (builder.finish(), Vec::new());
+    profile.save(&mut file).unwrap();
+    assert!(Profile::load(file).unwrap() == profile);
+}
