@@ -27,6 +27,14 @@ impl BuildId {
         &self.bytes[..usize::from(self.len)]
     }
 
+    /// The id that a file or folder is named after.
+    pub(crate) fn from_hex(text: &[u8]) -> Option<Self> {
+        let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
+        let (pairs, []) = text.as_chunks() else { return None };
+        let bytes: Option<Vec<u8>> = pairs.iter().map(|&[high, low]| Some(digit(high)? << 4 | digit(low)?)).collect();
+        Self::new(&bytes?)
+    }
+
     /// The names that files of this id may be stored under: as given, without padding, with it.
     pub(crate) fn spellings(&self) -> Vec<String> {
         let mut names = vec![self.to_string()];

@@ -10,6 +10,7 @@ mod build_id;
 mod bytes;
 mod compression;
 mod demangle;
+mod dwarf;
 mod elf;
 mod find;
 mod host;
@@ -19,6 +20,7 @@ mod missing;
 mod object;
 mod perf_map;
 mod request;
+mod spans;
 mod store;
 mod table;
 

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use crate::dwarf::DebugInfo;
 use crate::find::{Context, Files, Found, Named, jit, kernel, module, program};
 use crate::{BuildId, Bytes, Missing, Request, SymbolTable};
 
@@ -24,11 +25,21 @@ pub struct Object {
     files: OnceLock<Result<Files, Missing>>,
     named: OnceLock<Result<Named, Missing>>,
     kcore: OnceLock<Option<Found>>,
+    has_debug_info: OnceLock<bool>,
+    debug_info: OnceLock<Option<Arc<DebugInfo>>>,
 }
 
 impl Object {
     pub(crate) fn new(context: Context, request: Request) -> Self {
-        Self { context, request, files: OnceLock::new(), named: OnceLock::new(), kcore: OnceLock::new() }
+        Self {
+            context,
+            request,
+            files: OnceLock::new(),
+            named: OnceLock::new(),
+            kcore: OnceLock::new(),
+            has_debug_info: OnceLock::new(),
+            debug_info: OnceLock::new(),
+        }
     }
 
     pub fn request(&self) -> &Request {
@@ -82,14 +93,25 @@ impl Object {
         }
     }
 
+    /// Whether [`Self::source_frames`] has DWARF to read. This reads none of it.
     pub fn has_debug_info(&self) -> bool {
-        false
+        let has_dwarf = |files: &Files| files.with_dwarf(&self.context).is_some();
+        // A module's DWARF means nothing until it is relocated.
+        *self
+            .has_debug_info
+            .get_or_init(|| !matches!(self.request, Request::Module { .. }) && self.files().is_ok_and(has_dwarf))
     }
 
     /// The functions at `address`, innermost first. The last one is not inlined. Empty without
-    /// line data.
-    pub fn source_frames(&self, _address: u64) -> Vec<SourceFrame> {
-        Vec::new()
+    /// line data. Any number of threads may ask at once.
+    pub fn source_frames(&self, address: u64) -> Vec<SourceFrame> {
+        let frames = || {
+            let files = self.has_debug_info().then(|| self.files().ok())??;
+            let address = files.layout.address(address.wrapping_sub(files.bias))?;
+            let search = files.dwarf_search(&self.context)?;
+            Some(self.debug_info.get_or_init(|| search.debug_info()).as_ref()?.frames(address, &search))
+        };
+        frames().unwrap_or_default()
     }
 
     fn files(&self) -> Result<&Files, &Missing> {

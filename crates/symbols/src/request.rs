@@ -1,7 +1,7 @@
 //! What the user and the recording say about the objects to find.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::BuildId;
 
@@ -16,6 +16,10 @@ pub struct Options {
     pub buildid_dir: Option<PathBuf>,
     /// debuginfod servers, separated by spaces. `None` is off.
     pub debuginfod: Option<String>,
+    /// Where downloads are kept. `None` is the cache that other debuginfod clients use.
+    pub debuginfod_cache: Option<PathBuf>,
+    /// How long a server may stay silent. `None` is `DEBUGINFOD_TIMEOUT` seconds, or else 30.
+    pub debuginfod_timeout: Option<Duration>,
     /// Use the file at a recorded path even if its inode says that it was replaced.
     pub ignore_inodes: bool,
     /// Give each unnamed `.eh_frame` range a symbol, `function@0xOFFSET`.

@@ -9,7 +9,9 @@ use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
 use crate::bytes::{self, FileKey};
+use crate::dwarf::DebugInfo;
 use crate::elf::{self, Elf};
+use crate::find::bundle::Bundle;
 use crate::find::{self, Context};
 use crate::kallsyms::Kallsyms;
 use crate::{JitDump, Missing, Object, Options, Origin, Request, SymbolTable, host, perf_map};
@@ -40,6 +42,14 @@ impl Store {
     pub fn jitdump(&self, origin: &Origin, recorded_path: &[u8]) -> Result<JitDump, Missing> {
         let context = Context { shared: self.shared.clone(), origin: Arc::new(origin.clone()) };
         find::jit::dump(&context, recorded_path)
+    }
+
+    /// What went wrong so far with sources that serve many objects: bundles and debuginfod servers.
+    pub fn warnings(&self) -> Vec<Missing> {
+        let mut warnings: Vec<Missing> = self.shared.warnings.iter().map(|(_, warning)| warning.clone()).collect();
+        warnings.sort_by(|a, b| a.detail.cmp(&b.detail));
+        warnings.dedup_by(|a, b| a.detail == b.detail);
+        warnings
     }
 
     /// Drops the objects of a finished recording, and the perf maps read so far. Tables of
@@ -75,6 +85,12 @@ pub(crate) struct Shared {
     pub tables: Memo<(Option<u64>, u64), SymbolTable>,
     /// The same for kernels and modules, whose positions are not file offsets.
     pub kernel_tables: Memo<u64, SymbolTable>,
+    /// By the serial number of the file with the DWARF.
+    pub debug_infos: Memo<u64, Option<Arc<DebugInfo>>>,
+    pub bundles: Memo<FileKey, Option<Arc<Bundle>>>,
+    #[cfg(feature = "debuginfod")]
+    pub debuginfod: find::debuginfod::Client,
+    pub warnings: boxcar::Vec<Missing>,
     elves: FileMemo<Arc<Elf>>,
     kallsyms: FileMemo<Arc<Kallsyms>>,
     perf_maps: FileMemo<SymbolTable>,

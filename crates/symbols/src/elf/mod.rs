@@ -1,5 +1,6 @@
 //! ELF files of either class and byte order, behind one type.
 
+mod debug;
 mod layout;
 mod plt;
 mod symbols;
@@ -95,7 +96,7 @@ pub(crate) struct Elf {
 impl Elf {
     /// Reads the headers of a file, which may be compressed as a whole.
     pub fn parse(mut bytes: Slice) -> io::Result<Self> {
-        if let Some(expanded) = compression::decoder(&bytes).map(compression::expand_elf) {
+        if let Some(expanded) = compression::decoder(&bytes[..]).map(compression::expand_elf) {
             bytes = expanded?.into();
         }
         let file = match *bytes {
@@ -189,10 +190,6 @@ impl Elf {
         code.peek().is_none() || code.any(Section::has_bytes)
     }
 
-    pub fn has_dwarf(&self) -> bool {
-        self.section(".debug_info").or_else(|| self.section(".zdebug_info")).is_some()
-    }
-
     pub fn symbol_table(&self, table: Table) -> Option<SymbolSection<'_>> {
         let kind = if table == Table::Full { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM };
         self.symbols_in(self.sections.iter().find(|section| section.kind == kind)?)
@@ -238,20 +235,6 @@ impl Elf {
             };
             array(bytes).iter().map(convert).collect()
         }
-    }
-
-    /// The name and CRC-32 of the separate debug file.
-    pub fn debug_link(&self) -> Option<(Vec<u8>, u32)> {
-        let bytes = self.contents(self.section(".gnu_debuglink")?)?;
-        let name = until_nul(&bytes);
-        let crc = *bytes.get((name.len() + 1).next_multiple_of(4)..)?.first_chunk()?;
-        let read = if self.endian.is_big_endian() { u32::from_be_bytes } else { u32::from_le_bytes };
-        Some((name.to_vec(), read(crc)))
-    }
-
-    /// MiniDebugInfo: a compressed ELF file with the symbols that `.dynsym` lacks.
-    pub fn mini_debug_info(&self) -> Option<Self> {
-        Self::parse(self.contents(self.section(".gnu_debugdata")?)?).ok()
     }
 }
 

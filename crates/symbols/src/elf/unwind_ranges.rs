@@ -29,12 +29,3 @@ pub(super) fn add_unnamed(file: &Elf, layout: &Layout, entries: &mut Vec<Entry>,
     unnamed.sort_by_key(|entry| entry.start);
     entries.splice(..0, unnamed);
 }
-
-impl Elf {
-    pub fn dwarf_endian(&self) -> gimli::RunTimeEndian {
-        match self.endian {
-            object::Endianness::Little => gimli::RunTimeEndian::Little,
-            object::Endianness::Big => gimli::RunTimeEndian::Big,
-        }
-    }
-}

@@ -1,9 +1,10 @@
 //! The ELF files of one build: its binary and its debug files, and the best of them for each job.
 
+use std::iter;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use super::{Context, Found, Named};
+use super::{Context, Found, Named, Part};
 use crate::bytes::as_path;
 use crate::elf::{Elf, Layout, Recipe, Table};
 use crate::{BuildId, Missing, Reason};
@@ -20,8 +21,9 @@ pub(crate) struct Files {
     /// The binary, or else the debug file that was found in its place.
     first: Found,
     /// The path on the recorded machine.
-    recorded: PathBuf,
+    pub(super) recorded: PathBuf,
     debug_files: OnceLock<Vec<Found>>,
+    fetched: OnceLock<Option<Found>>,
 }
 
 impl Files {
@@ -34,24 +36,40 @@ impl Files {
             first,
             recorded: recorded.to_owned(),
             debug_files: OnceLock::new(),
+            fetched: OnceLock::new(),
         }
     }
 
-    /// The first file of build `id` that has the code, or else the first that has not.
+    /// The first file of build `id` on this machine that has the code, or else the first that has not.
+    pub(super) fn nearby(context: &Context, id: BuildId, at_hand: impl IntoIterator<Item = Found>) -> Option<Found> {
+        let matching = at_hand.into_iter().filter(|found| found.elf.build_id == Some(id));
+        prefer_code(matching.chain(iter::once_with(|| context.by_build_id(id)).flatten()))
+    }
+
+    /// Like [`Self::nearby`], but also unpacks bundles and asks servers.
     pub(super) fn best_of_build(
         context: &Context,
         id: BuildId,
         at_hand: impl IntoIterator<Item = Found>,
     ) -> Option<Found> {
-        let mut debug_file = None;
-        let matching = at_hand.into_iter().filter(|found| found.elf.build_id == Some(id));
-        for found in matching.chain(std::iter::once_with(|| context.by_build_id(id)).flatten()) {
-            if found.elf.has_code() {
-                return Some(found);
+        let nearby = Self::nearby(context, id, at_hand);
+        let fetched = iter::once_with(|| context.fetched(id, &[Part::Executable])).flatten();
+        prefer_code(nearby.into_iter().chain(fetched)).or_else(|| context.download(id, Part::DebugInfo))
+    }
+
+    /// A debug file from a bundle or a server, for when this machine has none.
+    fn fetched(&self, context: &Context) -> Option<&Found> {
+        let fetch = || {
+            let mut with_symbols = None;
+            for found in context.fetched(self.build_id?, &[Part::DebugInfo]) {
+                if found.elf.has_dwarf() {
+                    return Some(found);
+                }
+                with_symbols = with_symbols.or((found.elf.symbol_count() > 0).then_some(found));
             }
-            debug_file.get_or_insert(found);
-        }
-        debug_file
+            with_symbols
+        };
+        self.fetched.get_or_init(fetch).as_ref()
     }
 
     /// The other files of this build on this machine.
@@ -100,14 +118,17 @@ impl Files {
     /// The file with the most symbols, if any has a full table.
     fn with_symbols(&self, context: &Context) -> Option<&Found> {
         let all = self.debug_files(context).iter().chain([&self.first]);
-        all.rev().max_by_key(|found| found.elf.symbol_count()).filter(|found| found.elf.symbol_count() > 0)
+        let has_symbols = |found: &&Found| found.elf.symbol_count() > 0;
+        let best = all.rev().max_by_key(|found| found.elf.symbol_count());
+        best.filter(has_symbols).or_else(|| self.fetched(context).filter(has_symbols))
     }
 
     pub fn with_dwarf(&self, context: &Context) -> Option<&Found> {
         if self.first.elf.has_dwarf() {
             return Some(&self.first);
         }
-        self.debug_files(context).iter().find(|found| found.elf.has_dwarf())
+        let has_dwarf = |found: &&Found| found.elf.has_dwarf();
+        self.debug_files(context).iter().find(has_dwarf).or_else(|| self.fetched(context).filter(has_dwarf))
     }
 
     pub fn separate_dwarf(&self, context: &Context) -> Option<&Found> {
@@ -158,6 +179,17 @@ impl Files {
             incomplete: (!is_complete).then(|| stripped("is stripped, so only exported functions have names")),
         })
     }
+}
+
+fn prefer_code(files: impl Iterator<Item = Found>) -> Option<Found> {
+    let mut debug_file = None;
+    for found in files {
+        if found.elf.has_code() {
+            return Some(found);
+        }
+        debug_file.get_or_insert(found);
+    }
+    debug_file
 }
 
 /// By build id; without one, by the checksum in the debug link; without that, by where the code lies.

@@ -23,6 +23,8 @@ pub(super) enum Place {
     /// Saved under the kernel's build id, perhaps during another boot.
     Cached,
     Running,
+    /// Like `Cached`, in a `perf archive` bundle.
+    Bundled,
 }
 
 /// A list that belongs to the recorded kernel.
@@ -63,11 +65,14 @@ impl<'a> Kernel<'a> {
         if options.vmlinux.is_some() {
             return from_vmlinux();
         }
+        let nearby = self.build_id.and_then(|id| Files::nearby(self.context, id, self.vmlinux_files()));
         // The cached copy comes before the running kernel's list, which is slow to produce.
         listed(Place::Given)
-            .or_else(|_| from_vmlinux())
+            .or_else(|given| nearby.map_or(Err(given), |found| self.place(found).symbols(self.context)))
             .or_else(|_| listed(Place::Cached))
             .or_else(|cached| listed(Place::Running).map_err(|running| running.or(cached)))
+            .or_else(|earlier| listed(Place::Bundled).map_err(|later| earlier.or(later)))
+            .or_else(|earlier| from_vmlinux().map_err(|later| earlier.or(later)))
     }
 
     pub(super) fn is_running(&self) -> bool {
@@ -94,6 +99,11 @@ impl<'a> Kernel<'a> {
                     outcome = outcome.or_else(|earlier| self.read(path).map_err(|later| earlier.or(later)));
                 }
                 outcome
+            }
+            Place::Bundled => {
+                let copy = self.build_id.and_then(|id| self.context.bundles().find_map(|bundle| bundle.kallsyms(id)));
+                let (path, symbols) = copy.ok_or_else(|| absent("no symbol list is bundled"))?;
+                self.check(path, symbols)
             }
             Place::Running if self.context.options().symfs.is_some() => Err(absent("no kernel symbols under --symfs")),
             Place::Running => {
@@ -137,6 +147,10 @@ impl<'a> Kernel<'a> {
     fn read(&self, path: PathBuf) -> Result<List, Missing> {
         let symbols =
             self.context.shared.kallsyms(&path).map_err(|error| Missing::from_io(&path, &error, SUPPLY_KERNEL))?;
+        self.check(path, symbols)
+    }
+
+    fn check(&self, path: PathBuf, symbols: Arc<Kallsyms>) -> Result<List, Missing> {
         if symbols.hidden {
             return Err(Missing::new(Reason::Unreadable, &path, "every address is hidden (shown as zero)", UNHIDE));
         }
@@ -162,19 +176,20 @@ impl<'a> Kernel<'a> {
                 };
                 super::first_of(path.clone(), [context.rooted(path)], open)?
             }
-            (None, id) => {
-                let at_hand = self.vmlinux_paths().into_iter().filter_map(|path| context.try_open(path));
-                id.and_then(|id| Files::best_of_build(context, id, at_hand)).ok_or_else(|| {
-                    Missing::new(Reason::NoFile, Path::new(NAME), "no matching vmlinux", SUPPLY_KERNEL)
-                })?
-            }
+            (None, id) => id
+                .and_then(|id| Files::best_of_build(context, id, self.vmlinux_files()))
+                .ok_or_else(|| Missing::new(Reason::NoFile, Path::new(NAME), "no matching vmlinux", SUPPLY_KERNEL))?,
         };
-        let mut files = Files::new(found, Path::new(""), Layout::Linked, 0);
-        files.bias = self.shift(|name| files.address_of(context, name));
-        Ok(files)
+        Ok(self.place(found))
     }
 
-    fn vmlinux_paths(&self) -> Vec<PathBuf> {
+    fn place(&self, found: Found) -> Files {
+        let mut files = Files::new(found, Path::new(""), Layout::Linked, 0);
+        files.bias = self.shift(|name| files.address_of(self.context, name));
+        files
+    }
+
+    fn vmlinux_files(&self) -> impl Iterator<Item = Found> {
         let mut paths = vec!["vmlinux".to_owned(), "/boot/vmlinux".to_owned()];
         if let Some(release) = self.context.origin.os_release.as_ref().or(HOST.release.as_ref()) {
             paths.extend([
@@ -185,7 +200,7 @@ impl<'a> Kernel<'a> {
                 format!("/usr/lib/debug/boot/vmlinux-{release}.debug"),
             ]);
         }
-        paths.into_iter().map(|path| self.context.rooted(path)).collect()
+        paths.into_iter().filter_map(|path| self.context.try_open(self.context.rooted(path)))
     }
 }
 

@@ -1,5 +1,9 @@
 //! Finding the files of an object, and refusing those that are not the ones that ran.
 
+pub(crate) mod bundle;
+#[cfg(feature = "debuginfod")]
+pub(crate) mod debuginfod;
+mod dwarf_files;
 mod files;
 mod inode;
 pub(crate) mod jit;
@@ -33,6 +37,13 @@ impl Named {
     fn new(table: SymbolTable, source: &Path) -> Self {
         Self { table, source: source.to_owned(), incomplete: None }
     }
+}
+
+/// Which of a build's files is wanted from a server.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Part {
+    Executable,
+    DebugInfo,
 }
 
 /// A search on behalf of one recording.
@@ -107,6 +118,21 @@ impl Context {
             paths.extend(trees.iter().flat_map(|tree| [tree.join(&debug_link), tree.join(&link)]));
         }
         paths.into_iter().filter_map(|path| self.try_open(path)).filter(move |found| found.elf.build_id == Some(id))
+    }
+
+    /// The files of a build that are slow to get: from bundles, then `parts` from servers. Nothing is
+    /// unpacked or downloaded until the iterator gets that far.
+    fn fetched<'a>(&'a self, id: BuildId, parts: &'a [Part]) -> impl Iterator<Item = Found> + 'a {
+        let bundled = self.bundles().flat_map(move |bundle| bundle.files(id));
+        bundled.chain(parts.iter().filter_map(move |&part| self.download(id, part)))
+    }
+
+    #[cfg(not(feature = "debuginfod"))]
+    fn download(&self, _: BuildId, _: Part) -> Option<Found> {
+        let urls = Path::new(self.options().debuginfod.as_ref()?);
+        let remedy = "build fastreport with its `debuginfod` feature";
+        self.shared.warnings.push(Missing::new(Reason::Unreadable, urls, "this build cannot download", remedy));
+        None
     }
 }
 

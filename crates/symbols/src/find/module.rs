@@ -18,7 +18,8 @@ pub(crate) fn listed(
     kernel: &Request,
 ) -> Result<Named, Missing> {
     let kernel = Kernel::new(context, kernel);
-    let others = if context.options().kallsyms.is_some() { &[][..] } else { &[Place::Running, Place::Cached] };
+    let others =
+        if context.options().kallsyms.is_some() { &[][..] } else { &[Place::Running, Place::Cached, Place::Bundled] };
     first_of(Place::Given, others.iter().copied(), |place| {
         let list = kernel.list(place)?;
         let refuse =

@@ -1,0 +1,94 @@
+//! A unit's line table.
+
+use std::ops::Range;
+
+use gimli::UnitRef;
+
+use super::{Code, RangeMap, Reader};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place {
+    /// An index into the unit's files.
+    pub file: u32,
+    pub line: u32,
+}
+
+struct Row {
+    /// From the start of its sequence.
+    offset: u32,
+    place: Place,
+}
+
+struct Sequence {
+    start: u64,
+    rows: Range<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Lines {
+    rows: Vec<Row>,
+    sequences: Vec<Sequence>,
+    by_address: RangeMap,
+}
+
+impl Lines {
+    pub fn read(unit: UnitRef<Reader>, code: &Code) -> Self {
+        let Some(mut program) = unit.line_program.clone().map(|program| program.rows()) else { return Self::default() };
+        let (mut rows, mut sequences, mut ranges) = (Vec::<Row>::new(), Vec::new(), Vec::new());
+        let mut open: Option<(u64, usize)> = None;
+        while let Ok(Some((_, row))) = program.next_row() {
+            let (start, first) = *open.get_or_insert((row.address(), rows.len()));
+            if row.end_sequence() {
+                open = None;
+                match code.range(start, row.address()) {
+                    Some(range) => {
+                        ranges.push((range, sequences.len()));
+                        sequences.push(Sequence { start, rows: first..rows.len() });
+                    }
+                    None => rows.truncate(first),
+                }
+                continue;
+            }
+            let Ok(offset) = u32::try_from(row.address().wrapping_sub(start)) else { continue };
+            let place = Place { file: row.file_index() as u32, line: row.line().map_or(0, |line| line.get() as u32) };
+            // Of the rows of one address, the last one counts.
+            if rows[first..].last().is_some_and(|last| last.offset == offset) {
+                rows.pop();
+            }
+            if rows[first..].last().is_none_or(|last| last.place != place) {
+                rows.push(Row { offset, place });
+            }
+        }
+        rows.shrink_to_fit();
+        ranges.reverse();
+        Self { rows, sequences, by_address: RangeMap::new(&ranges) }
+    }
+
+    pub fn find(&self, address: u64) -> Option<Place> {
+        let sequence = &self.sequences[self.by_address.find(address)?];
+        let rows = &self.rows[sequence.rows.clone()];
+        let begun = rows.partition_point(|row| u64::from(row.offset) <= address - sequence.start);
+        Some(rows[begun.checked_sub(1)?].place)
+    }
+}
+
+/// The full path of one of a unit's files.
+pub(super) fn path(unit: UnitRef<Reader>, file: u32) -> Option<Vec<u8>> {
+    let header = unit.line_program.as_ref()?.header();
+    let entry = header.file(file.into()).filter(|_| file > 0 || header.version() >= 5)?;
+    // Folder 0 is the one that the compiler ran in.
+    let folder = entry.directory(header).filter(|_| entry.directory_index() > 0 || unit.comp_dir.is_none());
+    let name = unit.attr_string(entry.path_name()).ok()?;
+    let mut path = Vec::new();
+    for part in
+        [unit.comp_dir, folder.and_then(|folder| unit.attr_string(folder).ok()), Some(name)].into_iter().flatten()
+    {
+        if part.starts_with(b"/") {
+            path.clear();
+        } else if path.last().is_some_and(|&last| last != b'/') {
+            path.push(b'/');
+        }
+        path.extend_from_slice(&part);
+    }
+    Some(path)
+}

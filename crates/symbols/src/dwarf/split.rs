@@ -1,0 +1,45 @@
+//! Split DWARF: the binary keeps a skeleton of each unit, and the rest is in a `.dwo` or `.dwp` file.
+
+use std::iter;
+
+use gimli::{Dwarf, DwarfPackage, Unit};
+
+use super::{Index, Reader, SplitFiles};
+use crate::bytes::as_path;
+use crate::elf::Elf;
+
+pub(super) struct SplitHalf<'a> {
+    pub dwarf: Dwarf<Reader<'a>>,
+    pub unit: Unit<Reader<'a>>,
+}
+
+impl<'a> Index<'a> {
+    /// The other half of `skeleton`, from the first file that has a unit with its id.
+    pub(super) fn split_half(&self, skeleton: &Unit<Reader<'a>>, files: &dyn SplitFiles) -> Option<SplitHalf<'a>> {
+        let id = skeleton.dwo_id?;
+        let parent = &*self.main.dwarf;
+        let half_in = |dwarf: Dwarf<Reader<'a>>| {
+            let mut headers = dwarf.units();
+            let mut units = iter::from_fn(|| headers.next().ok()?).filter_map(|header| dwarf.unit(header).ok());
+            let mut unit = units.find(|unit| unit.dwo_id == Some(id))?;
+            unit.copy_relocated_attributes(skeleton);
+            Some(SplitHalf { dwarf, unit })
+        };
+        let packages =
+            self.packages.get_or_init(|| files.packages().iter().filter_map(|file| self.package(file)).collect());
+        packages.iter().find_map(|package| half_in(package.find_cu(id, parent).ok()??)).or_else(|| {
+            let name = parent.attr_string(skeleton, skeleton.dwo_name().ok()??).ok()?;
+            let folder = skeleton.comp_dir.map_or(&[][..], |folder| folder.slice());
+            files.objects(as_path(folder), as_path(&name)).iter().find_map(|file| {
+                let mut dwarf = Dwarf::load(|section| self.sections.read(file, section, true)).ok()?;
+                dwarf.make_dwo(parent);
+                half_in(dwarf)
+            })
+        })
+    }
+
+    fn package(&self, file: &Elf) -> Option<DwarfPackage<Reader<'a>>> {
+        DwarfPackage::load(|section| self.sections.read(file, section, true), Reader::new(&[], file.dwarf_endian()))
+            .ok()
+    }
+}

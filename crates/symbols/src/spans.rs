@@ -1,0 +1,158 @@
+//! Which of many ranges holds an address.
+//!
+//! Overlaps are settled when the index is built: the address space is cut into spans that each
+//! belong to one range or to none. Spans that lie close together form a cluster, which stores them as
+//! 32-bit offsets behind an array of equal-sized buckets. A lookup reads one bucket and the few
+//! spans that it points to.
+
+use std::collections::BinaryHeap;
+use std::ops::Range;
+
+const GAP: u32 = u32::MAX;
+/// A longer step between spans starts a new cluster, so that buckets stay small.
+const WIDEST_STEP: u64 = 16 << 20;
+
+#[derive(Default)]
+pub(crate) struct Spans {
+    clusters: Vec<Cluster>,
+}
+
+impl Spans {
+    /// Where ranges overlap, the later one in `items` wins.
+    pub fn new<T>(items: &[T], range: impl Fn(&T) -> Range<u64>) -> Self {
+        // Each item makes at most two spans, and spans are counted in 32 bits.
+        let count = items.len().min(i32::MAX as usize) as u32;
+        let mut clusters: Vec<Cluster> = Vec::new();
+        let mut previous = 0;
+        for_each_span(
+            count,
+            |index| range(&items[index as usize]),
+            |start, item| {
+                let near = clusters.last_mut().filter(|_| start - previous <= WIDEST_STEP);
+                match near.and_then(|last| Some((u32::try_from(start - last.base).ok()?, last))) {
+                    Some((offset, last)) => last.spans.push(Span { offset, item }),
+                    None => clusters.push(Cluster {
+                        base: start,
+                        shift: 0,
+                        spans: vec![Span { offset: 0, item }],
+                        buckets: Vec::new(),
+                    }),
+                }
+                previous = start;
+            },
+        );
+        clusters.iter_mut().for_each(Cluster::index);
+        clusters.shrink_to_fit();
+        Self { clusters }
+    }
+
+    /// The index of the winning item at `address`.
+    #[inline]
+    pub fn find(&self, address: u64) -> Option<u32> {
+        let begun = self.clusters.partition_point(|cluster| cluster.base <= address);
+        let cluster = &self.clusters[begun.checked_sub(1)?];
+        Some(cluster.find(address - cluster.base)).filter(|&item| item != GAP)
+    }
+}
+
+/// Lasts until the next span of its cluster; the last one, until the next cluster.
+#[derive(Clone, Copy)]
+struct Span {
+    offset: u32,
+    item: u32,
+}
+
+struct Cluster {
+    base: u64,
+    shift: u32,
+    spans: Vec<Span>,
+    /// For each bucket and one more, the span that holds its first address.
+    buckets: Vec<u32>,
+}
+
+impl Cluster {
+    fn index(&mut self) {
+        self.spans.shrink_to_fit();
+        let extent = self.spans.last().map_or(0, |span| u64::from(span.offset));
+        self.shift = (extent / self.spans.len() as u64 + 1).next_power_of_two().trailing_zeros();
+        let mut holder = 0;
+        self.buckets = (0..(extent >> self.shift) + 2)
+            .map(|bucket| {
+                let begun = |span: &Span| u64::from(span.offset) <= bucket << self.shift;
+                while self.spans.get(holder + 1).is_some_and(begun) {
+                    holder += 1;
+                }
+                holder as u32
+            })
+            .collect();
+    }
+
+    #[inline]
+    fn find(&self, offset: u64) -> u32 {
+        let bucket = (offset >> self.shift).min(self.buckets.len() as u64 - 2) as usize;
+        let (first, last) = (self.buckets[bucket] as usize, self.buckets[bucket + 1] as usize);
+        let later = &self.spans[first + 1..last + 1];
+        self.spans[first + later.partition_point(|span| u64::from(span.offset) <= offset)].item
+    }
+}
+
+/// Calls `visit` at each address where the winning entry changes, in rising order.
+fn for_each_span(count: u32, entry: impl Fn(u32) -> Range<u64>, mut visit: impl FnMut(u64, u32)) {
+    let mut order: Vec<u32> = (0..count).collect();
+    order.sort_by_key(|&index| entry(index).start);
+    let mut waiting = order.into_iter().peekable();
+    let mut open = BinaryHeap::new();
+    let mut current = GAP;
+    loop {
+        let next_start = waiting.peek().map(|&index| entry(index).start);
+        let next_end = open.peek().map(|&index| entry(index).end);
+        let Some(address) = next_start.into_iter().chain(next_end).min() else { return };
+        let close = |open: &mut BinaryHeap<u32>| {
+            while open.peek().is_some_and(|&index| entry(index).end <= address) {
+                open.pop();
+            }
+        };
+        // Closing before opening keeps the heap small when symbols follow each other.
+        close(&mut open);
+        while let Some(index) = waiting.next_if(|&index| entry(index).start == address) {
+            open.push(index);
+        }
+        close(&mut open);
+        let winner = open.peek().copied().unwrap_or(GAP);
+        if winner != current {
+            visit(address, winner);
+            current = winner;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn address() -> impl Strategy<Value = u64> {
+        let regions = prop::sample::select(vec![0, 300, 1 << 24, 1 << 32, 1 << 63, u64::MAX - 200]);
+        (regions, 0..=200u64).prop_map(|(region, offset)| region + offset)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn the_last_range_that_holds_an_address_wins(
+            ranges in prop::collection::vec((address(), prop_oneof![9 => 0..60u64, 1 => address()]), 0..80),
+            probes in prop::collection::vec(address(), 50),
+        ) {
+            let ranges: Vec<_> = ranges.iter().map(|&(start, size)| start..start.saturating_add(size)).collect();
+            let spans = Spans::new(&ranges, Range::clone);
+            let edges = ranges.iter().flat_map(|range| [range.start.wrapping_sub(1), range.start, range.end.wrapping_sub(1), range.end]);
+            for probe in edges.chain(probes) {
+                let expected = ranges.iter().rposition(|range| range.contains(&probe));
+                prop_assert_eq!(spans.find(probe).map(|index| index as usize), expected);
+            }
+        }
+    }
+}
