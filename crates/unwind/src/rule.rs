@@ -8,6 +8,7 @@ use gimli::{CfaRule, RegisterRule, UnwindExpression, UnwindTableRow};
 use crate::arch::LINK_REGISTER;
 use crate::expression::evaluate;
 use crate::machine::Machine;
+use crate::signal::SavedContext;
 use crate::{Arch, End};
 
 /// AArch64 has the most registers for a callee to save: x19 to x30.
@@ -22,7 +23,7 @@ pub(crate) enum Rule {
     /// Kept elsewhere, as a [`General`].
     General,
     /// The trampoline that a signal handler returns to, known by its code.
-    Sigreturn,
+    Sigreturn(SavedContext),
     Root,
     /// No unwind data, at the object's entry point.
     EntryPoint,
@@ -163,6 +164,9 @@ impl General {
                 RegisterRule::ValOffset(offset) => machine.set(column, cfa.wrapping_add_signed(offset)),
                 RegisterRule::Register(other) => machine.assign(column, register(other)),
                 RegisterRule::Expression(expression) => match run(expression, Some(cfa)) {
+                    // In the epilogue of a realigned frame, GCC's expressions go on using the frame pointer after it
+                    // has been restored. They then point outside the frame, and the registers are already right.
+                    Ok(address) if address >= cfa && !self.is_signal_frame && column != self.return_column => {}
                     Ok(address) => machine.restore(column, address),
                     failure => machine.assign(column, failure),
                 },

@@ -43,8 +43,11 @@ fn aarch64_pushed(section: &[u8], offset: usize) -> u8 {
 /// Whether the code that is about to run shows that no frame is set up.
 pub(crate) fn is_frameless(arch: Arch, code: &[u8]) -> bool {
     if arch != Arch::Aarch64 {
-        // `ret`, or the start of a frame-pointer prologue.
-        return matches!(code, [0xc3, ..] | [0x55, 0x48, 0x89, 0xe5, ..] | [0x55, 0x89, 0xe5, ..]);
+        // `ret`, i386's `get_pc_thunk`, or the start of a frame-pointer prologue.
+        return matches!(
+            code,
+            [0xc3, ..] | [0x8b, _, 0x24, 0xc3, ..] | [0x55, 0x48, 0x89, 0xe5, ..] | [0x55, 0x89, 0xe5, ..]
+        );
     }
     // `ret`, or a range-extension thunk: adrp, adr, add or ldr into x16 or x17, then a branch there.
     let computes_target =

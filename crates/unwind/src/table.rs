@@ -9,7 +9,8 @@ use gimli::{CfaRule, Register, RegisterRule, UnwindContext};
 use crate::arch::LINK_REGISTER;
 use crate::cfi::{Entry, Source};
 use crate::rule::{General, Row, Rule, Simple};
-use crate::{Arch, signal, stubs};
+use crate::signal::SavedContext;
+use crate::{Arch, stubs};
 
 /// The contents of a file.
 pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
@@ -71,8 +72,8 @@ impl UnwindTable {
 
         // Where AArch64's trampoline has CFI, that describes the frame record and loses the interrupted address.
         let described = arch != Arch::Aarch64 && entry.as_ref().is_some_and(|entry| entry.fde.is_signal_trampoline());
-        if !described && signal::is_trampoline(arch, file, next_instruction) {
-            return Rule::Sigreturn;
+        if !described && let Some(saved) = SavedContext::from_code(arch, file, next_instruction) {
+            return Rule::Sigreturn(saved);
         }
         if let Some(entry) = entry {
             return from_cfi(arch, &entry, address, context, general).unwrap_or(Rule::Bad);

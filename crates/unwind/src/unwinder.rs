@@ -3,7 +3,8 @@
 use crate::cache::Cache;
 use crate::machine::Machine;
 use crate::rule::Rule;
-use crate::{Arch, UnwindTable, UserState, signal};
+use crate::signal::SavedContext;
+use crate::{Arch, UnwindTable, UserState};
 
 /// Signal frames can lead anywhere, even in a circle. No stack copy holds this many frames.
 const MAX_FRAMES: usize = 1 << 14;
@@ -118,12 +119,14 @@ impl Unwinder {
                 }
                 _ => Rule::Missing,
             };
-            if matches!(rule, Rule::Missing) && signal::is_on_stack(&machine) {
-                rule = Rule::Sigreturn;
+            if matches!(rule, Rule::Missing)
+                && let Some(saved) = SavedContext::from_stack(&machine)
+            {
+                rule = Rule::Sigreturn(saved);
             }
             let is_signal_frame = match rule {
                 Rule::General => self.cache.general().is_signal_frame,
-                _ => matches!(rule, Rule::Sigreturn),
+                _ => matches!(rule, Rule::Sigreturn(_)),
             };
             step.frame.is_return &= !is_signal_frame;
             if matches!(code, Code::Unmapped) && !is_signal_frame {
@@ -149,7 +152,7 @@ impl Unwinder {
             }
             Rule::Simple(simple) => simple.apply(machine, from.guessed)?,
             Rule::General => self.cache.general().apply(machine)?,
-            Rule::Sigreturn => signal::restore(machine)?,
+            Rule::Sigreturn(saved) => saved.restore(machine)?,
             Rule::Root => return Err(End::Root),
             Rule::EntryPoint if machine.frame_pointer() == Ok(0) => return Err(End::Root),
             Rule::EntryPoint | Rule::Missing => follow_frame_pointer(machine, from.guessed)?,
