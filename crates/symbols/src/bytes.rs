@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -18,6 +18,7 @@ pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 const SMALLEST_MAPPED: usize = 16 << 10;
 /// Longer lines of a symbol list are skipped.
 const LONGEST_LINE: usize = 1 << 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 enum Buffer {
     Mapped(Mmap),
@@ -143,32 +144,79 @@ pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
 
 /// Calls `visit` with each line, without its ending. The last line needs no newline.
 pub(crate) fn for_each_line(mut text: impl BufRead, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    let mut line = Vec::new();
-    loop {
-        line.clear();
-        match text.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line)? {
-            0 => return Ok(()),
-            LONGEST_LINE if !line.ends_with(b"\n") => drop(text.skip_until(b'\n')?),
-            _ => {
-                let line = line.strip_suffix(b"\n").unwrap_or(&line);
-                visit(line.strip_suffix(b"\r").unwrap_or(line));
-            }
+    if text.fill_buf()?.starts_with(BYTE_ORDER_MARK) {
+        text.consume(BYTE_ORDER_MARK.len());
+    }
+    let mut visit = |line: &[u8]| {
+        if line.len() < LONGEST_LINE {
+            visit(line.strip_suffix(b"\r").unwrap_or(line));
         }
+    };
+    // The start of a line that the last read ended in.
+    let mut begun = Vec::new();
+    loop {
+        let chunk = text.fill_buf()?;
+        if chunk.is_empty() {
+            visit(&begun);
+            return Ok(());
+        }
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', chunk) {
+            if begun.is_empty() {
+                visit(&chunk[start..end]);
+            } else {
+                begun.extend_from_slice(&chunk[start..end]);
+                visit(&begun);
+                begun.clear();
+            }
+            start = end + 1;
+        }
+        begun.extend_from_slice(&chunk[start..]);
+        begun.truncate(LONGEST_LINE);
+        let len = chunk.len();
+        text.consume(len);
     }
 }
+
+/// The value of each hexadecimal digit, and 16 for other bytes.
+const DIGITS: [u8; 256] = {
+    let mut values = [16; 256];
+    let mut byte = 0;
+    while byte < values.len() {
+        if let Some(value) = (byte as u8 as char).to_digit(16) {
+            values[byte] = value as u8;
+        }
+        byte += 1;
+    }
+    values
+};
 
 /// Splits off a hexadecimal number, with or without `0x`, and the blanks that must follow it.
 pub(crate) fn hex_field(text: &[u8]) -> Option<(u64, &[u8])> {
     let text = text.strip_prefix(b"0x").or_else(|| text.strip_prefix(b"0X")).unwrap_or(text);
     let mut value = 0u64;
     for (at, &byte) in text.iter().enumerate() {
-        match char::from(byte).to_digit(16) {
-            Some(digit) => value = value.checked_mul(16)? | u64::from(digit),
-            None if at > 0 && matches!(byte, b' ' | b'\t') => {
-                return Some((value, text[at..].trim_ascii_start()));
-            }
-            None => break,
+        let digit = DIGITS[usize::from(byte)];
+        if digit == 16 || value >> 60 != 0 {
+            return (at > 0 && matches!(byte, b' ' | b'\t')).then(|| (value, text[at..].trim_ascii_start()));
         }
+        value = value << 4 | u64::from(digit);
     }
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_the_same_however_reads_cut_them() {
+        let text = format!("one\r\n\n{}\ntwo words\nlast", "x".repeat(LONGEST_LINE + 9));
+        for capacity in [3, 4, 7, 4096, 4 * LONGEST_LINE] {
+            let mut lines = Vec::new();
+            let reader = io::BufReader::with_capacity(capacity, text.as_bytes());
+            for_each_line(reader, |line| lines.push(line.to_vec())).unwrap();
+            assert_eq!(lines, [&b"one"[..], b"", b"two words", b"last"]);
+        }
+    }
 }

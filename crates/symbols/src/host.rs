@@ -61,6 +61,15 @@ pub(crate) fn module_build_id(name: &[u8]) -> Option<BuildId> {
     is_plain.then(|| build_id_in(&format!("/sys/module/{name}/notes/.note.gnu.build-id")))?
 }
 
+/// Where the module `name` is loaded now.
+pub(crate) fn module_address(name: &[u8]) -> Option<u64> {
+    let name = name.strip_prefix(b"[")?.strip_suffix(b"]")?;
+    let modules = fs::read_to_string("/proc/modules").ok()?;
+    let line = modules.lines().find(|line| line.split(' ').next().is_some_and(|own| own.as_bytes() == name))?;
+    let address = line.split(' ').find_map(|field| field.strip_prefix("0x"))?;
+    u64::from_str_radix(address, 16).ok().filter(|&address| address != 0)
+}
+
 /// Whether the recording is known to be older than this boot.
 pub(crate) fn booted_since(origin: &Origin) -> bool {
     let boot = || {

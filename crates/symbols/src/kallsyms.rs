@@ -24,7 +24,7 @@ pub(crate) struct Kallsyms {
 
 pub(crate) struct Module {
     pub table: SymbolTable,
-    /// The page of its first function, which is where it was loaded.
+    /// The page of its first function, which is usually where it was loaded.
     pub base: Option<u64>,
 }
 

@@ -11,7 +11,6 @@ pub(crate) fn parse(text: impl BufRead) -> io::Result<SymbolTable> {
     let mut entries = Vec::new();
     let mut names = Names::default();
     for_each_line(text, |line| {
-        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         if let Some((start, rest)) = hex_field(line.trim_ascii_start())
             && let Some((size, name)) = hex_field(rest)
             && name.first().is_some_and(|&byte| byte != 0)

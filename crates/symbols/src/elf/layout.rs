@@ -32,18 +32,15 @@ impl Layout {
         if !headers_are_original {
             return Self::of_debug_file(file);
         }
-        if file.segments.is_empty() {
-            // What `perf inject --jit` writes has no program headers in some versions.
-            let sections = file.sections.iter().filter(|section| section.is_allocated());
-            let pieces = sections.map(|section| Piece {
-                address: section.address,
-                position: section.offset,
-                size: section.size,
-                stored: section.size,
-            });
-            return Self::Segments(pieces.take(MOST_PIECES).collect());
-        }
-        Self::Segments(file.segments.iter().map(piece).take(MOST_PIECES).collect())
+        // The files of `perf inject --jit` have no segment, or one that is shorter than their code.
+        let code = file.sections.iter().filter(|section| section.is_code() && section.has_bytes());
+        let by_section = code.map(|section| Piece {
+            address: section.address,
+            position: section.offset,
+            size: section.size,
+            stored: section.size,
+        });
+        Self::Segments(file.segments.iter().map(piece).chain(by_section).take(MOST_PIECES).collect())
     }
 
     /// `objcopy --only-keep-debug` rewrites the file offsets. Linkers put each segment at the first

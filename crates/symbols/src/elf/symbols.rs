@@ -42,14 +42,18 @@ impl Recipe<'_> {
         for &(file, table) in self.tables {
             let Some(symbols) = file.symbol_table(table) else { continue };
             let Some(base) = names.borrow(symbols.strings.clone()) else { continue };
-            candidates.reserve(symbols.len());
+            let settled = candidates.len();
+            candidates.reserve(if settled == 0 { symbols.len() } else { 0 });
             for symbol in symbols.iter() {
                 let Some(candidate) = self.candidate(file, &symbols, &symbol, base) else { continue };
                 if symbol.kind == elf::STT_GNU_IFUNC {
                     ifuncs.insert(symbol.value, candidate.entry.start);
                 }
-                candidates.push(candidate);
+                if !is_repeat(&candidate, &candidates[..settled]) {
+                    candidates.push(candidate);
+                }
             }
+            file.bytes.release();
             self.settle(&mut candidates, &names);
         }
         let mut entries: Vec<Entry> = candidates.into_iter().map(|candidate| candidate.entry).collect();
@@ -140,6 +144,13 @@ impl Recipe<'_> {
             shown(a).cmp(&shown(b))
         })
     }
+}
+
+/// `.dynsym` mostly repeats `.symtab`, whose aliases are settled by then. Telling so without names
+/// keeps both string tables unread.
+fn is_repeat(candidate: &Candidate, settled: &[Candidate]) -> bool {
+    let found = settled.binary_search_by_key(&candidate.entry.start, |other| other.entry.start);
+    candidate.entry.size > 0 && found.is_ok_and(|at| settled[at].rank >= candidate.rank)
 }
 
 fn name_rank(name: &[u8]) -> (Reverse<usize>, usize, bool) {

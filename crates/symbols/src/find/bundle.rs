@@ -4,14 +4,16 @@
 //! and members are read where they lie.
 
 use std::io::{self, BufWriter, Cursor, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
 
-use super::{Context, Found};
+use super::{Context, Found, build_id_link};
 use crate::bytes::{self, FileKey, Slice, as_path};
 use crate::elf::Elf;
+use crate::host::HOST;
 use crate::kallsyms::Kallsyms;
 use crate::store::buffered;
 use crate::{BuildId, Missing, Reason, compression};
@@ -35,8 +37,19 @@ struct Member {
 }
 
 impl Context {
-    /// The bundle given as `--buildid-dir`, then those beside the recording. Each is read when reached.
-    pub(super) fn bundles(&self) -> impl Iterator<Item = Arc<Bundle>> {
+    /// The bundles that may add to the cache's files of build `id`: the one given as `--buildid-dir`,
+    /// then those beside the recording. Each is read when it is reached.
+    pub(super) fn bundles(&self, id: BuildId) -> impl Iterator<Item = Arc<Bundle>> {
+        // Expanding takes seconds. It is spared if the bundle was made from this cache, or unpacked into it.
+        let entries = id.spellings().into_iter().filter_map(|name| Some(self.cache()?.join(build_id_link(&name))));
+        let cached_at = entries
+            .filter(|entry| entry.exists())
+            .find_map(|entry| entry.symlink_metadata().ok())
+            .map(|link| link.ctime());
+        let is_cached = move |bundle: &Path| {
+            let is_older = |time| bundle.metadata().is_ok_and(|status| status.mtime() <= time);
+            cached_at.is_some_and(|time| self.origin.hostname.is_some() && HOST.made(&self.origin) || is_older(time))
+        };
         let mut paths = Vec::from_iter(self.options().buildid_dir.clone());
         if let Some(recording) = &self.origin.recording {
             let recording = recording.components().as_path();
@@ -44,7 +57,7 @@ impl Context {
             // The name that `perf archive --all` gives it.
             paths.push(recording.with_file_name("perf.symbols.tar.bz2"));
         }
-        paths.into_iter().filter_map(|path| {
+        paths.into_iter().filter(move |path| !is_cached(path)).filter_map(|path| {
             self.shared.bundles.get(FileKey::of(&path).ok()?, || {
                 let mut bundle = Bundle::default();
                 if let Err(error) = bundle.read(&path) {

@@ -71,3 +71,25 @@ fn generation(file: &File) -> Option<u32> {
     let status = unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, answer.as_mut_ptr()) };
     (status == 0).then_some(answer[0])
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::elf::Elf;
+
+    #[test]
+    fn a_reused_inode_is_told_by_its_generation_where_there_is_one() {
+        let path = std::env::current_exe().unwrap();
+        let file = bytes::open(&path).unwrap();
+        let ((major, minor), number) = as_mapped(&file).unwrap();
+        let found = Found { elf: Arc::new(Elf::parse(bytes::map(&path).unwrap()).unwrap()), path };
+        let is_same = |generation: u32| {
+            compare(&found, Inode { major, minor, number, generation: generation.into() }, None) == Verdict::Same
+        };
+        let own = generation(&file).unwrap_or(0);
+        assert!(is_same(own) && is_same(0));
+        assert_eq!(is_same((own ^ 4) | 2), own == 0);
+    }
+}

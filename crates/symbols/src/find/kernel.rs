@@ -101,7 +101,7 @@ impl<'a> Kernel<'a> {
                 outcome
             }
             Place::Bundled => {
-                let copy = self.build_id.and_then(|id| self.context.bundles().find_map(|bundle| bundle.kallsyms(id)));
+                let copy = self.build_id.and_then(|id| self.context.bundles(id).find_map(|bundle| bundle.kallsyms(id)));
                 let (path, symbols) = copy.ok_or_else(|| absent("no symbol list is bundled"))?;
                 self.check(path, symbols)
             }

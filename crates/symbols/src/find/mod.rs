@@ -102,8 +102,8 @@ impl Context {
     pub fn by_build_id(&self, id: BuildId) -> impl Iterator<Item = Found> {
         let mut paths = Vec::new();
         for name in id.spellings() {
-            let (head, tail) = name.split_at(2);
-            let (link, debug_link) = (format!(".build-id/{head}/{tail}"), format!(".build-id/{head}/{tail}.debug"));
+            let link = build_id_link(&name);
+            let debug_link = format!("{link}.debug");
             if let Some(cache) = self.cache() {
                 let entry = cache.join(&link);
                 if entry.is_dir() {
@@ -123,7 +123,7 @@ impl Context {
     /// The files of a build that are slow to get: from bundles, then `parts` from servers. Nothing is
     /// unpacked or downloaded until the iterator gets that far.
     fn fetched<'a>(&'a self, id: BuildId, parts: &'a [Part]) -> impl Iterator<Item = Found> + 'a {
-        let bundled = self.bundles().flat_map(move |bundle| bundle.files(id));
+        let bundled = self.bundles(id).flat_map(move |bundle| bundle.files(id));
         bundled.chain(parts.iter().filter_map(move |&part| self.download(id, part)))
     }
 
@@ -134,6 +134,12 @@ impl Context {
         self.shared.warnings.push(Missing::new(Reason::Unreadable, urls, "this build cannot download", remedy));
         None
     }
+}
+
+/// `.build-id/xx/rest`
+fn build_id_link(spelling: &str) -> String {
+    let (head, tail) = spelling.split_at(2);
+    format!(".build-id/{head}/{tail}")
 }
 
 /// Tries each place in turn. If all fail, reports the first that had a file, or else the first.

@@ -6,6 +6,7 @@ use super::kernel::{Kernel, Place};
 use super::{Context, Files, Named, first_of};
 use crate::bytes::as_path;
 use crate::elf::Layout;
+use crate::kallsyms::PAGE;
 use crate::{BuildId, Missing, Reason, Request, host};
 
 const SUPPLY_MODULE: &str = "pass a copy of the recording machine's /proc/kallsyms to --kallsyms, or supply the module with --symfs or --buildid-dir";
@@ -25,16 +26,16 @@ pub(crate) fn listed(
         let refuse =
             |reason, cause| Missing::new(reason, &list.path, format!("{} {cause}", name.escape_ascii()), SUPPLY_MODULE);
         let module = list.symbols.module(name).ok_or_else(|| refuse(Reason::NoFile, "is not listed"))?;
-        let loaded = (place == Place::Running).then(|| host::module_build_id(name)).flatten();
+        let is_running = place == Place::Running;
+        let loaded = is_running.then(|| host::module_build_id(name)).flatten();
         let is_same_build = build_id.zip(loaded).map(|(recorded, loaded)| recorded == loaded);
-        let shift = match (is_same_build, module.base) {
+        let shift = match (is_same_build, is_running.then(|| host::module_address(name)).flatten()) {
             (Some(false), _) => return Err(refuse(Reason::Mismatch, "is not the build that was recorded")),
-            (_, Some(base)) if base == start => 0,
-            (Some(true), Some(base)) if start != 0 => start.wrapping_sub(base),
+            // Some architectures record the start of the code rather than that of the module.
+            (_, address) if address == Some(start) || module.base == Some(start & !(PAGE - 1)) => 0,
+            (Some(true), Some(address)) if start != 0 => start.wrapping_sub(address),
             // A list that the user vouches for, from the recorded boot, needs no further proof.
             _ if place == Place::Given && list.shift == 0 => 0,
-            // Some architectures record the start of the code rather than that of the module.
-            (_, Some(base)) if list.shift == 0 && base == start & !(crate::kallsyms::PAGE - 1) => 0,
             _ => return Err(refuse(Reason::Mismatch, "was loaded at another address during the recording")),
         };
         Ok(Named::new(module.table.shifted(shift), &list.path))

@@ -1,0 +1,99 @@
+use fastreport_symbols::demangle;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::support::*;
+
+#[test]
+fn each_language_is_demangled() {
+    for (mangled, plain) in [
+        ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+        ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.123", "core::fmt::write"),
+        ("_RINvCs1234_1r4spinhEB2_", "r::spin::<u8>"),
+        ("_ZNK2ns1A1fEi", "ns::A::f(int) const"),
+        ("_ZN2ns1tIiEET_S1_", "int ns::t<int>(int)"),
+        ("_Z1fv.constprop.0.cold", "f() [clone .constprop.0] [clone .cold]"),
+        ("_Znwm@plt", "operator new(unsigned long)@plt"),
+        ("_ZdlPv@@GLIBCXX_3.4", "operator delete(void*)@@GLIBCXX_3.4"),
+        ("camlStdlib__List__$40_123", "Stdlib.List.@_123"),
+        ("Ljava/lang/String;indexOf([[CLjava/lang/Object;)I", "java.lang.String.indexOf(char[][], java.lang.Object)"),
+    ] {
+        assert_eq!(demangle(mangled.as_bytes()).as_deref(), Some(plain));
+    }
+}
+
+#[test]
+fn plain_names_are_left_alone() {
+    for name in ["", "main", "i", "_start", "_Z", "_Rb_tree", "caml_alloc", "LZ4_compress", "_ZN3foo"] {
+        assert_eq!(demangle(name.as_bytes()), None, "{name}");
+    }
+}
+
+#[test]
+fn names_that_nest_or_expand_without_end_are_left_alone() {
+    assert_eq!(demangle(format!("_Z1f{}i", "P".repeat(10_000)).as_bytes()), None);
+    // Each parameter is a pair of two of the one before.
+    let doubling: String =
+        "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().map(|last| format!("S_IS{last}_S{last}_E")).collect();
+    assert!(demangle(format!("_Z1f4pairIiiE{}", &doubling[..30]).as_bytes()).is_some());
+    assert_eq!(demangle(format!("_Z1f4pairIiiE{doubling}").as_bytes()), None);
+}
+
+#[test]
+fn cpp_is_spelled_as_perf_spells_it() {
+    for (mangled, plain) in [
+        ("_Z1fIJRmiEEvPKcDpOT_", "void f<unsigned long&, int>(char const*, unsigned long&, int&&)"),
+        ("_Z1fIJEEvPKcDpOT_", "void f<>(char const*)"),
+        ("_ZN1AILm8ELb1ELin2ELc97EED2Ev", "A<8ul, true, -2, (char)97>::~A()"),
+        ("_ZN1AC2IiEEPcT_", "A::A<int>(char*, int)"),
+        ("_ZNSi3getEv", "std::istream::get()"),
+        ("_ZNSoC1Ev", "std::basic_ostream<char, std::char_traits<char> >::basic_ostream()"),
+        ("_Z1fIiEPFicET_", "int (*f<int>(int))(char)"),
+        ("_Z1fRA3_A4_KiM1SKFivRE", "f(int const (&) [3][4], int (S::*)() const &)"),
+        ("_ZZ4mainENKUlT_E0_clIiEEDaS_", "auto main::{lambda(auto:1)#2}::operator()<int>(int) const"),
+        ("_ZZ4mainENKUlTyT_E_clIiEEDaS_", "auto main::{lambda<typename $T0>($T0)#1}::operator()<int>(int) const"),
+        ("_ZNK1ScvT_IlEEv", "S::operator long<long>() const"),
+        ("_ZThn16_N12_GLOBAL__N_11A1fB5cxx11Ev", "non-virtual thunk to (anonymous namespace)::A::f[abi:cxx11]()"),
+        ("_Z1fIiEDTplfp_Li1EET_", "decltype ({parm#1}+(1)) f<int>(int)"),
+        ("_Z1fITnDaLi1EEvv", "void f<1>()"),
+    ] {
+        assert_eq!(demangle(mangled.as_bytes()).as_deref(), Some(plain), "{mangled}");
+    }
+}
+
+/// The C++ library's own symbols, and those of an unoptimised program full of templates.
+fn real_names(folder: &Folder) -> String {
+    folder.write("inlines.cpp", include_str!("../programs/inlines.cpp"));
+    folder.run("g++ -c inlines.cpp; nm -j inlines.o $(g++ -print-file-name=libstdc++.a) 2>/dev/null | grep ^_Z | sort -u | tee names")
+}
+
+#[test]
+fn real_cpp_names_agree_with_cxxfilt() {
+    if !have(&["g++", "nm", "c++filt"]) {
+        return;
+    }
+    let folder = Folder::new();
+    let (names, theirs) = (real_names(&folder), folder.run("c++filt --no-verbose < names"));
+    let known: Vec<_> = names.lines().zip(theirs.lines()).filter(|(name, theirs)| name != theirs).collect();
+    let wrong: Vec<_> =
+        known.iter().filter(|(name, theirs)| demangle(name.as_bytes()).as_deref() != Some(theirs)).collect();
+    // Versions of binutils differ among themselves in a few.
+    assert!(
+        known.len() > 1000 && wrong.len() * 1000 < known.len(),
+        "{} of {}: {:?}",
+        wrong.len(),
+        known.len(),
+        wrong.first()
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn any_jumble_gives_bounded_text_or_none(
+        name in "_Z(1f|N|Z)(1a|I|E|J|T_|T0_|S_|S0_|S1_|Dp|DT|R|O|P|K|F|A1_|M|i|v|cv|Ul|_|X|L|sr|sp|cl|C1|N|Z){0,20}",
+    ) {
+        prop_assert!(demangle(name.as_bytes()).is_none_or(|text| !text.is_empty() && text.len() <= 1 << 16));
+    }
+}
