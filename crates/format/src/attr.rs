@@ -52,7 +52,7 @@ pub enum AttrFlag {
     SampleIdAll = 18,
     ExcludeHost = 19,
     ExcludeGuest = 20,
-    WriteBackward = 27,
+    UseClockId = 25,
     DeferCallchain = 38,
 }
 

@@ -119,6 +119,12 @@ impl<'a> Words<'a> {
         self.words.iter().map(move |&word| if big { u64::from_be_bytes(word) } else { u64::from_le_bytes(word) })
     }
 
+    /// All but the first `count` words.
+    #[inline]
+    pub fn skip(self, count: usize) -> Self {
+        Self { words: self.words.get(count..).unwrap_or_default(), ..self }
+    }
+
     pub fn bytes(self) -> &'a [u8] {
         self.words.as_flattened()
     }

@@ -71,6 +71,12 @@ impl View {
     pub const EMPTY: Self =
         Self { space: SpaceId::EMPTY, now: MappingId::END, soon: MappingId::END, after_exec: false };
 
+    /// A cheap number for spreading views over a cache.
+    #[inline]
+    pub fn hint(self) -> u64 {
+        self.space.0.into()
+    }
+
     /// The view for a sample taken in user mode, which cannot hold an earlier program's addresses.
     pub fn in_user_mode(self) -> Self {
         Self { after_exec: false, ..self }

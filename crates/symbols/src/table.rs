@@ -116,6 +116,12 @@ impl SymbolTable {
         self.index.spans.find(address.wrapping_sub(self.bias))
     }
 
+    /// The start of a symbol, without touching its name. It panics like [`Self::get`].
+    #[inline]
+    pub fn start(&self, index: u32) -> u64 {
+        self.index.entries[index as usize].start.wrapping_add(self.bias)
+    }
+
     /// # Panics
     /// If `index` is not below [`Self::len`].
     pub fn get(&self, index: u32) -> Symbol<'_> {

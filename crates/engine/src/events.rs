@@ -1,0 +1,40 @@
+//! The events of a recording, with their names.
+
+use std::sync::Arc;
+
+use fastreport_format::{Attr, Container, feature};
+use fastreport_tracepoint::{EventFormat, TracingData};
+use foldhash::HashMap;
+
+use crate::catalog::{Catalog, EventKey};
+
+#[derive(Clone)]
+pub struct EventInfo {
+    /// Its place in the recording's list of events.
+    pub index: usize,
+    pub key: EventKey,
+    pub name: String,
+    pub attr: Attr,
+    pub tracepoint: Option<Arc<EventFormat>>,
+}
+
+impl EventInfo {
+    /// The recorded events. A problem with the tracepoint formats is added to `notes`.
+    pub(crate) fn of(container: &Container, catalog: &Catalog, notes: &mut Vec<String>) -> Vec<Self> {
+        let tracing = container.features.sections.get(&feature::TRACING_DATA).and_then(|bytes| {
+            let note = |error| notes.push(format!("the tracepoint formats cannot be read: {error}"));
+            TracingData::parse(bytes).map_err(note).ok()
+        });
+        let mut seen = HashMap::<String, usize>::default();
+        let events = container.events.iter().enumerate().map(|(index, event)| {
+            let attr = event.attr.clone();
+            let formats = tracing.as_ref().filter(|_| attr.kind == Attr::TRACEPOINT);
+            let tracepoint = formats.and_then(|formats| formats.format(attr.config)).cloned();
+            let traced = || tracepoint.as_ref().map(|format| format!("{}:{}", format.system(), format.name()));
+            let name = event.name.clone().or_else(traced).unwrap_or_else(|| attr.conventional_name());
+            let ordinal = seen.entry(name.clone()).and_modify(|count| *count += 1).or_default();
+            Self { index, key: catalog.add_event(&name, *ordinal), name, attr, tracepoint }
+        });
+        events.collect()
+    }
+}

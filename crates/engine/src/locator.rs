@@ -1,0 +1,250 @@
+//! One worker's way into the image: lookups of tasks and addresses, behind small exact caches.
+
+use fastreport_format::CpuMode;
+use fastreport_image::{Class, Found, Mapping, Route, SpaceId, Span, TaskId, View};
+use fastreport_unwind::Code;
+
+use crate::catalog::{Catalog, ChainId, FunctionId, TextId};
+use crate::machine::Machine;
+use crate::objects::{Addressing, Object};
+use crate::sample::{Bucket, Frame, Place, Rule, Sample, Unknown};
+
+const TASK_SLOTS: usize = 64;
+const RANGE_SLOTS: usize = 1024;
+const HUGE_PAGE: u64 = 2 << 20;
+
+/// A task, and the address spaces it sees, over a stretch of time.
+#[derive(Clone, Copy)]
+pub(crate) struct Situation {
+    ids: (u32, u32),
+    valid: Span,
+    pub task: Option<TaskId>,
+    pub comm: TextId,
+    pub user: View,
+    pub kernel: View,
+}
+
+/// What a stretch of addresses maps to.
+#[derive(Clone, Copy)]
+struct Range {
+    view: View,
+    span: Span,
+    target: Target,
+    /// The file whose text the anonymous memory here is a copy of.
+    moved_from: Target,
+    route: Route,
+}
+
+#[derive(Clone, Copy)]
+struct Target {
+    object: u32,
+    /// Added to an address, it gives the position in the object.
+    bias: u64,
+}
+
+impl Target {
+    const NONE: Self = Self { object: Machine::NO_OBJECT, bias: 0 };
+
+    fn of(mapping: &Mapping) -> Self {
+        Self { object: mapping.object, bias: mapping.offset.wrapping_sub(mapping.span.start) }
+    }
+}
+
+pub struct Locator<'a> {
+    pub machine: &'a Machine,
+    tasks: Box<[Situation; TASK_SLOTS]>,
+    ranges: Box<[Range; RANGE_SLOTS]>,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(machine: &'a Machine) -> Self {
+        let (view, span, target) = (View::EMPTY, Span::EMPTY, Target::NONE);
+        let task = Situation { ids: (0, 0), valid: span, task: None, comm: TextId::EMPTY, user: view, kernel: view };
+        let range = Range { view, span, target, moved_from: target, route: Route::Exact };
+        Self { machine, tasks: Box::new([task; TASK_SLOTS]), ranges: Box::new([range; RANGE_SLOTS]) }
+    }
+
+    #[inline]
+    pub fn catalog(&self) -> &'a Catalog {
+        &self.machine.catalog
+    }
+
+    /// The name of a task at a moment.
+    pub fn comm(&mut self, pid: u32, tid: u32, moment: u64) -> TextId {
+        self.situation(pid, tid, moment).comm
+    }
+
+    #[inline(always)]
+    pub(crate) fn situation(&mut self, pid: u32, tid: u32, moment: u64) -> &Situation {
+        let slot = &mut self.tasks[tid as usize % TASK_SLOTS];
+        if slot.ids != (pid, tid) || !slot.valid.contains(moment) {
+            *slot = look_up_task(self.machine, pid, tid, moment);
+        }
+        slot
+    }
+
+    /// What lies at a frame of a sample.
+    #[inline]
+    pub fn place(&mut self, sample: &Sample<'_>, frame: Frame) -> Place {
+        self.place_in(sample.view(frame.mode), frame)
+    }
+
+    /// What lies at an address whose mode is not recorded, such as the end of a branch.
+    pub fn place_in_either_mode(&mut self, sample: &Sample<'_>, address: u64) -> Place {
+        let user = self.place(sample, Frame::exact(address, CpuMode::User));
+        if user.object != Machine::NO_OBJECT {
+            return user;
+        }
+        let kernel = self.place(sample, Frame::exact(address, CpuMode::Kernel));
+        if kernel.object != Machine::NO_OBJECT || address >> 63 == 1 { kernel } else { user }
+    }
+
+    /// The inlined functions and source lines of a place, if its object has debug information.
+    #[inline]
+    pub fn chain(&self, place: &Place) -> Option<ChainId> {
+        let object = self.object(place.object);
+        let position = if object.addressing == Addressing::File { place.offset } else { place.frame.address };
+        object.chain(self.catalog(), position.wrapping_sub(place.frame.is_return.into()), place.function)
+    }
+
+    #[inline(always)]
+    pub(crate) fn place_in(&mut self, view: View, frame: Frame) -> Place {
+        if !matches!(frame.mode, CpuMode::User | CpuMode::Kernel) {
+            let object =
+                if frame.mode == CpuMode::GuestKernel { self.machine.guest_kernel } else { Machine::NO_OBJECT };
+            return self.describe(Target { object, bias: 0 }, frame, Err(Unknown::Foreign), Bucket::Exact);
+        }
+        let range = self.range(view, frame.lookup_address());
+        let (target, moved_from) = (range.target, range.moved_from);
+        let bucket = match range.route {
+            Route::Exact => Bucket::Exact,
+            Route::BeforeExec => Bucket::Recovered(Rule::BeforeExec),
+            Route::Late => Bucket::Recovered(Rule::LateMapping),
+        };
+        let found = self.function(target, frame);
+        if found.is_ok() && self.object(target.object).perf_map.is_none() {
+            return self.describe(target, frame, found, bucket);
+        }
+        self.place_by_other_means(target, moved_from, frame, found, bucket)
+    }
+
+    /// Tries the sources of names beside the mapped object's own.
+    fn place_by_other_means(
+        &self,
+        target: Target,
+        moved_from: Target,
+        frame: Frame,
+        found: Result<(FunctionId, u64), Unknown>,
+        bucket: Bucket,
+    ) -> Place {
+        let unmapped = target.object == Machine::NO_OBJECT;
+        // The kernel's recorded range leaves out its init code and its data.
+        let kernel = (unmapped && frame.mode == CpuMode::Kernel).then_some(self.machine.kernel);
+        if let Some(object) = self.object(target.object).perf_map.or(kernel) {
+            let other = Target { object, bias: 0 };
+            if let found @ Ok(_) = self.function(other, frame) {
+                return self.describe(other, frame, found, bucket);
+            }
+        }
+        if found.is_err() && moved_from.object != Machine::NO_OBJECT {
+            return self.describe(
+                moved_from,
+                frame,
+                self.function(moved_from, frame),
+                Bucket::Recovered(Rule::MovedText),
+            );
+        }
+        self.describe(target, frame, if unmapped { Err(Unknown::NoMapping) } else { found }, bucket)
+    }
+
+    #[inline(always)]
+    fn function(&self, target: Target, frame: Frame) -> Result<(FunctionId, u64), Unknown> {
+        let object = self.object(target.object);
+        let bias = if object.addressing == Addressing::File { target.bias } else { 0 };
+        object.function(self.catalog(), frame.lookup_address().wrapping_add(bias))
+    }
+
+    #[inline(always)]
+    fn describe(
+        &self,
+        target: Target,
+        frame: Frame,
+        found: Result<(FunctionId, u64), Unknown>,
+        bucket: Bucket,
+    ) -> Place {
+        let object = self.object(target.object);
+        let bias = if object.addressing == Addressing::Absolute { 0 } else { target.bias };
+        Place {
+            frame,
+            offset: frame.address.wrapping_add(bias),
+            module: object.module,
+            module_name: object.name,
+            function: found.ok().map(|(function, _)| function),
+            within: found.map_or(0, |(_, within)| (within as u32).wrapping_add(frame.is_return.into())),
+            bucket: found.map_or_else(Bucket::Unresolved, |_| bucket),
+            object: target.object,
+        }
+    }
+
+    /// The object mapped at an address, and the position of the address in it.
+    pub(crate) fn object_at(&mut self, view: View, address: u64) -> Option<(&'a Object, u64)> {
+        let range = self.range(view, address);
+        let target = [range.moved_from, range.target].into_iter().find(|target| target.object != Machine::NO_OBJECT)?;
+        let object = self.object(target.object);
+        Some((object, address.wrapping_add(if object.addressing == Addressing::File { target.bias } else { 0 })))
+    }
+
+    /// The unwind data for an address.
+    #[inline]
+    pub(crate) fn code(&mut self, view: View, address: u64) -> Code<'a> {
+        let Some((object, offset)) = self.object_at(view, address) else { return Code::Unmapped };
+        object.unwind_table().map_or(Code::NoTable, |table| Code::Object { table, offset })
+    }
+
+    #[inline(always)]
+    fn object(&self, index: u32) -> &'a Object {
+        &self.machine.objects[index as usize]
+    }
+
+    #[inline(always)]
+    fn range(&mut self, view: View, address: u64) -> &Range {
+        let hash = (address >> 17 ^ view.hint() << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = &mut self.ranges[(hash >> 48) as usize % RANGE_SLOTS];
+        if slot.view != view || !slot.span.contains(address) {
+            *slot = look_up_range(self.machine, view, address);
+        }
+        slot
+    }
+}
+
+#[inline(never)]
+fn look_up_task(machine: &Machine, pid: u32, tid: u32, moment: u64) -> Situation {
+    let (image, mut valid) = (&machine.image, Span::ALL);
+    let who = image.tasks.at(pid, tid, moment, &mut valid);
+    let process = who.task.filter(|_| pid == u32::MAX).map_or(pid, |task| image.tasks.get(task).pid);
+    let user = image.spaces.process_at(process, moment, &mut valid);
+    let kernel = image.spaces.view(SpaceId::KERNEL, moment, &mut valid);
+    let comm = who.name.map_or_else(|| machine.placeholder_name(tid), |name| TextId(name.0));
+    Situation { ids: (pid, tid), valid, task: who.task, comm, user, kernel }
+}
+
+#[inline(never)]
+fn look_up_range(machine: &Machine, view: View, address: u64) -> Range {
+    let spaces = &machine.image.spaces;
+    let Found { mapping, beneath, route, range } = spaces.find(view, address);
+    let (mapping, beneath) = (mapping.map(|id| spaces.mapping(id)), beneath.map(|id| spaces.mapping(id)));
+    let moved_from = beneath.filter(|file| mapping.is_some_and(|copy| is_moved_text(copy, file)));
+    let target = |mapping: Option<&Mapping>| mapping.map_or(Target::NONE, Target::of);
+    Range { view, span: range, target: target(mapping), moved_from: target(moved_from), route }
+}
+
+/// Whether anonymous memory over a file's text is a copy of that text. Nothing records an unmapping, so it could also
+/// be unrelated code where an unloaded library used to be. But a program is never unloaded, and a library's text is
+/// moved only to get it onto huge pages.
+fn is_moved_text(copy: &Mapping, file: &Mapping) -> bool {
+    let (start, end) = (copy.span.start, copy.span.end);
+    let on_huge_pages = start.is_multiple_of(HUGE_PAGE) && end.is_multiple_of(HUGE_PAGE);
+    let inside = start / HUGE_PAGE >= file.span.start / HUGE_PAGE
+        && end.div_ceil(HUGE_PAGE) <= file.span.end.div_ceil(HUGE_PAGE);
+    file.class == Class::Program || (on_huge_pages && inside)
+}

@@ -1,0 +1,153 @@
+//! The things that a recording maps, and how each gets its names.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use dashmap::DashMap;
+use fastreport_symbols::{self as symbols, Missing};
+use fastreport_unwind::UnwindTable;
+use foldhash::fast::RandomState;
+
+use crate::catalog::{Catalog, ChainId, Function, FunctionId, Module, ModuleId, Spot, TextId};
+use crate::sample::Unknown;
+
+/// How a mapped address turns into the number that is shown for it, and the one that its symbol is found by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Addressing {
+    /// Both are the offset in the file.
+    File,
+    /// Both are the address.
+    Absolute,
+    /// The offset is shown, and the address is looked up.
+    Module,
+}
+
+pub(crate) enum Names {
+    /// Memory that holds no code, or code that nothing describes.
+    None,
+    Table(Arc<symbols::Object>),
+    /// Functions that came one at a time. Function `n` is mapped at offset `n << LISTED_SHIFT`.
+    Listed(Vec<Listed>),
+}
+
+pub(crate) const LISTED_SHIFT: u32 = 32;
+
+pub(crate) struct Listed {
+    pub name: Arc<[u8]>,
+    pub start: u64,
+}
+
+pub(crate) struct Object {
+    pub module: ModuleId,
+    pub name: TextId,
+    pub addressing: Addressing,
+    pub names: Names,
+    pub demangle: bool,
+    /// The perf map to try first, for memory that has a name of its own and may yet hold generated code.
+    pub perf_map: Option<u32>,
+    /// For each symbol, its function plus one, or zero until it is first met.
+    functions: OnceLock<Box<[AtomicU32]>>,
+    chains: OnceLock<Option<DashMap<u64, Option<ChainId>, RandomState>>>,
+    unwind: OnceLock<Option<Box<UnwindTable>>>,
+}
+
+impl Object {
+    pub fn new(catalog: &Catalog, module: Module, addressing: Addressing, names: Names) -> Self {
+        Self {
+            module: catalog.add_module(module),
+            name: module.name,
+            addressing,
+            names,
+            demangle: false,
+            perf_map: None,
+            functions: OnceLock::new(),
+            chains: OnceLock::new(),
+            unwind: OnceLock::new(),
+        }
+    }
+
+    pub fn source(&self) -> Option<&symbols::Object> {
+        if let Names::Table(source) = &self.names { Some(source) } else { None }
+    }
+
+    /// Why there are no symbols, if a source was looked for.
+    pub fn missing(&self) -> Option<&Missing> {
+        self.source()?.symbols().err()
+    }
+
+    /// The function at `position`, and how far into it that is.
+    #[inline]
+    pub fn function(&self, catalog: &Catalog, position: u64) -> Result<(FunctionId, u64), Unknown> {
+        match &self.names {
+            Names::None => Err(Unknown::NoSymbols),
+            Names::Table(source) => {
+                let table = source.symbols().map_err(|_| Unknown::NoSymbols)?;
+                let index = table.find(position).ok_or(Unknown::NoSymbolHere)?;
+                let start = table.start(index);
+                let symbol = || (table.get(index).name.as_ref().into(), start);
+                Ok((self.interned(catalog, index as usize, table.len(), symbol), position.wrapping_sub(start)))
+            }
+            Names::Listed(list) => {
+                let index = (position >> LISTED_SHIFT) as usize;
+                let listed = list.get(index).ok_or(Unknown::NoSymbolHere)?;
+                let function = self.interned(catalog, index, list.len(), || (listed.name.clone(), listed.start));
+                Ok((function, position % (1 << LISTED_SHIFT)))
+            }
+        }
+    }
+
+    #[inline]
+    fn interned(
+        &self,
+        catalog: &Catalog,
+        index: usize,
+        count: usize,
+        symbol: impl FnOnce() -> (Arc<[u8]>, u64),
+    ) -> FunctionId {
+        let slot = &self.functions.get_or_init(|| (0..count).map(|_| AtomicU32::new(0)).collect())[index];
+        slot.load(Ordering::Acquire).checked_sub(1).map(FunctionId).unwrap_or_else(|| {
+            let ((symbol, start), demangle) = (symbol(), self.demangle);
+            let id = catalog.add_function(Function { symbol, module: self.name, start, inlined: false, demangle });
+            slot.store(id.0 + 1, Ordering::Release);
+            id
+        })
+    }
+
+    /// The source positions of `position`, which lies in `host`. They are worked out once.
+    #[inline]
+    pub fn chain(&self, catalog: &Catalog, position: u64, host: Option<FunctionId>) -> Option<ChainId> {
+        let source = self.source()?;
+        let chains = self.chains.get_or_init(|| source.has_debug_info().then(DashMap::default)).as_ref()?;
+        if let Some(known) = chains.get(&position) {
+            return *known;
+        }
+        let frames = source.source_frames(position);
+        let start = host.map_or(0, |host| catalog.function(host).start);
+        let spot = |(level, frame): (usize, &symbols::SourceFrame)| {
+            let inlined = (level + 1 < frames.len()).then(|| {
+                let symbol = frame.function.as_deref().unwrap_or(b"??").into();
+                catalog.add_function(Function {
+                    symbol,
+                    module: self.name,
+                    start,
+                    inlined: true,
+                    demangle: self.demangle,
+                })
+            });
+            Spot { inlined, file: catalog.add_text(frame.file.as_deref().unwrap_or_default()), line: frame.line }
+        };
+        let spots: Vec<Spot> = frames.iter().enumerate().map(spot).collect();
+        let chain = (!spots.is_empty()).then(|| catalog.add_chain(&spots));
+        chains.insert(position, chain);
+        chain
+    }
+
+    pub fn unwind_table(&self) -> Option<&UnwindTable> {
+        let load = || {
+            let source = self.source().filter(|_| self.addressing == Addressing::File)?;
+            let (binary, debug_file) = (source.binary(), source.debug_file());
+            (binary.is_some() || debug_file.is_some()).then(|| Box::new(UnwindTable::new(binary, debug_file)))
+        };
+        self.unwind.get_or_init(load).as_deref()
+    }
+}

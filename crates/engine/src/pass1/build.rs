@@ -1,0 +1,147 @@
+//! Replays the side-band changes in time order, to make the image and its objects.
+
+use fastreport_format::{AttrFlag, BuildIdEntry, Container, SideBand, kind};
+use fastreport_image::{Builder, Class, Clock, Mapping, Name};
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use super::changes::{Change, What};
+use super::jit::{self, Announced, TickScale};
+use super::mapped::{Factory, Key, Kind, base_name};
+use super::{Findings, Registry, clock_of};
+use crate::machine::Machine;
+use crate::objects::{Addressing, Names, Object};
+use crate::session::Session;
+
+/// Takes the changes out of `found`. Problems that cost no records are added to `notes`.
+pub(crate) fn build_machine(
+    session: &Session,
+    container: &Container,
+    registry: Registry<'_>,
+    found: &mut Findings,
+    notes: &mut Vec<String>,
+) -> Machine {
+    let (catalog, clock, endian) = (&session.catalog, clock_of(container), container.decoder.endian);
+    let kept = |kind| found.kept.iter().filter(move |kept| kept.kind == kind);
+    let injected_ids = kept(kind::BUILD_ID).filter_map(|kept| BuildIdEntry::parse(&kept.record(endian)));
+    let factory =
+        Factory::new(session, container, registry.kernel.get(), container.features.build_ids().chain(injected_ids));
+    let keys: Vec<Key> = registry.keys.into_iter().collect();
+    let mut changes = std::mem::take(&mut found.changes);
+
+    // Object `FIXED + n` belongs to key `n`.
+    const FIXED: u32 = 3;
+    let mut objects =
+        vec![factory.nameless(b"[unknown]"), factory.kernel(), factory.nameless(b"[guest.kernel.kallsyms]")];
+    let mut files_at = HashMap::<_, u32>::default();
+    keys.iter().filter(|key| key.kind == Kind::File).for_each(|key| *files_at.entry(key.path).or_default() += 1);
+    objects.par_extend(keys.par_iter().map(|key| factory.object(key, files_at.get(&key.path) > Some(&1))));
+    for (index, key) in keys.iter().enumerate() {
+        if let Kind::NamedMemory { pid } = key.kind {
+            objects[FIXED as usize + index].perf_map = Some(objects.len() as u32);
+            objects.push(factory.perf_map(pid));
+        }
+    }
+
+    let path_of = |key: &Key| catalog.text(key.path).bytes();
+    let same_clock =
+        clock == Clock::Nanoseconds && container.events.iter().any(|event| event.attr.is(AttrFlag::UseClockId));
+    for (pid, moment, key) in announced_dumps(&changes, &keys, path_of) {
+        let path = path_of(&keys[key as usize]);
+        let shown = String::from_utf8_lossy(path);
+        let dump = match session.store.jitdump(&factory.origin, path) {
+            Ok(dump) => Announced { dump, pid, moment },
+            Err(missing) => {
+                notes.push(format!("{}; {}", missing.detail, missing.remedy));
+                continue;
+            }
+        };
+        let key = objects.len() as u32 - FIXED;
+        let Some((list, loads)) = dump.loads(key, TickScale::of(&found.kept, endian), same_clock) else {
+            notes.push(format!(
+                "{shown} reuses addresses and is on another clock than the samples; record with `-k mono`"
+            ));
+            continue;
+        };
+        let mut object = Object::new(catalog, factory.generated_code(pid, path), Addressing::File, Names::Listed(list));
+        object.demangle = session.options.demangle;
+        objects.push(object);
+        changes.extend(loads);
+    }
+
+    let anchored = if clock == Clock::Unordered { order_without_times(&mut changes) } else { HashSet::default() };
+    // Old recorders give the kernel a range that covers its modules too, so it must come before them.
+    let is_kernel = |change: &Change| matches!(change.what, What::Map { pid: u32::MAX, key, .. } if matches!(keys[key as usize].kind, Kind::Kernel { .. }));
+    changes.iter_mut().filter(|change| is_kernel(change)).for_each(|change| change.moment = 0);
+    changes.par_sort_by_key(|change| (change.moment, change.moment > 0 || !is_kernel(change)));
+
+    let mut builder = Builder::new(clock, Name(catalog.add_text(b"swapper").0));
+    for Change { moment, what } in changes {
+        match what {
+            What::Fork(task) => {
+                builder.fork(moment, (task.pid, task.tid), (task.parent_pid, task.parent_tid), task.synthesized)
+            }
+            What::Comm { pid, tid, name, exec } => builder.comm(moment, (pid, tid), Name(name.0), exec),
+            What::Exit { pid, tid, place } => builder.exit(moment, (pid, tid), place),
+            What::Map { pid, span, offset, key, class } => {
+                let mapping = Mapping { span, offset, time: moment, object: FIXED + key, class };
+                builder.map(Some(pid).filter(|&pid| pid != u32::MAX), mapping);
+            }
+        }
+    }
+
+    let (mut cgroups, mut cgroup_namespaces) = (HashMap::default(), HashMap::<_, Vec<_>>::default());
+    for kept in &found.kept {
+        match SideBand::parse(&kept.record(endian)) {
+            Some(SideBand::Cgroup { id, path }) => _ = cgroups.insert(id, catalog.add_text(path)),
+            Some(SideBand::Namespaces { tid, links, .. }) => {
+                let moment = if clock == Clock::Nanoseconds { kept.stamp.time } else { kept.position };
+                let cgroup = links.get(12).zip(links.get(13)).map(|(device, inode)| (moment, device, inode));
+                cgroup_namespaces.entry(tid).or_default().extend(cgroup);
+            }
+            _ => {}
+        }
+    }
+    cgroup_namespaces.values_mut().for_each(|history| history.sort_by_key(|entry| entry.0));
+
+    let arch = factory.origin.arch.clone().unwrap_or_else(|| std::env::consts::ARCH.to_owned());
+    let (catalog, image) = (catalog.clone(), builder.finish());
+    Machine { catalog, image, arch, clock, objects, kernel: 1, guest_kernel: 2, cgroups, cgroup_namespaces, anchored }
+}
+
+/// The (pid, moment, key) of each jitdump that was mapped, but for processes whose code has been injected already.
+fn announced_dumps<'a>(changes: &[Change], keys: &[Key], path_of: impl Fn(&Key) -> &'a [u8]) -> Vec<(u32, u64, u32)> {
+    let is_dump: Vec<bool> = keys.iter().map(|key| key.kind == Kind::File && jit::is_dump(path_of(key))).collect();
+    if !is_dump.contains(&true) {
+        return Vec::new();
+    }
+    let (mut dumps, mut injected, mut seen) = (Vec::new(), HashSet::default(), HashSet::default());
+    for change in changes {
+        let What::Map { pid, key, class, .. } = change.what else { continue };
+        if class == Class::Jitted {
+            injected.insert(pid);
+        } else if is_dump[key as usize] && seen.insert((pid, base_name(path_of(&keys[key as usize])))) {
+            dumps.push((pid, change.moment, key));
+        }
+    }
+    dumps.retain(|(pid, ..)| !injected.contains(pid));
+    dumps
+}
+
+/// In a directory without times, the order of the files says nothing. A task's first FORK is moved before all else
+/// that is known of the task. Returns the (stream, pid) pairs in which a sample's position tells what it saw.
+fn order_without_times(changes: &mut [Change]) -> HashSet<(u32, u32)> {
+    let (mut first_seen, mut forked, mut anchored) = (HashMap::default(), HashSet::default(), HashSet::default());
+    for change in changes {
+        let (pid, tid) = change.what.subject();
+        let first = *first_seen.entry(tid).or_insert(change.moment);
+        match change.what {
+            What::Fork(_) if forked.insert(tid) => change.moment = first.saturating_sub(1),
+            What::Map { .. } | What::Comm { exec: true, .. } => {
+                _ = anchored.insert((super::stream_of(change.moment), pid))
+            }
+            _ => {}
+        }
+    }
+    anchored
+}

@@ -1,0 +1,97 @@
+//! Leader sampling (`:S`): a sample holds running totals, and its periods are the differences from the sample before.
+//!
+//! So that chunks stay independent, pass one notes the last value of each counter in each chunk, and works out from
+//! those what every chunk starts from. Order is by time, since `--overwrite` buffers run backwards.
+
+use fastreport_format::{Attr, AttrFlag, Sample, field};
+use foldhash::HashMap;
+
+/// A counter's id and, if each thread has its own copy, the tid.
+type Key = (u64, u32);
+
+fn readings<'a>(attr: &Attr, sample: &Sample<'a>) -> impl Iterator<Item = (Key, u64)> + use<'a> {
+    let tid = if attr.is(AttrFlag::Inherit) && attr.samples(field::TID) { sample.tid } else { u32::MAX };
+    sample.counters(attr).map(move |counter| ((counter.id, tid), counter.value))
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    key: Key,
+    chunk: usize,
+    /// The time and value of the counter's last reading in the chunk.
+    time: u64,
+    value: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct CounterLog {
+    open: HashMap<Key, (u64, u64)>,
+    entries: Vec<Entry>,
+}
+
+impl CounterLog {
+    pub fn note(&mut self, attr: &Attr, sample: &Sample<'_>) {
+        for (key, value) in readings(attr, sample) {
+            let last = self.open.entry(key).or_default();
+            if sample.time >= last.0 {
+                *last = (sample.time, value);
+            }
+        }
+    }
+
+    pub fn end_chunk(&mut self, chunk: usize) {
+        self.entries.extend(self.open.drain().map(|(key, (time, value))| Entry { key, chunk, time, value }));
+    }
+
+    pub fn append(&mut self, next: Self, first_chunk: usize) {
+        self.entries.extend(next.entries.into_iter().map(|entry| Entry { chunk: entry.chunk + first_chunk, ..entry }));
+    }
+
+    pub fn finish(mut self) -> CounterStarts {
+        self.entries.sort_unstable_by_key(|entry| (entry.key, entry.time, entry.chunk));
+        let pairs = self.entries.windows(2).filter(|pair| pair[0].key == pair[1].key);
+        CounterStarts(pairs.map(|pair| ((pair[1].chunk, pair[1].key), pair[0].value)).collect())
+    }
+}
+
+/// The value of each counter before each chunk that reads it.
+pub(crate) struct CounterStarts(HashMap<(usize, Key), u64>);
+
+/// The periods of one chunk's readings.
+#[derive(Default)]
+pub(crate) struct Periods {
+    /// Key, time, place in the chunk and value.
+    readings: Vec<(Key, u64, usize, u64)>,
+    periods: Vec<u64>,
+    taken: usize,
+}
+
+impl Periods {
+    pub fn note(&mut self, attr: &Attr, sample: &Sample<'_>) {
+        for (key, value) in readings(attr, sample) {
+            self.readings.push((key, sample.time, self.readings.len(), value));
+        }
+    }
+
+    /// Works out the periods, once all of the chunk's samples have been noted.
+    pub fn settle(&mut self, chunk: usize, starts: &CounterStarts) {
+        self.readings.sort_unstable();
+        self.periods.resize(self.readings.len(), 0);
+        self.taken = 0;
+        for run in self.readings.chunk_by(|a, b| a.0 == b.0) {
+            let mut before = starts.0.get(&(chunk, run[0].0)).copied().unwrap_or(0);
+            for &(_, _, place, value) in run {
+                // A total that falls belongs to a new thread with a reused id.
+                self.periods[place] = value.checked_sub(before).unwrap_or(value);
+                before = value;
+            }
+        }
+        self.readings.clear();
+    }
+
+    /// The period of the next reading, in the order that they were noted.
+    pub fn next(&mut self) -> u64 {
+        self.taken += 1;
+        self.periods.get(self.taken - 1).copied().unwrap_or(0)
+    }
+}
