@@ -10,9 +10,9 @@ use super::counts_time;
 
 /// The format has no place for periods, so samples weigh one each. Times count from the start of each recording.
 pub fn write_firefox(profile: &Profile, event: &str, out: &mut dyn Write) -> io::Result<()> {
-    let total = profile.events().into_iter().find(|&(name, _)| name == event).unwrap_or_default().1;
-    let interval = total.period.checked_div(total.samples).filter(|&mean| mean > 0 && counts_time(event));
-    let interval = fx::SamplingInterval::from_nanos(interval.unwrap_or(1_000_000));
+    let recordings = recordings(profile, event);
+    let usual_gap = usual_gap(recordings.values());
+    let interval = fx::SamplingInterval::from_nanos(usual_gap);
     let mut file = fx::Profile::new(event, fx::ReferenceTimestamp::from_millis_since_unix_epoch(0.0), interval);
     file.set_symbolicated(true);
     let user = file.add_category("User", fx::CategoryColor::Yellow);
@@ -26,7 +26,7 @@ pub fn write_firefox(profile: &Profile, event: &str, out: &mut dyn Write) -> io:
         .collect();
 
     let mut stacks = StackFold::new(profile, None);
-    for processes in recordings(profile, event).into_values() {
+    for processes in recordings.into_values() {
         let rows = processes.values().flat_map(BTreeMap::values).flatten();
         let start = rows.filter_map(|row| row.time).min().map_or(0, u64::from);
         let time = |row: &Row| fx::Timestamp::from_nanos_since_reference(row.time.map_or(0, |time| time.get() - start));
@@ -45,7 +45,9 @@ pub fn write_firefox(profile: &Profile, event: &str, out: &mut dyn Write) -> io:
                         Some(file.intern_stack(thread, parent, frame))
                     });
                     let weight = row.weight.samples.try_into().unwrap_or(i32::MAX);
-                    file.add_sample(thread, time(row), stack, fx::CpuDelta::ZERO, weight);
+                    // The height of a track is its CPU time, which only a clock event measures.
+                    let busy = if counts_time(event) { row.weight.period } else { usual_gap };
+                    file.add_sample(thread, time(row), stack, fx::CpuDelta::from_nanos(busy), weight);
                 }
             }
         }
@@ -74,4 +76,13 @@ fn recordings<'a>(profile: &'a Profile, event: &str) -> BTreeMap<(&'a str, &'a s
         rows.sort_by_key(|row| row.time);
     }
     recordings
+}
+
+/// The median time between two samples of a thread, in nanoseconds.
+fn usual_gap<'a>(recordings: impl Iterator<Item = &'a Processes<'a>>) -> u64 {
+    let pairs = recordings.flat_map(BTreeMap::values).flat_map(BTreeMap::values).flat_map(|rows| rows.windows(2));
+    let gap = |pair: &[&Row]| Some(pair[1].time?.get() - pair[0].time?.get()).filter(|&gap| gap > 0);
+    let mut gaps: Vec<u64> = pairs.filter_map(gap).collect();
+    gaps.sort_unstable();
+    gaps.get(gaps.len() / 2).copied().unwrap_or(1_000_000)
 }

@@ -1,6 +1,7 @@
 // The sortable table of functions, and the callers and callees of the chosen one.
 
 const PAGE_ROWS = 200;
+const CALL_ROWS = 7;
 
 class Functions {
   constructor(event) {
@@ -69,10 +70,10 @@ class Functions {
     byId("selected-note").textContent = `${row.object} · self ${own} · total ${total}. Shares below are of this total.`;
     for (const [id, near, far] of [["callers", 1, 0], ["callees", 0, 1]]) {
       const calls = this.event.calls.filter((call) => call[near] === key);
-      const lines = calls.slice(0, 12).map((call) => this.line(call[far], shareCell(call[2], row.total)));
-      const rest = () => calls.slice(12).map((call) => this.line(call[far], shareCell(call[2], row.total)));
-      if (calls.length > 12) {
-        const more = element("tr", "muted", element("td", ""), element("td", "", `Show ${calls.length - 12} more`));
+      const lines = calls.slice(0, CALL_ROWS).map((call) => this.line(call[far], shareCell(call[2], row.total)));
+      const rest = () => calls.slice(CALL_ROWS).map((call) => this.line(call[far], shareCell(call[2], row.total)));
+      if (calls.length > CALL_ROWS) {
+        const more = element("tr", "muted", element("td", ""), element("td", "", `Show ${calls.length - CALL_ROWS} more`));
         more.tabIndex = 0;
         more.onclick = () => more.replaceWith(...rest());
         lines.push(more);
