@@ -142,14 +142,14 @@ pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
 }
 
-/// Calls `visit` with each line, without its ending. The last line needs no newline.
+/// Calls `visit` with each line that is not empty, without its LF or CR. The last line needs no newline.
 pub(crate) fn for_each_line(mut text: impl BufRead, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
     if text.fill_buf()?.starts_with(BYTE_ORDER_MARK) {
         text.consume(BYTE_ORDER_MARK.len());
     }
     let mut visit = |line: &[u8]| {
-        if line.len() < LONGEST_LINE {
-            visit(line.strip_suffix(b"\r").unwrap_or(line));
+        if (1..LONGEST_LINE).contains(&line.len()) {
+            visit(line);
         }
     };
     // The start of a line that the last read ended in.
@@ -161,7 +161,7 @@ pub(crate) fn for_each_line(mut text: impl BufRead, mut visit: impl FnMut(&[u8])
             return Ok(());
         }
         let mut start = 0;
-        for end in memchr::memchr_iter(b'\n', chunk) {
+        for end in memchr::memchr2_iter(b'\n', b'\r', chunk) {
             if begun.is_empty() {
                 visit(&chunk[start..end]);
             } else {
@@ -211,12 +211,12 @@ mod tests {
 
     #[test]
     fn lines_are_the_same_however_reads_cut_them() {
-        let text = format!("one\r\n\n{}\ntwo words\nlast", "x".repeat(LONGEST_LINE + 9));
+        let text = format!("one\r\n\n{}\ntwo words\rlast", "x".repeat(LONGEST_LINE + 9));
         for capacity in [3, 4, 7, 4096, 4 * LONGEST_LINE] {
             let mut lines = Vec::new();
             let reader = io::BufReader::with_capacity(capacity, text.as_bytes());
             for_each_line(reader, |line| lines.push(line.to_vec())).unwrap();
-            assert_eq!(lines, [&b"one"[..], b"", b"two words", b"last"]);
+            assert_eq!(lines, [&b"one"[..], b"two words", b"last"]);
         }
     }
 }
