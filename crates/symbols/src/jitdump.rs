@@ -10,6 +10,11 @@ pub(crate) const HEADER_SIZE: u64 = 40;
 const RECORD_HEADER_SIZE: u64 = 16;
 const LONGEST_NAME: u64 = 1 << 16;
 
+/// V8 puts this in the header's padding.
+const V8_MARK: u32 = 0xDEAD_BEEF;
+/// V8 adds this to the address of each line: the size of the header that `perf inject` once wrote.
+const V8_LINE_SHIFT: u32 = 0x40;
+
 const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const LINES: u32 = 2;
@@ -96,6 +101,7 @@ impl<R: BufRead> Fields<R> {
 
 #[derive(Default)]
 struct Log {
+    is_from_v8: bool,
     loads: Vec<JitLoad>,
     /// The latest load of each serial number.
     by_index: HashMap<u64, usize>,
@@ -162,6 +168,9 @@ impl Log {
             }
         }
         lines.sort_by_key(|line| line.offset);
+        if self.is_from_v8 && lines.first().is_some_and(|first| first.offset >= V8_LINE_SHIFT) {
+            lines.iter_mut().for_each(|line| line.offset -= V8_LINE_SHIFT);
+        }
         self.pending_lines.insert(code, lines);
         Ok(())
     }
@@ -174,12 +183,12 @@ pub(crate) fn parse(input: impl BufRead) -> io::Result<JitDump> {
         other if other == MAGIC.swap_bytes() => file.big_endian = true,
         _ => return Err(io::Error::other("not a jitdump file")),
     }
-    let (_version, header_size) = (file.u32()?, file.u32()?);
-    file.skip(20)?;
+    let (_version, header_size, _machine, padding) = (file.u32()?, file.u32()?, file.u32()?, file.u32()?);
+    let (_pid, _time) = (file.u32()?, file.u64()?);
     let times_are_ticks = file.u64()? & 1 != 0;
     file.skip(u64::from(header_size).saturating_sub(HEADER_SIZE))?;
 
-    let mut log = Log::default();
+    let mut log = Log { is_from_v8: padding == V8_MARK, ..Log::default() };
     let mut is_cut = false;
     while !is_cut && !file.input.fill_buf()?.is_empty() {
         is_cut = log.read_record(&mut file).is_err();

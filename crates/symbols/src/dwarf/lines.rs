@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gimli::UnitRef;
+use gimli::{LineProgramHeader, UnitRef};
 
 use super::{Code, RangeMap, Reader};
 
@@ -20,21 +20,24 @@ struct Row {
 }
 
 struct Sequence {
-    start: u64,
+    addresses: Range<u64>,
     rows: Range<usize>,
 }
 
 #[derive(Default)]
-pub(super) struct Lines {
+pub(super) struct Lines<'a> {
     rows: Vec<Row>,
     sequences: Vec<Sequence>,
     by_address: RangeMap,
+    /// The unit's header with the files that its program went on to define, if it defined any.
+    grown_header: Option<Box<LineProgramHeader<Reader<'a>>>>,
 }
 
-impl Lines {
-    pub fn read(unit: UnitRef<Reader>, code: &Code) -> Self {
+impl<'a> Lines<'a> {
+    pub fn read(unit: UnitRef<Reader<'a>>, code: &Code) -> Self {
         let Some(mut program) = unit.line_program.clone().map(|program| program.rows()) else { return Self::default() };
         let (mut rows, mut sequences, mut ranges) = (Vec::<Row>::new(), Vec::new(), Vec::new());
+        let declared_files = program.header().file_names().len();
         let mut open: Option<(u64, usize)> = None;
         while let Ok(Some((_, row))) = program.next_row() {
             let (start, first) = *open.get_or_insert((row.address(), rows.len()));
@@ -42,8 +45,8 @@ impl Lines {
                 open = None;
                 match code.range(start, row.address()) {
                     Some(range) => {
-                        ranges.push((range, sequences.len()));
-                        sequences.push(Sequence { start, rows: first..rows.len() });
+                        ranges.push((range.clone(), sequences.len()));
+                        sequences.push(Sequence { addresses: range, rows: first..rows.len() });
                     }
                     None => rows.truncate(first),
                 }
@@ -61,34 +64,40 @@ impl Lines {
         }
         rows.shrink_to_fit();
         ranges.reverse();
-        Self { rows, sequences, by_address: RangeMap::new(&ranges) }
+        let grown_header =
+            (program.header().file_names().len() > declared_files).then(|| Box::new(program.header().clone()));
+        Self { rows, sequences, by_address: RangeMap::new(&ranges), grown_header }
+    }
+
+    pub fn into_ranges(self) -> impl Iterator<Item = Range<u64>> {
+        self.sequences.into_iter().map(|sequence| sequence.addresses)
     }
 
     pub fn find(&self, address: u64) -> Option<Place> {
         let sequence = &self.sequences[self.by_address.find(address)?];
         let rows = &self.rows[sequence.rows.clone()];
-        let begun = rows.partition_point(|row| u64::from(row.offset) <= address - sequence.start);
+        let begun = rows.partition_point(|row| u64::from(row.offset) <= address - sequence.addresses.start);
         Some(rows[begun.checked_sub(1)?].place)
     }
-}
 
-/// The full path of one of a unit's files.
-pub(super) fn path(unit: UnitRef<Reader>, file: u32) -> Option<Vec<u8>> {
-    let header = unit.line_program.as_ref()?.header();
-    let entry = header.file(file.into()).filter(|_| file > 0 || header.version() >= 5)?;
-    // Folder 0 is the one that the compiler ran in.
-    let folder = entry.directory(header).filter(|_| entry.directory_index() > 0 || unit.comp_dir.is_none());
-    let name = unit.attr_string(entry.path_name()).ok()?;
-    let mut path = Vec::new();
-    for part in
-        [unit.comp_dir, folder.and_then(|folder| unit.attr_string(folder).ok()), Some(name)].into_iter().flatten()
-    {
-        if part.starts_with(b"/") {
-            path.clear();
-        } else if path.last().is_some_and(|&last| last != b'/') {
-            path.push(b'/');
+    /// The full path of one of a unit's files.
+    pub fn path(&self, unit: UnitRef<Reader<'a>>, file: u32) -> Option<Vec<u8>> {
+        let header = self.grown_header.as_deref().unwrap_or(unit.line_program.as_ref()?.header());
+        let entry = header.file(file.into()).filter(|_| file > 0 || header.version() >= 5)?;
+        // Folder 0 is the one that the compiler ran in.
+        let folder = entry.directory(header).filter(|_| entry.directory_index() > 0 || unit.comp_dir.is_none());
+        let name = unit.attr_string(entry.path_name()).ok()?;
+        let mut path = Vec::new();
+        for part in
+            [unit.comp_dir, folder.and_then(|folder| unit.attr_string(folder).ok()), Some(name)].into_iter().flatten()
+        {
+            if part.starts_with(b"/") {
+                path.clear();
+            } else if path.last().is_some_and(|&last| last != b'/') {
+                path.push(b'/');
+            }
+            path.extend_from_slice(&part);
         }
-        path.extend_from_slice(&part);
+        Some(path)
     }
-    Some(path)
 }

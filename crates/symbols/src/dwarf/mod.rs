@@ -18,7 +18,7 @@ use std::sync::{Arc, OnceLock};
 use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
 
 use self::functions::{Functions, Home};
-use self::lines::Lines;
+use self::lines::{Lines, Place};
 use self::units::{Unit, Units};
 use crate::SourceFrame;
 use crate::bytes::Slice;
@@ -159,7 +159,8 @@ impl<'a> Index<'a> {
         let unlisted = || self.unlisted.get_or_init(|| self.main.unlisted(&self.code, |size| self.count_read(size)));
         let unit = self.main.get(self.listed.find(address).or_else(|| unlisted().find(address))?)?;
         let plain = unit.plain.unit_ref(&self.main.dwarf);
-        let place = unit.lines.get_or_init(|| Lines::read(plain, &self.code)).find(address);
+        let lines = unit.lines.get_or_init(|| Lines::read(plain, &self.code));
+        let place = lines.find(address);
 
         let home = self.home_of(unit, split);
         let functions = unit.functions.get_or_init(|| {
@@ -167,9 +168,9 @@ impl<'a> Index<'a> {
             self.count_read(home.unit.header.length_including_self());
             functions
         });
-        let frame = |function: Option<&[u8]>, place: Option<lines::Place>| SourceFrame {
+        let frame = |function: Option<&[u8]>, place: Option<Place>| SourceFrame {
             function: function.map(<[u8]>::to_vec),
-            file: place.and_then(|place| lines::path(plain, place.file)),
+            file: place.and_then(|place| lines.path(plain, place.file)),
             line: place.map_or(0, |place| place.line),
         };
         let mut frames = Vec::new();

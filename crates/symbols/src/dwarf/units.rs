@@ -12,7 +12,7 @@ use super::{Code, RELEASE_EVERY, RangeMap, Reader};
 
 pub(super) struct Unit<'a> {
     pub plain: gimli::Unit<Reader<'a>>,
-    pub lines: OnceLock<Lines>,
+    pub lines: OnceLock<Lines<'a>>,
     pub functions: OnceLock<Functions<'a>>,
     pub split: OnceLock<Option<Box<SplitHalf<'a>>>>,
 }
@@ -98,6 +98,14 @@ impl<'a> Units<'a> {
                 while let Ok(Some(range)) = own.next() {
                     ranges.extend(code.range(range.begin, range.end).map(|range| (range, index)));
                 }
+            }
+            // The units that `perf inject --jit` writes hold nothing but a pointer to their lines.
+            if unit.name.is_none()
+                && unit
+                    .entry(unit.header.root_offset())
+                    .is_ok_and(|root| root.attrs().len() == 1 && root.tag() == gimli::DW_TAG_compile_unit)
+            {
+                ranges.extend(Lines::read(unit.unit_ref(&self.dwarf), code).into_ranges().map(|range| (range, index)));
             }
             // The kernel maps the pages around the one that was read.
             count_read(unit.header.length_including_self().min(128 << 10));

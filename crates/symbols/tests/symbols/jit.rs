@@ -73,6 +73,19 @@ fn a_jitdump_gives_loads_moves_and_lines_in_either_byte_order() {
 }
 
 #[test]
+fn the_shift_that_v8_adds_to_lines_is_undone() {
+    let mut bytes = dump(false);
+    // The low bytes of the two lines' addresses.
+    bytes[80] += 0x40;
+    bytes[101] += 0x40;
+    let offsets =
+        |bytes: &[u8]| parse::jitdump(bytes).unwrap().loads[0].lines.iter().map(|line| line.offset).collect::<Vec<_>>();
+    assert_eq!(offsets(&bytes), [0x40, 0x42]);
+    bytes[16..20].copy_from_slice(&0xDEAD_BEEF_u32.to_le_bytes());
+    assert_eq!(offsets(&bytes), [0, 2]);
+}
+
+#[test]
 fn a_cut_jitdump_keeps_what_came_before() {
     let bytes = dump(false);
     let whole = parse::jitdump(&bytes).unwrap();

@@ -157,6 +157,37 @@ fn a_discarded_function_names_nothing() {
 }
 
 #[test]
+fn a_unit_that_has_only_lines_is_placed_by_them() {
+    if !have(&["cc"]) {
+        return;
+    }
+    // The form that `perf inject --jit` writes: no ranges, and a file that the line program defines.
+    let source = r#"
+        .text
+        .globl f
+        .type f, %function
+        f: .skip 16
+        .section .debug_abbrev
+        .byte 1, 0x11, 1, 0x10, 6, 0, 0, 0
+        .section .debug_info
+        .4byte 12; .2byte 2; .4byte 0; .byte 8, 1; .4byte 0
+        .section .debug_line
+        .4byte 3f - 1f
+        1: .2byte 2; .4byte 16; .byte 1, 1, -5, 14, 10, 0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0
+        .byte 0, 9, 2; .8byte f
+        .byte 0, 9, 3; .asciz "a.js"; .byte 0, 0, 0
+        .byte 3, 6, 1, 2, 16, 0, 1, 1
+        3:
+    "#;
+    let folder = Folder::new();
+    folder.write("jitted.s", source);
+    folder.run("cc -shared -nostdlib jitted.s -o jitted.so");
+    let path = folder.path("jitted.so");
+    let frames = load(folder.options(), file(&path, None)).source_frames(offset_of(&path, "f") + 8);
+    assert_eq!(frames, [SourceFrame { function: None, file: Some(b"a.js".to_vec()), line: 7 }]);
+}
+
+#[test]
 fn damaged_dwarf_loses_frames_but_never_symbols() {
     if !have(&["g++"]) {
         return;
