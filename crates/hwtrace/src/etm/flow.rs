@@ -59,10 +59,8 @@ impl<'a> Flow<'a> {
         let scanner = Scanner::new(&coresight.units[setting.unit], entry.state);
         let (packets, mut marks) = screen(scanner, bytes, entry.lead as usize, setting.clock);
         assign_times(&mut marks, setting.time);
-        let (mut code, mut tree) = (Fetcher::new(code), coresight.take_tree(setting.unit));
-        if let Some(tree) = &mut tree {
-            tree.reset(&mut code);
-        }
+        let (code, mut tree) = (Fetcher::new(code), coresight.take_tree(setting.unit));
+        tree.iter_mut().for_each(Tree::reset);
         let (time, tid, in_guest) = (setting.time, entry.state.tid, entry.state.in_guest);
         Self {
             coresight,
@@ -110,9 +108,7 @@ impl<'a> Flow<'a> {
             }
             Mark::Context { tid, in_guest } => (self.tid, self.in_guest) = (tid, in_guest),
             Mark::Corrupt => {
-                if let Some(tree) = &mut self.tree {
-                    tree.reset(&mut self.code);
-                }
+                self.tree.iter_mut().for_each(Tree::reset);
                 return steps.push(Step::Gap);
             }
             Mark::Handover => return steps.push(Step::Handover),

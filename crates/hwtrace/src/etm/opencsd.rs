@@ -13,11 +13,11 @@ use std::sync::{Mutex, PoisonError};
 
 use opencsd_sys as sys;
 
-use super::packets::MAX_SPECULATION;
+use super::packets::{MAX_SPECULATION, SYNC};
 use super::step::{Isa, Run, Step};
-use crate::code::Fetcher;
+use crate::code::{Code, Fetcher, Region};
 use crate::info::Unit;
-use crate::sample::Flags;
+use crate::sample::{Flags, Thread};
 
 /// Whether the library has been set up.
 static LIBRARY: Mutex<bool> = Mutex::new(false);
@@ -30,6 +30,14 @@ struct Session<'s, 'code> {
     code: &'s mut Fetcher<'code>,
     steps: &'s mut Vec<Step>,
     reads_left: u32,
+}
+
+struct NoCode;
+
+impl Code for NoCode {
+    fn region(&self, _: Thread, _: u64, _: u64) -> Option<Region<'_>> {
+        None
+    }
 }
 
 /// Points to the [`Session`] during a call into the library.
@@ -82,8 +90,15 @@ impl Tree {
     }
 
     /// Forgets everything, and waits for a synchronization.
-    pub fn reset(&mut self, code: &mut Fetcher<'_>) {
-        self.call(sys::_ocsd_datapath_op_t_OCSD_OP_RESET, &[], code, &mut Vec::new());
+    pub fn reset(&mut self) {
+        // The library's reset keeps the current address, which damaged trace can then make use of. So that it is not
+        // another piece's, this sets it: trace info, address 0 with a context, an atom and its commit.
+        const TO_ZERO: [u8; 15] = [0x01, 0, 0x85, 0, 0, 0, 0, 0, 0, 0, 0, 0x30, 0xf7, 0x2d, 1];
+        let (code, steps) = (&mut Fetcher::new(&NoCode), &mut Vec::new());
+        self.call(sys::_ocsd_datapath_op_t_OCSD_OP_RESET, &[], code, steps);
+        self.decode(&SYNC, code, steps);
+        self.decode(&TO_ZERO, code, steps);
+        self.call(sys::_ocsd_datapath_op_t_OCSD_OP_RESET, &[], code, steps);
     }
 
     fn call(
