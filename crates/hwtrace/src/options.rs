@@ -49,6 +49,11 @@ pub enum OptionError {
 }
 
 impl Itrace {
+    /// The same with `Z`: the trace's own timestamps go unused.
+    pub fn timeless(self) -> Self {
+        Self { timeless: true, ..self }
+    }
+
     /// Whether instruction samples carry a call chain.
     pub fn has_callchains(&self) -> bool {
         self.callchain != 0

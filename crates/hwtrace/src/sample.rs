@@ -103,9 +103,9 @@ pub(crate) fn mode_of(address: u64) -> CpuMode {
     if address >> 63 != 0 { CpuMode::Kernel } else { CpuMode::User }
 }
 
-/// The kind of a branch. It displays as in `perf script -F flags`.
+/// The kind of a branch, as `PERF_IP_FLAG_*` bits. It displays as in `perf script -F flags`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Flags(pub u16);
+pub struct Flags(pub u32);
 
 impl Flags {
     pub const NONE: Self = Self(0);
@@ -119,8 +119,8 @@ impl Flags {
     pub const TRACE_BEGIN: Self = Self(1 << 8);
     pub const TRACE_END: Self = Self(1 << 9);
     pub const IN_TRANSACTION: Self = Self(1 << 10);
-    pub const MISPREDICTED: Self = Self(1 << 11);
-    pub const NOT_TAKEN: Self = Self(1 << 12);
+    pub const MISPREDICTED: Self = Self(1 << 15);
+    pub const NOT_TAKEN: Self = Self(1 << 16);
 
     /// Whether any of `flags` is set.
     #[inline]
