@@ -21,6 +21,8 @@ pub struct Sample<'a> {
     pub task: Option<TaskId>,
     /// The task's name at that time.
     pub comm: TextId,
+    /// The host and the recording that it was taken in, if it is replayed from a profile that merges several.
+    pub origin: Option<(TextId, TextId)>,
     /// How many samples this stands for; more than one only when it is replayed from a saved profile.
     pub count: u64,
     pub period: u64,

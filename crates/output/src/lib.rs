@@ -1,3 +1,13 @@
-//! Internal to fastreport: tables, call graphs, script text and exports.
+//! Everything that fastreport prints: perf's tables and call graphs, `script` text, the header, and the exports that
+//! other tools read. It sees resolved samples and never record bytes.
+//!
+//! This crate is internal to fastreport and has no stable API.
 
 pub mod export;
+mod filter;
+pub mod header;
+mod memory;
+pub mod report;
+mod text;
+
+pub use filter::Filters;

@@ -106,6 +106,23 @@ impl<S: Sink> Sink for Option<S> {
     }
 }
 
+impl<S: Sink> Sink for Vec<S> {
+    #[inline]
+    fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
+        for sink in self {
+            sink.sample(sample, locator);
+        }
+    }
+
+    fn note(&mut self, note: &Note<'_>, locator: &mut Locator<'_>) {
+        self.iter_mut().for_each(|sink| sink.note(note, locator));
+    }
+
+    fn finish(&mut self) {
+        self.iter_mut().for_each(Sink::finish);
+    }
+}
+
 /// For passes that are made only for the trust summary.
 impl Sink for () {
     fn sample(&mut self, _: &Sample<'_>, _: &mut Locator<'_>) {}
@@ -131,6 +148,8 @@ pub struct RawSample<'a> {
     pub tid: u32,
     /// The task's name, if the image is not to be asked.
     pub comm: Option<TextId>,
+    /// See [`Sample::origin`].
+    pub origin: Option<(TextId, TextId)>,
     pub mode: CpuMode,
     pub ip: u64,
     pub addr: u64,

@@ -129,6 +129,7 @@ impl Records {
                 pid: sample.pid,
                 tid: sample.tid,
                 comm: None,
+ origin: None,
                 mode: record.mode(),
                 ip: sample.ip,
                 addr: sample.addr,

@@ -68,7 +68,7 @@ impl<'a> Resolver<'a> {
                 self.complete_stack(event, raw, user);
             }
         }
-        let &RawSample { time, moment, cpu, count, period, addr, extras, flags, record, .. } = raw;
+        let &RawSample { time, moment, cpu, count, period, addr, extras, flags, record, origin, .. } = raw;
         let stack = &self.stack;
         let sample = Sample {
             event,
@@ -79,6 +79,7 @@ impl<'a> Resolver<'a> {
             tid,
             task,
             comm,
+ origin,
             count,
             period,
             place,

@@ -59,7 +59,7 @@ impl<'a> Queue<'a> {
     pub fn new(recording: &'a Recording, query: &Query) -> Self {
         let wanted = |times: (u64, u64)| times.0 <= times.1 && query.wants_times(times);
         let (mut units, mut ranges, mut last_lane) = (Vec::new(), Vec::<std::ops::Range<usize>>::new(), None);
-        for records in &recording.records {
+        if let Some(records) = &recording.records {
             for (index, chunk) in records.chunks.iter().enumerate() {
                 let note_times = if query.notes { chunk.other_times } else { Self::NO_TIMES };
                 if !wanted(chunk.times) && !wanted(note_times) {

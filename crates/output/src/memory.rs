@@ -1,0 +1,92 @@
+//! The words for a memory sample's data source (`union perf_mem_data_src`).
+
+use crate::text::Append;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aspect {
+    Operation,
+    Level,
+    Snoop,
+    Tlb,
+    Locked,
+    Blocked,
+}
+
+fn bits(source: u64, first: u32, width: u32) -> u64 {
+    source >> first & ((1 << width) - 1)
+}
+
+/// Writes the names of the set bits, and says whether there were any.
+fn any_of(out: &mut Vec<u8>, set: u64, names: &[&str]) -> bool {
+    let names: Vec<_> = names.iter().enumerate().filter(|(bit, name)| set >> bit & 1 == 1 && !name.is_empty()).map(|(_, name)| *name).collect();
+    out.bytes(names.join(" or "));
+    !names.is_empty()
+}
+
+fn outcome(set: u64) -> &'static str {
+    ["", " hit", " miss", " hit"][bits(set, 1, 2) as usize]
+}
+
+impl Aspect {
+    /// The bits of a data source that this aspect is made of.
+    pub(crate) fn mask(self) -> u64 {
+        match self {
+            Self::Operation => 0x1f,
+            Self::Level => 0x3fff << 5 | 0x1f << 33 | 7 << 43,
+            Self::Snoop => 0x1f << 19 | 3 << 38,
+            Self::Tlb => 0x7f << 26,
+            Self::Locked => 3 << 24,
+            Self::Blocked => 7 << 40,
+        }
+    }
+
+    pub(crate) fn write(self, out: &mut Vec<u8>, source: u64) {
+        let written = match self {
+            Self::Operation => {
+                let set = bits(source, 0, 5);
+                set & 1 == 0 && any_of(out, set & set.wrapping_neg(), &["", "LOAD", "STORE", "PFETCH", "EXEC"])
+            }
+            Self::Level => level(out, source),
+            Self::Snoop => {
+                let set = bits(source, 19, 5) | bits(source, 38, 2) << 5;
+                any_of(out, set, &["N/A", "None", "Hit", "Miss", "HitM", "Fwd", "Peer"])
+            }
+            Self::Tlb => {
+                let set = bits(source, 26, 7);
+                if !any_of(out, set, &["N/A", "", "", "L1", "L2", "Walker", "Fault"]) {
+                    out.bytes("N/A");
+                }
+                !out.bytes(outcome(set)).is_empty()
+            }
+            Self::Locked => !out.bytes(["No", "N/A", "Yes", "N/A"][bits(source, 24, 2) as usize]).is_empty(),
+            Self::Blocked => {
+                let set = bits(source, 40, 3);
+                !out.bytes(if set & 1 == 1 { " N/A" } else { [" N/A", " Data", " Addr", " Data Addr"][set as usize >> 1] }).is_empty()
+            }
+        };
+        if !written {
+            out.bytes("N/A");
+        }
+    }
+}
+
+fn level(out: &mut Vec<u8>, source: u64) -> bool {
+    const NUMBERED: [&str; 14] = [
+        "L1", "L2", "L3", "L4", "L2 MHB", "Memory-side Cache", "L0", "Uncached", "CXL", "I/O", "Any cache", "LFB/MAB", "RAM", "PMEM",
+    ];
+    const HOPS: [&str; 4] = ["core, same node ", "node, same socket ", "socket, same board ", "board "];
+    const FLAGGED: [&str; 11] = [
+        "L1", "LFB/MAB", "L2", "L3", "Local RAM", "Remote RAM (1 hop)", "Remote RAM (2 hops)", "Remote Cache (1 hop)",
+        "Remote Cache (2 hops)", "I/O", "Uncached",
+    ];
+    let pick = |names: &[&'static str], number: u64| names.get((number as usize).wrapping_sub(1)).copied();
+    let flags = bits(source, 5, 14);
+    if let Some(name) = pick(&NUMBERED, bits(source, 33, 4)) {
+        let remote = if bits(source, 37, 1) == 1 { "Remote " } else { "" };
+        out.bytes(remote).bytes(pick(&HOPS, bits(source, 43, 3)).unwrap_or_default()).bytes(name);
+    } else if !any_of(out, flags >> 3, &FLAGGED) {
+        return false;
+    }
+    out.bytes(outcome(flags));
+    true
+}

@@ -1,0 +1,299 @@
+//! Counting rows. Each worker counts into a small table of its own, and empties it into shared shards when it fills.
+
+use std::hash::BuildHasher;
+use std::sync::{Mutex, PoisonError};
+
+use fastreport_engine::internal::{EventKey, FrameCache, Locator, Recording, Sample, Sink};
+use fastreport_format::Branch;
+use fastreport_profile::Weight;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+use super::cell::Cell;
+use super::keyer::{Keyer, Layout, RowKey, Standing};
+use super::spec::{Mode, Spec};
+
+const SHARDS: usize = 64;
+/// A worker's table stays in the CPU's cache, and its memory flat.
+const LOCAL_ROWS: usize = 7000;
+const FRAME_CACHE_BITS: u32 = 15;
+/// In the frame cache, marks the start of a list of rows rather than one row.
+const LIST: u32 = 1 << 31;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Sums {
+    pub own: Weight,
+    /// Self, and all that was called from here.
+    pub children: Weight,
+}
+
+impl Sums {
+    pub fn add(&mut self, other: Self) {
+        self.own += other.own;
+        self.children += other.children;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Totals {
+    pub all: Weight,
+    /// What the filters leave.
+    pub shown: Weight,
+}
+
+pub(super) type TableKey = (EventKey, Cell);
+
+/// The rows of one layout, from all workers.
+pub(super) struct Counts<'a> {
+    pub layout: &'a Layout,
+    hasher: RandomState,
+    shards: Vec<Mutex<Shard>>,
+    totals: Mutex<HashMap<TableKey, Totals>>,
+}
+
+/// Rows in a list, with an index of positions: less memory than a map of rows, and the list can be handed on whole.
+#[derive(Default)]
+struct Shard {
+    index: HashTable<u32>,
+    rows: Vec<(RowKey, Sums)>,
+}
+
+impl Shard {
+    #[inline(always)]
+    fn find_or_add(&mut self, hasher: &RandomState, hash: u64, key: RowKey) -> usize {
+        if let Some(&index) = self.index.find(hash, |&index| self.rows[index as usize].0 == key) {
+            return index as usize;
+        }
+        self.rows.push((key, Sums::default()));
+        self.index.insert_unique(hash, self.rows.len() as u32 - 1, |&index| hasher.hash_one(self.rows[index as usize].0));
+        self.rows.len() - 1
+    }
+}
+
+impl<'a> Counts<'a> {
+    pub fn new(layout: &'a Layout) -> Self {
+        Self { layout, hasher: RandomState::default(), shards: (0..SHARDS).map(|_| Mutex::default()).collect(), totals: Mutex::default() }
+    }
+
+    pub fn finish(self) -> (Vec<Vec<(RowKey, Sums)>>, HashMap<TableKey, Totals>) {
+        let shards = self.shards.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner).rows);
+        (shards.collect(), self.totals.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// What a row gets from the frames of stacks. It is apart from the rest, since the frame loop touches nothing else.
+#[derive(Clone, Copy, Default)]
+struct Called {
+    period: u64,
+    samples: u64,
+    /// The last sample that counted here, so that recursion counts once.
+    stamp: u64,
+}
+
+/// A worker's own rows.
+struct Local<'a> {
+    counts: &'a Counts<'a>,
+    table: Shard,
+    called: Vec<Called>,
+    /// For frames with inlined levels or with none to show: a count, then that many rows.
+    lists: Vec<u32>,
+    /// Scratch space for sorting rows by shard.
+    order: Vec<(u8, u32, u64)>,
+}
+
+impl Local<'_> {
+    #[inline(always)]
+    fn row(&mut self, key: RowKey) -> usize {
+        let index = self.table.find_or_add(&self.counts.hasher, self.counts.hasher.hash_one(key), key);
+        if index == self.called.len() {
+            self.called.push(Called::default());
+        }
+        index
+    }
+
+    #[inline(always)]
+    fn call(&mut self, row: usize, stamp: u64, weight: Weight) {
+        let called = &mut self.called[row];
+        // Whether a frame repeats an earlier one cannot be predicted, so this takes no branch.
+        let fresh = u64::from(called.stamp != stamp).wrapping_neg();
+        called.period = called.period.wrapping_add(weight.period & fresh);
+        called.samples = called.samples.wrapping_add(weight.samples & fresh);
+        called.stamp = stamp;
+    }
+
+    #[inline(never)]
+    fn flush(&mut self) {
+        let (counts, rows) = (self.counts, &mut self.table.rows);
+        let hashes = rows.iter().map(|(key, _)| counts.hasher.hash_one(key)).enumerate();
+        self.order.extend(hashes.map(|(index, hash)| (((hash >> 40) as usize % SHARDS) as u8, index as u32, hash)));
+        self.order.sort_unstable_by_key(|entry| entry.0);
+        for run in self.order.chunk_by(|a, b| a.0 == b.0) {
+            let mut shard = counts.shards[usize::from(run[0].0)].lock().unwrap_or_else(PoisonError::into_inner);
+            for &(_, index, hash) in run {
+                let ((key, sums), Called { samples, period, .. }) = (rows[index as usize], self.called[index as usize]);
+                let at = shard.find_or_add(&counts.hasher, hash, key);
+                shard.rows[at].1.add(Sums { own: sums.own, children: Weight { samples, period } });
+            }
+        }
+        rows.clear();
+        self.table.index.clear();
+        self.called.clear();
+        self.lists.clear();
+        self.order.clear();
+    }
+}
+
+pub(super) struct Counter<'a> {
+    spec: &'a Spec,
+    keyer: Keyer<'a>,
+    local: Local<'a>,
+    frames: Option<FrameCache<u32>>,
+    stamp: u64,
+    splits_modes: bool,
+    /// The totals of the table that the latest sample was in, and those of the others.
+    latest: (TableKey, Totals),
+    totals: HashMap<TableKey, Totals>,
+}
+
+impl<'a> Counter<'a> {
+    pub fn new(counts: &'a Counts<'a>, spec: &'a Spec, recording: &'a Recording) -> Self {
+        Self {
+            spec,
+            keyer: Keyer::new(spec, counts.layout, recording),
+            local: Local { counts, table: Shard::default(), called: Vec::new(), lists: Vec::new(), order: Vec::new() },
+            frames: counts.layout.children.then(|| FrameCache::new(FRAME_CACHE_BITS)),
+            stamp: 0,
+            splits_modes: spec.splits_modes(),
+            latest: ((EventKey(u32::MAX), Cell::default()), Totals::default()),
+            totals: HashMap::default(),
+        }
+    }
+
+    #[inline(always)]
+    fn add_to_totals(&mut self, table: TableKey, weight: Weight, shown: bool) {
+        if self.latest.0 != table {
+            self.switch_totals(table);
+        }
+        self.latest.1.all += weight;
+        if shown {
+            self.latest.1.shown += weight;
+        }
+    }
+
+    #[inline(never)]
+    fn switch_totals(&mut self, table: TableKey) {
+        self.totals.insert(self.latest.0, self.latest.1);
+        self.latest = (table, self.totals.get(&table).copied().unwrap_or_default());
+    }
+
+    #[inline(always)]
+    fn count_callers(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, context: u32, own: usize, weight: Weight) {
+        let Some(frames) = &mut self.frames else { return };
+        self.stamp += 1;
+        let (stamp, sites) = (self.stamp, self.keyer.sites);
+        self.local.call(own, stamp, weight);
+        let resolve = |local: &mut Local<'_>, frame| rows_of(local, &sites, locator, sample, frame, context);
+        frames.walk(sample, context, &mut self.local, resolve, |local, row| {
+            if row & LIST == 0 {
+                return local.call(row as usize, stamp, weight);
+            }
+            let start = (row & !LIST) as usize;
+            for at in start + 1..=start + local.lists[start] as usize {
+                local.call(local.lists[at] as usize, stamp, weight);
+            }
+        });
+    }
+
+    /// Each entry of the branch stack counts once. An object or symbol filter may fit either of its ends.
+    #[inline(never)]
+    fn count_branches(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, table: TableKey, task_shown: bool) {
+        self.add_to_totals(table, Weight { samples: sample.count, period: 0 }, task_shown);
+        let site = self.keyer.sites.own(&sample.place, locator);
+        for branch in sample.extras.branches.iter() {
+            let ends = [branch.from, branch.to].map(|address| locator.place_in_either_mode(sample, address));
+            if self.spec.request.hide_unresolved && ends.iter().any(|end| end.function.is_none()) {
+                continue;
+            }
+            let shown = task_shown && ends.iter().any(|end| self.keyer.sieve.keeps_place(end));
+            self.add_to_totals(table, Weight { samples: 0, period: 1 }, shown);
+            if shown {
+                let row = self.local.row(RowKey { context: self.keyer.context(sample, locator, table.1, &branch), site });
+                self.local.table.rows[row].1.own += Weight { samples: 1, period: 1 };
+            }
+        }
+    }
+}
+
+/// The row of a frame, or the list of its rows.
+#[inline(never)]
+fn rows_of(
+    local: &mut Local<'_>,
+    sites: &super::keyer::SiteMaker<'_>,
+    locator: &mut Locator<'_>,
+    sample: &Sample<'_>,
+    frame: fastreport_engine::internal::Frame,
+    context: u32,
+) -> u32 {
+    let (place, start) = (locator.place(sample, frame), local.lists.len());
+    local.lists.push(0);
+    sites.levels(&place, locator, sites.keys.line || sites.keys.file, |function, spot| {
+        let row = local.row(RowKey { context, site: sites.site(&place, function, spot) });
+        local.lists.push(row as u32);
+    });
+    if let [_, only] = local.lists[start..] {
+        local.lists.truncate(start);
+        return only;
+    }
+    local.lists[start] = (local.lists.len() - start - 1) as u32;
+    LIST | start as u32
+}
+
+/// What a sample adds to its rows.
+#[inline(always)]
+pub(super) fn weight_of(sample: &Sample<'_>, mode: Mode) -> Weight {
+    Weight { samples: sample.count, period: if mode == Mode::Memory { sample.extras.weight.total.max(1) } else { sample.period } }
+}
+
+impl Sink for Counter<'_> {
+    #[inline(always)]
+    fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
+        if self.local.called.len() >= LOCAL_ROWS || self.local.lists.len() >= 8 * LOCAL_ROWS {
+            self.local.flush();
+            self.frames.iter_mut().for_each(FrameCache::clear);
+        }
+        let mode = self.spec.mode;
+        let standing = self.keyer.standing(sample, locator, mode != Mode::Branch);
+        if standing == Standing::Dropped {
+            return;
+        }
+        let (table, shown) = ((sample.event.key, self.keyer.split(sample, locator)), standing == Standing::Shown);
+        if mode == Mode::Branch {
+            return self.count_branches(sample, locator, table, shown);
+        }
+        let weight = weight_of(sample, mode);
+        self.add_to_totals(table, weight, shown);
+        if shown {
+            let context = self.keyer.context(sample, locator, table.1, &Branch::default());
+            let site = self.keyer.sites.own(&sample.place, locator);
+            let row = self.local.row(RowKey { context, site });
+            self.local.table.rows[row].1.own += weight;
+            self.count_callers(sample, locator, context, row, weight);
+            if self.splits_modes {
+                let row = self.local.row(RowKey { context: self.keyer.context_by_mode(sample.place.frame.mode), site });
+                self.local.table.rows[row].1.own += weight;
+            }
+        }
+    }
+
+    fn finish(&mut self) {
+        self.local.flush();
+        self.totals.insert(self.latest.0, self.latest.1);
+        let mut shared = self.local.counts.totals.lock().unwrap_or_else(PoisonError::into_inner);
+        for (table, totals) in self.totals.drain().filter(|(_, totals)| totals.all.samples > 0) {
+            let sum = shared.entry(table).or_default();
+            sum.all += totals.all;
+            sum.shown += totals.shown;
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! The layout of `perf report --stdio`.
+
+use std::io::{self, Write};
+
+use fastreport_profile::Weight;
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+use super::Report;
+use super::cell::Cell;
+use super::key::{Column, Key, Measure};
+use super::rows::{Row, Section, percent};
+use super::spec::{Mode, Style};
+use crate::text::{Append, safe};
+
+/// Rows are formatted in parallel, this many to a task.
+const BLOCK: usize = 1024;
+const INDENT: usize = 3;
+
+pub(super) fn write(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    let (mut text, filters) = (Vec::new(), &report.spec.request.filters);
+    // A filter with one value makes its column say nothing, so the value is given once instead.
+    let only_value = |key: &Key| match (key, &filters.comms[..], &filters.dsos[..], &filters.symbols[..]) {
+        (Key::Comm, [only], ..) | (Key::Dso, _, [only], _) | (Key::Symbol, .., [only]) => Some(only),
+        _ => None,
+    };
+    for (column, value) in report.spec.columns.iter().filter_map(|column| Some((column, only_value(column.key()?)?))) {
+        text.format(format_args!("# {}: {}\n", column.name(), safe(value)));
+    }
+    let keep_all = report.spec.request.hierarchy || report.spec.keys().all(|key| only_value(key).is_some());
+    let columns: Vec<_> = report.spec.columns.iter().filter(|column| keep_all || column.key().and_then(only_value).is_none()).collect();
+    if !style.quiet {
+        text.format(format_args!("#\n# Total Lost Samples: {}\n#\n", report.trust.lost_samples));
+    }
+    out.write_all(&text)?;
+    report.sections.iter().try_for_each(|section| Printer::new(report, style, section, &columns).write(out))
+}
+
+/// A row of some level of the hierarchy.
+type Line<'a> = (usize, &'a Row);
+
+struct Printer<'a> {
+    report: &'a Report,
+    style: &'a Style,
+    section: &'a Section,
+    /// Each with its width, and whether cells are cut to it.
+    columns: Vec<(&'a Column, usize, bool)>,
+}
+
+impl<'a> Printer<'a> {
+    fn new(report: &'a Report, style: &'a Style, section: &'a Section, columns: &[&'a Column]) -> Self {
+        let mut printer = Self { report, style, section, columns: Vec::new() };
+        for (index, &column) in columns.iter().enumerate() {
+            let given = style.widths.get(index).copied().filter(|&width| width > 0);
+            let width = match column {
+                Column::Measure(Measure::Samples | Measure::Period) => given.unwrap_or(12) * section.totals.len(),
+                Column::Measure(_) => given.unwrap_or(printer.heading(column).len().max(8)) * section.totals.len(),
+                Column::Key(key) => given.unwrap_or_else(|| printer.widest(key).max(column.heading().len())),
+            };
+            printer.columns.push((column, width, given.is_some()));
+        }
+        printer
+    }
+
+    fn widest(&self, key: &Key) -> usize {
+        let level = if self.report.spec.request.hierarchy { self.report.spec.keys().position(|own| own == key).unwrap_or(0) } else { 0 };
+        let (layout, catalog) = (&self.report.layouts[level], &*self.report.catalog);
+        let widest_of = |rows: &[Row]| {
+            let (mut text, mut last, mut widest) = (Vec::new(), None, 0);
+            for row in rows {
+                let cell = (layout.cell(key, &row.key, catalog), row.sums.own.samples);
+                if last.replace(cell) != Some(cell) {
+                    text.clear();
+                    key.write(&mut text, cell.0, cell.1, catalog, self.report.spec.request.nanoseconds);
+                    widest = widest.max(text.len());
+                }
+            }
+            widest
+        };
+        self.section.levels[level].rows.par_chunks(BLOCK).map(widest_of).max().unwrap_or(0)
+    }
+
+    fn heading(&self, column: &'a Column) -> &'a str {
+        if *column == Column::Measure(Measure::Overhead) && self.report.spec.children { "Self" } else { column.heading() }
+    }
+
+    fn gap(&self) -> &str {
+        self.style.separator.as_deref().unwrap_or("  ")
+    }
+
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut text = Vec::new();
+        if !self.style.quiet {
+            self.title(&mut text);
+            self.headings(&mut text);
+        }
+        out.write_all(&text)?;
+        let lines = self.lines();
+        // The rows with call graphs come first and are far longer, so blocks start small.
+        let (mut rest, mut block) = (&lines[..], if self.report.forest.is_some() { 1 } else { BLOCK });
+        while !rest.is_empty() {
+            let window;
+            (window, rest) = rest.split_at(rest.len().min(block * 4 * rayon::current_num_threads()));
+            let format = |lines: &[Line<'_>]| {
+                let mut text = Vec::with_capacity(lines.len() * 96);
+                lines.iter().for_each(|&line| self.row(&mut text, line));
+                text
+            };
+            window.par_chunks(block).map(format).collect::<Vec<_>>().iter().try_for_each(|text| out.write_all(text))?;
+            block = (block + block.div_ceil(4)).min(BLOCK);
+        }
+        out.write_all(b"\n\n")
+    }
+
+    /// The rows in the order that they are printed: each followed by those below it in the hierarchy.
+    fn lines(&self) -> Vec<Line<'a>> {
+        let (report, levels) = (self.report, &self.section.levels);
+        let keys: Vec<_> = report.spec.keys().collect();
+        let path = |level: usize, row: &Row, depth: usize| -> Vec<Cell> {
+            keys[..depth].iter().map(|key| key.bare(report.layouts[level].cell(key, &row.key, &report.catalog))).collect()
+        };
+        let mut below = HashMap::<Vec<Cell>, Vec<Line<'a>>>::default();
+        for (level, rows) in levels.iter().enumerate().skip(1) {
+            rows.rows.iter().for_each(|row| below.entry(path(level, row, level)).or_default().push((level, row)));
+        }
+        let mut pending: Vec<Line<'a>> = levels[0].rows.iter().map(|row| (0, row)).collect();
+        if levels.len() == 1 {
+            return pending;
+        }
+        pending.reverse();
+        let mut lines = Vec::new();
+        while let Some((level, row)) = pending.pop() {
+            lines.push((level, row));
+            pending.extend(below.remove(&path(level, row, level + 1)).into_iter().flatten().rev());
+        }
+        lines
+    }
+
+    fn title(&self, out: &mut Vec<u8>) {
+        let (spec, section) = (&self.report.spec, self.section);
+        let Weight { samples, period } = section.totals.iter().copied().sum();
+        let (mut count, mut unit) = (samples, ' ');
+        for next in ['K', 'M', 'G'] {
+            if count > 1000 {
+                (count, unit) = (count / 1000, next);
+            }
+        }
+        let names = section.group.events.iter().map(|(_, name)| safe(name)).collect::<Vec<_>>().join(", ");
+        let events = match &section.group.name {
+            _ if section.group.events.len() == 1 => format!("event '{names}'"),
+            Some(group) => format!("events '{} {{ {names} }}'", safe(group)),
+            None => format!("events '{names}'"),
+        };
+        if let Some(key) = &spec.split {
+            out.format(format_args!("# {}: ", Column::Key(key.clone()).name()));
+            key.write(out, section.split, 1, &self.report.catalog, spec.request.nanoseconds);
+            out.bytes("\n");
+        }
+        out.format(format_args!("# Samples: {count}{unit} of {events}\n"));
+        if spec.mode == Mode::Memory {
+            out.format(format_args!("# Total weight : {period}\n# Sort order   : {}\n#\n", spec.sort_text));
+        } else {
+            out.format(format_args!("# Event count (approx.): {period}\n#\n"));
+        }
+    }
+
+    fn headings(&self, out: &mut Vec<u8>) {
+        let hierarchy = self.report.spec.request.hierarchy;
+        let mut headings: Vec<(String, usize)> = Vec::new();
+        for &(column, width, _) in self.columns.iter().filter(|(column, ..)| !hierarchy || column.key().is_none()) {
+            let heading = safe(self.heading(column));
+            headings.push((if column.key().is_some() { format!("{heading:width$.width$}") } else { format!("{heading:>width$}") }, width));
+        }
+        if hierarchy {
+            let indent = if self.style.separator.is_some() { 0 } else { INDENT * (self.section.levels.len() - 1) };
+            let keys = self.columns.iter().filter(|(column, ..)| column.key().is_some());
+            let names = keys.clone().map(|(column, ..)| safe(column.heading().trim())).collect::<Vec<_>>().join(" / ");
+            let width = keys.enumerate().map(|(level, &(_, width, _))| width + INDENT * level).fold(names.len(), usize::max);
+            let measures = " ".repeat(indent) + &headings.iter().map(|(text, _)| text.as_str()).collect::<Vec<_>>().join(self.gap());
+            headings = vec![(measures.clone(), measures.len()), (names, width)];
+        }
+        let (texts, dots): (Vec<_>, Vec<_>) = headings.into_iter().map(|(text, width)| (text, ".".repeat(width))).unzip();
+        out.bytes("# ").bytes(texts.join(self.gap())).bytes("\n");
+        if self.style.separator.is_none() {
+            out.bytes("# ").bytes(dots.join("  ")).bytes("\n#\n");
+        }
+    }
+
+    fn row(&self, out: &mut Vec<u8>, (level, row): Line<'_>) {
+        let (spec, separated) = (&self.report.spec, self.style.separator.is_some());
+        let own_key = spec.keys().nth(level).filter(|_| spec.request.hierarchy);
+        out.spaces(INDENT * level + if separated { 0 } else { 2 });
+        let shown = |(column, ..): &&(&Column, usize, bool)| own_key.is_none() || column.key().is_none();
+        let last = own_key.and_then(|key| self.columns.iter().find(|(column, ..)| column.key() == Some(key)));
+        let mut columns = self.columns.iter().filter(shown).chain(last).peekable();
+        while let Some(&(column, width, cut)) = columns.next() {
+            let is_last = columns.peek().is_none();
+            match column {
+                Column::Measure(measure) => self.measure(out, (level, row), *measure, width),
+                Column::Key(key) => {
+                    if own_key.is_some() && !separated {
+                        out.spaces(INDENT * (self.section.levels.len() - 1));
+                    }
+                    let start = out.len();
+                    let cell = self.report.layouts[level].cell(key, &row.key, &self.report.catalog);
+                    key.write(out, cell, row.sums.own.samples, &self.report.catalog, spec.request.nanoseconds);
+                    self.finish_cell(out, start, if cut { width } else { usize::MAX });
+                    if !is_last || !matches!(key, Key::Symbol | Key::Trace) {
+                        out.spaces(width.saturating_sub(out.len() - start));
+                    }
+                }
+            }
+            out.bytes(if is_last { "\n" } else { self.gap() });
+        }
+        if let Some(forest) = self.report.forest.as_ref().filter(|_| level + 1 == self.section.levels.len()) {
+            forest.write(out, self.report, self.style, row, self.section.totals[0].period);
+        }
+    }
+
+    /// Cuts the cell that starts at `start` to `width`, and keeps the separator out of it.
+    fn finish_cell(&self, out: &mut Vec<u8>, start: usize, width: usize) {
+        if out.len() - start > width {
+            let is_boundary = |&end: &usize| out[end] & 0xc0 != 0x80;
+            out.truncate((start..=start + width).rev().find(is_boundary).unwrap_or(start));
+        }
+        if let Some(first) = self.style.separator.as_ref().and_then(|separator| separator.bytes().next()).filter(u8::is_ascii) {
+            out[start..].iter_mut().filter(|byte| **byte == first).for_each(|byte| *byte = b'.');
+        }
+    }
+
+    fn measure(&self, out: &mut Vec<u8>, (level, row): Line<'_>, measure: Measure, width: usize) {
+        let (totals, separated) = (&self.section.totals, self.style.separator.is_some());
+        let (each, mut used) = (if separated { 0 } else { width / totals.len() }, 0);
+        for (event, total) in totals.iter().enumerate() {
+            let value = self.section.levels[level].measure(row, event, measure);
+            let start = out.len();
+            if matches!(measure, Measure::Samples | Measure::Period) {
+                out.spaces(1 + each.saturating_sub(21)).digits(value, each.saturating_sub(1).min(20), b' ');
+                used += out.len() - start;
+            } else {
+                used += 1 + share(out.spaces(1), percent(value, total.period), each.saturating_sub(1), self.style.colour);
+            }
+        }
+        out.spaces(width.saturating_sub(used));
+    }
+}
+
+/// Writes a percentage with two decimals, right-aligned in `width`, and returns the columns that it took.
+pub(super) fn share(out: &mut Vec<u8>, percent: f64, width: usize, colour: bool) -> usize {
+    let colour = [(5.0, "\x1b[31m"), (0.5, "\x1b[32m")].into_iter().find(|&(least, _)| colour && percent >= least);
+    out.bytes(colour.map_or("", |(_, code)| code));
+    let (start, width) = (out.len(), width.saturating_sub(1));
+    // Nearly all rows of a long report are this small, and exact rounding is slow.
+    if percent < 0.004 {
+        out.spaces(width.saturating_sub(4)).bytes("0.00%");
+    } else {
+        out.format(format_args!("{percent:width$.2}%"));
+    }
+    let used = out.len() - start;
+    out.bytes(colour.map_or("", |_| "\x1b[m"));
+    used
+}

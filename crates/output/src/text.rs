@@ -1,0 +1,155 @@
+//! Writing numbers and padding into byte buffers. `write!` would double the time that `script` takes.
+
+use std::fmt;
+use std::io::Write;
+
+use fastreport_engine::internal::{Catalog, FunctionId, Locator, Place, Sample, Spot, Text};
+use fastreport_format::CpuMode;
+
+pub(crate) trait Append {
+    fn bytes(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self;
+    fn spaces(&mut self, count: usize) -> &mut Self;
+    /// Right-aligned in `width`, filled with `fill`.
+    fn digits(&mut self, value: u64, width: usize, fill: u8) -> &mut Self;
+    fn hex(&mut self, value: u64, width: usize, fill: u8) -> &mut Self;
+    fn format(&mut self, arguments: fmt::Arguments<'_>) -> &mut Self;
+
+    #[inline]
+    fn decimal(&mut self, value: u64) -> &mut Self {
+        self.digits(value, 0, b' ')
+    }
+
+    /// A pid or tid, which is -1 when absent.
+    #[inline]
+    fn id(&mut self, id: u32, width: usize) -> &mut Self {
+        if (id as i32) < 0 { self.format(format_args!("{:width$}", id as i32)) } else { self.digits(id.into(), width, b' ') }
+    }
+
+    /// As C's `%#x` writes it.
+    fn address(&mut self, value: u64) -> &mut Self {
+        self.bytes(if value == 0 { "" } else { "0x" }).hex(value, 0, b' ')
+    }
+
+    /// Nanoseconds as seconds, right-aligned in `width`, with six or nine decimals.
+    #[inline]
+    fn seconds(&mut self, time: u64, width: usize, nanoseconds: bool) -> &mut Self {
+        let (whole, part) = (time / 1_000_000_000, time % 1_000_000_000);
+        let (part, decimals) = if nanoseconds { (part, 9) } else { (part / 1000, 6) };
+        self.digits(whole, width, b' ').bytes(".").digits(part, decimals, b'0')
+    }
+}
+
+impl Append for Vec<u8> {
+    #[inline(always)]
+    fn bytes(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.extend_from_slice(bytes.as_ref());
+        self
+    }
+
+    #[inline]
+    fn spaces(&mut self, count: usize) -> &mut Self {
+        self.resize(self.len() + count, b' ');
+        self
+    }
+
+    #[inline]
+    fn digits(&mut self, mut value: u64, width: usize, fill: u8) -> &mut Self {
+        let length = (value.checked_ilog10().unwrap_or(0) as usize + 1).max(width.min(24));
+        let start = self.len();
+        self.extend_from_slice(&[fill; 24]);
+        self.truncate(start + length);
+        for digit in self[start..].iter_mut().rev() {
+            *digit = b'0' + (value % 10) as u8;
+            value /= 10;
+            if value == 0 {
+                break;
+            }
+        }
+        self
+    }
+
+    #[inline]
+    fn hex(&mut self, value: u64, width: usize, fill: u8) -> &mut Self {
+        // All sixteen digits at once: spread the nibbles over bytes, and add '0' or 'a' - 10 to each.
+        let spread = |half: u64| {
+            let half = (half | half << 16) & 0x0000_ffff_0000_ffff;
+            let half = (half | half << 8) & 0x00ff_00ff_00ff_00ff;
+            let half = (half | half << 4) & 0x0f0f_0f0f_0f0f_0f0f;
+            half + 0x3030_3030_3030_3030 + ((half + 0x0606_0606_0606_0606) >> 4 & 0x0101_0101_0101_0101) * 39
+        };
+        let digits = u128::from(spread(value >> 32)) << 64 | u128::from(spread(value & 0xffff_ffff));
+        let unused = (value | 1).leading_zeros() as usize / 4;
+        let used = u128::MAX >> (8 * unused);
+        let filled = digits & used | u128::from_ne_bytes([fill; 16]) & !used;
+        let skipped = unused.min(16 - width.min(16));
+        self.extend_from_slice(&(filled << (8 * skipped)).to_be_bytes());
+        self.truncate(self.len() - skipped);
+        self
+    }
+
+    fn format(&mut self, arguments: fmt::Arguments<'_>) -> &mut Self {
+        // Writing to a vector cannot fail.
+        _ = self.write_fmt(arguments);
+        self
+    }
+}
+
+/// Text from a recording's header, made safe to print.
+pub(crate) fn safe(text: &str) -> String {
+    let mut bytes = Vec::new();
+    Text::escape(text.as_bytes(), &mut bytes);
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+pub(crate) fn function_name(out: &mut Vec<u8>, catalog: &Catalog, function: FunctionId) {
+    out.bytes(catalog.function_name(function).safe());
+    if catalog.function(function).inlined {
+        out.bytes(" (inlined)");
+    }
+}
+
+/// A spot's file, by its base name unless `full_path` is set.
+pub(crate) fn source_file<'a>(catalog: &'a Catalog, spot: &Spot, full_path: bool) -> &'a [u8] {
+    let path = catalog.text(spot.file).safe();
+    if full_path { path } else { path.rsplit(|&byte| byte == b'/').next().unwrap_or(path) }
+}
+
+/// `file.c:12`, or the best stand-in where there is no line data.
+pub(crate) fn source_line(out: &mut Vec<u8>, catalog: &Catalog, place: &Place, spot: Option<&Spot>, full_path: bool) {
+    match (spot.filter(|spot| spot.line > 0), place.function) {
+        (Some(spot), _) => out.bytes(source_file(catalog, spot, full_path)).bytes(":").decimal(spot.line.into()),
+        (_, Some(function)) => out.bytes(catalog.function_name(function).safe()).bytes("+").decimal(place.within.into()),
+        _ => out.bytes(catalog.text(place.module_name).safe()).bytes("[").hex(place.offset, 0, b' ').bytes("]"),
+    };
+}
+
+/// A tracepoint's text, unescaped. `plain` asks for `name=value` pairs instead of its own format.
+pub(crate) fn trace(out: &mut Vec<u8>, sample: &Sample<'_>, locator: &mut Locator<'_>, plain: bool) {
+    let Some(format) = &sample.event.tracepoint else { return };
+    let mut kernel_symbol = |address, out: &mut Vec<u8>| {
+        let place = locator.place(sample, fastreport_engine::internal::Frame::exact(address, CpuMode::Kernel));
+        out.bytes(locator.catalog().function_name(place.function?).bytes());
+        Some(place.within.into())
+    };
+    if plain {
+        format.print_fields_with_symbols(sample.extras.raw, &mut kernel_symbol, out);
+    } else {
+        format.print(sample.extras.raw, &mut kernel_symbol, out);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_equal_those_of_format() {
+        for value in (0..64).flat_map(|bit| [(1u64 << bit) - 1, 0xfedc_ba98_7654_3210 >> bit]).chain([u64::MAX]) {
+            for width in [0, 3, 16] {
+                let mut out = Vec::new();
+                out.hex(value, width, b' ').bytes("|").hex(value, width, b'0').bytes("|").digits(value, width, b' ');
+                assert_eq!(String::from_utf8_lossy(&out), format!("{value:width$x}|{value:0width$x}|{value:width$}"));
+            }
+        }
+    }
+}
