@@ -1,1 +1,18 @@
-fn main() {}
+//! The command line: arguments, progress, pager and exit status. Parsing and attribution are the libraries'.
+
+mod args;
+mod commands;
+mod failure;
+mod terminal;
+
+use std::process::ExitCode;
+
+use crate::args::Command;
+use crate::failure::Failure;
+
+fn main() -> ExitCode {
+    let outcome = args::parse(std::env::args_os().collect()).and_then(|command| match command {
+        Command::Report(args) => commands::report::run(*args),
+    });
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -34,7 +34,10 @@ impl<'a> Sieve<'a> {
             catalog,
             any: comms.len() + pids.len() + tids.len() + dsos.len() + symbols.len() > 0,
             comms: comms.iter().map(|comm| catalog.add_text(comm.as_bytes())).collect(),
-            addresses: symbols.iter().filter_map(|name| u64::from_str_radix(name.strip_prefix("0x")?, 16).ok()).collect(),
+            addresses: symbols
+                .iter()
+                .filter_map(|name| u64::from_str_radix(name.strip_prefix("0x")?, 16).ok())
+                .collect(),
             modules: HashMap::default(),
             functions: HashMap::default(),
         }

@@ -27,12 +27,20 @@ pub fn header(container: &Container) -> Vec<u8> {
     line("nrcpus avail :", features.cpus().map(|(available, _)| available.to_string()));
     line("cpudesc :", features.text(feature::CPUDESC));
     line("cpuid :", features.text(feature::CPUID));
-    line("total memory :", features.reader(feature::TOTAL_MEM).and_then(|mut from| from.u64()).map(|kb| format!("{kb} kB")));
+    line(
+        "total memory :",
+        features.reader(feature::TOTAL_MEM).and_then(|mut from| from.u64()).map(|kb| format!("{kb} kB")),
+    );
     line("cmdline :", features.command_line().map(|words| words.join(" ") + " "));
     for event in &container.events {
         let (attr, name) = (&event.attr, event.name.clone().unwrap_or_else(|| event.attr.conventional_name()));
         let ids: Vec<_> = event.ids.iter().map(u64::to_string).collect();
-        let fields: Vec<_> = field::NAMES.split_whitespace().enumerate().filter(|(bit, _)| attr.samples(1 << bit)).map(|(_, name)| name).collect();
+        let fields: Vec<_> = field::NAMES
+            .split_whitespace()
+            .enumerate()
+            .filter(|(bit, _)| attr.samples(1 << bit))
+            .map(|(_, name)| name)
+            .collect();
         let description = format!(
             "name = {name}, , id = {{ {} }}, type = {}, size = {}, config = {:#x}, {{ sample_period, sample_freq }} = {}, sample_type = {}{}",
             ids.join(", "),
@@ -45,7 +53,8 @@ pub fn header(container: &Container) -> Vec<u8> {
         );
         line("event :", Some(description));
     }
-    let pmus = features.pmus().map(|pmus| pmus.iter().map(|(kind, name)| format!("{name} = {kind}")).collect::<Vec<_>>());
+    let pmus =
+        features.pmus().map(|pmus| pmus.iter().map(|(kind, name)| format!("{name} = {kind}")).collect::<Vec<_>>());
     line("pmu mappings:", pmus.map(|pmus| pmus.join(", ")));
     for group in features.groups().unwrap_or_default() {
         let members = container.events.get(group.members).unwrap_or_default();
@@ -59,8 +68,12 @@ pub fn header(container: &Container) -> Vec<u8> {
         line("time of last sample :", seconds(last));
         line("sample duration :", Some(format!("{:10.3} ms", last.saturating_sub(first) as f64 / 1e6)));
     }
-    line("directory data version :", features.reader(feature::DIR_FORMAT).and_then(|mut from| from.u64()).map(|n| n.to_string()));
-    let compression = features.reader(feature::COMPRESSED).and_then(|mut from| from.take(8).and(from.u32()).zip(from.u32()));
+    line(
+        "directory data version :",
+        features.reader(feature::DIR_FORMAT).and_then(|mut from| from.u64()).map(|n| n.to_string()),
+    );
+    let compression =
+        features.reader(feature::COMPRESSED).and_then(|mut from| from.take(8).and(from.u32()).zip(from.u32()));
     line("compressed :", compression.map(|(level, ratio)| format!("Zstd, level = {level}, ratio = {ratio}")));
     let missing: Vec<_> = (1..64).filter(|&bit| !features.has(bit)).filter_map(feature::name).collect();
     line("missing features:", (container.layout != Layout::Pipe).then(|| missing.join(" ") + " "));

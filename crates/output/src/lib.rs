@@ -9,5 +9,6 @@ pub mod header;
 mod memory;
 pub mod report;
 mod text;
+pub mod trust;
 
 pub use filter::Filters;

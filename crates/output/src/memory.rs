@@ -18,7 +18,12 @@ fn bits(source: u64, first: u32, width: u32) -> u64 {
 
 /// Writes the names of the set bits, and says whether there were any.
 fn any_of(out: &mut Vec<u8>, set: u64, names: &[&str]) -> bool {
-    let names: Vec<_> = names.iter().enumerate().filter(|(bit, name)| set >> bit & 1 == 1 && !name.is_empty()).map(|(_, name)| *name).collect();
+    let names: Vec<_> = names
+        .iter()
+        .enumerate()
+        .filter(|(bit, name)| set >> bit & 1 == 1 && !name.is_empty())
+        .map(|(_, name)| *name)
+        .collect();
     out.bytes(names.join(" or "));
     !names.is_empty()
 }
@@ -61,7 +66,12 @@ impl Aspect {
             Self::Locked => !out.bytes(["No", "N/A", "Yes", "N/A"][bits(source, 24, 2) as usize]).is_empty(),
             Self::Blocked => {
                 let set = bits(source, 40, 3);
-                !out.bytes(if set & 1 == 1 { " N/A" } else { [" N/A", " Data", " Addr", " Data Addr"][set as usize >> 1] }).is_empty()
+                !out.bytes(if set & 1 == 1 {
+                    " N/A"
+                } else {
+                    [" N/A", " Data", " Addr", " Data Addr"][set as usize >> 1]
+                })
+                .is_empty()
             }
         };
         if !written {
@@ -72,12 +82,34 @@ impl Aspect {
 
 fn level(out: &mut Vec<u8>, source: u64) -> bool {
     const NUMBERED: [&str; 14] = [
-        "L1", "L2", "L3", "L4", "L2 MHB", "Memory-side Cache", "L0", "Uncached", "CXL", "I/O", "Any cache", "LFB/MAB", "RAM", "PMEM",
+        "L1",
+        "L2",
+        "L3",
+        "L4",
+        "L2 MHB",
+        "Memory-side Cache",
+        "L0",
+        "Uncached",
+        "CXL",
+        "I/O",
+        "Any cache",
+        "LFB/MAB",
+        "RAM",
+        "PMEM",
     ];
     const HOPS: [&str; 4] = ["core, same node ", "node, same socket ", "socket, same board ", "board "];
     const FLAGGED: [&str; 11] = [
-        "L1", "LFB/MAB", "L2", "L3", "Local RAM", "Remote RAM (1 hop)", "Remote RAM (2 hops)", "Remote Cache (1 hop)",
-        "Remote Cache (2 hops)", "I/O", "Uncached",
+        "L1",
+        "LFB/MAB",
+        "L2",
+        "L3",
+        "Local RAM",
+        "Remote RAM (1 hop)",
+        "Remote RAM (2 hops)",
+        "Remote Cache (1 hop)",
+        "Remote Cache (2 hops)",
+        "I/O",
+        "Uncached",
     ];
     let pick = |names: &[&'static str], number: u64| names.get((number as usize).wrapping_sub(1)).copied();
     let flags = bits(source, 5, 14);

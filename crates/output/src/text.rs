@@ -22,7 +22,11 @@ pub(crate) trait Append {
     /// A pid or tid, which is -1 when absent.
     #[inline]
     fn id(&mut self, id: u32, width: usize) -> &mut Self {
-        if (id as i32) < 0 { self.format(format_args!("{:width$}", id as i32)) } else { self.digits(id.into(), width, b' ') }
+        if (id as i32) < 0 {
+            self.format(format_args!("{:width$}", id as i32))
+        } else {
+            self.digits(id.into(), width, b' ')
+        }
     }
 
     /// As C's `%#x` writes it.
@@ -118,23 +122,38 @@ pub(crate) fn source_file<'a>(catalog: &'a Catalog, spot: &Spot, full_path: bool
 pub(crate) fn source_line(out: &mut Vec<u8>, catalog: &Catalog, place: &Place, spot: Option<&Spot>, full_path: bool) {
     match (spot.filter(|spot| spot.line > 0), place.function) {
         (Some(spot), _) => out.bytes(source_file(catalog, spot, full_path)).bytes(":").decimal(spot.line.into()),
-        (_, Some(function)) => out.bytes(catalog.function_name(function).safe()).bytes("+").decimal(place.within.into()),
+        (_, Some(function)) => {
+            out.bytes(catalog.function_name(function).safe()).bytes("+").decimal(place.within.into())
+        }
         _ => out.bytes(catalog.text(place.module_name).safe()).bytes("[").hex(place.offset, 0, b' ').bytes("]"),
     };
 }
 
-/// A tracepoint's text, unescaped. `plain` asks for `name=value` pairs instead of its own format.
-pub(crate) fn trace(out: &mut Vec<u8>, sample: &Sample<'_>, locator: &mut Locator<'_>, plain: bool) {
+/// What to show of a tracepoint.
+#[derive(Clone, Copy)]
+pub(crate) enum Traced<'a> {
+    /// The text of its own format.
+    Text,
+    /// `name=value` pairs.
+    Fields,
+    Field(&'a str),
+}
+
+/// A tracepoint's data as text, unescaped.
+pub(crate) fn trace(out: &mut Vec<u8>, sample: &Sample<'_>, locator: &mut Locator<'_>, what: Traced<'_>) {
     let Some(format) = &sample.event.tracepoint else { return };
     let mut kernel_symbol = |address, out: &mut Vec<u8>| {
         let place = locator.place(sample, fastreport_engine::internal::Frame::exact(address, CpuMode::Kernel));
         out.bytes(locator.catalog().function_name(place.function?).bytes());
         Some(place.within.into())
     };
-    if plain {
-        format.print_fields_with_symbols(sample.extras.raw, &mut kernel_symbol, out);
-    } else {
-        format.print(sample.extras.raw, &mut kernel_symbol, out);
+    let raw = sample.extras.raw;
+    match what {
+        Traced::Text => format.print(raw, &mut kernel_symbol, out),
+        Traced::Fields => format.print_fields_with_symbols(raw, &mut kernel_symbol, out),
+        Traced::Field(name) => {
+            format.field(name).into_iter().for_each(|field| field.print_with_symbols(raw, &mut kernel_symbol, out))
+        }
     }
 }
 

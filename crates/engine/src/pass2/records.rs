@@ -129,7 +129,7 @@ impl Records {
                 pid: sample.pid,
                 tid: sample.tid,
                 comm: None,
- origin: None,
+                origin: None,
                 mode: record.mode(),
                 ip: sample.ip,
                 addr: sample.addr,

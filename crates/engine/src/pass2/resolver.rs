@@ -79,7 +79,7 @@ impl<'a> Resolver<'a> {
             tid,
             task,
             comm,
- origin,
+            origin,
             count,
             period,
             place,

@@ -78,7 +78,11 @@ impl Site {
             (Ok((a, within_a)), Ok((b, within_b))) if a == b => within_a.cmp(&within_b),
             (Ok((a, _)), Ok((b, _))) => {
                 let identity = |id| Some(catalog.function(id)).map(|f| (f.inlined, f.start, &f.symbol));
-                catalog.function_name(a).bytes().cmp(catalog.function_name(b).bytes()).then_with(|| identity(a).cmp(&identity(b)))
+                catalog
+                    .function_name(a)
+                    .bytes()
+                    .cmp(catalog.function_name(b).bytes())
+                    .then_with(|| identity(a).cmp(&identity(b)))
             }
             (Ok(_), Err(_)) => Ordering::Less,
             (Err(_), Ok(_)) => Ordering::Greater,
@@ -100,7 +104,9 @@ enum Shape {
     Text,
     /// A number and a name in the first word, and in the second whatever tells apart two uses of the number.
     Task,
-    Site { offset: bool },
+    Site {
+        offset: bool,
+    },
     Number,
 }
 
@@ -108,7 +114,9 @@ impl Key {
     fn shape(&self) -> Shape {
         use Key::*;
         match self {
-            Comm | Dso | SourceLine | SourceFile | Parent | Cgroup | Trace | Field { .. } | Host | Recording => Shape::Text,
+            Comm | Dso | SourceLine | SourceFile | Parent | Cgroup | Trace | Field { .. } | Host | Recording => {
+                Shape::Text
+            }
             BranchDso(_) | BranchLine(_) | DataDso => Shape::Text,
             Thread | Process => Shape::Task,
             Symbol | BranchSymbol(_) => Shape::Site { offset: false },
@@ -146,7 +154,9 @@ impl Key {
         let Cell(number, second) = cell;
         match (self.shape(), self) {
             (Shape::Text, _) => _ = out.bytes(catalog.text(TextId(number as u32)).safe()),
-            (Shape::Task, _) => _ = out.id(number as u32, 7).bytes(":").bytes(catalog.text(TextId((number >> 32) as u32)).safe()),
+            (Shape::Task, _) => {
+                _ = out.id(number as u32, 7).bytes(":").bytes(catalog.text(TextId((number >> 32) as u32)).safe())
+            }
             (Shape::Site { offset }, _) => write_site(out, Site::of(cell), offset, catalog),
             (_, Key::Cpu | Key::Socket) if number as u32 == u32::MAX => _ = out.bytes("-001"),
             (_, Key::Cpu | Key::Socket) => _ = out.digits(number, 3, b'0'),

@@ -66,18 +66,25 @@ impl Shard {
             return index as usize;
         }
         self.rows.push((key, Sums::default()));
-        self.index.insert_unique(hash, self.rows.len() as u32 - 1, |&index| hasher.hash_one(self.rows[index as usize].0));
+        self.index
+            .insert_unique(hash, self.rows.len() as u32 - 1, |&index| hasher.hash_one(self.rows[index as usize].0));
         self.rows.len() - 1
     }
 }
 
 impl<'a> Counts<'a> {
     pub fn new(layout: &'a Layout) -> Self {
-        Self { layout, hasher: RandomState::default(), shards: (0..SHARDS).map(|_| Mutex::default()).collect(), totals: Mutex::default() }
+        Self {
+            layout,
+            hasher: RandomState::default(),
+            shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
+            totals: Mutex::default(),
+        }
     }
 
     pub fn finish(self) -> (Vec<Vec<(RowKey, Sums)>>, HashMap<TableKey, Totals>) {
-        let shards = self.shards.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner).rows);
+        let shards =
+            self.shards.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner).rows);
         (shards.collect(), self.totals.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 }
@@ -188,7 +195,14 @@ impl<'a> Counter<'a> {
     }
 
     #[inline(always)]
-    fn count_callers(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, context: u32, own: usize, weight: Weight) {
+    fn count_callers(
+        &mut self,
+        sample: &Sample<'_>,
+        locator: &mut Locator<'_>,
+        context: u32,
+        own: usize,
+        weight: Weight,
+    ) {
         let Some(frames) = &mut self.frames else { return };
         self.stamp += 1;
         let (stamp, sites) = (self.stamp, self.keyer.sites);
@@ -218,7 +232,8 @@ impl<'a> Counter<'a> {
             let shown = task_shown && ends.iter().any(|end| self.keyer.sieve.keeps_place(end));
             self.add_to_totals(table, Weight { samples: 0, period: 1 }, shown);
             if shown {
-                let row = self.local.row(RowKey { context: self.keyer.context(sample, locator, table.1, &branch), site });
+                let row =
+                    self.local.row(RowKey { context: self.keyer.context(sample, locator, table.1, &branch), site });
                 self.local.table.rows[row].1.own += Weight { samples: 1, period: 1 };
             }
         }
@@ -252,7 +267,10 @@ fn rows_of(
 /// What a sample adds to its rows.
 #[inline(always)]
 pub(super) fn weight_of(sample: &Sample<'_>, mode: Mode) -> Weight {
-    Weight { samples: sample.count, period: if mode == Mode::Memory { sample.extras.weight.total.max(1) } else { sample.period } }
+    Weight {
+        samples: sample.count,
+        period: if mode == Mode::Memory { sample.extras.weight.total.max(1) } else { sample.period },
+    }
 }
 
 impl Sink for Counter<'_> {

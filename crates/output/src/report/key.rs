@@ -37,7 +37,10 @@ pub enum Key {
     CgroupId,
     Trace,
     /// A field of a tracepoint, perhaps of one event only.
-    Field { event: Option<String>, name: String },
+    Field {
+        event: Option<String>,
+        name: String,
+    },
     Host,
     Recording,
     BranchDso(End),
@@ -49,7 +52,10 @@ pub enum Key {
     InTransaction,
     Cycles,
     /// The cell shows the latency of one sample, or the `total` over the row's.
-    Latency { which: Latency, total: bool },
+    Latency {
+        which: Latency,
+        total: bool,
+    },
     Memory(Aspect),
     DataSymbol,
     DataDso,
@@ -143,7 +149,9 @@ impl Column {
     pub fn named(name: &str) -> Option<Self> {
         let name = name.to_ascii_lowercase();
         let whole = COLUMNS.iter().find(|column| column.0 == name);
-        whole.or_else(|| COLUMNS.iter().find(|column| !name.is_empty() && column.0.starts_with(&name))).map(|column| column.2.clone())
+        whole
+            .or_else(|| COLUMNS.iter().find(|column| !name.is_empty() && column.0.starts_with(&name)))
+            .map(|column| column.2.clone())
     }
 
     pub fn names() -> impl Iterator<Item = &'static str> {
@@ -178,6 +186,16 @@ impl Key {
 
     pub(super) fn is_per_branch(&self) -> bool {
         use Key::*;
-        matches!(self, BranchDso(_) | BranchSymbol(_) | BranchAddress(_) | BranchLine(_) | Mispredict | Abort | InTransaction | Cycles)
+        matches!(
+            self,
+            BranchDso(_)
+                | BranchSymbol(_)
+                | BranchAddress(_)
+                | BranchLine(_)
+                | Mispredict
+                | Abort
+                | InTransaction
+                | Cycles
+        )
     }
 }

@@ -18,7 +18,7 @@ use super::cell::{Cell, Site};
 use super::key::{End, Key, Latency};
 use super::spec::Spec;
 use crate::filter::Sieve;
-use crate::text::{Append, source_file, source_line, trace};
+use crate::text::{Traced, source_file, source_line, trace};
 
 /// A worker forgets the contexts it has met once they are this many.
 const LOCAL_CONTEXTS: usize = 4096;
@@ -111,8 +111,11 @@ impl Layout {
             Key::Symbol | Key::SymbolOffset => row.site.cell(),
             Key::SourceFile if self.frame_keys.line => {
                 let line = catalog.text(TextId(row.site.source)).bytes();
-                let is_line = |&colon: &usize| colon + 1 < line.len() && line[colon + 1..].iter().all(u8::is_ascii_digit);
-                catalog.add_text(&line[..line.iter().rposition(|&byte| byte == b':').filter(is_line).unwrap_or(0)]).into()
+                let is_line =
+                    |&colon: &usize| colon + 1 < line.len() && line[colon + 1..].iter().all(u8::is_ascii_digit);
+                catalog
+                    .add_text(&line[..line.iter().rposition(|&byte| byte == b':').filter(is_line).unwrap_or(0)])
+                    .into()
             }
             Key::SourceLine | Key::SourceFile => TextId(row.site.source).into(),
             _ => {
@@ -141,7 +144,13 @@ impl SiteMaker<'_> {
 
     /// Calls `each` with the function and source position of each level of a stack frame, innermost first.
     #[inline]
-    pub fn levels(&self, place: &Place, locator: &Locator<'_>, lines: bool, mut each: impl FnMut(Option<FunctionId>, Option<&Spot>)) {
+    pub fn levels(
+        &self,
+        place: &Place,
+        locator: &Locator<'_>,
+        lines: bool,
+        mut each: impl FnMut(Option<FunctionId>, Option<&Spot>),
+    ) {
         let request = &self.spec.request;
         if request.hide_unresolved && place.function.is_none() {
             return;
@@ -244,7 +253,11 @@ impl<'a> Keyer<'a> {
     #[inline(always)]
     pub fn standing(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, by_place: bool) -> Standing {
         let standing = if self.picky { self.picky_standing(sample, locator) } else { Standing::Shown };
-        let kept = if by_place { self.sieve.keeps(sample) } else { self.sieve.keeps_task(sample.pid, sample.tid, sample.comm) };
+        let kept = if by_place {
+            self.sieve.keeps(sample)
+        } else {
+            self.sieve.keeps_task(sample.pid, sample.tid, sample.comm)
+        };
         if standing == Standing::Shown && !kept { Standing::Hidden } else { standing }
     }
 
@@ -264,7 +277,9 @@ impl<'a> Keyer<'a> {
         let outermost = self.spec.graph.as_ref().map_or(self.spec.children, |graph| graph.callers_first);
         let matching = |_: &mut u32, frame| {
             let function = locator.place(sample, frame).function;
-            function.filter(|&id| pattern.is_match(locator.catalog().function_name(id).bytes())).map_or(0, |id| id.0 + 1)
+            function
+                .filter(|&id| pattern.is_match(locator.catalog().function_name(id).bytes()))
+                .map_or(0, |id| id.0 + 1)
         };
         let mut found = 0;
         cache.walk(sample, 0, &mut found, matching, |found, id| {
@@ -286,7 +301,8 @@ impl<'a> Keyer<'a> {
         self.set(0, Cell(sample.event.key.0.into(), 0));
         self.set(1, split);
         for (index, key) in self.layout.context_keys.iter().enumerate() {
-            let cell = if matches!(key, Key::Comm) { sample.comm.into() } else { self.read(key, sample, locator, branch) };
+            let cell =
+                if matches!(key, Key::Comm) { sample.comm.into() } else { self.read(key, sample, locator, branch) };
             self.set(Contexts::FIXED + index, cell);
         }
         self.latest.unwrap_or_else(|| self.intern())
@@ -328,7 +344,8 @@ impl<'a> Keyer<'a> {
 
     #[inline(never)]
     fn read(&mut self, key: &Key, sample: &Sample<'_>, locator: &mut Locator<'_>, branch: &Branch) -> Cell {
-        let (catalog, machine, extras, request) = (self.sites.catalog, locator.machine, sample.extras, &self.spec.request);
+        let (catalog, machine, extras, request) =
+            (self.sites.catalog, locator.machine, sample.extras, &self.spec.request);
         let place = match key {
             Key::BranchDso(end) | Key::BranchSymbol(end) | Key::BranchAddress(end) | Key::BranchLine(end) => {
                 locator.place_in_either_mode(sample, if *end == End::From { branch.from } else { branch.to })
@@ -345,19 +362,29 @@ impl<'a> Keyer<'a> {
         match key {
             Key::Comm => sample.comm.into(),
             Key::Thread => task(sample.tid, sample.task),
-            Key::Process => task(sample.pid, machine.image.tasks.at(sample.pid, sample.pid, sample.moment, &mut { Span::ALL }).task),
+            Key::Process => {
+                task(sample.pid, machine.image.tasks.at(sample.pid, sample.pid, sample.moment, &mut { Span::ALL }).task)
+            }
             Key::Dso | Key::BranchDso(_) | Key::DataDso => self.sites.object_name(&place).into(),
             Key::Symbol | Key::BranchSymbol(_) => site(FrameKeys { symbol: true, ..none }).cell(),
-            Key::SymbolOffset | Key::BranchAddress(_) | Key::DataSymbol => site(FrameKeys { symbol: true, offset: true, ..none }).cell(),
+            Key::SymbolOffset | Key::BranchAddress(_) | Key::DataSymbol => {
+                site(FrameKeys { symbol: true, offset: true, ..none }).cell()
+            }
             Key::SourceLine | Key::BranchLine(_) => TextId(site(FrameKeys { line: true, ..none }).source).into(),
             Key::SourceFile => TextId(site(FrameKeys { file: true, ..none }).source).into(),
             Key::Cpu => u64::from(sample.cpu).into(),
             Key::Socket => u64::from(self.socket(sample)).into(),
-            Key::Time => (sample.time - sample.time % request.time_quantum.unwrap_or(DEFAULT_TIME_QUANTUM).max(1)).into(),
-            Key::Parent => catalog.add_text(self.parent.map_or(b"[other]", |id| catalog.function_name(id).bytes())).into(),
+            Key::Time => {
+                (sample.time - sample.time % request.time_quantum.unwrap_or(DEFAULT_TIME_QUANTUM).max(1)).into()
+            }
+            Key::Parent => {
+                catalog.add_text(self.parent.map_or(b"[other]", |id| catalog.function_name(id).bytes())).into()
+            }
             Key::Cgroup if !sample.event.attr.samples(field::CGROUP) => catalog.add_text(b"N/A").into(),
             Key::Cgroup => machine.cgroup(extras.cgroup).unwrap_or_else(|| catalog.add_text(b"unknown")).into(),
-            Key::CgroupId => machine.cgroup_namespace(sample.tid, sample.moment).map_or_else(Cell::default, |(device, inode)| Cell(device, inode)),
+            Key::CgroupId => machine
+                .cgroup_namespace(sample.tid, sample.moment)
+                .map_or_else(Cell::default, |(device, inode)| Cell(device, inode)),
             Key::Trace | Key::Field { .. } => self.traced(key, sample, locator).into(),
             Key::Host => sample.origin.map_or(self.host, |(host, _)| host).into(),
             Key::Recording => sample.origin.map_or(self.recording, |(_, recording)| recording).into(),
@@ -369,7 +396,12 @@ impl<'a> Keyer<'a> {
             Key::Latency { which: Latency::Instruction, .. } => u64::from(extras.weight.instruction_latency).into(),
             Key::Latency { which: Latency::Stage, .. } => u64::from(extras.weight.stage_cycles).into(),
             Key::Memory(aspect) => (extras.data_source & aspect.mask()).into(),
-            Key::PhysicalAddress => Site::default().address(if place.frame.mode == CpuMode::Kernel { CpuMode::Kernel } else { CpuMode::User }, extras.physical_address).cell(),
+            Key::PhysicalAddress => Site::default()
+                .address(
+                    if place.frame.mode == CpuMode::Kernel { CpuMode::Kernel } else { CpuMode::User },
+                    extras.physical_address,
+                )
+                .cell(),
             Key::DataPageSize => extras.data_page_size.into(),
             Key::CodePageSize => extras.code_page_size.into(),
         }
@@ -377,14 +409,14 @@ impl<'a> Keyer<'a> {
 
     fn traced(&mut self, key: &Key, sample: &Sample<'_>, locator: &mut Locator<'_>) -> TextId {
         self.text.clear();
-        match (key, &sample.event.tracepoint) {
-            (Key::Field { event, name }, Some(format)) => {
-                let own = event.as_ref().is_none_or(|event| sample.event.name.contains(event));
-                format.field(name).filter(|_| own).inspect(|field| field.print(sample.extras.raw, &mut self.text));
-            }
-            (_, Some(_)) => trace(&mut self.text, sample, locator, self.spec.request.raw_trace),
-            (_, None) => _ = self.text.bytes("N/A"),
-        }
+        let what = match key {
+            Key::Field { event: Some(event), .. } if !sample.event.name.contains(event) => return TextId::EMPTY,
+            Key::Field { name, .. } => Traced::Field(name),
+            _ if sample.event.tracepoint.is_none() => return self.sites.catalog.add_text(b"N/A"),
+            _ if self.spec.request.raw_trace => Traced::Fields,
+            _ => Traced::Text,
+        };
+        trace(&mut self.text, sample, locator, what);
         self.sites.catalog.add_text(&self.text)
     }
 }

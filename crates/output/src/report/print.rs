@@ -28,7 +28,8 @@ pub(super) fn write(report: &Report, style: &Style, out: &mut dyn Write) -> io::
         text.format(format_args!("# {}: {}\n", column.name(), safe(value)));
     }
     let keep_all = report.spec.request.hierarchy || report.spec.keys().all(|key| only_value(key).is_some());
-    let columns: Vec<_> = report.spec.columns.iter().filter(|column| keep_all || column.key().and_then(only_value).is_none()).collect();
+    let columns: Vec<_> =
+        report.spec.columns.iter().filter(|column| keep_all || column.key().and_then(only_value).is_none()).collect();
     if !style.quiet {
         text.format(format_args!("#\n# Total Lost Samples: {}\n#\n", report.trust.lost_samples));
     }
@@ -63,7 +64,11 @@ impl<'a> Printer<'a> {
     }
 
     fn widest(&self, key: &Key) -> usize {
-        let level = if self.report.spec.request.hierarchy { self.report.spec.keys().position(|own| own == key).unwrap_or(0) } else { 0 };
+        let level = if self.report.spec.request.hierarchy {
+            self.report.spec.keys().position(|own| own == key).unwrap_or(0)
+        } else {
+            0
+        };
         let (layout, catalog) = (&self.report.layouts[level], &*self.report.catalog);
         let widest_of = |rows: &[Row]| {
             let (mut text, mut last, mut widest) = (Vec::new(), None, 0);
@@ -81,7 +86,11 @@ impl<'a> Printer<'a> {
     }
 
     fn heading(&self, column: &'a Column) -> &'a str {
-        if *column == Column::Measure(Measure::Overhead) && self.report.spec.children { "Self" } else { column.heading() }
+        if *column == Column::Measure(Measure::Overhead) && self.report.spec.children {
+            "Self"
+        } else {
+            column.heading()
+        }
     }
 
     fn gap(&self) -> &str {
@@ -117,7 +126,10 @@ impl<'a> Printer<'a> {
         let (report, levels) = (self.report, &self.section.levels);
         let keys: Vec<_> = report.spec.keys().collect();
         let path = |level: usize, row: &Row, depth: usize| -> Vec<Cell> {
-            keys[..depth].iter().map(|key| key.bare(report.layouts[level].cell(key, &row.key, &report.catalog))).collect()
+            keys[..depth]
+                .iter()
+                .map(|key| key.bare(report.layouts[level].cell(key, &row.key, &report.catalog)))
+                .collect()
         };
         let mut below = HashMap::<Vec<Cell>, Vec<Line<'a>>>::default();
         for (level, rows) in levels.iter().enumerate().skip(1) {
@@ -169,17 +181,23 @@ impl<'a> Printer<'a> {
         let mut headings: Vec<(String, usize)> = Vec::new();
         for &(column, width, _) in self.columns.iter().filter(|(column, ..)| !hierarchy || column.key().is_none()) {
             let heading = safe(self.heading(column));
-            headings.push((if column.key().is_some() { format!("{heading:width$.width$}") } else { format!("{heading:>width$}") }, width));
+            headings.push((
+                if column.key().is_some() { format!("{heading:width$.width$}") } else { format!("{heading:>width$}") },
+                width,
+            ));
         }
         if hierarchy {
             let indent = if self.style.separator.is_some() { 0 } else { INDENT * (self.section.levels.len() - 1) };
             let keys = self.columns.iter().filter(|(column, ..)| column.key().is_some());
             let names = keys.clone().map(|(column, ..)| safe(column.heading().trim())).collect::<Vec<_>>().join(" / ");
-            let width = keys.enumerate().map(|(level, &(_, width, _))| width + INDENT * level).fold(names.len(), usize::max);
-            let measures = " ".repeat(indent) + &headings.iter().map(|(text, _)| text.as_str()).collect::<Vec<_>>().join(self.gap());
+            let width =
+                keys.enumerate().map(|(level, &(_, width, _))| width + INDENT * level).fold(names.len(), usize::max);
+            let measures = " ".repeat(indent)
+                + &headings.iter().map(|(text, _)| text.as_str()).collect::<Vec<_>>().join(self.gap());
             headings = vec![(measures.clone(), measures.len()), (names, width)];
         }
-        let (texts, dots): (Vec<_>, Vec<_>) = headings.into_iter().map(|(text, width)| (text, ".".repeat(width))).unzip();
+        let (texts, dots): (Vec<_>, Vec<_>) =
+            headings.into_iter().map(|(text, width)| (text, ".".repeat(width))).unzip();
         out.bytes("# ").bytes(texts.join(self.gap())).bytes("\n");
         if self.style.separator.is_none() {
             out.bytes("# ").bytes(dots.join("  ")).bytes("\n#\n");
@@ -223,7 +241,9 @@ impl<'a> Printer<'a> {
             let is_boundary = |&end: &usize| out[end] & 0xc0 != 0x80;
             out.truncate((start..=start + width).rev().find(is_boundary).unwrap_or(start));
         }
-        if let Some(first) = self.style.separator.as_ref().and_then(|separator| separator.bytes().next()).filter(u8::is_ascii) {
+        if let Some(first) =
+            self.style.separator.as_ref().and_then(|separator| separator.bytes().next()).filter(u8::is_ascii)
+        {
             out[start..].iter_mut().filter(|byte| **byte == first).for_each(|byte| *byte = b'.');
         }
     }
@@ -238,7 +258,8 @@ impl<'a> Printer<'a> {
                 out.spaces(1 + each.saturating_sub(21)).digits(value, each.saturating_sub(1).min(20), b' ');
                 used += out.len() - start;
             } else {
-                used += 1 + share(out.spaces(1), percent(value, total.period), each.saturating_sub(1), self.style.colour);
+                used +=
+                    1 + share(out.spaces(1), percent(value, total.period), each.saturating_sub(1), self.style.colour);
             }
         }
         out.spaces(width.saturating_sub(used));

@@ -60,7 +60,8 @@ impl Rows {
 
     #[inline]
     pub fn measure(&self, row: &Row, event: usize, measure: Measure) -> u64 {
-        let by_mode = |mode: CpuMode| self.parts.get(row.parts as usize + event).map_or(0, |part| part.by_mode[mode as usize]);
+        let by_mode =
+            |mode: CpuMode| self.parts.get(row.parts as usize + event).map_or(0, |part| part.by_mode[mode as usize]);
         match measure {
             Measure::Children => self.sums(row, event).children.period,
             Measure::Overhead | Measure::Period => self.sums(row, event).own.period,
@@ -97,7 +98,11 @@ fn groups(spec: &Spec, recordings: &[Recording]) -> (Vec<Group>, HashMap<EventKe
             }
             let group = recorded.iter().find(|group| group.members.contains(&event.index) && group.members.len() > 1);
             let leader = group.and_then(|group| places.get(&recording.events.get(group.members.start)?.key));
-            let joined = if all_in_one && !groups.is_empty() { Some(0) } else { leader.map(|&(table, _): &(usize, usize)| table) };
+            let joined = if all_in_one && !groups.is_empty() {
+                Some(0)
+            } else {
+                leader.map(|&(table, _): &(usize, usize)| table)
+            };
             let table = joined.unwrap_or_else(|| {
                 let name = group.map(|group| group.name.replace("{anon_group}", "anon group"));
                 groups.push(Group { name, events: Vec::new() });
@@ -123,7 +128,9 @@ pub(super) fn sections(spec: &Spec, recordings: &[Recording], counts: Vec<Counts
             tables.dedup();
             for (table, split) in tables {
                 let share_of = |totals: &Totals| if spec.request.relative { totals.shown } else { totals.all };
-                let total = |(event, _): &(EventKey, String)| totals.get(&(*event, split)).map_or_else(Weight::default, share_of);
+                let total = |(event, _): &(EventKey, String)| {
+                    totals.get(&(*event, split)).map_or_else(Weight::default, share_of)
+                };
                 let (group, totals) = (groups[table].clone(), groups[table].events.iter().map(total).collect());
                 numbers.insert((table, split), sections.len());
                 sections.push(Section { group, split, totals, levels: Vec::new() });
@@ -187,7 +194,8 @@ fn trim_and_sort(spec: &Spec, layout: &Layout, catalog: &Catalog, totals: &[Weig
         rows.retain(|row| percent(row.weight(spec.children).period, totals[0].period) >= limit);
     }
     if let Some(part) = request.symbol_part.as_deref().filter(|_| layout.frame_keys.symbol) {
-        let name = |row: &Row| row.key.site.target().ok().map(|(function, _)| catalog.function_name(function).safe_string());
+        let name =
+            |row: &Row| row.key.site.target().ok().map(|(function, _)| catalog.function_name(function).safe_string());
         rows.retain(|row| name(row).is_some_and(|name| name.contains(part)));
     }
     let first = Some(request.group_sort_index).filter(|&index| index < totals.len()).unwrap_or(0);
@@ -197,12 +205,14 @@ fn trim_and_sort(spec: &Spec, layout: &Layout, catalog: &Catalog, totals: &[Weig
     let compare = |a: &Row, b: &Row| {
         let by_column = |column: &&Column| match column {
             Column::Measure(measure) => {
-                let by_event = |&event: &usize| table.measure(b, event, *measure).cmp(&table.measure(a, event, *measure));
+                let by_event =
+                    |&event: &usize| table.measure(b, event, *measure).cmp(&table.measure(a, event, *measure));
                 events.iter().map(by_event).find(|order| order.is_ne())
             }
             Column::Key(key) if !key.is_per_frame() && a.key.context == b.key.context => None,
             Column::Key(key) => {
-                Some(key.compare(layout.cell(key, &a.key, catalog), layout.cell(key, &b.key, catalog), catalog)).filter(|order| order.is_ne())
+                Some(key.compare(layout.cell(key, &a.key, catalog), layout.cell(key, &b.key, catalog), catalog))
+                    .filter(|order| order.is_ne())
             }
         };
         order.iter().find_map(by_column).unwrap_or(Ordering::Equal)
@@ -223,10 +233,14 @@ pub(super) fn plain_table(report: &Report) -> Table {
     let mut sections = Vec::new();
     for section in &report.sections {
         let rows = &section.levels[section.levels.len() - 1];
-        for (event, (_, event_name)) in section.group.events.iter().enumerate().filter(|(event, _)| section.totals[*event].samples > 0) {
+        for (event, (_, event_name)) in
+            section.group.events.iter().enumerate().filter(|(event, _)| section.totals[*event].samples > 0)
+        {
             let row = |row: &Row| {
-                let Sums { own, children } = Some(rows.sums(row, event)).filter(|sums| sums.own.samples + sums.children.samples > 0)?;
-                let cells = spec.keys().map(|key| text(key, layout.cell(key, &row.key, catalog), own.samples)).collect();
+                let Sums { own, children } =
+                    Some(rows.sums(row, event)).filter(|sums| sums.own.samples + sums.children.samples > 0)?;
+                let cells =
+                    spec.keys().map(|key| text(key, layout.cell(key, &row.key, catalog), own.samples)).collect();
                 Some(TableRow { cells, own, children: spec.children.then_some(children) })
             };
             sections.push(TableSection {

@@ -8,7 +8,8 @@ use super::graph::GraphSpec;
 use super::key::{Column, Key, Measure};
 use crate::Filters;
 
-const MEMORY_KEYS: &str = "local_weight,mem,sym,dso,symbol_daddr,dso_daddr,snoop,tlb,locked,blocked,local_ins_lat,local_p_stage_cyc";
+const MEMORY_KEYS: &str =
+    "local_weight,mem,sym,dso,symbol_daddr,dso_daddr,snoop,tlb,locked,blocked,local_ins_lat,local_p_stage_cyc";
 
 /// The options of `perf report` that shape its rows. `None` leaves the choice to the recording.
 #[derive(Clone, Debug, Default)]
@@ -105,7 +106,11 @@ impl Request {
         let default = match mode {
             Mode::Branch => "comm,dso_from,symbol_from,symbol_to,cycles",
             Mode::Memory => MEMORY_KEYS,
-            Mode::Normal if events.iter().all(|event| event.attr.kind == Attr::TRACEPOINT && event.tracepoint.is_some()) => "trace",
+            Mode::Normal
+                if events.iter().all(|event| event.attr.kind == Attr::TRACEPOINT && event.tracepoint.is_some()) =>
+            {
+                "trace"
+            }
             Mode::Normal => "comm,dso,symbol",
         };
         let only_fields = self.fields.as_deref().filter(|fields| !fields.starts_with('+'));
@@ -125,7 +130,11 @@ impl Request {
         let fields = parse(self.fields.as_deref().unwrap_or_default().trim_start_matches('+'))?;
 
         let measures = |wanted: &[(bool, Measure)]| -> Vec<_> {
-            wanted.iter().filter(|(on, _)| *on && only_fields.is_none()).map(|&(_, measure)| Column::Measure(measure)).collect()
+            wanted
+                .iter()
+                .filter(|(on, _)| *on && only_fields.is_none())
+                .map(|&(_, measure)| Column::Measure(measure))
+                .collect()
         };
         let shares = measures(&[(children, Measure::Children), (true, Measure::Overhead)]);
         let extras = measures(&[
@@ -135,7 +144,8 @@ impl Request {
             (self.show_period, Measure::Period),
         ]);
         let distinct = |lists: &[&[Column]]| {
-            let all = lists.concat().into_iter().filter(|column| children || *column != Column::Measure(Measure::Children));
+            let all =
+                lists.concat().into_iter().filter(|column| children || *column != Column::Measure(Measure::Children));
             all.fold(Vec::new(), |mut kept, column| {
                 kept.extend((!kept.contains(&column)).then_some(column));
                 kept
@@ -163,13 +173,20 @@ impl Request {
 
     fn mode(&self, recordings: &[Recording], events: &[&EventInfo]) -> Result<Mode, String> {
         let sampled = |fields| events.iter().any(|event| event.attr.samples(fields));
-        let flagged = recordings.iter().filter_map(Recording::container).any(|container| container.features.has(feature::BRANCH_STACK));
+        let flagged = recordings
+            .iter()
+            .filter_map(Recording::container)
+            .any(|container| container.features.has(feature::BRANCH_STACK));
         let as_stacks = events.iter().any(|event| event.attr.copies_stacks() || event.attr.branches_are_calls());
         match (self.memory, self.branches) {
             (true, Some(true)) => Err("--mem-mode and --branch-stack cannot be combined".into()),
-            (true, _) if !sampled(field::DATA_SRC) => Err("--mem-mode needs data sources; record with `perf mem record` or `-d`".into()),
+            (true, _) if !sampled(field::DATA_SRC) => {
+                Err("--mem-mode needs data sources; record with `perf mem record` or `-d`".into())
+            }
             (true, _) => Ok(Mode::Memory),
-            (_, Some(true)) if !sampled(field::BRANCH_STACK) => Err("--branch-stack needs branch stacks; record with `-b`".into()),
+            (_, Some(true)) if !sampled(field::BRANCH_STACK) => {
+                Err("--branch-stack needs branch stacks; record with `-b`".into())
+            }
             (_, Some(true)) => Ok(Mode::Branch),
             (_, None) if flagged && sampled(field::BRANCH_STACK) && !as_stacks => Ok(Mode::Branch),
             _ => Ok(Mode::Normal),
@@ -180,11 +197,20 @@ impl Request {
 fn column(name: &str, events: &[&EventInfo], mode: Mode) -> Result<Column, String> {
     let (event, field) = name.rsplit_once('.').map_or((None, name), |(event, field)| (Some(event), field));
     let has_field = |info: &&EventInfo| {
-        event.is_none_or(|event| info.name.contains(event)) && info.tracepoint.as_ref().is_some_and(|format| format.field(field).is_some())
+        event.is_none_or(|event| info.name.contains(event))
+            && info.tracepoint.as_ref().is_some_and(|format| format.field(field).is_some())
     };
-    let traced = || events.iter().any(has_field).then(|| Column::Key(Key::Field { event: event.map(str::to_owned), name: field.to_owned() }));
+    let traced = || {
+        events
+            .iter()
+            .any(has_field)
+            .then(|| Column::Key(Key::Field { event: event.map(str::to_owned), name: field.to_owned() }))
+    };
     let column = Column::named(name).or_else(traced).ok_or_else(|| {
-        format!("unknown sort key `{name}`; the keys are {}, and the fields of tracepoints", Column::names().collect::<Vec<_>>().join(", "))
+        format!(
+            "unknown sort key `{name}`; the keys are {}, and the fields of tracepoints",
+            Column::names().collect::<Vec<_>>().join(", ")
+        )
     })?;
     if column.key().is_some_and(Key::is_per_branch) && mode != Mode::Branch {
         return Err(format!("the key `{name}` needs branch mode (--branch-stack)"));

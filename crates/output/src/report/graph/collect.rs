@@ -117,7 +117,10 @@ impl Pieces {
     }
 
     pub fn finish(self) -> Vec<PieceSet> {
-        let set = |shard: Mutex<PieceSet>| PieceSet { index: HashTable::new(), ..shard.into_inner().unwrap_or_else(PoisonError::into_inner) };
+        let set = |shard: Mutex<PieceSet>| PieceSet {
+            index: HashTable::new(),
+            ..shard.into_inner().unwrap_or_else(PoisonError::into_inner)
+        };
         self.shards.into_iter().map(set).collect()
     }
 }
@@ -179,7 +182,8 @@ impl<'a> Collector<'a> {
         pieces.sort_unstable_by_key(|piece| shard_of(piece.0));
         for run in pieces.chunk_by(|a, b| shard_of(a.0) == shard_of(b.0)) {
             let mut shard = self.shared.shards[shard_of(run[0].0)].lock().unwrap_or_else(PoisonError::into_inner);
-            run.iter().for_each(|&(hash, start, length, weight)| shard.add(hash, &words[start..start + length], weight));
+            run.iter()
+                .for_each(|&(hash, start, length, weight)| shard.add(hash, &words[start..start + length], weight));
         }
         index.clear();
         pieces.clear();
@@ -189,32 +193,50 @@ impl<'a> Collector<'a> {
 
 /// The step of a frame, or one that points to the list of its steps.
 #[inline(never)]
-fn step_of(plan: &Plan<'_>, sites: SiteMaker<'_>, lists: &mut Vec<Step>, locator: &mut Locator<'_>, sample: &Sample<'_>, frame: Frame, context: u32) -> Step {
-    let (place, start, by_function) = (locator.place(sample, frame), lists.len(), SiteMaker { keys: BY_FUNCTION, ..sites });
+fn step_of(
+    plan: &Plan<'_>,
+    sites: SiteMaker<'_>,
+    lists: &mut Vec<Step>,
+    locator: &mut Locator<'_>,
+    sample: &Sample<'_>,
+    frame: Frame,
+    context: u32,
+) -> Step {
+    let (place, start, by_function) =
+        (locator.place(sample, frame), lists.len(), SiteMaker { keys: BY_FUNCTION, ..sites });
     lists.push(Step::default());
-    sites.levels(&place, locator, plan.graph.key != GraphKey::Function || sites.keys.line || sites.keys.file, |function, spot| {
-        let row = || RowKey { context, site: sites.site(&place, function, spot) };
-        let tree = if plan.spec.children { plan.trees.get(&row()).copied().unwrap_or(NONE) } else { NONE };
-        let site = by_function.site(&place, function, None);
-        if plan.frequent.as_ref().is_some_and(|frequent| !frequent.contains(&RowKey { context, site })) {
-            return lists.push(Step { token: NONE, tree });
-        }
-        let object = Site::object(place.module_name);
-        let mut node = match function {
-            Some(function) => object.function(CpuMode::Unknown, function, if plan.graph.key == GraphKey::Address { place.within } else { 0 }),
-            None => object.address(CpuMode::Unknown, frame.address),
-        };
-        if plan.graph.key != GraphKey::Function && function.is_some() {
-            let mut text = Vec::new();
-            match spot.filter(|spot| spot.line > 0) {
-                Some(_) => source_line(&mut text, sites.catalog, &place, spot, plan.spec.request.full_source_path),
-                None if plan.graph.key == GraphKey::Address => _ = text.bytes("+").decimal(place.within.into()),
-                None => _ = text.bytes("??:0"),
+    sites.levels(
+        &place,
+        locator,
+        plan.graph.key != GraphKey::Function || sites.keys.line || sites.keys.file,
+        |function, spot| {
+            let row = || RowKey { context, site: sites.site(&place, function, spot) };
+            let tree = if plan.spec.children { plan.trees.get(&row()).copied().unwrap_or(NONE) } else { NONE };
+            let site = by_function.site(&place, function, None);
+            if plan.frequent.as_ref().is_some_and(|frequent| !frequent.contains(&RowKey { context, site })) {
+                return lists.push(Step { token: NONE, tree });
             }
-            node.source = sites.catalog.add_text(&text).0;
-        }
-        lists.push(Step { token: plan.tokens.number(Token { node: plan.nodes.number(node), tree }), tree });
-    });
+            let object = Site::object(place.module_name);
+            let mut node = match function {
+                Some(function) => object.function(
+                    CpuMode::Unknown,
+                    function,
+                    if plan.graph.key == GraphKey::Address { place.within } else { 0 },
+                ),
+                None => object.address(CpuMode::Unknown, frame.address),
+            };
+            if plan.graph.key != GraphKey::Function && function.is_some() {
+                let mut text = Vec::new();
+                match spot.filter(|spot| spot.line > 0) {
+                    Some(_) => source_line(&mut text, sites.catalog, &place, spot, plan.spec.request.full_source_path),
+                    None if plan.graph.key == GraphKey::Address => _ = text.bytes("+").decimal(place.within.into()),
+                    None => _ = text.bytes("??:0"),
+                }
+                node.source = sites.catalog.add_text(&text).0;
+            }
+            lists.push(Step { token: plan.tokens.number(Token { node: plan.nodes.number(node), tree }), tree });
+        },
+    );
     if let [_, only] = lists[start..] {
         lists.truncate(start);
         return only;
@@ -239,9 +261,12 @@ impl Sink for Collector<'_> {
             self.frames.clear();
         }
         self.steps.stack.clear();
-        let resolve = |steps: &mut Steps, frame| step_of(plan, sites, &mut steps.lists, locator, sample, frame, context);
+        let resolve =
+            |steps: &mut Steps, frame| step_of(plan, sites, &mut steps.lists, locator, sample, frame, context);
         self.frames.walk(sample, context, &mut self.steps, resolve, |Steps { stack, lists }, step| match step {
-            Step { token: LIST, tree: start } => stack.extend_from_slice(&lists[start as usize + 1..][..lists[start as usize].token as usize]),
+            Step { token: LIST, tree: start } => {
+                stack.extend_from_slice(&lists[start as usize + 1..][..lists[start as usize].token as usize])
+            }
             _ => stack.push(step),
         });
         let (mut stack, weight) = (std::mem::take(&mut self.steps.stack), weight_of(sample, plan.spec.mode));

@@ -51,7 +51,8 @@ pub(super) fn grow(
     query: &Query,
 ) -> Result<Forest, Error> {
     // Only the first event of a table has graphs.
-    let least_of = |section: &Section| ((section.group.events[0].0, section.split), graph.least(section.totals[0].period));
+    let least_of =
+        |section: &Section| ((section.group.events[0].0, section.split), graph.least(section.totals[0].period));
     let least: HashMap<_, _> = sections.iter().map(least_of).collect();
     let is_large = |key: &RowKey, period: u64| {
         let (event, _, split) = layout.contexts.table(key.context);
@@ -59,11 +60,22 @@ pub(super) fn grow(
     };
     let rows = sections.iter().flat_map(|section| &section.levels[section.levels.len() - 1].rows);
     let smallest = least.values().copied().min().unwrap_or(0);
-    let large = rows.map(|row| (row.key, row.weight(spec.children).period)).filter(|(key, period)| *period >= smallest && is_large(key, *period));
+    let large = rows
+        .map(|row| (row.key, row.weight(spec.children).period))
+        .filter(|(key, period)| *period >= smallest && is_large(key, *period));
     let trees: HashMap<_, _> = large.map(|(key, _)| key).zip(0..).collect();
 
     let frequent: Option<HashSet<_>> = match bounds {
-        Some(bounds) => Some(bounds.finish().0.into_iter().flatten().filter(|(key, sums)| is_large(key, sums.children.period)).map(|(key, _)| key).collect()),
+        Some(bounds) => Some(
+            bounds
+                .finish()
+                .0
+                .into_iter()
+                .flatten()
+                .filter(|(key, sums)| is_large(key, sums.children.period))
+                .map(|(key, _)| key)
+                .collect(),
+        ),
         None => graph.prunes_by_total().then(|| trees.keys().copied().collect()),
     };
 

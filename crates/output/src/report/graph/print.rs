@@ -17,18 +17,22 @@ const MARGIN: usize = 12;
 impl Forest {
     /// Writes the graph of a row, if it has one. `total` is the period of its table.
     pub(in crate::report) fn write(&self, out: &mut Vec<u8>, report: &Report, style: &Style, row: &Row, total: u64) {
-        let (spec, Some(graph), Some(&tree)) = (&report.spec, &report.spec.graph, self.trees.get(&row.key)) else { return };
+        let (spec, Some(graph), Some(&tree)) = (&report.spec, &report.spec.graph, self.trees.get(&row.key)) else {
+            return;
+        };
         let least = |onward: u64| match graph.kind {
             GraphKind::Fractal => (onward as f64 * (graph.threshold / 100.0)).ceil() as u64,
             _ => graph.least(total),
         };
         let root = self.trie.tree(tree, &least);
-        let mut printer = Printer { out, forest: self, graph, catalog: &report.catalog, style, margin: MARGIN, pipes: Vec::new() };
+        let mut printer =
+            Printer { out, forest: self, graph, catalog: &report.catalog, style, margin: MARGIN, pipes: Vec::new() };
         match graph.kind {
             GraphKind::Flat | GraphKind::Folded => printer.paths(&root, total),
             GraphKind::Graph | GraphKind::Fractal => {
                 // Under a table that starts with the symbol, the first frame would only repeat it.
-                let starts_with_symbol = spec.request.fields.is_none() && spec.request.sort.as_ref().is_some_and(|sort| sort.starts_with("sym"));
+                let starts_with_symbol = spec.request.fields.is_none()
+                    && spec.request.sort.as_ref().is_some_and(|sort| sort.starts_with("sym"));
                 printer.tree(&root, row.weight(spec.children), total, starts_with_symbol);
             }
         }
@@ -52,7 +56,10 @@ impl Printer<'_> {
         match site.target() {
             Ok((function, _)) if site.source == 0 => function_name(self.out, self.catalog, function),
             Ok((function, _)) => {
-                self.out.bytes(self.catalog.function_name(function).safe()).bytes(" ").bytes(self.catalog.text(TextId(site.source)).safe());
+                self.out
+                    .bytes(self.catalog.function_name(function).safe())
+                    .bytes(" ")
+                    .bytes(self.catalog.text(TextId(site.source)).safe());
                 self.out.bytes(if self.catalog.function(function).inlined { " (inlined)" } else { "" });
             }
             Err(address) => _ = self.out.address(address),
@@ -71,7 +78,11 @@ impl Printer<'_> {
     fn compare(&self, a: (Weight, &[u32]), b: (Weight, &[u32])) -> Ordering {
         let nodes = &self.forest.nodes;
         let differing = a.1.iter().zip(b.1).find(|(a, b)| a != b);
-        let by_name = || differing.map_or(a.1.len().cmp(&b.1.len()), |(&a, &b)| nodes[a as usize].compare(nodes[b as usize], self.catalog));
+        let by_name = || {
+            differing.map_or(a.1.len().cmp(&b.1.len()), |(&a, &b)| {
+                nodes[a as usize].compare(nodes[b as usize], self.catalog)
+            })
+        };
         b.0.period.cmp(&a.0.period).then_with(by_name)
     }
 
@@ -119,7 +130,10 @@ impl Printer<'_> {
             }
             top = trunk;
         }
-        self.children(top, if self.graph.kind == GraphKind::Fractal { row } else { Weight { samples: 0, period: total } });
+        self.children(
+            top,
+            if self.graph.kind == GraphKind::Fractal { row } else { Weight { samples: 0, period: total } },
+        );
         if self.out.len() > start {
             self.out.bytes("\n");
         }
@@ -132,7 +146,10 @@ impl Printer<'_> {
         let (mut rest, depth) = (whole, self.pipes.len());
         self.pipes.push(true);
         for (index, child) in children.iter().enumerate().take(self.graph.limit) {
-            rest = Weight { samples: rest.samples.saturating_sub(child.weight.samples), period: rest.period.saturating_sub(child.weight.period) };
+            rest = Weight {
+                samples: rest.samples.saturating_sub(child.weight.samples),
+                period: rest.period.saturating_sub(child.weight.period),
+            };
             self.indent(depth + 1);
             self.out.bytes("\n");
             self.pipes[depth] = index + 1 < children.len() || (fractal && rest.period > 0);

@@ -42,7 +42,8 @@ pub struct GraphSpec {
 impl GraphSpec {
     /// `None` for `-g none`. Words may come in any order, and be abbreviated.
     pub(crate) fn parse(request: &Request, children: bool) -> Result<Option<Self>, String> {
-        const WORDS: &str = "graph flat fractal folded none caller callee function address srcline percent period count";
+        const WORDS: &str =
+            "graph flat fractal folded none caller callee function address srcline percent period count";
         let mut spec = Self {
             kind: GraphKind::Graph,
             threshold: request.percent_limit.unwrap_or(0.5),
@@ -67,7 +68,9 @@ impl GraphSpec {
                 (Some("period"), ..) => spec.value = GraphValue::Period,
                 (Some("count"), ..) => spec.value = GraphValue::Count,
                 (_, Ok(threshold @ 0.0..=100.0), 0) => (spec.threshold, numbers) = (threshold, 1),
-                (_, Ok(limit @ 0.0..), 1) => (spec.limit, numbers) = (if limit < 1.0 { usize::MAX } else { limit as usize }, 2),
+                (_, Ok(limit @ 0.0..), 1) => {
+                    (spec.limit, numbers) = (if limit < 1.0 { usize::MAX } else { limit as usize }, 2)
+                }
                 _ => return Err(format!("--call-graph: `{word}` is not a threshold, a limit or one of: {WORDS}")),
             }
         }

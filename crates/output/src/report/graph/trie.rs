@@ -93,7 +93,10 @@ impl Trie {
         (branch.onward, branch.ended) = (weigh(going_on), weigh(ending));
         let groups = going_on.chunk_by(|a, b| node(a) == node(b)).map(|group| (group, weigh(group)));
         let smallest = least(branch.onward.period);
-        branch.children = groups.filter(|(_, weight)| weight.period >= smallest).map(|(group, weight)| self.grow(group, weight, least)).collect();
+        branch.children = groups
+            .filter(|(_, weight)| weight.period >= smallest)
+            .map(|(group, weight)| self.grow(group, weight, least))
+            .collect();
     }
 
     fn grow(&self, group: &[u32], weight: Weight, least: &dyn Fn(u64) -> u64) -> Branch {
@@ -103,7 +106,10 @@ impl Trie {
             frontier = frontier.iter().flat_map(|&entry| self.below(entry)).collect();
             let entries = || frontier.iter().map(|&entry| &self.entries[entry as usize]);
             let first = entries().next().map_or(END, |entry| entry.node);
-            if first == END || entries().any(|entry| entry.node != first) || entries().map(|entry| entry.weight).sum::<Weight>() != weight {
+            if first == END
+                || entries().any(|entry| entry.node != first)
+                || entries().map(|entry| entry.weight).sum::<Weight>() != weight
+            {
                 self.fork(&mut branch, frontier, least);
                 return branch;
             }

@@ -1,0 +1,165 @@
+//! The flags that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use fastreport_engine::internal::{Options, Query, Recording, Session};
+use fastreport_output::Filters;
+
+use super::values::{self, Times};
+use crate::failure::Failure;
+
+/// How the work is run.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Running")]
+pub struct RunArgs {
+    /// Threads to use [default: one for each CPU]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub jobs: Option<u16>,
+    /// Print each phase's wall and CPU time to standard error
+    #[arg(long)]
+    pub timings: bool,
+    /// Do not start a pager
+    #[arg(long)]
+    pub no_pager: bool,
+    /// The size of a unit of work. Results do not depend on it, which is what tests use it to show
+    #[arg(long, hide = true, value_name = "BYTES")]
+    pub chunk_bytes: Option<u64>,
+}
+
+/// Where names come from.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Finding names")]
+pub struct NameArgs {
+    /// Look for the recorded machine's files under this directory
+    #[arg(long, value_name = "DIR")]
+    pub symfs: Option<PathBuf>,
+    /// The recorded kernel's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    pub kallsyms: Option<PathBuf>,
+    /// The recorded kernel's vmlinux
+    #[arg(short = 'k', long, value_name = "FILE")]
+    pub vmlinux: Option<PathBuf>,
+    /// A build-id cache or a `perf archive` bundle [default: ~/.debug]
+    #[arg(long, value_name = "PATH")]
+    pub buildid_dir: Option<PathBuf>,
+    /// Fetch missing files from debuginfod servers [default: those in DEBUGINFOD_URLS]
+    #[arg(long, value_name = "URLS", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    pub debuginfod: Option<String>,
+    /// Use a file that has no build id even if it was replaced after it was recorded
+    #[arg(long)]
+    pub ignore_inodes: bool,
+    /// Give stripped code one row for each function, not for each address
+    #[arg(long)]
+    pub group_stripped: bool,
+    /// Show names as the symbol tables spell them
+    #[arg(long, overrides_with = "demangle")]
+    pub no_demangle: bool,
+    #[arg(long, hide = true)]
+    demangle: bool,
+    /// Demangle the kernel's names too
+    #[arg(long, overrides_with = "no_demangle_kernel")]
+    pub demangle_kernel: bool,
+    #[arg(long, hide = true)]
+    no_demangle_kernel: bool,
+    /// Do not show inlined functions in stacks
+    #[arg(long, overrides_with = "inline")]
+    pub no_inline: bool,
+    /// Show inlined functions in stacks (the default)
+    #[arg(long)]
+    inline: bool,
+    /// Show source files by their whole paths
+    #[arg(long)]
+    pub full_source_path: bool,
+}
+
+/// Which samples count. `--dsos` is each command's own, as only `report` has a letter for it.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Choosing samples")]
+pub struct SelectArgs {
+    /// Only these commands
+    #[arg(short, long, value_name = "COMM,...")]
+    comms: Option<String>,
+    /// Only these processes
+    #[arg(long, value_name = "PID,...", value_delimiter = ',', allow_negative_numbers = true)]
+    pid: Vec<i32>,
+    /// Only these threads
+    #[arg(long, value_name = "TID,...", value_delimiter = ',', allow_negative_numbers = true)]
+    tid: Vec<i32>,
+    /// Only these symbols
+    #[arg(short = 'S', long, value_name = "NAME,...")]
+    symbols: Option<String>,
+    /// Only these CPUs, such as 0,4-7
+    #[arg(short = 'C', long, value_name = "CPUS", value_delimiter = ',', value_parser = values::cpu_range)]
+    cpu: Vec<(u32, u32)>,
+    /// Only this time: START,STOP in seconds, or shares such as 10%/2 and 0%-10%
+    #[arg(long, value_name = "RANGES", value_parser = Times::parse)]
+    time: Option<Times>,
+    /// Keep this many frames of each stack, from the leaf
+    #[arg(long, value_name = "N", default_value_t = 127)]
+    max_stack: u16,
+}
+
+impl RunArgs {
+    /// Starts the threads, and a session on them.
+    pub fn start(&self, mut options: Options) -> Result<Session, Failure> {
+        let threads = rayon::ThreadPoolBuilder::new().num_threads(self.jobs.map_or(0, usize::from));
+        // Call graphs are walked by recursion, as deep as the deepest stack.
+        threads.stack_size(32 << 20).build_global().context("cannot start threads; try a lower --jobs")?;
+        options.chunk_bytes = self.chunk_bytes.unwrap_or(options.chunk_bytes);
+        Ok(Session::new(options))
+    }
+}
+
+impl NameArgs {
+    pub fn options(&self) -> Result<Options, Failure> {
+        for path in [&self.symfs, &self.kallsyms, &self.vmlinux, &self.buildid_dir].into_iter().flatten() {
+            path.metadata().with_context(|| path.display().to_string())?;
+        }
+        let from_environment = || std::env::var("DEBUGINFOD_URLS").ok().filter(|urls| !urls.trim().is_empty());
+        let debuginfod = self.debuginfod.clone().map(|urls| {
+            let missing =
+                || Failure::Usage("--debuginfod needs servers: give --debuginfod=URL or set DEBUGINFOD_URLS".into());
+            Some(urls).filter(|urls| !urls.is_empty()).or_else(from_environment).ok_or_else(missing)
+        });
+        let symbols = fastreport_symbols::Options {
+            symfs: self.symfs.clone(),
+            kallsyms: self.kallsyms.clone(),
+            vmlinux: self.vmlinux.clone(),
+            buildid_dir: self.buildid_dir.clone(),
+            debuginfod: debuginfod.transpose()?,
+            ignore_inodes: self.ignore_inodes,
+            group_stripped: self.group_stripped,
+            demangled_aliases: !self.no_demangle,
+            ..Default::default()
+        };
+        Ok(Options {
+            symbols,
+            demangle: !self.no_demangle,
+            demangle_kernel: self.demangle_kernel,
+            ..Options::default()
+        })
+    }
+}
+
+impl SelectArgs {
+    pub fn filters(&self, dsos: Option<&str>) -> Result<Filters, Failure> {
+        let names = |text| values::names(text).map_err(|message| anyhow!(message));
+        let ids = |ids: &[i32]| ids.iter().map(|&id| id as u32).collect();
+        let (comms, symbols) = (names(self.comms.as_deref())?, names(self.symbols.as_deref())?);
+        Ok(Filters { comms, pids: ids(&self.pid), tids: ids(&self.tid), dsos: names(dsos)?, symbols })
+    }
+
+    pub fn query(&self, recordings: &[Recording]) -> Result<Query, Failure> {
+        let lacks_cpu = |recording: &&Recording| {
+            !recording.events.iter().any(|event| event.attr.samples(fastreport_format::field::CPU))
+        };
+        if let Some(recording) = recordings.iter().find(lacks_cpu).filter(|_| !self.cpu.is_empty()) {
+            return Err(anyhow!("{}: --cpu needs each sample's CPU; record with --sample-cpu", recording.name).into());
+        }
+        let span = recordings.iter().filter_map(Recording::sample_times).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let times = self.time.as_ref().map(|times| times.ranges(span.unwrap_or_default())).unwrap_or_default();
+        Ok(Query { times, cpus: self.cpu.clone(), max_stack: self.max_stack.into(), ..Query::default() })
+    }
+}

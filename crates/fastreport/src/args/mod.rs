@@ -1,0 +1,79 @@
+//! The flags, defined once for parsing, help, completions and manual pages.
+
+pub mod common;
+mod perf_only;
+pub mod report;
+pub mod values;
+
+use std::ffi::OsString;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::failure::Failure;
+
+const EXAMPLES: &str = "\
+Examples:
+  fastreport perf.data.dir                  the table, with call graphs if there are stacks
+  fastreport -s dso --no-children -g none   time by object in ./perf.data
+  perf record -o - -- make | fastreport -i -";
+
+/// A fast, accurate replacement for `perf report` and `perf script`.
+///
+/// Without a command, `report` is meant: `fastreport PATH` reports on a recording.
+#[derive(Parser)]
+#[command(name = "fastreport", version, after_help = EXAMPLES, args_override_self = true, infer_long_args = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print the profile as a table, like `perf report --stdio`
+    Report(Box<report::ReportArgs>),
+}
+
+pub fn definition() -> clap::Command {
+    perf_only::add_to(Cli::command())
+}
+
+/// Exits by itself for `--help`, `--version` and what clap refuses.
+pub fn parse(mut words: Vec<OsString>) -> Result<Command, Failure> {
+    let definition = definition();
+    // The flags that every command has may come before it, as `--no-pager` does in perf.
+    let mut at = 1;
+    while let Some(word) = words.get(at).and_then(|word| word.to_str()) {
+        at += match word {
+            "-j" | "--jobs" => 2,
+            "--no-pager" | "--timings" => 1,
+            _ if word.starts_with("-j") || word.starts_with("--jobs=") => 1,
+            _ => break,
+        };
+    }
+    let word = words.get(at).and_then(|word| word.to_str()).unwrap_or_default();
+    if definition.find_subcommand(word).is_some() {
+        words[1..=at].rotate_right(1);
+    } else if at > 1 || !matches!(word, "help" | "-h" | "--help" | "-V" | "--version") {
+        words.insert(words.len().min(1), "report".into());
+    }
+    let matches = definition.get_matches_from(words);
+    perf_only::refuse(&matches).map_err(Failure::Usage)?;
+    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command)
+}
+
+/// The recordings that were named, or else `perf.data`, or else a pipe on standard input.
+fn inputs(named: Vec<PathBuf>) -> Vec<PathBuf> {
+    let piped = || std::fs::metadata("/dev/stdin").is_ok_and(|metadata| metadata.file_type().is_fifo());
+    match named.is_empty() {
+        true if !Path::new("perf.data").exists() && piped() => vec!["-".into()],
+        true => vec!["perf.data".into()],
+        false => named,
+    }
+}
+
+#[test]
+fn the_definition_is_consistent() {
+    definition().debug_assert();
+}

@@ -1,0 +1,230 @@
+//! The flags of `fastreport report`.
+
+use std::path::{Path, PathBuf};
+
+use clap::{ArgAction, Args, ValueEnum};
+use fastreport_output::report::{Request, Style};
+
+use super::common::{NameArgs, RunArgs, SelectArgs};
+use super::values;
+use crate::failure::Failure;
+use crate::terminal;
+
+#[derive(Args, Debug)]
+pub struct ReportArgs {
+    /// A perf.data file or a `perf record --threads` directory [default: perf.data]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// The same as PATH; `-` is standard input
+    #[arg(short, long, value_name = "PATH", action = ArgAction::Append)]
+    input: Vec<PathBuf>,
+    /// Show the recording's header before the report
+    #[arg(long)]
+    pub header: bool,
+    /// Show only the header
+    #[arg(long)]
+    pub header_only: bool,
+    /// Show only how many records of each type there are
+    #[arg(long)]
+    pub stats: bool,
+    /// Leave out headings, and all warnings but those of damage
+    #[arg(short, long)]
+    pub quiet: bool,
+    #[command(flatten)]
+    rows: RowArgs,
+    #[command(flatten)]
+    layout: LayoutArgs,
+    #[command(flatten)]
+    pub select: SelectArgs,
+    /// Only these objects, by base name or path
+    #[arg(short, long, value_name = "DSO,...")]
+    dsos: Option<String>,
+    /// Only rows whose symbol holds this text
+    #[arg(long, value_name = "TEXT")]
+    symbol_filter: Option<String>,
+    /// Only this processor socket
+    #[arg(long, value_name = "N")]
+    socket_filter: Option<u32>,
+    /// Drop the samples and frames that have no symbol
+    #[arg(short = 'U', long)]
+    hide_unresolved: bool,
+    /// Only samples that have a frame matching --parent
+    #[arg(short = 'x', long)]
+    exclude_other: bool,
+    #[command(flatten)]
+    pub names: NameArgs,
+    #[command(flatten)]
+    pub run: RunArgs,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Rows")]
+struct RowArgs {
+    /// The keys that make a row: comm, pid, tgid, dso, sym, symoff, srcline, srcfile, cpu, socket, time, parent, ...
+    #[arg(short, long, value_name = "KEY,...")]
+    sort: Option<String>,
+    /// The columns: overhead, overhead_children, overhead_sys, overhead_us, sample, period and any key
+    #[arg(short = 'F', long, value_name = "KEY,...")]
+    fields: Option<String>,
+    /// Count each sample for its callers too (the default with stacks)
+    #[arg(long, overrides_with = "no_children")]
+    children: bool,
+    /// Count each sample only where it was taken
+    #[arg(long)]
+    no_children: bool,
+    /// Call graphs: graph|fractal|flat|folded|none, threshold[,limit], caller|callee, function|address|srcline,
+    /// percent|period|count [default: graph,0.5,caller,function,percent]
+    #[arg(short = 'g', long, value_name = "SETTINGS", num_args = 0..=1, default_missing_value = "")]
+    call_graph: Option<String>,
+    /// Call graphs start from the callers
+    #[arg(short = 'G', long)]
+    inverted: bool,
+    /// Add the parent key: the first frame that matches
+    #[arg(short, long, value_name = "REGEX")]
+    parent: Option<String>,
+    /// Hide rows and call-graph entries under this percentage
+    #[arg(long, value_name = "PERCENT")]
+    percent_limit: Option<f64>,
+    /// Whether percentages are of all samples, or of those that the filters leave
+    #[arg(long, value_enum, default_value_t = Percentage::Absolute)]
+    percentage: Percentage,
+    /// One table for all events (the default for events recorded as a group)
+    #[arg(long, overrides_with = "no_group")]
+    group: bool,
+    /// One table for each event
+    #[arg(long)]
+    no_group: bool,
+    /// Sort a group's table by this member
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    group_sort_idx: usize,
+    /// Count branches instead of samples (the default if they were recorded)
+    #[arg(short, long, overrides_with = "no_branch_stack")]
+    branch_stack: bool,
+    /// Count samples, even if branches were recorded
+    #[arg(long)]
+    no_branch_stack: bool,
+    /// Count memory accesses, by their weight
+    #[arg(long)]
+    mem_mode: bool,
+    /// Show tracepoints as their fields, not their own text
+    #[arg(long)]
+    raw_trace: bool,
+    /// The width of a slot of the time key [default: 100ms]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    time_quantum: Option<u64>,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Layout")]
+struct LayoutArgs {
+    /// Add a column of sample counts
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Add a column of periods
+    #[arg(long)]
+    show_total_period: bool,
+    /// Add columns for the kernel's and the user's share
+    #[arg(long, alias = "showcpuutilization")]
+    show_cpu_utilization: bool,
+    /// One indented level for each key
+    #[arg(short = 'H', long, overrides_with = "no_hierarchy")]
+    hierarchy: bool,
+    #[arg(long, hide = true)]
+    no_hierarchy: bool,
+    /// Join cells with this text
+    #[arg(short = 't', long, value_name = "SEP", allow_hyphen_values = true)]
+    field_separator: Option<String>,
+    /// The widths of the columns; 0 fits one to its cells
+    #[arg(short = 'w', long, value_name = "N,...", value_delimiter = ',')]
+    column_widths: Vec<u16>,
+    /// Show objects by their paths
+    #[arg(short, long, action = ArgAction::Count)]
+    verbose: u8,
+    /// Show times with nine decimals
+    #[arg(long)]
+    ns: bool,
+    /// When to colour percentages
+    #[arg(long, value_enum, value_name = "WHEN", num_args = 0..=1, default_value_t = Colour::Auto, default_missing_value = "always")]
+    stdio_color: Colour,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Percentage {
+    Absolute,
+    Relative,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Colour {
+    Auto,
+    Always,
+    Never,
+}
+
+/// A pair of flags such as `--group` and `--no-group`.
+fn choice(yes: bool, no: bool) -> Option<bool> {
+    (yes || no).then_some(yes)
+}
+
+impl ReportArgs {
+    pub fn take_inputs(&mut self) -> Vec<PathBuf> {
+        // In `fastreport -g PATH`, the flag has taken the path for its optional value.
+        let is_path = |text: &mut String| {
+            Request { call_graph: Some(text.clone()), ..Request::default() }.check().is_err()
+                && Path::new(text).exists()
+        };
+        let swallowed = self.rows.call_graph.take_if(is_path).map(PathBuf::from);
+        super::inputs(self.input.drain(..).chain(swallowed).chain(self.paths.drain(..)).collect())
+    }
+
+    pub fn request(&self) -> Result<Request, Failure> {
+        let Self { rows, layout, .. } = self;
+        let request = Request {
+            sort: rows.sort.clone(),
+            fields: rows.fields.clone(),
+            children: choice(rows.children, rows.no_children),
+            call_graph: rows.call_graph.clone(),
+            inverted: rows.inverted,
+            branches: choice(rows.branch_stack, rows.no_branch_stack),
+            memory: rows.mem_mode,
+            group: choice(rows.group, rows.no_group),
+            group_sort_index: rows.group_sort_idx,
+            hierarchy: layout.hierarchy,
+            show_samples: layout.show_nr_samples,
+            show_period: layout.show_total_period,
+            show_utilization: layout.show_cpu_utilization,
+            percent_limit: rows.percent_limit,
+            relative: rows.percentage == Percentage::Relative,
+            filters: self.select.filters(self.dsos.as_deref())?,
+            symbol_part: self.symbol_filter.clone(),
+            socket: self.socket_filter,
+            parent: rows.parent.clone(),
+            exclude_other: self.exclude_other,
+            hide_unresolved: self.hide_unresolved,
+            no_inline: self.names.no_inline,
+            full_source_path: self.names.full_source_path,
+            full_dso_path: layout.verbose > 0,
+            raw_trace: rows.raw_trace,
+            nanoseconds: layout.ns,
+            time_quantum: rows.time_quantum,
+            split_by: None,
+        };
+        request.check().map_err(Failure::Usage)?;
+        Ok(request)
+    }
+
+    pub fn style(&self) -> Result<Style, Failure> {
+        let LayoutArgs { field_separator, column_widths, stdio_color, .. } = &self.layout;
+        if field_separator.as_ref().is_some_and(|separator| separator.starts_with('.')) {
+            return Err(Failure::Usage(
+                "--field-separator cannot start with `.`, which replaces it inside cells".into(),
+            ));
+        }
+        Ok(Style {
+            quiet: self.quiet,
+            separator: field_separator.clone(),
+            widths: column_widths.iter().map(|&width| width.into()).collect(),
+            colour: *stdio_color == Colour::Always || (*stdio_color == Colour::Auto && terminal::wants_colour()),
+        })
+    }
+}

@@ -1,0 +1,26 @@
+//! One module for each command, and what they all do at the end.
+
+pub mod report;
+
+use fastreport_engine::internal::Session;
+use fastreport_output::trust;
+use fastreport_profile::Trust;
+
+use crate::args::common::RunArgs;
+use crate::failure::say;
+
+/// Says on standard error what was off, and what the phases took if that was asked for.
+fn conclude(session: &Session, run: &RunArgs, trust: &Trust, quiet: bool) {
+    let others = if quiet { Vec::new() } else { trust::warnings(trust) };
+    for line in trust::damage(trust).into_iter().chain(others) {
+        say(&format!("warning: {line}"));
+    }
+    for phase in session.progress.finished().iter().filter(|_| run.timings) {
+        say(&format!(
+            "{:10} {:8.3} s wall {:8.3} s CPU",
+            phase.name,
+            phase.wall.as_secs_f64(),
+            phase.cpu.as_secs_f64()
+        ));
+    }
+}

@@ -1,0 +1,64 @@
+//! `fastreport report`.
+
+use std::path::PathBuf;
+
+use fastreport_engine::internal::{Error, Options, Recording, Session};
+use fastreport_format::Container;
+use fastreport_output::header;
+use fastreport_output::report::Report;
+use fastreport_profile::Trust;
+
+use super::conclude;
+use crate::args::report::ReportArgs;
+use crate::failure::{Failure, say};
+use crate::terminal::{with_output, with_progress};
+
+pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
+    let inputs = args.take_inputs();
+    let (request, style, pager) = (args.request()?, args.style()?, !args.run.no_pager);
+    if args.header_only {
+        return print_headers(&inputs, pager);
+    }
+    let session = args.run.start(Options { merge_by_name: inputs.len() > 1, ..args.names.options()? })?;
+    let open = || inputs.iter().map(|path| session.open(path)).collect::<Result<Vec<_>, _>>();
+    if args.stats {
+        return print_stats(&session, &args, &with_progress(&session.progress, args.quiet, open)?);
+    }
+
+    let (recordings, report) = with_progress(&session.progress, args.quiet, || {
+        let recordings = open()?;
+        let spec = request.resolve(&recordings).map_err(Failure::Usage)?;
+        let report = Report::new(&recordings, spec, &args.select.query(&recordings)?)?;
+        Ok::<_, Failure>((recordings, report))
+    })?;
+    with_output(pager, |out| {
+        let mut headers =
+            recordings.iter().filter_map(Recording::container).filter(|_| args.header).map(header::header);
+        headers.try_for_each(|header| out.write_all(&header)).map_err(Failure::output)?;
+        session.progress.phase("output", 0, || report.write(&style, out)).map_err(Failure::output)
+    })?;
+    if report.trust.samples == 0 && !args.quiet {
+        recordings.iter().for_each(|recording| say(&format!("warning: {}: no samples to report", recording.name)));
+    }
+    conclude(&session, &args.run, &report.trust, args.quiet);
+    // The process is about to end, and freeing every row and symbol first would only delay that.
+    std::mem::forget((report, recordings, session));
+    Ok(())
+}
+
+pub fn print_headers(inputs: &[PathBuf], pager: bool) -> Result<(), Failure> {
+    let headers = inputs.iter().map(|path| Ok(header::header(&Container::open(path)?)));
+    let headers = headers.collect::<Result<Vec<_>, Error>>()?;
+    with_output(pager, |out| out.write_all(&headers.concat()).map_err(Failure::output))
+}
+
+fn print_stats(session: &Session, args: &ReportArgs, recordings: &[Recording]) -> Result<(), Failure> {
+    let (mut text, mut trust) = (Vec::new(), Trust::default());
+    for recording in recordings {
+        text.extend(header::stats(recording));
+        trust.merge(&recording.trust);
+    }
+    with_output(!args.run.no_pager, |out| out.write_all(&text).map_err(Failure::output))?;
+    conclude(session, &args.run, &trust, args.quiet);
+    Ok(())
+}

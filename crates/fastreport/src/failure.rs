@@ -1,0 +1,61 @@
+//! How a run can end badly, and the exit status of each way.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use fastreport_engine::internal::{Error, Text};
+
+pub enum Failure {
+    /// No report could be made. Status 1.
+    Error(anyhow::Error),
+    /// The command line is wrong. Status 2.
+    Usage(String),
+    /// The reader of the output has gone, as `head` does when it has seen enough. Status 0.
+    ClosedPipe,
+}
+
+impl Failure {
+    /// For an error in writing to standard output.
+    pub fn output(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::ClosedPipe,
+            _ => Self::Error(anyhow::Error::new(error).context("standard output")),
+        }
+    }
+
+    pub fn report(self) -> ExitCode {
+        match self {
+            Self::Error(error) => say(&format!("{error:#}")),
+            Self::Usage(ref message) => {
+                say(message);
+                return ExitCode::from(2);
+            }
+            Self::ClosedPipe => return ExitCode::SUCCESS,
+        }
+        ExitCode::FAILURE
+    }
+}
+
+/// Writes one line to standard error. Paths in it may hold any bytes.
+pub fn say(message: &str) {
+    let mut line = b"fastreport: ".to_vec();
+    Text::escape(message.as_bytes(), &mut line);
+    line.push(b'\n');
+    // If standard error is gone, there is nobody left to tell.
+    _ = io::stderr().write_all(&line);
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Output(error) => Self::output(error),
+            error => Self::Error(error.into()),
+        }
+    }
+}
