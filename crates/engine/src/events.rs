@@ -16,6 +16,8 @@ pub struct EventInfo {
     pub name: String,
     pub attr: Attr,
     pub tracepoint: Option<Arc<EventFormat>>,
+    /// What it is, if its samples are decoded from hardware trace.
+    pub synthesized: Option<fastreport_hwtrace::Kind>,
 }
 
 impl EventInfo {
@@ -33,7 +35,7 @@ impl EventInfo {
             let traced = || tracepoint.as_ref().map(|format| format!("{}:{}", format.system(), format.name()));
             let name = event.name.clone().or_else(traced).unwrap_or_else(|| attr.conventional_name());
             let ordinal = seen.entry(name.clone()).and_modify(|count| *count += 1).or_default();
-            Self { index, key: catalog.add_event(&name, *ordinal), name, attr, tracepoint }
+            Self { index, key: catalog.add_event(&name, *ordinal), name, attr, tracepoint, synthesized: None }
         });
         events.collect()
     }

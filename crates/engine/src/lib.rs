@@ -17,6 +17,7 @@ mod recording;
 mod sample;
 mod session;
 mod stack;
+mod trace;
 
 /// What fastreport's own crates build on. It may change in any release.
 #[doc(hidden)]
@@ -33,4 +34,5 @@ pub mod internal {
     pub use crate::sample::{Bucket, Frame, Place, Rule, Sample, Unknown};
     pub use crate::session::{Options, Phase, Progress, Session};
     pub use crate::stack::{Run, Stack};
+    pub use fastreport_hwtrace::{Command as ItraceDefaults, Flags as BranchFlags, Itrace, Kind as TraceEvent};
 }

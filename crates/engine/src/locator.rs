@@ -238,6 +238,27 @@ fn look_up_range(machine: &Machine, view: View, address: u64) -> Range {
     Range { view, span: range, target: target(mapping), moved_from: target(moved_from), route }
 }
 
+/// The object that holds the code at some addresses, for some time.
+pub(crate) struct Mapped {
+    pub object: u32,
+    /// Added to an address, it gives the position in the object.
+    pub bias: u64,
+    pub span: Span,
+    pub valid: Span,
+}
+
+/// What a task ran at an address of either mode. Nothing is cached.
+pub(crate) fn look_up_mapped(machine: &Machine, pid: u32, tid: u32, moment: u64, address: u64) -> Option<Mapped> {
+    let Situation { user, kernel, valid, .. } = look_up_task(machine, pid, tid, moment);
+    [user.in_user_mode(), kernel].into_iter().find_map(|view| {
+        let Range { span, target, moved_from, .. } = look_up_range(machine, view, address);
+        let Target { object, bias } =
+            [moved_from, target].into_iter().find(|target| target.object != Machine::NO_OBJECT)?;
+        let bias = if machine.objects[object as usize].addressing == Addressing::File { bias } else { 0 };
+        Some(Mapped { object, bias, span, valid })
+    })
+}
+
 /// Whether anonymous memory over a file's text is a copy of that text. Nothing records an unmapping, so it could also
 /// be unrelated code where an unloaded library used to be. But a program is never unloaded, and a library's text is
 /// moved only to get it onto huge pages.

@@ -61,7 +61,8 @@ impl Recording {
             notes: notes.into_iter().collect(),
             ..Trust::default()
         };
-        Ok(Self {
+        let trace = std::mem::take(&mut found.trace);
+        let mut recording = Self {
             session: session.clone(),
             name: container.path.display().to_string(),
             host: container.features.text(feature::HOSTNAME).unwrap_or_default(),
@@ -71,7 +72,9 @@ impl Recording {
             trust,
             records: Some(Records::new(container, lanes, found)?),
             feeds: Vec::new(),
-        })
+        };
+        crate::trace::attach(&mut recording, trace);
+        Ok(recording)
     }
 
     pub fn container(&self) -> Option<&Container> {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use fastreport_hwtrace::{Command, Itrace};
 use fastreport_symbols::Store;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -21,12 +22,23 @@ pub struct Options {
     pub merge_by_name: bool,
     /// About how many bytes of records make a unit of work. Results do not depend on it.
     pub chunk_bytes: u64,
+    /// What to make of hardware trace; `None` leaves it undecoded.
+    pub itrace: Option<Itrace>,
+    pub itrace_defaults: Command,
 }
 
 impl Default for Options {
     fn default() -> Self {
         let symbols = fastreport_symbols::Options::default();
-        Self { symbols, demangle: true, demangle_kernel: false, merge_by_name: false, chunk_bytes: 128 << 10 }
+        Self {
+            symbols,
+            demangle: true,
+            demangle_kernel: false,
+            merge_by_name: false,
+            chunk_bytes: 128 << 10,
+            itrace: Some(Itrace::default()),
+            itrace_defaults: Command::Report,
+        }
     }
 }
 

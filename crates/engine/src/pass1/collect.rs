@@ -58,6 +58,7 @@ pub(crate) struct Findings {
     pub pieces: Vec<Piece>,
     pub counters: CounterLog,
     pub deferred: DeferredLog,
+    pub trace: fastreport_hwtrace::Notes,
 }
 
 impl Findings {
@@ -65,6 +66,7 @@ impl Findings {
     pub fn append(&mut self, mut next: Self) {
         self.counters.append(next.counters, self.chunks.len());
         self.deferred.append(next.deferred);
+        self.trace.append(next.trace);
         if self.changes.is_empty() {
             self.changes = next.changes;
         } else {
@@ -118,6 +120,7 @@ pub(super) struct Collector<'a> {
     timed: bool,
     /// Whether any event's samples depend on earlier or later records.
     stateful: bool,
+    may_have_trace: bool,
     chunk_bytes: u32,
     chunk: Chunk,
     /// The time of the last timed record in the span.
@@ -149,6 +152,7 @@ impl<'a> Collector<'a> {
             lane,
             timed: clock_of(container) == Clock::Nanoseconds,
             stateful: container.events.iter().any(stateful),
+            may_have_trace: crate::trace::is_possible(container),
             chunk_bytes: session.options.chunk_bytes.min(1 << 30) as u32,
             chunk: Self::NO_CHUNK,
             last_time: 0,
@@ -252,19 +256,11 @@ impl Visitor for Collector<'_> {
         let position = self.lane.position(offset);
         let time = if stamp.time == u64::MAX { self.last_time } else { time };
         self.side_band(record, stamp, if self.timed { time } else { position });
-        if matches!(
-            record.kind,
-            kind::CGROUP
-                | kind::NAMESPACES
-                | kind::BUILD_ID
-                | kind::ID_INDEX
-                | kind::TIME_CONV
-                | kind::AUX
-                | kind::AUXTRACE
-                | kind::AUXTRACE_INFO
-                | kind::AUX_OUTPUT_HW_ID
-                | kind::ITRACE_START
-        ) {
+        if self.may_have_trace || !matches!(record.kind, kind::SWITCH | kind::SWITCH_CPU_WIDE) {
+            let time = if self.timed { self.last_time } else { position };
+            self.found.trace.note(self.lane.stream, offset, record, Stamp { time, ..stamp });
+        }
+        if matches!(record.kind, kind::CGROUP | kind::NAMESPACES | kind::BUILD_ID | kind::ID_INDEX | kind::TIME_CONV) {
             self.found.kept.push(KeptRecord {
                 kind: record.kind,
                 misc: record.misc,

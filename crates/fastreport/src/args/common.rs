@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use fastreport_engine::internal::{Options, Query, Recording, Session};
+use fastreport_engine::internal::{Itrace, Options, Query, Recording, Session};
 use fastreport_output::Filters;
 
 use super::values::{self, Times};
@@ -72,6 +72,16 @@ pub struct NameArgs {
     /// Show source files by their whole paths
     #[arg(long)]
     pub full_source_path: bool,
+    /// What to make of Arm CoreSight or SPE trace, in perf's letters
+    ///
+    /// iNi: every Nth instruction. b, c, r: branches, calls, returns. gN, lN: with a call chain or branch stack.
+    /// f, m, t, a, M: SPE's L1, last-level, TLB, remote and memory events. Z, T: ignore or trust timestamps.
+    #[arg(long, help_heading = "Hardware trace", value_name = "LETTERS", overrides_with = "no_itrace")]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    itrace: Option<Itrace>,
+    /// Do not decode hardware trace
+    #[arg(long, help_heading = "Hardware trace")]
+    no_itrace: bool,
 }
 
 /// Which samples count. `--dsos` is each command's own, as only `report` has a letter for it.
@@ -138,6 +148,7 @@ impl NameArgs {
             symbols,
             demangle: !self.no_demangle,
             demangle_kernel: self.demangle_kernel,
+            itrace: (!self.no_itrace).then(|| self.itrace.unwrap_or_default()),
             ..Options::default()
         })
     }

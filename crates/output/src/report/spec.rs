@@ -176,7 +176,8 @@ impl Request {
         let flagged = recordings
             .iter()
             .filter_map(Recording::container)
-            .any(|container| container.features.has(feature::BRANCH_STACK));
+            .any(|container| container.features.has(feature::BRANCH_STACK))
+            || events.iter().any(|event| event.synthesized.is_some() && event.attr.samples(field::BRANCH_STACK));
         let as_stacks = events.iter().any(|event| event.attr.copies_stacks() || event.attr.branches_are_calls());
         match (self.memory, self.branches) {
             (true, Some(true)) => Err("--mem-mode and --branch-stack cannot be combined".into()),
