@@ -39,8 +39,20 @@ pub(super) fn synthesized(recording: &Recording, plan: &Plan, itrace: &Itrace, k
     let mut bytes = words.map(u64::to_le_bytes).concat();
     bytes.resize(ATTR_SIZE, 0);
     let attr = Attr::parse(&bytes, Endian::Little);
-    let name = if plan.is_spe() { kind.name().to_owned() } else { attr.conventional_name() };
+    let name = if plan.is_spe() { kind.name().to_owned() } else { with_modifiers(kind.name(), &attr) };
     let ordinal = recording.events.iter().filter(|event| event.name == name).count();
     let key = recording.session.catalog.add_event(&name, ordinal);
     EventInfo { index: recording.events.len(), key, name, attr, tracepoint: None, synthesized: Some(kind) }
+}
+
+/// Adds the letters of what is included, for each group of which something is excluded.
+fn with_modifiers(name: &str, attr: &Attr) -> String {
+    use AttrFlag::*;
+    let groups: [&[_]; 2] = [
+        &[(ExcludeKernel, 'k'), (ExcludeUser, 'u'), (ExcludeHypervisor, 'h')],
+        &[(ExcludeHost, 'H'), (ExcludeGuest, 'G')],
+    ];
+    let partial = groups.into_iter().filter(|group| group.iter().any(|&(flag, _)| attr.is(flag)));
+    let letters: String = partial.flatten().filter(|&&(flag, _)| !attr.is(flag)).map(|(_, letter)| letter).collect();
+    if letters.is_empty() { name.to_owned() } else { format!("{name}:{letters}") }
 }

@@ -263,8 +263,9 @@ fn branch_flags(element: &sys::ocsd_generic_trace_elem, is_conditional: bool) ->
     match element.last_i_subtype {
         sys::_ocsd_instr_subtype_OCSD_S_INSTR_BR_LINK => Flags::BRANCH | Flags::CALL,
         sys::_ocsd_instr_subtype_OCSD_S_INSTR_NONE if is_direct && is_conditional => Flags::BRANCH | Flags::CONDITIONAL,
-        sys::_ocsd_instr_subtype_OCSD_S_INSTR_NONE => Flags::BRANCH,
+        sys::_ocsd_instr_subtype_OCSD_S_INSTR_NONE if is_direct => Flags::BRANCH,
         sys::_ocsd_instr_subtype_OCSD_S_INSTR_V8_ERET => Flags::BRANCH | Flags::RETURN | Flags::INTERRUPT,
+        // Any other indirect branch may be a return, and perf calls it one.
         _ => Flags::BRANCH | Flags::RETURN,
     }
 }

@@ -227,7 +227,8 @@ fn flags(record: &Record) -> Flags {
     Flags::BRANCH
         | when(kind & 1 != 0, Flags::CONDITIONAL)
         | when(kind >> 3 & 3 == 1, Flags::CALL)
-        | when(kind >> 3 & 3 == 2, Flags::RETURN)
+        // An indirect branch that the hardware says no more about may be a return, and perf calls it one.
+        | when(kind >> 3 & 3 == 2 || kind & 0x1a == 0x02, Flags::RETURN)
         | when(record.events & event::MISPREDICTED != 0, Flags::MISPREDICTED)
         | when(record.events & event::NOT_TAKEN != 0, Flags::NOT_TAKEN)
         | when(record.events & event::TRANSACTIONAL != 0, Flags::IN_TRANSACTION)
