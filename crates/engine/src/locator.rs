@@ -233,7 +233,8 @@ fn look_up_range(machine: &Machine, view: View, address: u64) -> Range {
     let spaces = &machine.image.spaces;
     let Found { mapping, beneath, route, range } = spaces.find(view, address);
     let (mapping, beneath) = (mapping.map(|id| spaces.mapping(id)), beneath.map(|id| spaces.mapping(id)));
-    let moved_from = beneath.filter(|file| mapping.is_some_and(|copy| is_moved_text(copy, file)));
+    let code = mapping.filter(|mapping| machine.objects[mapping.object as usize].source().is_some());
+    let moved_from = beneath.filter(|file| code.is_some_and(|copy| is_moved_text(copy, file)));
     let target = |mapping: Option<&Mapping>| mapping.map_or(Target::NONE, Target::of);
     Range { view, span: range, target: target(mapping), moved_from: target(moved_from), route }
 }

@@ -123,6 +123,7 @@ struct Space {
     parent: Option<(SpaceId, MappingId)>,
     /// The space that an exec replaced with this one, and when.
     replaced: Option<(SpaceId, u64)>,
+    from_exec: bool,
     lineage: Option<u32>,
 }
 
@@ -246,7 +247,7 @@ impl Spaces {
 
     pub(crate) fn exec(&mut self, time: u64, pid: u32) {
         let replaced = self.current(pid).map(|space| (space, time));
-        self.begin(time, pid, Space { replaced, ..Space::default() });
+        self.begin(time, pid, Space { replaced, from_exec: true, ..Space::default() });
     }
 
     /// Adds a mapping to a process, or to the kernel.
@@ -254,8 +255,10 @@ impl Spaces {
         let space = pid
             .map_or(SpaceId::KERNEL, |pid| self.current(pid).unwrap_or_else(|| self.begin(0, pid, Space::default())));
         let id = self.next_mapping();
-        let Space { own, parent, .. } = &mut self.spaces[space.0 as usize];
-        if mapping.class == Class::File && pid.is_some() && parent.is_none() && own.named.ids.is_empty() {
+        let Space { own, from_exec, .. } = &mut self.spaces[space.0 as usize];
+        let is_first_file =
+            own.named.ids.first().is_none_or(|first| self.mappings[first.index()].object == mapping.object);
+        if mapping.class == Class::File && pid.is_some() && (*from_exec || mapping.time == 0) && is_first_file {
             mapping.class = Class::Program;
         }
         if mapping.class == Class::Anonymous { &mut own.anonymous } else { &mut own.named }.ids.push(id);

@@ -9,6 +9,8 @@ use std::{env, fs};
 
 use tempfile::TempDir;
 
+use crate::find_program;
+
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../unwind/tests/programs");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -164,17 +166,6 @@ fn mapping(line: &str) -> Mapping {
     let (start, end) = columns[0].split_once('-').unwrap();
     let path = columns.get(5).map_or("", |path| path.trim()).into();
     Mapping { start: hex(start), end: hex(end), offset: hex(columns[2]), path }
-}
-
-#[expect(clippy::print_stderr, reason = "a test that skips says so")]
-fn find_program(name: &str) -> Option<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let found = env::split_paths(&path).map(|directory| directory.join(name)).find(|file| file.is_file());
-    if found.is_none() {
-        assert!(env::var_os("CI").is_none(), "{name} is not installed");
-        eprintln!("skipped: {name} is not installed");
-    }
-    found
 }
 
 fn output_of(command: &mut Command) -> Vec<u8> {

@@ -1,0 +1,5 @@
+//! Tests of the real binary. They are modules of one program, so that it is linked once.
+
+mod attribution;
+mod property;
+mod support;

@@ -1,0 +1,61 @@
+//! Random machines, dealt over any number of files, must give the rows of the naive resolver.
+
+use std::collections::BTreeMap;
+
+use fastreport_testkit::recording::{Compression, Shape};
+use fastreport_testkit::{Dice, machine, naive};
+
+use crate::support::{Folder, cells, stdout};
+
+/// Set `FASTREPORT_SEEDS` to try more.
+pub fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("FASTREPORT_SEEDS").map_or(usual, |count| count.parse().unwrap())
+}
+
+#[test]
+fn the_engine_equals_the_naive_resolver() {
+    let folder = Folder::new();
+    machine::write_objects(folder.path());
+    for seed in seeds(48) {
+        let (mut dice, mut recording) = (Dice(seed), machine::generate(seed, 600));
+        let wanted = naive::resolve(&recording.records);
+        assert!(wanted.len() > 20);
+        machine::disorder(&mut recording.records, seed);
+        recording.big_endian = dice.below(4) == 0;
+        recording.compression =
+            [Compression::None, Compression::None, Compression::Padded, Compression::Unpadded][dice.below(4) as usize];
+        let shape =
+            [Shape::File, Shape::Pipe, Shape::Directory(1 + dice.below(7) as u32)][dice.below(4).min(2) as usize];
+
+        let total: u64 = wanted.values().map(|sums| sums.1).sum();
+        let share = |period: u64| format!("{:.2}%", 100.0 * period as f64 / total as f64);
+        let row = |((comm, dso, sym), (samples, period, children)): (naive::Key, naive::Sums)| {
+            (format!("{comm} {dso} {sym}"), format!("{} {samples} {period}", share(children)))
+        };
+        let wanted: BTreeMap<_, _> = wanted.into_iter().map(row).collect();
+
+        let mut outputs = Vec::new();
+        for (jobs, chunk) in [(1, 1 << 20), (2, 1), (3, 200), (8, 1 + dice.below(3000))] {
+            let mut command = folder.run("report", &recording, shape);
+            command.args(["-j", &jobs.to_string(), "--chunk-bytes", &chunk.to_string()]);
+            outputs.push(stdout(command.args([
+                "-t",
+                "\t",
+                "-F",
+                "overhead_children,sample,period,comm,dso,sym",
+                "-g",
+                "graph,1",
+            ])));
+        }
+        assert!(
+            outputs.iter().all(|output| *output == outputs[0]),
+            "seed {seed}: the output depends on threads or chunks"
+        );
+        let rows = cells(&outputs[0]).into_iter().filter(|row| row.len() == 6);
+        let got: BTreeMap<_, _> = rows.map(|row| (row[3..].join(" "), row[..3].join(" "))).collect();
+        let differing: Vec<_> =
+            wanted.keys().chain(got.keys()).filter(|key| wanted.get(*key) != got.get(*key)).take(4).collect();
+        let shown: Vec<_> = differing.iter().map(|&key| (key, wanted.get(key), got.get(key))).collect();
+        assert!(shown.is_empty(), "seed {seed}, {shape:?}: (row, wanted, got): {shown:#?}");
+    }
+}
