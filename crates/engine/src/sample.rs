@@ -87,6 +87,13 @@ pub struct Place {
     pub(crate) object: u32,
 }
 
+impl Place {
+    /// The same place under another name, such as that of a function inlined there.
+    pub fn with_function(self, function: Option<FunctionId>) -> Self {
+        Self { function, ..self }
+    }
+}
+
 /// How an attribution was reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Bucket {

@@ -13,6 +13,7 @@ use crate::failure::Failure;
 fn main() -> ExitCode {
     let outcome = args::parse(std::env::args_os().collect()).and_then(|command| match command {
         Command::Report(args) => commands::report::run(*args),
+        Command::Script(args) => commands::script::run(&args),
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ mod filter;
 pub mod header;
 mod memory;
 pub mod report;
+pub mod script;
 mod text;
 pub mod trust;
 

@@ -122,3 +122,10 @@ fn level(out: &mut Vec<u8>, source: u64) -> bool {
     out.bytes(outcome(flags));
     true
 }
+
+pub(crate) fn page_size(out: &mut Vec<u8>, size: u64) {
+    match size.checked_ilog2().map(|bits| (bits as usize / 10).min(3)) {
+        Some(unit) => out.decimal(size >> (10 * unit)).bytes(["B", "K", "M", "G"][unit]),
+        None => out.bytes("N/A"),
+    };
+}

@@ -57,9 +57,13 @@ impl Query {
     }
 
     #[inline]
+    pub fn wants_cpu(&self, cpu: u32) -> bool {
+        self.cpus.is_empty() || self.cpus.iter().any(|&(from, to)| (from..=to).contains(&cpu))
+    }
+
+    #[inline]
     fn wants(&self, time: u64, cpu: u32) -> bool {
-        self.wants_times((time, time))
-            && (self.cpus.is_empty() || self.cpus.iter().any(|&(from, to)| (from..=to).contains(&cpu)))
+        self.wants_times((time, time)) && self.wants_cpu(cpu)
     }
 }
 

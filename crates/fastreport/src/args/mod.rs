@@ -3,6 +3,7 @@
 pub mod common;
 mod perf_only;
 pub mod report;
+pub mod script;
 pub mod values;
 
 use std::ffi::OsString;
@@ -33,6 +34,8 @@ struct Cli {
 pub enum Command {
     /// Print the profile as a table, like `perf report --stdio`
     Report(Box<report::ReportArgs>),
+    /// Print every sample in order of time, like `perf script`
+    Script(Box<script::ScriptArgs>),
 }
 
 pub fn definition() -> clap::Command {

@@ -1,6 +1,7 @@
 //! One module for each command, and what they all do at the end.
 
 pub mod report;
+pub mod script;
 
 use fastreport_engine::internal::Session;
 use fastreport_output::trust;

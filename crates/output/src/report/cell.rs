@@ -6,6 +6,7 @@ use fastreport_engine::internal::{Catalog, FunctionId, TextId};
 use fastreport_format::CpuMode;
 
 use super::key::Key;
+use crate::memory::page_size;
 use crate::text::{Append, function_name};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -187,9 +188,3 @@ fn write_site(out: &mut Vec<u8>, site: Site, with_offset: bool, catalog: &Catalo
     }
 }
 
-pub(crate) fn page_size(out: &mut Vec<u8>, size: u64) {
-    match size.checked_ilog2().map(|bits| (bits as usize / 10).min(3)) {
-        Some(unit) => out.decimal(size >> (10 * unit)).bytes(["B", "K", "M", "G"][unit]),
-        None => out.bytes("N/A"),
-    };
-}

@@ -1,0 +1,142 @@
+//! Which fields each event's lines have: perf's defaults, changed by `-F`, less what was not sampled.
+
+use fastreport_engine::internal::EventInfo;
+use fastreport_format::{Attr, field};
+
+macro_rules! fields {
+    ($($variant:ident $name:literal $needs:expr),* $(,)?) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(super) enum Field { $($variant),* }
+
+        /// Each field, its name, and the sample fields of which it needs one.
+        const FIELDS: &[(Field, &str, u64)] = &[$((Field::$variant, $name, $needs)),*];
+    };
+}
+fields! {
+    Comm "comm" 0, Tid "tid" field::TID, Pid "pid" field::TID, Time "time" field::TIME, Cpu "cpu" field::CPU,
+    Event "event" 0, Trace "trace" 0, Ip "ip" field::IP, Symbol "sym" 0, Dso "dso" 0, DsoOffset "dsoff" 0,
+    Addr "addr" field::ADDR, SymbolOffset "symoff" 0, SourceLine "srcline" 0, Period "period" 0,
+    InterruptRegisters "iregs" field::REGS_INTR, UserRegisters "uregs" field::REGS_USER,
+    Branches "brstack" field::BRANCH_STACK, BranchSymbols "brstacksym" field::BRANCH_STACK,
+    BranchOffsets "brstackoff" field::BRANCH_STACK, Flags "flags" 0, DataSource "data_src" field::DATA_SRC,
+    Weight "weight" field::WEIGHT | field::WEIGHT_STRUCT, PhysicalAddress "phys_addr" field::PHYS_ADDR, Misc "misc" 0,
+    TimeOfDay "tod" field::TIME, DataPageSize "data_page_size" field::DATA_PAGE_SIZE,
+    CodePageSize "code_page_size" field::CODE_PAGE_SIZE, InstructionLatency "ins_lat" field::WEIGHT_STRUCT,
+    RetireLatency "retire_lat" field::WEIGHT_STRUCT, Cgroup "cgroup" field::CGROUP,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Fields(u64);
+
+impl Fields {
+    fn of(fields: &[Field]) -> Self {
+        Self(fields.iter().fold(0, |set, &field| set | 1 << field as u32))
+    }
+
+    #[inline(always)]
+    pub fn has(self, field: Field) -> bool {
+        self.0 >> field as u32 & 1 == 1
+    }
+
+    /// Whether there is any field but those of a plain line.
+    #[inline(always)]
+    pub fn has_rare(self) -> bool {
+        use Field::*;
+        self.0 & !Self::of(&[Comm, Tid, Pid, Time, Cpu, Event, Ip, Symbol, Dso, SymbolOffset, Period]).0 != 0
+    }
+
+    pub fn with(self, field: Field) -> Self {
+        Self(self.0 | Self::of(&[field]).0)
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+
+/// The kinds of event that `-F KIND:...` tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Hardware,
+    Software,
+    Tracepoint,
+    Raw,
+    Breakpoint,
+    Other,
+}
+
+impl Kind {
+    /// `pmu` is the name of the event's type, if it is not a fixed one.
+    pub fn of(attr: &Attr, pmu: Option<&str>) -> Self {
+        match attr.kind {
+            Attr::HARDWARE => Self::Hardware,
+            Attr::SOFTWARE => Self::Software,
+            Attr::TRACEPOINT => Self::Tracepoint,
+            Attr::RAW => Self::Raw,
+            Attr::BREAKPOINT => Self::Breakpoint,
+            _ if pmu.is_some_and(|name| name.starts_with("cpu") || name.starts_with("armv")) => Self::Raw,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// One `-F`.
+#[derive(Clone, Debug)]
+pub struct FieldChoice {
+    kind: Option<Kind>,
+    /// Whether the list starts from nothing rather than from the defaults.
+    replaces: bool,
+    added: Fields,
+    removed: Fields,
+}
+
+impl FieldChoice {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (kind, list) = text.split_once(':').map_or((None, text), |(kind, list)| (Some(kind), list));
+        let kinds = [("hw", Kind::Hardware), ("sw", Kind::Software), ("trace", Kind::Tracepoint), ("raw", Kind::Raw), ("break", Kind::Breakpoint), ("synth", Kind::Other)];
+        let kind = kind.map(|name| kinds.iter().find(|kind| kind.0 == name).map(|kind| kind.1).ok_or("the event types are hw, sw, trace, raw, break and synth"));
+        let words: Vec<_> = list.split(',').filter(|word| !word.is_empty()).collect();
+        let signed = words.iter().filter(|word| word.starts_with(['+', '-'])).count();
+        if signed != 0 && signed != words.len() {
+            return Err("a list cannot mix +field and -field with plain fields".into());
+        }
+        let mut choice = Self { kind: kind.transpose()?, replaces: signed == 0, added: Fields::default(), removed: Fields::default() };
+        for word in words {
+            let name = word.trim_start_matches(['+', '-']);
+            let known = || FIELDS.iter().map(|field| field.1).collect::<Vec<_>>().join(", ");
+            let field = FIELDS.iter().find(|field| field.1 == name).ok_or_else(|| format!("the field `{name}` is not supported; the fields are {}", known()))?;
+            if word.starts_with('-') { &mut choice.removed } else { &mut choice.added }.0 |= Fields::of(&[field.0]).0;
+        }
+        if choice.kind.is_none() && choice.replaces && choice.added.is_empty() {
+            return Err("no fields are left for any event".into());
+        }
+        Ok(choice)
+    }
+}
+
+/// The fields of an event's lines, and whether the user has changed them. `stacks` says that stacks are shown.
+pub(super) fn fields_of(event: &EventInfo, kind: Kind, choices: &[FieldChoice], stacks: bool) -> Result<(Fields, bool), String> {
+    use Field::*;
+    let (start, place) = (Fields::of(&[Comm, Tid, Cpu, Time, Event]).0, Fields::of(&[Ip, Symbol, SymbolOffset, Dso]).0);
+    let memory = [Addr, DataSource, Weight, PhysicalAddress, DataPageSize, CodePageSize, InstructionLatency, RetireLatency];
+    let mut fields = match kind {
+        Kind::Tracepoint => start | Fields::of(&[Trace]).0 | if stacks { place } else { 0 },
+        Kind::Raw => start | place | Fields::of(&[Period]).0 | Fields::of(&memory).0,
+        _ => start | place | Fields::of(&[Period]).0,
+    };
+    let (mut asked, mut changed) = (0, false);
+    for choice in choices.iter().filter(|choice| choice.kind.is_none_or(|own| own == kind)) {
+        let update = |set: u64| (if choice.replaces { 0 } else { set } | choice.added.0) & !choice.removed.0;
+        (fields, asked, changed) = (update(fields), update(asked), true);
+    }
+    for &(field, name, needs) in FIELDS.iter().filter(|field| field.2 != 0 && !event.attr.samples(field.2)) {
+        // Branch stacks and the like are simply absent from the other events' lines, but perf insists on these.
+        let essential = needs & (field::TRAILER | field::IP | field::ADDR) != 0 && field != Cpu;
+        if Fields(asked).has(field) && essential && !event.attr.is_dummy() {
+            return Err(format!("the samples of `{}` have no `{name}`; leave it out of --fields, or record it", event.name));
+        }
+        fields &= !Fields::of(&[field]).0;
+    }
+    Ok((Fields(fields), changed))
+}
