@@ -21,6 +21,17 @@ pub struct EventInfo {
 }
 
 impl EventInfo {
+    /// The names of `events`, with `#2` and so on after those that repeat an earlier one.
+    pub fn distinct_names(events: &[Self]) -> Vec<String> {
+        let mut seen = HashMap::<&str, usize>::default();
+        let names =
+            events.iter().map(|event| match *seen.entry(&event.name).and_modify(|count| *count += 1).or_insert(1) {
+                1 => event.name.clone(),
+                count => format!("{}#{count}", event.name),
+            });
+        names.collect()
+    }
+
     /// The recorded events. A problem with the tracepoint formats is added to `notes`.
     pub(crate) fn of(container: &Container, catalog: &Catalog, notes: &mut Vec<String>) -> Vec<Self> {
         let tracing = container.features.sections.get(&feature::TRACING_DATA).and_then(|bytes| {

@@ -15,6 +15,7 @@ mod pass1;
 mod pass2;
 mod recording;
 mod sample;
+mod saved;
 mod session;
 mod stack;
 mod trace;
@@ -29,7 +30,7 @@ pub mod internal {
     pub use crate::locator::Locator;
     pub use crate::machine::Machine;
     pub use crate::pass1::RecordCounts;
-    pub use crate::pass2::{Feed, Formatter, Note, Query, RawSample, Sink};
+    pub use crate::pass2::{Feed, Focus, Formatter, Note, Query, RawSample, Sink};
     pub use crate::recording::Recording;
     pub use crate::sample::{Bucket, Frame, Place, Rule, Sample, Unknown};
     pub use crate::session::{Options, Phase, Progress, Session};

@@ -102,13 +102,29 @@ impl<'a> Locator<'a> {
     /// The inlined functions and source lines of a place, if its object has debug information.
     #[inline]
     pub fn chain(&self, place: &Place) -> Option<ChainId> {
+        if let Some(saved) = &self.machine.saved {
+            return saved.chain(place);
+        }
         let object = self.object(place.object);
         let position = if object.addressing == Addressing::File { place.offset } else { place.frame.address };
         object.chain(self.catalog(), position.wrapping_sub(place.frame.is_return.into()), place.function)
     }
 
+    /// The offsets of the function around a place that has no symbol, as the object's unwind data gives them.
+    pub fn function_range(&self, place: &Place) -> Option<std::ops::Range<u64>> {
+        if self.machine.saved.is_some() {
+            return (place.offset != 0).then_some(place.offset..place.offset.checked_add(1)?);
+        }
+        self.object(place.object)
+            .unwind_table()?
+            .function_range(place.offset.wrapping_sub(place.frame.is_return.into()))
+    }
+
     #[inline(always)]
     pub(crate) fn place_in(&mut self, view: View, frame: Frame) -> Place {
+        if let Some(place) = self.machine.saved.as_ref().and_then(|saved| saved.place(frame)) {
+            return place;
+        }
         if !matches!(frame.mode, CpuMode::User | CpuMode::Kernel) {
             let object =
                 if frame.mode == CpuMode::GuestKernel { self.machine.guest_kernel } else { Machine::NO_OBJECT };

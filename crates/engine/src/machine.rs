@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::catalog::{Catalog, TextId};
 use crate::objects::Object;
+use crate::saved::Saved;
 
 pub struct Machine {
     pub catalog: Arc<Catalog>,
@@ -23,6 +24,8 @@ pub struct Machine {
     pub(crate) cgroup_namespaces: HashMap<u32, Vec<(u64, u64, u64)>>,
     /// In a directory without times: the (stream, pid) pairs for which the stream holds an exec or a mapping.
     pub(crate) anchored: HashSet<(u32, u32)>,
+    /// Stands in for the address spaces and the objects when a saved profile is replayed.
+    pub(crate) saved: Option<Arc<Saved>>,
 }
 
 impl Machine {

@@ -29,7 +29,7 @@ pub struct Sample<'a> {
     /// Where the sample was taken. Its bucket is the sample's.
     pub place: Place,
     pub addr: u64,
-    /// Empty unless the query asks for stacks.
+    /// Empty unless the query asks for stacks, or chooses samples by them.
     pub stack: &'a Stack,
     pub extras: &'a Extras<'a>,
     /// `PERF_IP_FLAG_*` of a branch that was decoded from a trace.

@@ -10,6 +10,8 @@ pub enum Failure {
     Error(anyhow::Error),
     /// The command line is wrong. Status 2.
     Usage(String),
+    /// `diff` found a change past its threshold. Status 3.
+    Regression(String),
     /// The reader of the output has gone, as `head` does when it has seen enough. Status 0.
     ClosedPipe,
 }
@@ -29,6 +31,10 @@ impl Failure {
             Self::Usage(ref message) => {
                 say(message);
                 return ExitCode::from(2);
+            }
+            Self::Regression(ref message) => {
+                say(message);
+                return ExitCode::from(3);
             }
             Self::ClosedPipe => return ExitCode::SUCCESS,
         }

@@ -2,7 +2,9 @@
 
 mod args;
 mod commands;
+mod destination;
 mod failure;
+mod input;
 mod terminal;
 
 use std::process::ExitCode;
@@ -14,6 +16,7 @@ fn main() -> ExitCode {
     let outcome = args::parse(std::env::args_os().collect()).and_then(|command| match command {
         Command::Report(args) => commands::report::run(*args),
         Command::Script(args) => commands::script::run(&args),
+        Command::Diff(args) => commands::diff::run(&args),
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

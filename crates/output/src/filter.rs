@@ -15,6 +15,13 @@ pub struct Filters {
     pub symbols: Vec<String>,
 }
 
+impl Filters {
+    pub fn is_empty(&self) -> bool {
+        let Self { comms, pids, tids, dsos, symbols } = self;
+        comms.len() + pids.len() + tids.len() + dsos.len() + symbols.len() == 0
+    }
+}
+
 /// One worker's filters, with the verdicts that it has reached.
 pub(crate) struct Sieve<'a> {
     filters: &'a Filters,
@@ -28,11 +35,11 @@ pub(crate) struct Sieve<'a> {
 
 impl<'a> Sieve<'a> {
     pub fn new(filters: &'a Filters, catalog: &'a Catalog) -> Self {
-        let Filters { comms, pids, tids, dsos, symbols } = filters;
+        let Filters { comms, symbols, .. } = filters;
         Self {
             filters,
             catalog,
-            any: comms.len() + pids.len() + tids.len() + dsos.len() + symbols.len() > 0,
+            any: !filters.is_empty(),
             comms: comms.iter().map(|comm| catalog.add_text(comm.as_bytes())).collect(),
             addresses: symbols
                 .iter()

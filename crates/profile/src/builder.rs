@@ -93,7 +93,7 @@ impl Builder {
         self.merge_reduced(other, Detail::ALL);
     }
 
-    /// Adds all of `other`, without the cost of finishing it first.
+    /// Adds all of `other`, without the cost of finishing it first. Ids that were handed out lose their meaning.
     pub fn absorb(&mut self, mut other: Self) {
         if other.rows.len() > self.rows.len() {
             std::mem::swap(self, &mut other);
@@ -187,7 +187,7 @@ impl Detail {
             (kept.host, kept.recording) = Default::default();
         }
         if !self.tasks {
-            (kept.pid, kept.tid) = (None, None);
+            (kept.pid, kept.tid, kept.process_name, kept.thread_name) = Default::default();
         }
         kept.cpu = kept.cpu.filter(|_| self.cpus);
         kept
@@ -211,7 +211,7 @@ impl Profile {
 }
 
 /// Drops what no row uses, and sorts the rest.
-pub(crate) fn canonical(profile: Profile) -> Profile {
+fn canonical(profile: Profile) -> Profile {
     let Profile { objects, mut frames, mut stacks, contexts, mut rows, recordings, trust } = profile;
     let mut used_contexts = vec![false; contexts.len()];
     let mut used_stacks = vec![false; stacks.len()];

@@ -1,5 +1,6 @@
 //! Dense ids for values, and a trie of id sequences built on them.
 
+use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 
 use foldhash::fast::RandomState;
@@ -38,6 +39,13 @@ impl<T: Hash + Eq> Interner<T> {
         items.push(item);
         index.insert_unique(hash, id, |&id| hasher.hash_one(&items[id as usize]));
         id
+    }
+
+    pub fn find<Q: Hash + Eq + ?Sized>(&self, item: &Q) -> Option<u32>
+    where
+        T: Borrow<Q>,
+    {
+        self.index.find(self.hasher.hash_one(item), |&id| self.items[id as usize].borrow() == item).copied()
     }
 
     pub fn items(&self) -> &[T] {

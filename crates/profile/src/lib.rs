@@ -5,7 +5,6 @@
 mod activity;
 mod builder;
 mod diff;
-mod filter;
 mod intern;
 mod model;
 #[cfg(feature = "parquet")]
@@ -17,7 +16,6 @@ mod trust;
 pub use activity::{Activity, Buckets};
 pub use builder::{Builder, Detail};
 pub use diff::{Change, Comparison, DiffOptions, DiffRow, DiffStack, Verdict};
-pub use filter::StackFilter;
 pub use intern::{Interner, ranked};
 pub use model::{
     Context, ContextId, Frame, FrameId, Mode, Object, ObjectId, Place, Profile, Recording, Row, StackFold, StackId,

@@ -103,6 +103,9 @@ pub struct Context {
     pub pid: Option<i32>,
     pub tid: Option<i32>,
     pub cpu: Option<u32>,
+    /// The last names that the process and the thread had.
+    pub process_name: Arc<str>,
+    pub thread_name: Arc<str>,
 }
 
 /// The samples that share a context, a stack and, if it is kept, a time.
@@ -122,6 +125,8 @@ pub struct Recording {
     pub name: String,
     /// The `perf record` command line.
     pub command: String,
+    /// The events that were recorded, whether or not any sample is left of them.
+    pub events: Vec<String>,
 }
 
 /// Resolved samples that need neither their recordings nor the binaries.

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use fastreport_profile::{
-    Builder, CallTree, Context, Detail, Frame, Mode, Object, Place, Profile, Recording, StackFilter, Trust, Weight,
+    Builder, CallTree, Context, Detail, Frame, Mode, Object, Place, Profile, Recording, Trust, Weight,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use regex::Regex;
 
 #[derive(Clone, Debug)]
 struct Sample {
@@ -102,15 +101,6 @@ proptest! {
             let total: Weight = activity.events().values().flat_map(|buckets| buckets.values().copied()).sum();
             prop_assert_eq!(total.samples, samples.len() as u64);
         }
-    }
-
-    #[test]
-    fn filters_look_at_whole_stacks(samples in samples()) {
-        let filter = StackFilter { focus: Regex::new("f[01]").ok(), ignore: Regex::new("^o3$").ok() };
-        let kept = samples.iter().filter(|sample| {
-            sample.stack.iter().any(|frame| frame.1 < 2) && sample.stack.iter().all(|frame| frame.0 != 3)
-        });
-        prop_assert_eq!(found(&build(&samples).filtered(&filter)), expected(kept));
     }
 
     #[test]

@@ -46,6 +46,14 @@ impl UnwindTable {
         entry.any_row(&mut UnwindContext::new(), |row| has_frame_pointer(layout.arch, row))
     }
 
+    /// The file offsets of the function at `offset`, as far as one entry describes it. The answer is not cached.
+    pub fn function_range(&self, offset: u64) -> Option<std::ops::Range<u64>> {
+        let address = self.sources.first()?.layout.address(offset)?;
+        let fde = self.entry(address)?.fde;
+        let start = offset.checked_sub(address.checked_sub(fde.initial_address())?)?;
+        Some(start..start.checked_add(fde.len())?)
+    }
+
     pub(crate) fn arch(&self) -> Option<Arch> {
         self.sources.first().map(|source| source.layout.arch)
     }

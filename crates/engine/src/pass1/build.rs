@@ -106,7 +106,19 @@ pub(crate) fn build_machine(
 
     let arch = factory.origin.arch.clone().unwrap_or_else(|| std::env::consts::ARCH.to_owned());
     let (catalog, image) = (catalog.clone(), builder.finish());
-    Machine { catalog, image, arch, clock, objects, kernel: 1, guest_kernel: 2, cgroups, cgroup_namespaces, anchored }
+    Machine {
+        catalog,
+        image,
+        arch,
+        clock,
+        objects,
+        kernel: 1,
+        guest_kernel: 2,
+        cgroups,
+        cgroup_namespaces,
+        anchored,
+        saved: None,
+    }
 }
 
 /// The (pid, moment, key) of each jitdump that was mapped, but for processes whose code has been injected already.

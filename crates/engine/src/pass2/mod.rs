@@ -5,6 +5,7 @@
 
 mod counters;
 mod deferred;
+mod focus;
 mod ordered;
 mod records;
 mod resolver;
@@ -19,6 +20,7 @@ use rayon::prelude::*;
 
 pub(crate) use self::counters::CounterLog;
 pub(crate) use self::deferred::DeferredLog;
+pub use self::focus::Focus;
 pub use self::ordered::Formatter;
 pub(crate) use self::records::Records;
 use self::resolver::Resolver;
@@ -36,6 +38,7 @@ pub struct Query {
     pub times: Vec<(u64, u64)>,
     /// Ranges of CPUs, likewise.
     pub cpus: Vec<(u32, u32)>,
+    pub focus: Focus,
     pub stacks: bool,
     /// The frames nearest the leaf are the ones kept.
     pub max_stack: usize,
@@ -45,7 +48,14 @@ pub struct Query {
 
 impl Default for Query {
     fn default() -> Self {
-        Self { times: Vec::new(), cpus: Vec::new(), stacks: false, max_stack: 127, notes: false }
+        Self {
+            times: Vec::new(),
+            cpus: Vec::new(),
+            focus: Focus::default(),
+            stacks: false,
+            max_stack: 127,
+            notes: false,
+        }
     }
 }
 

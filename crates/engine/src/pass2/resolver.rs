@@ -4,6 +4,7 @@ use fastreport_format::{CpuMode, field};
 use fastreport_image::{Span, View};
 use fastreport_unwind::{Arch, Code, End, Unwinder, UserState};
 
+use super::focus::Chooser;
 use super::tally::Tally;
 use super::{Query, RawSample, Sink, exit_place};
 use crate::events::EventInfo;
@@ -20,6 +21,8 @@ pub(super) struct Resolver<'a> {
     pub query: &'a Query,
     pub locator: Locator<'a>,
     pub tally: Tally,
+    chooser: Option<Box<Chooser>>,
+    reads_stacks: bool,
     stack: Stack,
     unwinder: Option<Box<Unwinder>>,
 }
@@ -32,6 +35,8 @@ impl<'a> Resolver<'a> {
             query,
             locator,
             tally: Tally::default(),
+            chooser: (!query.focus.is_empty()).then(|| Chooser::new(&query.focus, &recording.events).into()),
+            reads_stacks: query.stacks || query.focus.needs_stacks(),
             stack: Stack::default(),
             unwinder: None,
         }
@@ -61,7 +66,7 @@ impl<'a> Resolver<'a> {
             place.bucket = Bucket::Recovered(Rule::ReapedTask);
         }
         self.tally.count(&place, raw.count);
-        if self.query.stacks {
+        if self.reads_stacks {
             self.stack.clear();
             self.stack.push_chain(raw.callchain[0], self.query.max_stack);
             if !raw.callchain[1].is_empty() || event.attr.samples(field::BRANCH_STACK | field::REGS_USER) {
@@ -91,7 +96,9 @@ impl<'a> Resolver<'a> {
             user,
             kernel,
         };
-        sink.sample(&sample, &mut self.locator);
+        if self.chooser.as_mut().is_none_or(|chooser| chooser.keeps(&sample, &mut self.locator)) {
+            sink.sample(&sample, &mut self.locator);
+        }
     }
 
     /// The (pid, tid) of a task that the kernel had already taken the ids from.

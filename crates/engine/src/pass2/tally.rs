@@ -47,7 +47,8 @@ impl Tally {
 /// The recording's trust summary, with the counts of a pass.
 pub(super) fn summarize(recording: &Recording, tallies: Vec<Tally>) -> Trust {
     let mut trust = recording.trust.clone();
-    for mut tally in tallies {
+    // A saved profile brings the counts that were made when it was first read.
+    for mut tally in tallies.into_iter().filter(|_| recording.saved().is_none()) {
         tally.replace_latest(None);
         let mut part = Trust { samples: tally.exact, exact: tally.exact, ..Trust::default() };
         for ((object, bucket), samples) in tally.others {

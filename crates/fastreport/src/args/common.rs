@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use fastreport_engine::internal::{Itrace, Options, Query, Recording, Session};
+use fastreport_engine::internal::{EventInfo, Focus, Itrace, Options, Query, Recording, Session};
 use fastreport_output::Filters;
+use regex::bytes::Regex;
 
 use super::values::{self, Times};
 use crate::failure::Failure;
@@ -106,6 +107,15 @@ pub struct SelectArgs {
     /// Only this time: START,STOP in seconds, or shares such as 10%/2 and 0%-10%
     #[arg(long, value_name = "RANGES", value_parser = Times::parse)]
     time: Option<Times>,
+    /// Only this event
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
+    /// Only samples with a matching function or object in their stack
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    focus: Option<Regex>,
+    /// Only samples with no matching function or object in their stack
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    ignore: Option<Regex>,
     /// Keep this many frames of each stack, from the leaf
     #[arg(long, value_name = "N", default_value_t = 127)]
     max_stack: u16,
@@ -169,8 +179,18 @@ impl SelectArgs {
         if let Some(recording) = recordings.iter().find(lacks_cpu).filter(|_| !self.cpu.is_empty()) {
             return Err(anyhow!("{}: --cpu needs each sample's CPU; record with --sample-cpu", recording.name).into());
         }
+        if let Some(saved) = recordings.iter().find(|recording| recording.saved().is_some() && self.time.is_some()) {
+            return Err(anyhow!("{}: --time needs the recording; a saved profile keeps no times", saved.name).into());
+        }
+        let events: Vec<_> =
+            recordings.iter().flat_map(|recording| EventInfo::distinct_names(&recording.events)).collect();
+        if let Some(event) = self.event.as_ref().filter(|event| !events.contains(event)) {
+            let events = Vec::from_iter(std::collections::BTreeSet::from_iter(events)).join(", ");
+            return Err(Failure::Usage(format!("--event: `{event}` was not recorded; the events are {events}")));
+        }
+        let focus = Focus { event: self.event.clone(), keep: self.focus.clone(), drop: self.ignore.clone() };
         let span = recordings.iter().filter_map(Recording::sample_times).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         let times = self.time.as_ref().map(|times| times.ranges(span.unwrap_or_default())).unwrap_or_default();
-        Ok(Query { times, cpus: self.cpu.clone(), max_stack: self.max_stack.into(), ..Query::default() })
+        Ok(Query { times, focus, cpus: self.cpu.clone(), max_stack: self.max_stack.into(), ..Query::default() })
     }
 }

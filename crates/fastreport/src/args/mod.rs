@@ -1,6 +1,8 @@
 //! The flags, defined once for parsing, help, completions and manual pages.
 
 pub mod common;
+pub mod diff;
+pub mod output;
 mod perf_only;
 pub mod report;
 pub mod script;
@@ -36,6 +38,8 @@ pub enum Command {
     Report(Box<report::ReportArgs>),
     /// Print every sample in order of time, like `perf script`
     Script(Box<script::ScriptArgs>),
+    /// Compare the cost of each function before and after a change
+    Diff(Box<diff::DiffArgs>),
 }
 
 pub fn definition() -> clap::Command {

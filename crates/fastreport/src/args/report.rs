@@ -6,13 +6,14 @@ use clap::{ArgAction, Args, ValueEnum};
 use fastreport_output::report::{Request, Style};
 
 use super::common::{NameArgs, RunArgs, SelectArgs};
+use super::output::OutputArgs;
 use super::values;
 use crate::failure::Failure;
 use crate::terminal;
 
 #[derive(Args, Debug)]
 pub struct ReportArgs {
-    /// A perf.data file or a `perf record --threads` directory [default: perf.data]
+    /// A perf.data file, a `perf record --threads` directory or a saved profile; several are merged [default: perf.data]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The same as PATH; `-` is standard input
@@ -30,6 +31,8 @@ pub struct ReportArgs {
     /// Leave out headings, and all warnings but those of damage
     #[arg(short, long)]
     pub quiet: bool,
+    #[command(flatten)]
+    pub output: OutputArgs,
     #[command(flatten)]
     rows: RowArgs,
     #[command(flatten)]
@@ -66,6 +69,9 @@ struct RowArgs {
     /// The columns: overhead, overhead_children, overhead_sys, overhead_us, sample, period and any key
     #[arg(short = 'F', long, value_name = "KEY,...")]
     fields: Option<String>,
+    /// One table for each value of this key, such as cpu, pid or host
+    #[arg(long, value_name = "KEY")]
+    split_by: Option<String>,
     /// Count each sample for its callers too (the default with stacks)
     #[arg(long, overrides_with = "no_children")]
     children: bool,
@@ -207,13 +213,13 @@ impl ReportArgs {
             raw_trace: rows.raw_trace,
             nanoseconds: layout.ns,
             time_quantum: rows.time_quantum,
-            split_by: None,
+            split_by: rows.split_by.clone(),
         };
         request.check().map_err(Failure::Usage)?;
         Ok(request)
     }
 
-    pub fn style(&self) -> Result<Style, Failure> {
+    pub fn style(&self, to_stdout: bool) -> Result<Style, Failure> {
         let LayoutArgs { field_separator, column_widths, stdio_color, .. } = &self.layout;
         if field_separator.as_ref().is_some_and(|separator| separator.starts_with('.')) {
             return Err(Failure::Usage(
@@ -224,7 +230,8 @@ impl ReportArgs {
             quiet: self.quiet,
             separator: field_separator.clone(),
             widths: column_widths.iter().map(|&width| width.into()).collect(),
-            colour: *stdio_color == Colour::Always || (*stdio_color == Colour::Auto && terminal::wants_colour()),
+            colour: *stdio_color == Colour::Always
+                || (*stdio_color == Colour::Auto && to_stdout && terminal::wants_colour()),
         })
     }
 }

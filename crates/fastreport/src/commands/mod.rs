@@ -1,6 +1,8 @@
 //! One module for each command, and what they all do at the end.
 
+pub mod diff;
 pub mod report;
+mod results;
 pub mod script;
 
 use fastreport_engine::internal::Session;

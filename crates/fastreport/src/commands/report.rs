@@ -5,38 +5,47 @@ use std::path::PathBuf;
 use fastreport_engine::internal::{Error, Options, Recording, Session};
 use fastreport_format::Container;
 use fastreport_output::header;
-use fastreport_output::report::Report;
 use fastreport_profile::Trust;
 
 use super::conclude;
+use super::results::Results;
+use crate::args::output::{Format, Target};
 use crate::args::report::ReportArgs;
 use crate::failure::{Failure, say};
 use crate::terminal::{with_output, with_progress};
+use crate::{destination, input};
 
 pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     let inputs = args.take_inputs();
-    let (request, style, pager) = (args.request()?, args.style()?, !args.run.no_pager);
+    let (request, targets, pager) = (args.request()?, args.output.targets(&inputs)?, !args.run.no_pager);
+    args.style(true)?;
+    if (args.header_only || args.stats) && !matches!(targets[..], [Target { path: None, format: Format::Text }]) {
+        return Err(Failure::Usage("--header-only and --stats print text to standard output".into()));
+    }
     if args.header_only {
         return print_headers(&inputs, pager);
     }
     let session = args.run.start(Options { merge_by_name: inputs.len() > 1, ..args.names.options()? })?;
-    let open = || inputs.iter().map(|path| session.open(path)).collect::<Result<Vec<_>, _>>();
+    let open = || inputs.iter().map(|path| input::open(&session, path)).collect::<Result<Vec<_>, _>>();
     if args.stats {
         return print_stats(&session, &args, &with_progress(&session.progress, args.quiet, open)?);
     }
 
+    let formats: Vec<_> = targets.iter().map(|target| target.format).collect();
     let (recordings, report) = with_progress(&session.progress, args.quiet, || {
         let recordings = open()?;
-        let spec = request.resolve(&recordings).map_err(Failure::Usage)?;
-        let report = Report::new(&recordings, spec, &args.select.query(&recordings)?)?;
+        let report = Results::read(&recordings, request, &args.select.query(&recordings)?, &formats)?;
         Ok::<_, Failure>((recordings, report))
     })?;
-    with_output(pager, |out| {
-        let mut headers =
-            recordings.iter().filter_map(Recording::container).filter(|_| args.header).map(header::header);
-        headers.try_for_each(|header| out.write_all(&header)).map_err(Failure::output)?;
-        session.progress.phase("output", 0, || report.write(&style, out)).map_err(Failure::output)
-    })?;
+    for Target { path, format } in targets {
+        let (style, is_text) = (args.style(path.is_none())?, format == Format::Text);
+        destination::write(path.as_deref(), pager, |out| {
+            let containers = recordings.iter().filter_map(Recording::container).filter(|_| args.header && is_text);
+            containers.map(header::header).try_for_each(|header| out.write_all(&header))?;
+            session.progress.phase("output", 0, || report.write(format, &style, out))
+        })?;
+        report.warning(format).inspect(|warning| say(&format!("warning: {warning}")));
+    }
     if report.trust.samples == 0 && !args.quiet {
         recordings.iter().for_each(|recording| say(&format!("warning: {}: no samples to report", recording.name)));
     }

@@ -31,13 +31,13 @@ pub fn write_firefox(profile: &Profile, event: &str, out: &mut dyn Write) -> io:
         let start = rows.filter_map(|row| row.time).min().map_or(0, u64::from);
         let time = |row: &Row| fx::Timestamp::from_nanos_since_reference(row.time.map_or(0, |time| time.get() - start));
         for (pid, threads) in processes {
-            let comm = |rows: &[&Row]| &profile.context(rows[rows.len() - 1].context).comm;
+            let context = |rows: &[&Row]| profile.context(rows[0].context);
             let Some(leader) = threads.get(&pid).or(threads.values().next()) else { continue };
             let born = threads.values().map(|rows| time(rows[0])).min().unwrap_or(time(leader[0]));
-            let process = file.add_process(comm(leader), pid, born);
+            let process = file.add_process(&context(leader).process_name, pid, born);
             for (tid, rows) in threads {
                 let thread = file.add_thread(process, tid, time(rows[0]), tid == pid);
-                file.set_thread_name(thread, comm(&rows));
+                file.set_thread_name(thread, &context(&rows).thread_name);
                 stacks.restart(None);
                 for row in rows {
                     let stack = stacks.fold(row.stack, |parent, frame| {

@@ -72,6 +72,6 @@ mod tests {
     #[test]
     fn a_name_stays_one_frame() {
         let texts = ["f([u8; 8])", "a\nb", "tid 12", " ", "# x", "int f(a, b)"].map(super::frame_text);
-        assert_eq!(texts, ["f([u8: 8])", "a\\nb", "tid_12", "[unknown]", "#_x", "int f(a, b)"]);
+        assert_eq!(texts, ["f([u8: 8])", "a\\x0ab", "tid_12", "[unknown]", "#_x", "int f(a, b)"]);
     }
 }

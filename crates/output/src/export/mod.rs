@@ -1,14 +1,19 @@
 //! Writers of the formats that other programs read. Each keeps names as text, and never adds different events.
 
+mod collect;
 pub mod diff;
 mod firefox;
 mod folded;
+mod frames;
 mod html;
 mod pprof;
 #[cfg(feature = "flamegraph")]
 mod svg;
 mod table;
 
+use fastreport_engine::internal::Text;
+
+pub use collect::{Collection, Collector};
 pub use firefox::write_firefox;
 pub use folded::write_folded;
 pub use html::write_html;
@@ -29,15 +34,8 @@ fn percent(part: f64, whole: f64) -> f64 {
 
 /// `name` with escapes for the characters that would act on a terminal, end a line or be illegal in XML.
 fn visible(name: &str) -> String {
-    let mut text = String::with_capacity(name.len());
-    for character in name.chars() {
-        if character.is_control()
-            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-        {
-            text.extend(character.escape_default());
-        } else {
-            text.push(character);
-        }
-    }
-    text
+    let mut text = Vec::with_capacity(name.len());
+    Text::escape(name.as_bytes(), &mut text);
+    let text = String::from_utf8(text).unwrap_or_default();
+    if text.is_ascii() { text } else { text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}") }
 }

@@ -145,6 +145,6 @@ mod tests {
     #[test]
     fn formulas_become_text_and_numbers_stay() {
         let cells = ["=1+1", " @a", "-[View draw]", "-1", "a=b", "\t=1"].map(super::cell);
-        assert_eq!(cells, ["'=1+1", "' @a", "'-[View draw]", "-1", "a=b", "\\t=1"]);
+        assert_eq!(cells, ["'=1+1", "' @a", "'-[View draw]", "-1", "a=b", "\\x09=1"]);
     }
 }

@@ -126,6 +126,10 @@ impl Key {
         }
     }
 
+    pub(super) fn has_mode_mark(&self) -> bool {
+        matches!(self.shape(), Shape::Site { .. })
+    }
+
     /// The cell without what other keys have put in it, so that it is the same at every level of a hierarchy.
     pub(super) fn bare(&self, cell: Cell) -> Cell {
         let Shape::Site { offset } = self.shape() else { return cell };

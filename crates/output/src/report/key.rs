@@ -179,6 +179,12 @@ impl Column {
 }
 
 impl Key {
+    /// Whether a saved profile holds what the key needs.
+    pub(super) fn is_saved(&self) -> bool {
+        use Key::*;
+        matches!(self, Comm | Thread | Process | Dso | Symbol | Cpu | Parent | Host | Recording)
+    }
+
     /// Whether each frame of a stack has its own value, rather than the sample one for all.
     pub(super) fn is_per_frame(&self) -> bool {
         matches!(self, Self::Dso | Self::Symbol | Self::SymbolOffset | Self::SourceLine | Self::SourceFile)

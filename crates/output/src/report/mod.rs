@@ -39,7 +39,7 @@ pub struct Report {
 impl Report {
     /// `recordings` must not be empty. `query` selects samples; whether stacks are read is decided here.
     pub fn new(recordings: &[Recording], spec: Spec, query: &Query) -> Result<Self, Error> {
-        Self::with_sink(recordings, spec, query, |_| (), |_, _| ())
+        Self::with_sink(recordings, spec, query, |_| (), |_, _, _| ())
     }
 
     /// Like [`Self::new`], but the same reading also serves the sinks of `make`, which are handed to `done` after each
@@ -49,7 +49,7 @@ impl Report {
         spec: Spec,
         query: &Query,
         make: impl Fn(&'a Recording) -> S + Sync,
-        mut done: impl FnMut(&'a Recording, Vec<S>),
+        mut done: impl FnMut(&'a Recording, Vec<S>, &Trust),
     ) -> Result<Self, Error> {
         let session = &recordings[0].session;
         let layouts = Layout::levels(&spec);
@@ -62,7 +62,7 @@ impl Report {
         for recording in recordings {
             let counters = || counts.iter().map(|counts| Counter::new(counts, &spec, recording)).collect::<Vec<_>>();
             let (sinks, counted) = recording.run(&query, || (counters(), make(recording)))?;
-            done(recording, sinks.into_iter().map(|(_, sink)| sink).collect());
+            done(recording, sinks.into_iter().map(|(_, sink)| sink).collect(), &counted);
             trust.merge(&counted);
         }
 

@@ -223,11 +223,17 @@ fn trim_and_sort(spec: &Spec, layout: &Layout, catalog: &Catalog, totals: &[Weig
 
 pub(super) fn plain_table(report: &Report) -> Table {
     let (spec, catalog, layout) = (&report.spec, &*report.catalog, &report.layouts[report.layouts.len() - 1]);
-    let text = |key: &Key, cell, samples| {
+    let text = |key: &Key, cell: Cell, samples| {
         let mut text = Vec::new();
         key.write(&mut text, cell, samples, catalog, spec.request.nanoseconds);
         let text = String::from_utf8_lossy(&text);
-        if matches!(key, Key::Thread | Key::Process) { text.trim_start().to_owned() } else { text.into_owned() }
+        // Padding and the mark of the mode are for the eye, and would only be in a program's way.
+        match key {
+            Key::Thread | Key::Process => text.trim_start().to_owned(),
+            Key::Cpu | Key::Socket => (cell.0 as i32).to_string(),
+            _ if key.has_mode_mark() => text["[.] ".len()..].to_owned(),
+            _ => text.into_owned(),
+        }
     };
     let name = |key: &Key| Column::Key(key.clone()).name().to_owned();
     let mut sections = Vec::new();

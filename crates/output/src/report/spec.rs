@@ -168,6 +168,18 @@ impl Request {
             key.ok_or_else(|| format!("--split-by: `{name}` is not a key that samples can be split by"))
         });
         let split = split.transpose()?;
+        if let Some(saved) = recordings.iter().find(|recording| recording.saved().is_some()) {
+            let lost = columns.iter().filter_map(Column::key).chain(&split).find(|key| !key.is_saved());
+            let lost = lost.map(|key| format!("the key `{}`", Column::Key(key.clone()).name()));
+            let by_place = graph.as_ref().is_some_and(|graph| graph.key != super::GraphKey::Function);
+            let lost = lost.or(by_place.then(|| "a call graph by address or line".into()));
+            if let Some(what) = lost.or(self.socket.map(|_| "--socket-filter".into())) {
+                return Err(format!(
+                    "{}: a saved profile does not keep what {what} needs; use the recording",
+                    saved.name
+                ));
+            }
+        }
         Ok(Spec { request: self, mode, columns, order, children, graph, parent, split, sort_text })
     }
 

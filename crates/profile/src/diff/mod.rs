@@ -200,10 +200,8 @@ fn match_functions(before: &[Profile], after: &[Profile]) -> (Vec<(String, Strin
 /// The rows of `event` in each of a profile's recordings. A run that filters left empty still counts.
 fn runs_of<'a>(profile: &'a Profile, event: &str) -> Vec<Vec<&'a [Row]>> {
     let mut runs = BTreeMap::<(&str, &str), Vec<&[Row]>>::new();
-    for (recording, activity) in profile.recordings() {
-        if activity.events().contains_key(event) {
-            runs.entry((&recording.host, &recording.name)).or_default();
-        }
+    for recording in profile.recordings().keys().filter(|recording| recording.events.iter().any(|name| name == event)) {
+        runs.entry((&recording.host, &recording.name)).or_default();
     }
     for (context, rows) in profile.by_context().filter(|(context, _)| &*context.event == event) {
         runs.entry((&context.host, &context.recording)).or_default().push(rows);

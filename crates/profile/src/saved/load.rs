@@ -78,15 +78,16 @@ fn json<T: DeserializeOwned>(footer: &FileMetaData, key: &str) -> Result<T> {
 }
 
 fn decode_group(group: &dyn RowGroupReader, frames: &[FrameId], builder: &mut Builder) -> Result<()> {
-    let mut texts = Column::<ByteArrayType>::open(group, ["event", "host", "recording", "comm"])?;
+    let mut texts =
+        Column::<ByteArrayType>::open(group, ["event", "host", "recording", "comm", "process_name", "thread_name"])?;
     let mut ids = Column::<Int32Type>::open(group, ["pid", "tid", "cpu"])?;
     let mut numbers = Column::<Int64Type>::open(group, ["time", "samples", "period"])?;
     let mut stacks = Column::<Int32Type>::open(group, ["frames"])?;
     let (mut context, mut context_id) = (Context::default(), None::<ContextId>);
     let mut stack = Vec::new();
     for _ in 0..group.metadata().num_rows() {
-        let Context { event, host, recording, comm, .. } = &mut context;
-        for (column, known) in texts.iter_mut().zip([event, host, recording, comm]) {
+        let Context { event, host, recording, comm, process_name, thread_name, .. } = &mut context;
+        for (column, known) in texts.iter_mut().zip([event, host, recording, comm, process_name, thread_name]) {
             let text = column.next()?.first().map_or(&[][..], |text| text.data());
             if text != known.as_bytes() {
                 (*known, context_id) = (String::from_utf8_lossy(text).into(), None);

@@ -28,6 +28,8 @@ const SCHEMA: &str = "message profile {
     required binary host (STRING);
     required binary recording (STRING);
     required binary comm (STRING);
+    required binary process_name (STRING);
+    required binary thread_name (STRING);
     optional int32 pid;
     optional int32 tid;
     optional int32 cpu (INTEGER(32, false));

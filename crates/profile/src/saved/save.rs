@@ -95,7 +95,8 @@ impl Group<'_> {
     fn encode(mut self) -> Result<Vec<(Bytes, ColumnCloseResult)>> {
         let profile = self.profile;
         let context = |row: &Row| profile.context(row.context);
-        let texts: [fn(&Context) -> &str; 4] = [|c| &c.event, |c| &c.host, |c| &c.recording, |c| &c.comm];
+        let texts: [fn(&Context) -> &str; 6] =
+            [|c| &c.event, |c| &c.host, |c| &c.recording, |c| &c.comm, |c| &c.process_name, |c| &c.thread_name];
         for text in texts {
             self.column::<ByteArrayType>(|row, values| values.push(text(context(row)).into()))?;
         }

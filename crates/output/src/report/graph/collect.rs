@@ -223,7 +223,7 @@ fn step_of(
                     function,
                     if plan.graph.key == GraphKey::Address { place.within } else { 0 },
                 ),
-                None => object.address(CpuMode::Unknown, frame.address),
+                None => object.address(CpuMode::Unknown, place.frame.address),
             };
             if plan.graph.key != GraphKey::Function && function.is_some() {
                 let mut text = Vec::new();

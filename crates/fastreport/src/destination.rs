@@ -1,0 +1,89 @@
+//! Output files. Each appears whole or not at all, and none replaces an input.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+
+use crate::failure::Failure;
+use crate::terminal::with_output;
+
+const BUFFER_BYTES: usize = 256 << 10;
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
+/// Refuses outputs that cannot be made, that are named twice, or that would change an input.
+pub fn check<'a>(outputs: impl Iterator<Item = &'a Path>, inputs: &[PathBuf]) -> Result<(), Failure> {
+    let identity = |metadata: Metadata| (metadata.dev(), metadata.ino());
+    let input = |path: &PathBuf| fs::metadata(if path == Path::new("-") { Path::new("/dev/stdin") } else { path }).ok();
+    let inputs: Vec<_> = inputs.iter().filter_map(input).map(identity).collect();
+    let is_input = |path: &Path| fs::metadata(path).is_ok_and(|metadata| inputs.contains(&identity(metadata)));
+    let mut seen = Vec::new();
+    for output in outputs.filter(|output| !is_stream(output)) {
+        let (shown, path) = (output.display(), resolve(output).with_context(|| output.display().to_string())?);
+        let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix("data"));
+        let is_data = number.is_some_and(|number| number.bytes().all(|byte| byte == b'.' || byte.is_ascii_digit()));
+        if is_input(&path) || (is_data && path.parent().is_some_and(is_input)) {
+            return Err(Failure::Usage(format!("{shown}: the output would overwrite an input")));
+        }
+        if path.is_dir() {
+            return Err(anyhow!("{shown}: is a directory; name a file").into());
+        }
+        if seen.contains(&path) {
+            return Err(Failure::Usage(format!("{shown}: is named as an output twice")));
+        }
+        seen.push(path);
+    }
+    Ok(())
+}
+
+/// Runs `print` with the file at `path` or, if there is none, with standard output.
+pub fn write(
+    path: Option<&Path>,
+    pager: bool,
+    print: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Failure> {
+    match path {
+        Some(path) => Ok(write_file(path, print).with_context(|| path.display().to_string())?),
+        None => with_output(pager, |out| print(out).map_err(Failure::output)),
+    }
+}
+
+fn write_file(path: &Path, print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let fill = |file: &File| {
+        let mut out = BufWriter::with_capacity(BUFFER_BYTES, file);
+        print(&mut out).and_then(|()| out.flush())
+    };
+    if is_stream(path) {
+        return fill(&File::options().append(true).open(path)?);
+    }
+    let path = resolve(path)?;
+    let permissions = fs::metadata(&path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
+    let mut draft = tempfile::Builder::new();
+    let draft = draft.prefix(".fastreport-").permissions(permissions).tempfile_in(path.parent().unwrap_or(&path))?;
+    fill(draft.as_file())?;
+    // A network file system may report a full disk only now.
+    draft.as_file().sync_data()?;
+    draft.persist(&path).map(drop).map_err(|failed| failed.error)
+}
+
+/// Whether a path is a device, a pipe or an open descriptor, which can be written to but not replaced.
+fn is_stream(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|descriptor| path.starts_with(descriptor))
+        || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+}
+
+/// The file that writing to `path` would make or replace, with all links followed.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..MOST_LINKS {
+        let Ok(target) = fs::read_link(&path) else { break };
+        path.set_file_name(target);
+    }
+    match path.parent().zip(path.file_name()) {
+        Some((directory, name)) => Ok(directory.canonicalize()?.join(name)),
+        None => path.canonicalize(),
+    }
+}

@@ -1,0 +1,122 @@
+//! From the engine's places to a profile's frames.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use fastreport_engine::internal::{Catalog, ChainId, FunctionId, Locator, ModuleId, Place, Spot, TextId};
+use fastreport_format::CpuMode;
+use fastreport_profile::{self as profile, Builder, FrameId, Mode};
+use foldhash::HashMap;
+
+use super::Collection;
+
+/// Bytes as text. Those that are not UTF-8 become `\xNN`, which keeps different names different.
+pub(super) fn text(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
+    }
+    text
+}
+
+/// The frames at one address: a function, and the calls inlined into it as a range of `Frames::inlined`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Levels {
+    host: FrameId,
+    inlined: (u32, u32),
+}
+
+/// A file and a line.
+type Source = Option<(TextId, u32)>;
+
+pub(super) struct Frames<'a> {
+    pub collection: &'a Collection,
+    pub builder: Builder,
+    /// The stack at hand, leaf first.
+    pub stack: Vec<FrameId>,
+    catalog: &'a Catalog,
+    known: HashMap<(ModuleId, CpuMode, Option<FunctionId>, Source), FrameId>,
+    /// The functions that have no name: for each object, by last offset, the first offset and the frame.
+    unnamed: HashMap<(ModuleId, CpuMode), BTreeMap<u64, (u64, FrameId)>>,
+    chains: HashMap<(FrameId, ChainId), Levels>,
+    inlined: Vec<FrameId>,
+}
+
+impl<'a> Frames<'a> {
+    pub fn new(collection: &'a Collection, catalog: &'a Catalog) -> Self {
+        let (builder, stack, known, unnamed, chains, inlined) = Default::default();
+        Self { collection, builder, stack, catalog, known, unnamed, chains, inlined }
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, Levels { host, inlined: (start, end) }: Levels) {
+        if start < end {
+            self.stack.extend_from_slice(&self.inlined[start as usize..end as usize]);
+        }
+        self.stack.push(host);
+    }
+
+    /// The function at a place. Code without symbols is grouped by the functions that its unwind data describes.
+    pub fn host(&mut self, at: &Place, locator: &Locator<'_>) -> FrameId {
+        if at.function.is_some() || at.module == ModuleId::UNKNOWN {
+            return self.named(at, at.function, None);
+        }
+        let (key, offset) = ((at.module, at.frame.mode), at.offset.wrapping_sub(at.frame.is_return.into()));
+        let next = self.unnamed.get(&key).and_then(|functions| functions.range(offset..).next());
+        if let Some((_, &(_, frame))) = next.filter(|(_, (start, _))| *start <= offset) {
+            return frame;
+        }
+        let Some(range) = locator.function_range(at) else { return self.named(at, None, None) };
+        let frame = self.intern(at, profile::Place::Offset(range.start), false, None);
+        self.unnamed.entry(key).or_default().insert(range.end - 1, (range.start, frame));
+        frame
+    }
+
+    #[inline(never)]
+    pub fn levels(&mut self, at: &Place, locator: &Locator<'_>) -> Levels {
+        let host = self.host(at, locator);
+        let chain = at.function.filter(|_| !self.collection.no_inline).and_then(|_| locator.chain(at));
+        let Some(chain) = chain else { return Levels { host, inlined: (0, 0) } };
+        self.chains.get(&(host, chain)).copied().unwrap_or_else(|| {
+            let (mut levels, start) = (Levels { host, inlined: (0, 0) }, self.inlined.len() as u32);
+            for &Spot { inlined, file, line } in self.catalog.chain(chain) {
+                let source = (self.collection.detail.lines && line > 0).then_some((file, line));
+                let frame = self.named(at, inlined.or(at.function), source);
+                match inlined {
+                    Some(_) => self.inlined.push(frame),
+                    None => levels.host = frame,
+                }
+            }
+            levels.inlined = (start, self.inlined.len() as u32);
+            *self.chains.entry((host, chain)).or_insert(levels)
+        })
+    }
+
+    #[inline]
+    fn named(&mut self, at: &Place, function: Option<FunctionId>, source: Source) -> FrameId {
+        let key = (at.module, at.frame.mode, function, source);
+        self.known.get(&key).copied().unwrap_or_else(|| {
+            let name = function.map(|id| profile::Place::Function(text(self.catalog.function_name(id).bytes())));
+            let inlined = function.is_some_and(|id| self.catalog.function(id).inlined);
+            let frame = self.intern(at, name.unwrap_or(profile::Place::Unknown), inlined, source);
+            *self.known.entry(key).or_insert(frame)
+        })
+    }
+
+    fn intern(&mut self, at: &Place, place: profile::Place, inlined: bool, source: Source) -> FrameId {
+        let (module, text) = (self.catalog.module(at.module), |id| text(self.catalog.text(id).bytes()));
+        let build_id = module.build_id.map(|id| id.to_string());
+        let object =
+            self.builder.object(profile::Object { name: text(module.name), path: text(module.path), build_id });
+        let mode = match at.frame.mode {
+            CpuMode::User => Mode::User,
+            CpuMode::Kernel => Mode::Kernel,
+            CpuMode::GuestUser => Mode::GuestUser,
+            CpuMode::GuestKernel => Mode::GuestKernel,
+            CpuMode::Hypervisor | CpuMode::Unknown => Mode::Hypervisor,
+        };
+        let source = source.map(|(file, line)| (text(file), line));
+        self.builder.frame(profile::Frame { object, place, mode, inlined, source })
+    }
+}
