@@ -191,4 +191,3 @@ fn write_site(out: &mut Vec<u8>, site: Site, with_offset: bool, catalog: &Catalo
         Err(offset) => _ = out.bytes(if offset == 0 { "" } else { "0x" }).hex(offset, 16, b'0'),
     }
 }
-

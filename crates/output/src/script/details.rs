@@ -27,7 +27,9 @@ pub(super) fn memory(out: &mut Vec<u8>, fields: Fields, sample: &Sample<'_>, loc
     if fields.has(Field::DataSource) {
         use Aspect::*;
         out.hex(extras.data_source, 16, b' ').bytes(" ");
-        for (label, aspect) in [("OP", Operation), ("LVL", Level), ("SNP", Snoop), ("TLB", Tlb), ("LCK", Locked), ("BLK", Blocked)] {
+        for (label, aspect) in
+            [("OP", Operation), ("LVL", Level), ("SNP", Snoop), ("TLB", Tlb), ("LCK", Locked), ("BLK", Blocked)]
+        {
             aspect.write(out.bytes("|").bytes(label).bytes(" "), extras.data_source);
         }
     }
@@ -38,12 +40,19 @@ pub(super) fn memory(out: &mut Vec<u8>, fields: Fields, sample: &Sample<'_>, loc
     ];
     weights.into_iter().filter(|&(field, _)| fields.has(field)).for_each(|(_, value)| _ = out.digits(value, 16, b' '));
     if fields.has(Field::Cgroup) {
-        out.bytes(" ").bytes(locator.machine.cgroup(extras.cgroup).map_or(b"unknown", |path| locator.catalog().text(path).safe()));
+        out.bytes(" ").bytes(
+            locator.machine.cgroup(extras.cgroup).map_or(&b"unknown"[..], |path| locator.catalog().text(path).safe()),
+        );
     }
 }
 
 /// The fields after the ip.
-pub(super) fn registers_and_branches(out: &mut Vec<u8>, fields: Fields, sample: &Sample<'_>, locator: &mut Locator<'_>) {
+pub(super) fn registers_and_branches(
+    out: &mut Vec<u8>,
+    fields: Fields,
+    sample: &Sample<'_>,
+    locator: &mut Locator<'_>,
+) {
     let (extras, attr, arch) = (sample.extras, &sample.event.attr, locator.machine.arch.as_str());
     if fields.has(Field::InterruptRegisters) {
         registers(out, extras.interrupt_registers, attr.sample_regs_intr, arch);

@@ -54,7 +54,6 @@ impl Fields {
     }
 }
 
-
 /// The kinds of event that `-F KIND:...` tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -94,18 +93,39 @@ pub struct FieldChoice {
 impl FieldChoice {
     pub fn parse(text: &str) -> Result<Self, String> {
         let (kind, list) = text.split_once(':').map_or((None, text), |(kind, list)| (Some(kind), list));
-        let kinds = [("hw", Kind::Hardware), ("sw", Kind::Software), ("trace", Kind::Tracepoint), ("raw", Kind::Raw), ("break", Kind::Breakpoint), ("synth", Kind::Other)];
-        let kind = kind.map(|name| kinds.iter().find(|kind| kind.0 == name).map(|kind| kind.1).ok_or("the event types are hw, sw, trace, raw, break and synth"));
+        let kinds = [
+            ("hw", Kind::Hardware),
+            ("sw", Kind::Software),
+            ("trace", Kind::Tracepoint),
+            ("raw", Kind::Raw),
+            ("break", Kind::Breakpoint),
+            ("synth", Kind::Other),
+        ];
+        let kind = kind.map(|name| {
+            kinds
+                .iter()
+                .find(|kind| kind.0 == name)
+                .map(|kind| kind.1)
+                .ok_or("the event types are hw, sw, trace, raw, break and synth")
+        });
         let words: Vec<_> = list.split(',').filter(|word| !word.is_empty()).collect();
         let signed = words.iter().filter(|word| word.starts_with(['+', '-'])).count();
         if signed != 0 && signed != words.len() {
             return Err("a list cannot mix +field and -field with plain fields".into());
         }
-        let mut choice = Self { kind: kind.transpose()?, replaces: signed == 0, added: Fields::default(), removed: Fields::default() };
+        let mut choice = Self {
+            kind: kind.transpose()?,
+            replaces: signed == 0,
+            added: Fields::default(),
+            removed: Fields::default(),
+        };
         for word in words {
             let name = word.trim_start_matches(['+', '-']);
             let known = || FIELDS.iter().map(|field| field.1).collect::<Vec<_>>().join(", ");
-            let field = FIELDS.iter().find(|field| field.1 == name).ok_or_else(|| format!("the field `{name}` is not supported; the fields are {}", known()))?;
+            let field = FIELDS
+                .iter()
+                .find(|field| field.1 == name)
+                .ok_or_else(|| format!("the field `{name}` is not supported; the fields are {}", known()))?;
             if word.starts_with('-') { &mut choice.removed } else { &mut choice.added }.0 |= Fields::of(&[field.0]).0;
         }
         if choice.kind.is_none() && choice.replaces && choice.added.is_empty() {
@@ -116,10 +136,16 @@ impl FieldChoice {
 }
 
 /// The fields of an event's lines, and whether the user has changed them. `stacks` says that stacks are shown.
-pub(super) fn fields_of(event: &EventInfo, kind: Kind, choices: &[FieldChoice], stacks: bool) -> Result<(Fields, bool), String> {
+pub(super) fn fields_of(
+    event: &EventInfo,
+    kind: Kind,
+    choices: &[FieldChoice],
+    stacks: bool,
+) -> Result<(Fields, bool), String> {
     use Field::*;
     let (start, place) = (Fields::of(&[Comm, Tid, Cpu, Time, Event]).0, Fields::of(&[Ip, Symbol, SymbolOffset, Dso]).0);
-    let memory = [Addr, DataSource, Weight, PhysicalAddress, DataPageSize, CodePageSize, InstructionLatency, RetireLatency];
+    let memory =
+        [Addr, DataSource, Weight, PhysicalAddress, DataPageSize, CodePageSize, InstructionLatency, RetireLatency];
     let mut fields = match kind {
         Kind::Tracepoint => start | Fields::of(&[Trace]).0 | if stacks { place } else { 0 },
         Kind::Raw => start | place | Fields::of(&[Period]).0 | Fields::of(&memory).0,
@@ -134,7 +160,10 @@ pub(super) fn fields_of(event: &EventInfo, kind: Kind, choices: &[FieldChoice], 
         // Branch stacks and the like are simply absent from the other events' lines, but perf insists on these.
         let essential = needs & (field::TRAILER | field::IP | field::ADDR) != 0 && field != Cpu;
         if Fields(asked).has(field) && essential && !event.attr.is_dummy() {
-            return Err(format!("the samples of `{}` have no `{name}`; leave it out of --fields, or record it", event.name));
+            return Err(format!(
+                "the samples of `{}` have no `{name}`; leave it out of --fields, or record it",
+                event.name
+            ));
         }
         fields &= !Fields::of(&[field]).0;
     }

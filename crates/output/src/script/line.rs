@@ -1,7 +1,8 @@
 //! The text of one sample and its stack.
 
 use fastreport_engine::internal::{
-    BranchFlags, Catalog, Frame, FrameCache, Formatter, FunctionId, Locator, ModuleId, Note, Place, Query, Sample, Spot, Text,
+    BranchFlags, Catalog, Formatter, Frame, FrameCache, FunctionId, Locator, ModuleId, Note, Place, Query, Sample,
+    Spot, Text,
 };
 use fastreport_format::{CpuMode, Stamp};
 
@@ -40,7 +41,14 @@ impl<'a> Printer<'a> {
 
     /// What samples and other records both start with. `misc` is the text of the field of that name.
     #[inline(always)]
-    pub fn start(&self, out: &mut Vec<u8>, layout: &Layout, comm: &[u8], stamp: Stamp, misc: impl FnOnce(&mut Vec<u8>)) {
+    pub fn start(
+        &self,
+        out: &mut Vec<u8>,
+        layout: &Layout,
+        comm: &[u8],
+        stamp: Stamp,
+        misc: impl FnOnce(&mut Vec<u8>),
+    ) {
         let (fields, settings) = (layout.fields, self.script.settings);
         if fields.has(Field::Comm) {
             out.spaces(if layout.has_stack { 0 } else { 16usize.saturating_sub(comm.len()) }).bytes(comm).bytes(" ");
@@ -52,7 +60,8 @@ impl<'a> Printer<'a> {
             (false, false) => {}
         }
         if fields.has(Field::Cpu) {
-            if stamp.cpu == u32::MAX { out.bytes("[-01") } else { out.bytes("[").digits(stamp.cpu.into(), 3, b'0') }.bytes("] ");
+            if stamp.cpu == u32::MAX { out.bytes("[-01") } else { out.bytes("[").digits(stamp.cpu.into(), 3, b'0') }
+                .bytes("] ");
         }
         if fields.has(Field::Misc) {
             let start = out.len();
@@ -63,7 +72,12 @@ impl<'a> Printer<'a> {
             details::time_of_day(out, stamp.time.wrapping_add(self.script.wall_clock), settings.nanoseconds);
         }
         if fields.has(Field::Time) {
-            if settings.times == Times::Absolute { out.seconds(stamp.time, 5, settings.nanoseconds) } else { out.bytes([TIME_MARK]) }.bytes(": ");
+            if settings.times == Times::Absolute {
+                out.seconds(stamp.time, 5, settings.nanoseconds)
+            } else {
+                out.bytes([TIME_MARK])
+            }
+            .bytes(": ");
         }
     }
 
@@ -75,19 +89,29 @@ impl<'a> Printer<'a> {
         let (script, unwound) = (self.script, sample.stack.unwound_from.is_some());
         let keep = |text: &mut Vec<u8>, frame: Frame| {
             // perf shows the callers that it has unwound itself at the call, and others at the address after it.
-            let frame = if unwound && frame.mode == CpuMode::User { Frame::exact(frame.lookup_address(), frame.mode) } else { frame };
+            let frame = if unwound && frame.mode == CpuMode::User {
+                Frame::exact(frame.lookup_address(), frame.mode)
+            } else {
+                frame
+            };
             let start = text.len();
             let ends = frame_lines(text, script, layout.fields, &locator.place(sample, frame), locator);
             Kept { start: start as u32, length: 2 * (text.len() - start) as u32 + u32::from(ends) }
         };
         let mut ended = false;
         out.push(b'\n');
-        self.frames.walk(sample, 2 * layout.frame_style + u32::from(unwound), &mut self.frame_text, keep, |text, kept| {
-            if !ended {
-                out.extend_from_slice(&text[kept.start as usize..][..kept.length as usize / 2]);
-                ended = kept.length % 2 == 1;
-            }
-        });
+        self.frames.walk(
+            sample,
+            2 * layout.frame_style + u32::from(unwound),
+            &mut self.frame_text,
+            keep,
+            |text, kept| {
+                if !ended {
+                    out.extend_from_slice(&text[kept.start as usize..][..kept.length as usize / 2]);
+                    ended = kept.length % 2 == 1;
+                }
+            },
+        );
     }
 
     /// The sample's own address, or its stack.
@@ -105,7 +129,7 @@ impl<'a> Printer<'a> {
     fn rest_in_full(&mut self, out: &mut Vec<u8>, layout: &Layout, sample: &Sample<'_>, locator: &mut Locator<'_>) {
         let fields = layout.fields;
         if fields.has(Field::Flags) {
-            out.format(format_args!("  {:21} ", BranchFlags(sample.flags).to_string()));
+            out.format(format_args!("  {:21} ", BranchFlags(sample.flags)));
         }
         if fields.has(Field::Trace) {
             self.scratch.clear();
@@ -178,10 +202,15 @@ fn frame_lines(out: &mut Vec<u8>, script: &Script<'_>, fields: Fields, place: &P
             position(out, script, place, spot);
         }
         out.bytes(if inlined.is_some() { " (inlined)\n" } else { "\n" });
-        let is_named = |name: &String| function.is_some_and(|function| catalog.function_name(function).bytes() == name.as_bytes());
+        let is_named =
+            |name: &String| function.is_some_and(|function| catalog.function_name(function).bytes() == name.as_bytes());
         settings.stop_at.iter().any(is_named)
     };
-    if inline && !spots.is_empty() { spots.iter().any(|spot| level(spot.inlined, Some(spot))) } else { level(None, spots.first()) }
+    if inline && !spots.is_empty() {
+        spots.iter().any(|spot| level(spot.inlined, Some(spot)))
+    } else {
+        level(None, spots.first())
+    }
 }
 
 fn addr(out: &mut Vec<u8>, layout: &Layout, sample: &Sample<'_>, locator: &mut Locator<'_>) {
@@ -202,7 +231,7 @@ fn names(out: &mut Vec<u8>, catalog: &Catalog, fields: Fields, place: &Place) {
 
 #[inline(always)]
 pub(super) fn symbol(out: &mut Vec<u8>, catalog: &Catalog, fields: Fields, place: &Place) {
-    let Some(function) = place.function else { return _ = out.bytes("[unknown]") };
+    let Some(function) = place.function else { return out.extend_from_slice(b"[unknown]") };
     out.bytes(catalog.function_name(function).safe());
     if fields.has(Field::SymbolOffset) {
         out.bytes("+0x").hex(place.within.into(), 0, b' ');

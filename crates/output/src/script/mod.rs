@@ -87,7 +87,8 @@ impl<'a> Script<'a> {
             let has_stack = !settings.hide_stacks && (attr.samples(field::CALLCHAIN) || attr.copies_stacks());
             let kind = Kind::of(attr, pmus.iter().find(|pmu| pmu.0 == attr.kind).map(|pmu| pmu.1.as_str()));
             let (fields, changed) = fields_of(event, kind, &settings.fields, has_stack)?;
-            let is_branch = (attr.kind, attr.config, attr.sample_period) == (Attr::HARDWARE, 4, 1) && !attr.is(AttrFlag::Frequency);
+            let is_branch =
+                (attr.kind, attr.config, attr.sample_period) == (Attr::HARDWARE, 4, 1) && !attr.is(AttrFlag::Frequency);
             let is_fault = attr.kind == Attr::SOFTWARE && matches!(attr.config, 2 | 5 | 6);
             layouts.push(Layout {
                 fields,
@@ -99,7 +100,8 @@ impl<'a> Script<'a> {
                 frame_style: layouts.iter().position(|other| other.fields == fields).unwrap_or(layouts.len()) as u32,
             });
         }
-        let wall_clock = features.and_then(|features| features.clock_reference()).map(|(wall, own)| wall.wrapping_sub(own));
+        let wall_clock =
+            features.and_then(|features| features.clock_reference()).map(|(wall, own)| wall.wrapping_sub(own));
         if wall_clock.is_none() && layouts.iter().any(|layout| layout.fields.has(Field::TimeOfDay)) {
             return Err("the field `tod` needs a reference clock; record with `-k mono`".into());
         }
@@ -119,7 +121,11 @@ impl<'a> Script<'a> {
             let since = origin.unwrap_or(time);
             origin = Some(if self.settings.times == Times::SinceFirst { since } else { time }).filter(|&time| time > 0);
             text.clear();
-            out.write_all(text.bytes(&entry[..mark]).seconds(time.saturating_sub(since), 5, self.settings.nanoseconds).bytes(&entry[mark + 1..]))
+            out.write_all(
+                text.bytes(&entry[..mark])
+                    .seconds(time.saturating_sub(since), 5, self.settings.nanoseconds)
+                    .bytes(&entry[mark + 1..]),
+            )
         };
         self.recording.run_ordered(&query, || Printer::new(self, &query), write)
     }

@@ -9,7 +9,9 @@ use crate::text::Append;
 
 pub(super) fn write(printer: &Printer<'_>, note: &Note<'_>, locator: &mut Locator<'_>, out: &mut Vec<u8>) {
     let (record, stamp, show) = (note.record, note.stamp, printer.script.settings.show);
-    let (Some(side_band), Some(layout)) = (SideBand::parse(record), printer.script.layouts.get(stamp.event)) else { return };
+    let (Some(side_band), Some(layout)) = (SideBand::parse(record), printer.script.layouts.get(stamp.event)) else {
+        return;
+    };
     let (shown, (pid, tid)) = match side_band {
         SideBand::Comm(comm) => (show.tasks, (comm.pid, comm.tid)),
         SideBand::Fork(task) | SideBand::Exit(task) => (show.tasks, (task.pid, task.tid)),
@@ -22,13 +24,23 @@ pub(super) fn write(printer: &Printer<'_>, note: &Note<'_>, locator: &mut Locato
     if !shown || !printer.query.wants_cpu(stamp.cpu) {
         return;
     }
-    let comm = if let SideBand::Comm(comm) = side_band { printer.catalog.add_text(comm.name) } else { locator.comm(pid, tid, note.moment) };
+    let comm = if let SideBand::Comm(comm) = side_band {
+        printer.catalog.add_text(comm.name)
+    } else {
+        locator.comm(pid, tid, note.moment)
+    };
     printer.start(out, layout, printer.catalog.text(comm).safe(), stamp, |out| {
         mode_letter(out, record.mode());
         out.bytes(match side_band {
             SideBand::Mmap(_) if record.variant() => "M",
             SideBand::Comm(comm) if comm.exec => "E",
-            SideBand::Switch { out: true, preempted, .. } => if preempted { "Sp" } else { "S" },
+            SideBand::Switch { out: true, preempted, .. } => {
+                if preempted {
+                    "Sp"
+                } else {
+                    "S"
+                }
+            }
             _ => "",
         });
     });
@@ -39,13 +51,32 @@ pub(super) fn write(printer: &Printer<'_>, note: &Note<'_>, locator: &mut Locato
             out.bytes(":").id(pid, 0).bytes("/").id(tid, 0);
         }
         SideBand::Fork(task) | SideBand::Exit(task) => {
-            out.bytes("(").id(pid, 0).bytes(":").id(tid, 0).bytes("):(").id(task.parent_pid, 0).bytes(":").id(task.parent_tid, 0).bytes(")");
+            out.bytes("(")
+                .id(pid, 0)
+                .bytes(":")
+                .id(tid, 0)
+                .bytes("):(")
+                .id(task.parent_pid, 0)
+                .bytes(":")
+                .id(task.parent_tid, 0)
+                .bytes(")");
         }
         SideBand::Mmap(mmap) => mapping(out, &mmap),
         SideBand::Switch { out: leaving, preempted, other } => {
-            out.bytes(if !leaving { " IN         " } else if preempted { " OUT preempt" } else { " OUT        " });
+            out.bytes(if !leaving {
+                " IN         "
+            } else if preempted {
+                " OUT preempt"
+            } else {
+                " OUT        "
+            });
             if let Some((pid, tid)) = other {
-                out.format(format_args!("  {} pid/tid: {:5}/{:<5}", if leaving { "next" } else { "prev" }, pid as i32, tid as i32));
+                out.format(format_args!(
+                    "  {} pid/tid: {:5}/{:<5}",
+                    if leaving { "next" } else { "prev" },
+                    pid as i32,
+                    tid as i32
+                ));
             }
         }
         SideBand::Lost { records, .. } => _ = out.bytes(" lost ").decimal(records),
@@ -60,8 +91,12 @@ fn mapping(out: &mut Vec<u8>, mmap: &Mmap<'_>) {
     out.bytes(": [").address(mmap.start).bytes("(").address(mmap.length).bytes(") @ ").address(mmap.offset);
     match mmap.file {
         FileId::None => out.bytes(if mmap.is_executable() { "]: x" } else { "]: r" }),
-        FileId::Inode { major, minor, number, generation } => out.format(format_args!(" {major:02x}:{minor:02x} {number} {generation}]: ")),
-        FileId::BuildId(id) => id.iter().fold(out.bytes(" <"), |out, &byte| out.hex(byte.into(), 2, b'0')).bytes(">]: "),
+        FileId::Inode { major, minor, number, generation } => {
+            out.format(format_args!(" {major:02x}:{minor:02x} {number} {generation}]: "))
+        }
+        FileId::BuildId(id) => {
+            id.iter().fold(out.bytes(" <"), |out, &byte| out.hex(byte.into(), 2, b'0')).bytes(">]: ")
+        }
     };
     if mmap.file != FileId::None {
         out.extend((0..3).map(|bit| if mmap.protection >> bit & 1 == 1 { b"rwx"[bit] } else { b'-' }));
