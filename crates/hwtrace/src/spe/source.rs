@@ -67,14 +67,19 @@ pub(super) fn data_source(record: &Record, model: Model) -> u64 {
     let is_store = record.operation == Operation::Store;
     value |= match (model, record.source) {
         // These cores retire a store before they know where it goes.
-        (Model::Neoverse | Model::AmpereOne, _) if is_store => LEVEL_UNKNOWN | SNOOP_UNKNOWN,
+        (Model::Neoverse | Model::HiSilicon, _) if is_store => LEVEL_UNKNOWN | SNOOP_UNKNOWN,
+        (Model::AmpereOne, Some(source)) if is_store && ampere_one(source) != 0 => LEVEL_UNKNOWN | SNOOP_UNKNOWN,
         (Model::Neoverse, Some(source)) => neoverse(source),
         (Model::AmpereOne, Some(source)) => ampere_one(source),
         (Model::HiSilicon, Some(source)) => hisilicon(source),
         _ => 0,
     };
     if value & LEVEL_FIELDS == 0 {
-        value |= if is_store { store_level(record.events) } else { load_level(record.events) };
+        value |= match record.operation {
+            Operation::Load => load_level(record.events),
+            Operation::Store => store_level(record.events),
+            _ => LEVEL_UNKNOWN,
+        };
     }
     if value & SNOOP_FIELD == 0 {
         value |= match (has(event::SNOOPED), has(event::MODIFIED)) {
