@@ -121,7 +121,7 @@ pub struct Function {
 /// One level of the source position of an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Spot {
-    /// The inlined function, or `None` for the outermost level, which is the symbol itself.
+    /// The inlined function, or `None` for the symbol itself, as at the outermost level.
     pub inlined: Option<FunctionId>,
     pub file: TextId,
     pub line: u32,

@@ -122,9 +122,12 @@ impl Object {
             return *known;
         }
         let frames = source.source_frames(position);
-        let start = host.map_or(0, |host| catalog.function(host).start);
+        let host = host.map(|host| catalog.function(host));
+        let start = host.map_or(0, |host| host.start);
         let spot = |(level, frame): (usize, &symbols::SourceFrame)| {
-            let inlined = (level + 1 < frames.len()).then(|| {
+            // A function that was split and had one part inlined into the other is still the same function.
+            let is_host = level + 1 == frames.len() || frame.function.as_deref() == host.map(|host| &*host.symbol);
+            let inlined = (!is_host).then(|| {
                 let symbol = frame.function.as_deref().unwrap_or(b"??").into();
                 catalog.add_function(Function {
                     symbol,

@@ -170,8 +170,7 @@ impl Attr {
         let levels = included(&[(ExcludeKernel, 'k'), (ExcludeUser, 'u'), (ExcludeHypervisor, 'h')]);
         let mut text = if levels.len() < 3 { levels } else { String::new() };
         text.extend((0..self.flags >> PRECISE_IP & 3).map(|_| 'p'));
-        // Guests are left out by default, so the host and guest letters show only when that was changed.
-        if self.is(ExcludeHost) || (!text.is_empty() && !self.is(ExcludeGuest)) {
+        if self.is(ExcludeHost) || self.is(ExcludeGuest) {
             text += &included(&[(ExcludeHost, 'H'), (ExcludeGuest, 'G')]);
         }
         text

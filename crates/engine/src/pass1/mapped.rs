@@ -162,12 +162,13 @@ impl<'a> Factory<'a> {
         table: impl Iterator<Item = BuildIdEntry<'b>>,
     ) -> Self {
         let catalog = &session.catalog;
-        let (mut build_ids, mut name, mut build_id) = (HashMap::default(), KERNEL, kernel.and_then(|key| key.build_id));
+        let (mut build_ids, mut vmlinux, mut build_id) =
+            (HashMap::default(), None, kernel.and_then(|key| key.build_id));
         for entry in table.filter(|entry| !matches!(entry.mode, CpuMode::GuestKernel | CpuMode::GuestUser)) {
             let id = BuildId::new(entry.id);
             let is_vmlinux = base_name(entry.path).starts_with(b"vmlinux") || entry.path == b"[kernel.vmlinux]";
             if entry.mode == CpuMode::Kernel && (is_vmlinux || entry.path.starts_with(KERNEL)) {
-                (name, build_id) = (if is_vmlinux { b"[kernel.vmlinux]" } else { KERNEL }, build_id.or(id));
+                (vmlinux, build_id) = (is_vmlinux.then_some(entry.path), build_id.or(id));
             }
             let known = build_ids.entry(catalog.add_text(entry.path)).or_insert(id);
             *known = id.filter(|_| *known == id);
@@ -186,7 +187,8 @@ impl<'a> Factory<'a> {
             recording: Some(container.path.clone()),
             recorded_until: container.modified,
         };
-        let kernel_module = Module { name: catalog.add_text(name), path: catalog.add_text(KERNEL), build_id };
+        let (name, path) = vmlinux.map_or((KERNEL, KERNEL), |path| (b"[kernel.vmlinux]", path));
+        let kernel_module = Module { name: catalog.add_text(name), path: catalog.add_text(path), build_id };
         Self {
             session,
             origin: origin.into(),
@@ -247,7 +249,7 @@ impl<'a> Factory<'a> {
             }
             Kind::KernelModule { start } => {
                 let (name, kernel) = (kernel_module_name(path), Box::new(self.kernel.clone()));
-                let module = module(&name);
+                let module = Module { path: catalog.add_text(&name), ..module(&name) };
                 let request = Request::Module { name, path: path.to_vec(), build_id, start, kernel };
                 (self.with_table(module, Addressing::Module, request), options.demangle_kernel)
             }

@@ -1,12 +1,13 @@
 //! From a raw sample to a resolved one: its task, its place and its stack.
 
 use fastreport_format::{CpuMode, field};
-use fastreport_image::{Span, View};
+use fastreport_image::{Span, Task, View};
 use fastreport_unwind::{Arch, Code, End, Unwinder, UserState};
 
 use super::focus::Chooser;
 use super::tally::Tally;
 use super::{Query, RawSample, Sink, exit_place};
+use crate::catalog::TextId;
 use crate::events::EventInfo;
 use crate::locator::Locator;
 use crate::recording::Recording;
@@ -55,9 +56,9 @@ impl<'a> Resolver<'a> {
         }
         let event = &self.events[raw.event];
         let reaped = if raw.tid == u32::MAX { self.reaped_task(event, raw) } else { None };
-        let (pid, tid) = reaped.unwrap_or((raw.pid, raw.tid));
+        let (pid, tid, comm) = reaped.unwrap_or((raw.pid, raw.tid, raw.comm));
         let situation = self.locator.situation(pid, tid, raw.moment);
-        let (task, comm, kernel) = (situation.task, raw.comm.unwrap_or(situation.comm), situation.kernel);
+        let (task, comm, kernel) = (situation.task, comm.unwrap_or(situation.comm), situation.kernel);
         let user = if raw.mode == CpuMode::Kernel { situation.user } else { situation.user.in_user_mode() };
 
         let view = if raw.mode == CpuMode::Kernel { kernel } else { user };
@@ -101,17 +102,33 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The (pid, tid) of a task that the kernel had already taken the ids from.
+    /// The pid, tid and name of a task that the kernel had already taken the ids from.
     #[cold]
-    fn reaped_task(&self, event: &EventInfo, raw: &RawSample<'_>) -> Option<(u32, u32)> {
+    fn reaped_task(&self, event: &EventInfo, raw: &RawSample<'_>) -> Option<(u32, u32, Option<TextId>)> {
         let tasks = &self.locator.machine.image.tasks;
+        let place = exit_place(raw.cpu, raw.buffer).filter(|_| event.attr.samples(field::TID));
+        let exited = place.and_then(|place| tasks.reaped(place, raw.pid, raw.moment));
         let switch = event.tracepoint.as_ref().filter(|format| format.name() == "sched_switch");
-        if let Some(tid) = switch.and_then(|format| format.field("prev_pid")?.integer(raw.extras.raw)) {
-            let task = tasks.at(raw.pid, tid as u32, raw.moment, &mut { Span::ALL }).task;
-            return Some((task.map_or(raw.pid, |task| tasks.get(task).pid), tid as u32));
-        }
-        let place = exit_place(raw.cpu, raw.buffer).filter(|_| event.attr.samples(field::TID))?;
-        tasks.reaped(place, raw.pid, raw.moment).map(|task| (task.pid, task.tid))
+        let Some((format, tid)) =
+            switch.and_then(|format| Some((format, format.field("prev_pid")?.integer(raw.extras.raw)? as u32)))
+        else {
+            return exited.map(|task| (task.pid, task.tid, None));
+        };
+        let name = format.field("prev_comm").map(|field| {
+            let mut name = Vec::new();
+            field.print(raw.extras.raw, &mut name);
+            self.locator.catalog().add_text(&name)
+        });
+        // `prev_pid` is the id in the machine's first pid namespace, which the recorder may not have been in.
+        let switched = tasks.at(raw.pid, tid, raw.moment, &mut { Span::ALL }).task.map(|task| tasks.get(task));
+        let fits = |task: &&Task| name.is_none() || task.last_name().map(|own| TextId(own.0)) == name;
+        Some(
+            switched
+                .into_iter()
+                .chain(exited)
+                .find(fits)
+                .map_or((raw.pid, tid, name), |task| (task.pid, task.tid, name)),
+        )
     }
 
     /// Adds the user frames that the call chain does not hold.

@@ -105,8 +105,8 @@ pub struct SelectArgs {
     #[arg(short = 'C', long, value_name = "CPUS", value_delimiter = ',', value_parser = values::cpu_range)]
     cpu: Vec<(u32, u32)>,
     /// Only this time: START,STOP in seconds, or shares such as 10%/2 and 0%-10%
-    #[arg(long, value_name = "RANGES", value_parser = Times::parse)]
-    time: Option<Times>,
+    #[arg(long, value_name = "RANGES", value_parser = |text: &str| Times::parse(text).map(|times| (times, text.to_owned())))]
+    time: Option<(Times, String)>,
     /// Only this event
     #[arg(long, value_name = "NAME")]
     event: Option<String>,
@@ -172,6 +172,10 @@ impl SelectArgs {
         Ok(Filters { comms, pids: ids(&self.pid), tids: ids(&self.tid), dsos: names(dsos)?, symbols })
     }
 
+    pub fn time_text(&self) -> Option<String> {
+        self.time.as_ref().map(|(_, text)| text.clone())
+    }
+
     pub fn query(&self, recordings: &[Recording]) -> Result<Query, Failure> {
         let lacks_cpu = |recording: &&Recording| {
             !recording.events.iter().any(|event| event.attr.samples(fastreport_format::field::CPU))
@@ -190,7 +194,7 @@ impl SelectArgs {
         }
         let focus = Focus { event: self.event.clone(), keep: self.focus.clone(), drop: self.ignore.clone() };
         let span = recordings.iter().filter_map(Recording::sample_times).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-        let times = self.time.as_ref().map(|times| times.ranges(span.unwrap_or_default())).unwrap_or_default();
+        let times = self.time.as_ref().map(|(times, _)| times.ranges(span.unwrap_or_default())).unwrap_or_default();
         Ok(Query { times, focus, cpus: self.cpu.clone(), max_stack: self.max_stack.into(), ..Query::default() })
     }
 }

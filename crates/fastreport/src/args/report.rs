@@ -229,6 +229,7 @@ impl ReportArgs {
         Ok(Style {
             quiet: self.quiet,
             separator: field_separator.clone(),
+            time_slices: self.select.time_text(),
             widths: column_widths.iter().map(|&width| width.into()).collect(),
             colour: *stdio_color == Colour::Always
                 || (*stdio_color == Colour::Auto && to_stdout && terminal::wants_colour()),

@@ -222,7 +222,9 @@ impl<'a> Counter<'a> {
     /// Each entry of the branch stack counts once. An object or symbol filter may fit either of its ends.
     #[inline(never)]
     fn count_branches(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, table: TableKey, task_shown: bool) {
-        self.add_to_totals(table, Weight { samples: sample.count, period: 0 }, task_shown);
+        if sample.extras.branches.iter().len() > 0 {
+            self.add_to_totals(table, Weight { samples: sample.count, period: 0 }, task_shown);
+        }
         let site = self.keyer.sites.own(&sample.place, locator);
         for branch in sample.extras.branches.iter() {
             let ends = [branch.from, branch.to].map(|address| locator.place_in_either_mode(sample, address));

@@ -68,11 +68,12 @@ impl Report {
 
         let mut counts = counts;
         let bounds = by_function.as_ref().and_then(|_| counts.pop());
-        let sections = session.progress.phase("rows", 0, || rows::sections(&spec, recordings, counts));
-        let forest = match &spec.graph {
-            Some(graph) => Some(graph::grow(recordings, &spec, graph, leaf, &sections, bounds, &query)?),
-            None => None,
-        };
+        let mut sections = session.progress.phase("rows", 0, || rows::sections(&spec, recordings, counts));
+        let mut forest = None;
+        if let Some(graph) = &spec.graph {
+            let forest = forest.insert(graph::grow(recordings, &spec, graph, leaf, &sections, bounds, &query)?);
+            sections.iter_mut().for_each(|section| forest.order_ties(&spec, graph, section));
+        }
         Ok(Self { spec, catalog: session.catalog.clone(), layouts, sections, forest, trust })
     }
 

@@ -86,11 +86,8 @@ impl<'a> Printer<'a> {
     }
 
     fn heading(&self, column: &'a Column) -> &'a str {
-        if *column == Column::Measure(Measure::Overhead) && self.report.spec.children {
-            "Self"
-        } else {
-            column.heading()
-        }
+        let beside_children = self.report.spec.columns.contains(&Column::Measure(Measure::Children));
+        if *column == Column::Measure(Measure::Overhead) && beside_children { "Self" } else { column.heading() }
     }
 
     fn gap(&self) -> &str {
@@ -168,7 +165,9 @@ impl<'a> Printer<'a> {
             key.write(out, section.split, 1, &self.report.catalog, spec.request.nanoseconds);
             out.bytes("\n");
         }
-        out.format(format_args!("# Samples: {count}{unit} of {events}\n"));
+        let slices =
+            self.style.time_slices.as_ref().map(|text| format!(" (time slices: {})", safe(text))).unwrap_or_default();
+        out.format(format_args!("# Samples: {count}{unit} of {events}{slices}\n"));
         if spec.mode == Mode::Memory {
             out.format(format_args!("# Total weight : {period}\n# Sort order   : {}\n#\n", spec.sort_text));
         } else {
@@ -223,7 +222,7 @@ impl<'a> Printer<'a> {
                     let cell = self.report.layouts[level].cell(key, &row.key, &self.report.catalog);
                     key.write(out, cell, row.sums.own.samples, &self.report.catalog, spec.request.nanoseconds);
                     self.finish_cell(out, start, if cut { width } else { usize::MAX });
-                    if !is_last || !matches!(key, Key::Symbol | Key::Trace) {
+                    if !is_last || !matches!(key, Key::Symbol | Key::SymbolOffset | Key::Trace) {
                         out.spaces(width.saturating_sub(out.len() - start));
                     }
                 }

@@ -80,6 +80,8 @@ pub struct Style {
     /// Widths in the order of the columns; 0 leaves one to fit its cells.
     pub widths: Vec<usize>,
     pub colour: bool,
+    /// The text of `--time`, for the title.
+    pub time_slices: Option<String>,
 }
 
 impl Request {

@@ -18,8 +18,9 @@ pub use self::spec::{GraphKey, GraphKind, GraphSpec, GraphValue};
 use self::trie::Trie;
 use super::cell::Site;
 use super::count::Counts;
+use super::key::{Column, Measure};
 use super::keyer::{FrameKeys, Layout, RowKey};
-use super::rows::Section;
+use super::rows::{Row, Section};
 use super::spec::Spec;
 
 const BY_FUNCTION: FrameKeys = FrameKeys { dso: false, symbol: true, offset: false, line: false, file: false };
@@ -30,6 +31,23 @@ pub(super) struct Forest {
     /// What each frame of a graph shows.
     nodes: Vec<Site>,
     trie: Trie,
+}
+
+impl Forest {
+    /// Among rows with the same Children, puts callers before the functions that they call.
+    pub fn order_ties(&self, spec: &Spec, graph: &GraphSpec, section: &mut Section) {
+        let Some(level) = section.levels.last_mut().filter(|_| spec.order[0] == Column::Measure(Measure::Children))
+        else {
+            return;
+        };
+        let with_graphs = level.rows.iter().take_while(|row| self.trees.contains_key(&row.key)).count();
+        let depth = |row: &Row| self.trie.depths[self.trees[&row.key] as usize] as isize;
+        for tied in level.rows[..with_graphs].chunk_by_mut(|a, b| a.sums.children.period == b.sums.children.period) {
+            tied.sort_by_key(|row| {
+                (row.sums.own.period > 0, if graph.callers_first { -depth(row) } else { depth(row) })
+            });
+        }
+    }
 }
 
 /// The extra rows to count in the first pass, if the report's own do not tell how often each function appears.

@@ -18,6 +18,8 @@ pub(super) struct Trie {
     entries: Vec<Entry>,
     /// For each tree, the entries at which it starts.
     starts: Vec<Vec<u32>>,
+    /// For each tree, the most frames that follow a start.
+    pub depths: Vec<usize>,
 }
 
 /// A run of frames that all of its stacks share.
@@ -39,6 +41,7 @@ impl Trie {
         sorted.par_sort_unstable_by(|a, b| a.0.cmp(b.0));
 
         let (mut entries, mut starts) = (Vec::<Entry>::new(), vec![Vec::new(); trees]);
+        let mut depths = vec![0; trees];
         let (mut path, mut previous): (Vec<usize>, &[u32]) = (Vec::new(), &[]);
         for (piece, weight) in sorted.into_iter().chain([(&[][..], Weight::default())]) {
             let shared = piece.iter().zip(previous).take_while(|(a, b)| a == b).count();
@@ -48,6 +51,10 @@ impl Trie {
                 path[..depth].last().inspect(|&&parent| entries[parent].weight += below);
             }
             path.truncate(shared);
+            for (index, word) in piece.iter().enumerate().filter(|&(_, word)| word % 2 == 1) {
+                let depth = &mut depths[tokens[*word as usize / 2].tree as usize];
+                *depth = (piece.len() - index).max(*depth);
+            }
             for &word in &piece[shared..] {
                 let token = tokens[word as usize / 2];
                 if word % 2 == 1 {
@@ -59,7 +66,7 @@ impl Trie {
             path.last().inspect(|&&last| entries[last].weight += weight);
             previous = piece;
         }
-        Self { entries, starts }
+        Self { entries, starts, depths }
     }
 
     fn below(&self, parent: u32) -> impl Iterator<Item = u32> {
