@@ -1,6 +1,7 @@
 //! From a raw sample to a resolved one: its task, its place and its stack.
 
 use fastreport_format::{CpuMode, field};
+use fastreport_hwtrace::Flags as BranchFlags;
 use fastreport_image::{Span, Task, View};
 use fastreport_unwind::{Arch, Code, End, Unwinder, UserState};
 
@@ -11,7 +12,7 @@ use crate::catalog::TextId;
 use crate::events::EventInfo;
 use crate::locator::Locator;
 use crate::recording::Recording;
-use crate::sample::{Bucket, Frame, Rule, Sample};
+use crate::sample::{Bucket, Frame, Place, Rule, Sample};
 use crate::stack::Stack;
 
 /// perf's number for the AArch64 link register.
@@ -66,7 +67,9 @@ impl<'a> Resolver<'a> {
         if reaped.is_some() && place.bucket == Bucket::Exact {
             place.bucket = Bucket::Recovered(Rule::ReapedTask);
         }
-        self.tally.count(&place, raw.count);
+        // The branch that begins a trace comes from nowhere, so no name is missing.
+        let is_edge = raw.flags & BranchFlags::TRACE_BEGIN.0 != 0;
+        self.tally.count(&if is_edge { Place { bucket: Bucket::Exact, ..place } } else { place }, raw.count);
         if self.reads_stacks {
             self.stack.clear();
             self.stack.push_chain(raw.callchain[0], self.query.max_stack);

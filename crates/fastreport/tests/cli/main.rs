@@ -3,3 +3,4 @@
 mod attribution;
 mod property;
 mod support;
+mod trace;

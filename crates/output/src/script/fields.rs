@@ -136,11 +136,13 @@ impl FieldChoice {
 }
 
 /// The fields of an event's lines, and whether the user has changed them. `stacks` says that stacks are shown.
+/// In a recording with decoded trace, no field is insisted on: the event that recorded the trace has few, and no samples.
 pub(super) fn fields_of(
     event: &EventInfo,
     kind: Kind,
     choices: &[FieldChoice],
     stacks: bool,
+    has_trace: bool,
 ) -> Result<(Fields, bool), String> {
     use Field::*;
     let (start, place) = (Fields::of(&[Comm, Tid, Cpu, Time, Event]).0, Fields::of(&[Ip, Symbol, SymbolOffset, Dso]).0);
@@ -159,7 +161,10 @@ pub(super) fn fields_of(
     for &(field, name, needs) in FIELDS.iter().filter(|field| field.2 != 0 && !event.attr.samples(field.2)) {
         // Branch stacks and the like are simply absent from the other events' lines, but perf insists on these.
         let essential = needs & (field::TRAILER | field::IP | field::ADDR) != 0 && field != Cpu;
-        if Fields(asked).has(field) && essential && !event.attr.is_dummy() {
+        if event.synthesized.is_some() && field == Addr {
+            continue;
+        }
+        if Fields(asked).has(field) && essential && !event.attr.is_dummy() && !has_trace {
             return Err(format!(
                 "the samples of `{}` have no `{name}`; leave it out of --fields, or record it",
                 event.name

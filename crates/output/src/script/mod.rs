@@ -81,12 +81,13 @@ impl<'a> Script<'a> {
         let features = recording.container().map(|container| &container.features);
         let pmus = features.and_then(|features| features.pmus()).unwrap_or_default();
         let width = recording.events.iter().map(|event| event.name.len()).max().unwrap_or(0);
+        let has_trace = recording.events.iter().any(|event| event.synthesized.is_some());
         let mut layouts = Vec::<Layout>::new();
         for event in &recording.events {
             let attr = &event.attr;
             let has_stack = !settings.hide_stacks && (attr.samples(field::CALLCHAIN) || attr.copies_stacks());
             let kind = Kind::of(attr, pmus.iter().find(|pmu| pmu.0 == attr.kind).map(|pmu| pmu.1.as_str()));
-            let (fields, changed) = fields_of(event, kind, &settings.fields, has_stack)?;
+            let (fields, changed) = fields_of(event, kind, &settings.fields, has_stack, has_trace)?;
             let is_branch =
                 (attr.kind, attr.config, attr.sample_period) == (Attr::HARDWARE, 4, 1) && !attr.is(AttrFlag::Frequency);
             let is_fault = attr.kind == Attr::SOFTWARE && matches!(attr.config, 2 | 5 | 6);

@@ -40,10 +40,10 @@ impl Encoder {
             self.address(stride.start);
         }
         if stride.exit == Exit::Syscall {
-            // After a synchronization the hardware takes its time over the address, so an exception may come first.
             return self.exception(EXCEPTION_CALL, stride.next, ticks);
         }
         self.atoms.push(stride.is_taken);
+        // After a synchronization the hardware takes its time over the address, so a branch comes first.
         if matches!(stride.exit, Exit::IndirectCall | Exit::Return) || self.last_address.is_none() {
             self.address(stride.next);
         }

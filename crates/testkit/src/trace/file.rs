@@ -1,6 +1,5 @@
 //! The recording around a trace.
 
-use super::program::words;
 use super::{Hardware, Setup};
 
 const PMU: u64 = 8;
@@ -13,6 +12,10 @@ const NEOVERSE_N1: u64 = 0x410f_d0c0;
 /// The trace's clock runs twice as fast as the kernel's, from another zero.
 pub(super) fn ticks(time: u64) -> u64 {
     2 * (time - 1000)
+}
+
+pub(super) fn words(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
 pub(super) fn pair(low: u32, high: u32) -> u64 {

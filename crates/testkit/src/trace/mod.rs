@@ -13,10 +13,11 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use self::etm::Encoder;
-use self::file::{pair, record, text, ticks};
-use self::program::{Dice, TEXT, words};
+use self::file::{pair, record, text, ticks, words};
 pub use self::program::{Exit, Program, Stride, Walk};
 pub use self::spe::Sampled;
+use crate::Dice;
+use crate::elf::TEXT;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hardware {

@@ -1,23 +1,11 @@
 //! Made-up AArch64 programs, and made-up runs of them.
 
+use crate::Dice;
+use crate::elf::{AARCH64, shared_object};
+
 const NOP: u32 = 0xd503_201f;
 const LOAD: u32 = 0xf940_0020;
 const ADD: u32 = 0x9100_0400;
-/// Where the code lies in the file, and in the program's own addresses.
-pub(super) const TEXT: u64 = 0x1000;
-
-/// A seeded generator (SplitMix64).
-#[derive(Clone)]
-pub(super) struct Dice(pub u64);
-
-impl Dice {
-    pub fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ mixed >> 31) % limit
-    }
-}
 
 /// How a block ends. The numbers are those of blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,38 +90,11 @@ impl Program {
 
     /// The program as a shared object with a symbol table.
     pub fn elf(&self) -> Vec<u8> {
-        let (mut symbols, mut names) = (vec![0; 24], b"\0.text\0.symtab\0.strtab\0".to_vec());
-        let starts: Vec<u64> =
-            self.entries.iter().map(|&entry| self.blocks[entry].offset).chain([self.size()]).collect();
-        for (function, [start, end]) in starts.array_windows().enumerate() {
-            symbols.extend(words(&[names.len() as u64 | 0x12 << 32 | 1 << 48, TEXT + start, end - start]));
-            names.extend(format!("{}_{function}\0", self.name).bytes());
-        }
-        let symbols_at = (TEXT + self.size()).next_multiple_of(8);
-        let names_at = symbols_at + symbols.len() as u64;
-        let sections_at = (names_at + names.len() as u64).next_multiple_of(8);
-        let mut file = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x03\0\xb7\0\x01\0\0\0".to_vec();
-        file.extend(words(&[TEXT, 64, sections_at, 64 << 32 | 56 << 48, 1 | 64 << 16 | 4 << 32 | 3 << 48]));
-        file.extend(words(&[1 | 5 << 32, TEXT, TEXT, TEXT, self.size(), self.size(), 0x1000]));
-        let sections = words(
-            [
-                [0; 8],
-                [1 | 1 << 32, 6, TEXT, TEXT, self.size(), 0, 4, 0],
-                [7 | 2 << 32, 0, 0, symbols_at, symbols.len() as u64, 3 | 1 << 32, 8, 24],
-                [15 | 3 << 32, 0, 0, names_at, names.len() as u64, 0, 1, 0],
-            ]
-            .as_flattened(),
-        );
-        for (at, part) in [(TEXT, self.code()), (symbols_at, symbols), (names_at, names), (sections_at, sections)] {
-            file.resize(at as usize, 0);
-            file.extend(part);
-        }
-        file
+        let starts: Vec<_> = self.entries.iter().map(|&entry| self.blocks[entry].offset).chain([self.size()]).collect();
+        let function =
+            |(number, &[start, end]): (usize, &[u64; 2])| (format!("{}_{number}", self.name), start, end - start);
+        shared_object(AARCH64, &self.code(), &starts.array_windows().enumerate().map(function).collect::<Vec<_>>())
     }
-}
-
-pub(super) fn words(words: &[u64]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
 /// One block that ran.

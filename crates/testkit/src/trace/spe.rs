@@ -1,10 +1,11 @@
 //! Writing Arm SPE records.
 
-use super::program::{Dice, Exit, Stride};
+use super::program::{Exit, Stride};
+use crate::Dice;
 
 const NON_SECURE: u64 = 1 << 63;
 /// The address of the data that loads read.
-pub const DATA: u64 = 0x6000_0000_0000;
+const DATA: u64 = 0x6000_0000_0000;
 
 /// What a record says beside its pc.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
