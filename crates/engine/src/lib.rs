@@ -30,7 +30,9 @@ pub mod internal {
     pub use crate::locator::Locator;
     pub use crate::machine::Machine;
     pub use crate::pass1::RecordCounts;
-    pub use crate::pass2::{Feed, Focus, Formatter, Note, Query, RawSample, Sink};
+    pub use crate::pass2::{
+        Explanation, Feed, Focus, Formatter, Note, Query, Question, RawSample, Role, Sighting, Sink, Source, Step,
+    };
     pub use crate::recording::Recording;
     pub use crate::sample::{Bucket, Frame, Place, Rule, Sample, Unknown};
     pub use crate::session::{Options, Phase, Progress, Session};

@@ -1,6 +1,6 @@
 //! A recording after pass one.
 
-use fastreport_format::{Container, Damage, Defect, feature, kind};
+use fastreport_format::{Container, Damage, Defect, feature, kind, shown};
 use fastreport_profile::{self as profile, Trust};
 
 use crate::error::Error;
@@ -48,7 +48,7 @@ impl Recording {
         };
         let in_records = found.damage.iter().filter(|damage| damage.defect != Defect::Cut || !said(damage));
         let damage = container.damage.iter().chain(&missing).chain(in_records).map(|damage| profile::Damage {
-            file: damage.path.display().to_string(),
+            file: shown(&damage.path),
             offset: damage.offset,
             bytes_lost: damage.length,
             cause: damage.defect.to_string(),
@@ -64,7 +64,7 @@ impl Recording {
         let trace = std::mem::take(&mut found.trace);
         let mut recording = Self {
             session: session.clone(),
-            name: container.path.display().to_string(),
+            name: shown(&container.path),
             host: container.features.text(feature::HOSTNAME).unwrap_or_default(),
             events,
             machine,
@@ -110,5 +110,5 @@ fn unknown_parts(container: &Container, counts: &RecordCounts) -> Vec<String> {
     // simpleperf keeps its own features from bit 128 up.
     let features = container.features.sections.keys().filter(|&&bit| bit < 128 && feature::name(bit).is_none());
     let notes = records.chain(features.map(|bit| format!("skipped unknown header feature {bit}")));
-    notes.map(|note| format!("{}: {note}", container.path.display())).collect()
+    notes.map(|note| format!("{}: {note}", shown(&container.path))).collect()
 }

@@ -17,6 +17,8 @@ fn main() -> ExitCode {
         Command::Report(args) => commands::report::run(*args),
         Command::Script(args) => commands::script::run(&args),
         Command::Diff(args) => commands::diff::run(&args),
+        Command::Info(args) => commands::info::run(&args),
+        Command::Explain(args) => commands::explain::run(&args),
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

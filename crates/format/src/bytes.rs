@@ -78,7 +78,7 @@ impl<'a> Reader<'a> {
     /// A count, then that many items. It grows as items are read, so a false count reserves nothing.
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let mut items = Vec::new();
-        for _ in 0..self.u32()? {
+        for _ in 0..self.u32().filter(|&count| count <= crate::limits::LIST_ITEMS)? {
             items.push(item(self)?);
         }
         Some(items)

@@ -1,25 +1,34 @@
-//! Opening a recording: a file, a pipe-mode stream or a directory.
+//! Opening a recording: a file, a pipe-mode stream or a directory, as it is or compressed or archived.
 
+mod archive;
+mod content;
+mod pipe;
+mod spool;
+
+use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Seek};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use self::archive::Enclosed;
+use self::content::{Codec, Content};
 use crate::attr::Event;
+use crate::bytes::Endian;
 use crate::decoder::Decoder;
 use crate::error::{Cause, Damage, Defect, Error};
 use crate::features::{Features, feature};
 use crate::header::FileHeader;
-use crate::stream::{Stream, read_fully};
-
-mod pipe;
+use crate::limits;
+use crate::scan::Scanner;
+use crate::stream::{Stream, open_regular};
 
 /// Files beyond this many are opened for each read.
 const HELD_FILES: usize = 128;
-/// Far more than any machine has CPUs; a higher number in a name is not a ring buffer's.
-const MAX_BUFFERS: u32 = 1 << 16;
+/// Missing files beyond this many are reported as one.
+const NAMED_MISSING_FILES: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -31,7 +40,7 @@ pub enum Layout {
 /// A recording whose descriptions have been read, and whose records have not.
 #[derive(Debug)]
 pub struct Container {
-    /// The file or the directory, for messages and for finding what lies beside it.
+    /// The file, the directory or the archive, for messages and for finding what lies beside it.
     pub path: PathBuf,
     pub layout: Layout,
     pub header: FileHeader,
@@ -44,6 +53,11 @@ pub struct Container {
     /// The N of each `data.N`.
     buffers: Vec<u32>,
     pub damage: Vec<Damage>,
+    /// The archive and the compression that it came in, innermost first.
+    pub wrappers: Vec<&'static str>,
+    pub enclosed: Vec<Enclosed>,
+    /// Its size as it was given.
+    pub stored_bytes: u64,
 }
 
 impl Container {
@@ -51,29 +65,39 @@ impl Container {
     pub fn open(path: &Path) -> Result<Self, Error> {
         if path.as_os_str() == "-" {
             let path = Path::new("standard input");
-            return Self::from_file(path, spool(io::stdin().lock()).map_err(|cause| Error::new(path, cause))?);
+            if io::stdin().is_terminal() {
+                return Err(Error::new(path, Cause::NotARecording("it is a terminal")));
+            }
+            let input = io::stdin().as_fd().try_clone_to_owned().map_err(|cause| Error::new(path, cause))?;
+            return Self::from_file(path, input.into());
         }
         let fail = |cause: io::Error| Error::new(path, cause);
         let kind = fs::metadata(path).map_err(fail)?.file_type();
         if kind.is_dir() {
-            if !path.join("data").is_file() {
-                return Err(Error::new(path, Cause::NotARecording("the directory has no file named `data`")));
+            let main = path.join("data");
+            if let Err(error) = fs::metadata(&main) {
+                let absent = Cause::NotARecording("the directory has no file named `data`");
+                return Err(Error::new(
+                    path,
+                    if error.kind() == io::ErrorKind::NotFound { absent } else { error.into() },
+                ));
             }
-            return Self::open_main(&path.join("data"))?.with_buffers(path);
+            let file = open_regular(&main).map_err(|cause| Error::new(&main, cause))?;
+            return Self::from_file(&main, file)?.with_buffers(path);
         }
         if kind.is_fifo() {
-            let copy = spool(File::open(path).map_err(fail)?).map_err(|cause| Error::new(path, cause))?;
-            return Self::from_file(path, copy);
+            return Self::from_file(path, File::open(path).map_err(fail)?);
         }
         if !kind.is_file() {
             return Err(Error::new(path, Cause::NotARecording("it is a device or a socket")));
         }
-        let container = Self::open_main(path)?;
+        let container = Self::from_file(path, open_regular(path).map_err(fail)?)?;
         // `DIR/data`, or a link to it, means the directory.
-        let real = if path.is_symlink() { fs::canonicalize(path).map_err(fail)? } else { path.to_owned() };
+        let real = path.is_symlink().then(|| fs::canonicalize(path).ok()).flatten();
+        let real = real.as_deref().filter(|_| !path.ends_with("data") || !path.with_file_name("data.0").exists());
+        let real = real.unwrap_or(path);
         let parent = real.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-        let threaded = container.header.has_feature(feature::DIR_FORMAT);
-        if real.ends_with("data") && (threaded || parent.join("kcore_dir").is_dir()) {
+        if real.ends_with("data") && (container.is_threaded() || parent.join("kcore_dir").is_dir()) {
             return container.with_buffers(parent);
         }
         Ok(container)
@@ -81,54 +105,62 @@ impl Container {
 
     /// The `data.N` files that should exist and do not, given the highest buffer index that the records mention.
     pub fn missing_files(&self, highest: Option<u64>) -> Vec<Damage> {
-        let threaded = self.header.has_feature(feature::DIR_FORMAT);
-        let recorded = highest.filter(|&index| threaded && index < MAX_BUFFERS.into()).map(|index| index as u32);
+        // There is always a first one.
+        let recorded =
+            self.is_threaded().then(|| highest.filter(|&n| n < limits::DATA_FILES.into()).unwrap_or(0) as u32);
         let Some(last) = recorded.max(self.buffers.last().copied()) else { return Vec::new() };
-        let folder =
-            if self.layout == Layout::Directory { &self.path } else { self.path.parent().unwrap_or(&self.path) };
-        let missing = (0..=last).filter(|number| self.buffers.binary_search(number).is_err());
-        let paths = missing.map(|number| folder.join(format!("data.{number}")));
-        paths.map(|path| Damage { path, offset: 0, length: 0, defect: Defect::MissingFile }).collect()
+        let missing: Vec<_> = (0..=last).filter(|number| self.buffers.binary_search(number).is_err()).collect();
+        let damage = |(index, number)| {
+            let more = if index == NAMED_MISSING_FILES { missing.len() - index - 1 } else { 0 };
+            let defect = if more > 0 { Defect::MissingFiles(more) } else { Defect::MissingFile };
+            Damage { path: self.streams[0].path.with_file_name(format!("data.{number}")), offset: 0, length: 0, defect }
+        };
+        missing.iter().enumerate().take(NAMED_MISSING_FILES + 1).map(damage).collect()
     }
 
-    fn open_main(path: &Path) -> Result<Self, Error> {
-        Self::from_file(path, File::open(path).map_err(|cause| Error::new(path, cause))?)
+    fn is_threaded(&self) -> bool {
+        self.header.has_feature(feature::DIR_FORMAT)
     }
 
-    fn from_file(path: &Path, file: File) -> Result<Self, Error> {
-        Self::read(path, Arc::new(file)).map_err(|cause| Error::new(path, cause))
+    fn from_file(path: &Path, mut file: File) -> Result<Self, Error> {
+        let fail = |cause: io::Error| Error::new(path, cause);
+        let metadata = file.metadata().map_err(fail)?;
+        let is_seekable = metadata.is_file() && file.stream_position().map_err(fail)? == 0;
+        let mut whole = Stream::whole(path, file.try_clone().map_err(fail)?).map_err(fail)?;
+        let (mut stored, mut codec, mut defect) = (metadata.len(), None, None);
+        if !is_seekable || Codec::of(&whole.start().map_err(fail)?).is_some() {
+            let copy = spool::spool(file).map_err(|cause| Error::new(path, cause))?;
+            whole = Stream::whole(path, copy.file).map_err(fail)?;
+            (stored, codec, defect) = (copy.stored, copy.codec, copy.defect);
+        }
+        let mut container = match Content::of(&whole.start().map_err(fail)?) {
+            Ok(Content::Tar) => archive::open(&whole)?,
+            known => known.and_then(|_| Self::read(&whole)).map_err(|cause| Error::new(path, cause))?,
+        };
+        let is_news = |&defect: &Defect| !container.damage.iter().any(|known| known.defect == defect);
+        if let Some(defect) = defect.filter(is_news) {
+            let length = if is_seekable { metadata.len().saturating_sub(stored) } else { 0 };
+            container.damage.push(Damage { path: path.to_owned(), offset: stored, length, defect });
+        }
+        let own_time = if is_seekable { metadata.modified().ok() } else { Some(SystemTime::now()) };
+        container.modified = container.modified.or(own_time);
+        container.wrappers.extend(codec.map(Codec::name));
+        container.stored_bytes = stored;
+        Ok(container)
     }
 
-    fn read(path: &Path, file: Arc<File>) -> Result<Self, Cause> {
-        let metadata = file.metadata()?;
-        let (length, mut start) = (metadata.len(), [0; 512]);
-        let count = read_fully(&file, 0, &mut start)?;
-        let start = &start[..count];
-        let endian = FileHeader::endian(start).ok_or_else(|| Cause::NotARecording(describe(start)))?;
-        let mut stream =
-            Stream { path: path.to_owned(), range: FileHeader::PIPE_SIZE..length, file: Some(file.clone()) };
+    /// Reads the descriptions in a file that starts with perf's magic.
+    fn read(file: &Stream) -> Result<Self, Cause> {
+        let (start, length) = (file.start()?, file.range.end);
+        let endian = FileHeader::endian(&start).ok_or(Cause::Changed)?;
+        let mut stream = Stream { range: FileHeader::PIPE_SIZE..length, ..file.clone() };
         let mut damage = Vec::new();
-        let (layout, header, mut events, features) = if endian.u64(start, 8) == Some(FileHeader::PIPE_SIZE) {
+        let (layout, header, mut events, features) = if endian.u64(&start, 8) == Some(FileHeader::PIPE_SIZE) {
             let (events, features) = pipe::descriptions(&stream, endian)?;
             (Layout::Pipe, FileHeader::default(), events, features)
         } else {
-            let header = FileHeader::parse(start, endian).ok_or(Cause::Header("the file ends inside its header"))?;
-            let events = header.events(&file, length, endian)?;
-            let end = header.data_offset.saturating_add(header.data_size);
-            stream.range = header.data_offset.min(length)..if header.data_size == 0 { length } else { end.min(length) };
-            let mut report = |offset, length, defect| damage.push(Damage { path: path.into(), offset, length, defect });
-            let mut features = Features::default();
-            if header.data_size == 0 {
-                report(length, 0, Defect::Unfinished);
-            } else if end > length {
-                report(length, end - length, Defect::Cut);
-            } else {
-                let whole;
-                (features, whole) = header.features(&file, length, endian)?;
-                if !whole {
-                    report(end, 0, Defect::FeaturesLost);
-                }
-            }
+            let header = FileHeader::parse(&start, endian).ok_or(Cause::Header("the file ends inside its header"))?;
+            let (events, features) = descriptions(&header, &mut stream, endian, &mut damage)?;
             (Layout::File, header, events, features)
         };
         if features.has(feature::STAT) {
@@ -140,32 +172,95 @@ impl Container {
             return Err(Cause::Header("it describes no events"));
         }
         name_events(&mut events, &features);
-        let (decoder, modified) = (Decoder::new(&events, endian), metadata.modified().ok());
-        let (path, streams) = (path.to_owned(), vec![stream]);
-        Ok(Self { path, layout, header, modified, events, features, decoder, streams, buffers: Vec::new(), damage })
+        Ok(Self {
+            path: file.path.clone(),
+            layout,
+            header,
+            modified: None,
+            decoder: Decoder::new(&events, endian),
+            events,
+            features,
+            streams: vec![stream],
+            buffers: Vec::new(),
+            damage,
+            wrappers: Vec::new(),
+            enclosed: Vec::new(),
+            stored_bytes: length,
+        })
     }
 
     fn with_buffers(mut self, folder: &Path) -> Result<Self, Error> {
+        // An archive that happens to be called `data` has brought its own.
+        if self.layout == Layout::Directory {
+            return Ok(self);
+        }
         let fail = |cause: io::Error| Error::new(folder, cause);
         for entry in fs::read_dir(folder).map_err(fail)? {
             let name = entry.map_err(fail)?.file_name();
-            let digits = name.to_str().and_then(|name| name.strip_prefix("data.")).unwrap_or_default();
-            let number = digits.parse::<u32>().ok().filter(|&n| n < MAX_BUFFERS && n.to_string() == digits);
-            self.buffers.extend(number.filter(|_| folder.join(&name).is_file()));
+            self.buffers.extend(buffer_number(&name).filter(|_| folder.join(&name).is_file()));
         }
         self.buffers.sort_unstable();
         for number in &self.buffers {
             let path = folder.join(format!("data.{number}"));
             let fail = |cause: io::Error| Error::new(&path, cause);
-            let file = File::open(&path).map_err(fail)?;
+            let file = open_regular(&path).map_err(fail)?;
             let metadata = file.metadata().map_err(fail)?;
             self.modified = self.modified.max(metadata.modified().ok());
-            let file = (self.streams.len() < HELD_FILES && metadata.len() > 0).then(|| Arc::new(file));
-            self.streams.push(Stream { path, range: 0..metadata.len(), file });
+            self.stored_bytes = self.stored_bytes.saturating_add(metadata.len());
+            let file = (self.streams.len() < HELD_FILES && metadata.len() > 0).then(|| file.into());
+            self.streams.push(Stream { path, range: 0..metadata.len(), file, base: 0 });
         }
         (self.path, self.layout) = (folder.to_owned(), Layout::Directory);
         Ok(self)
     }
+}
+
+/// The N of `data.N`.
+fn buffer_number(name: &OsStr) -> Option<u32> {
+    let digits = name.to_str()?.strip_prefix("data.")?;
+    digits.parse().ok().filter(|&number: &u32| number < limits::DATA_FILES && number.to_string() == digits)
+}
+
+/// Reads what survives of a seekable file's descriptions, and narrows `stream` to its records.
+fn descriptions(
+    header: &FileHeader,
+    stream: &mut Stream,
+    endian: Endian,
+    damage: &mut Vec<Damage>,
+) -> Result<(Vec<Event>, Features), Cause> {
+    let (length, mut end) = (stream.range.end, header.data_offset.saturating_add(header.data_size));
+    let mut report = |offset, length, defect| damage.push(Damage { path: stream.path.clone(), offset, length, defect });
+    let mut features = Features::default();
+    if header.data_size == 0 {
+        report(length, 0, Defect::Unfinished);
+        end = length;
+    } else if end > length {
+        report(length, end - length, Defect::Cut);
+        end = length;
+    } else {
+        let whole;
+        (features, whole) = header.features(stream, endian)?;
+        if !whole {
+            report(end, 0, Defect::FeaturesLost);
+            // It may be the size of the data that is wrong, and then records go on where the sections should start.
+            if features.sections.values().all(Vec::is_empty) && are_records(stream, end, header, endian)? {
+                end = length;
+            }
+        }
+    }
+    let events = header.events(stream, endian).or_else(|cause| {
+        let copy = features.described_events().filter(|events| !events.is_empty() && !matches!(cause, Cause::Io(_)));
+        copy.inspect(|_| report(0, 0, Defect::EventsLost)).ok_or(cause)
+    })?;
+    stream.range = header.data_offset.min(end)..end;
+    Ok((events, features))
+}
+
+/// Whether a run of records starts soon after `offset`.
+fn are_records(stream: &Stream, offset: u64, header: &FileHeader, endian: Endian) -> Result<bool, Cause> {
+    let decoder = Decoder::new(&header.events(stream, endian)?, endian);
+    let found = Scanner::new(stream, &decoder, &mut Vec::new(), true).find_start(offset, offset + (1 << 16))?;
+    Ok(found.is_some())
 }
 
 /// Takes names from the event descriptions: by id where there are ids, else by position.
@@ -176,27 +271,5 @@ fn name_events(events: &mut [Event], features: &Features) {
     for (index, event) in events.iter_mut().enumerate().filter(|(_, event)| event.name.is_none()) {
         let twin = event.ids.first().and_then(|id| by_id.get(id).copied()).or(described.get(index));
         event.name = twin.and_then(|twin| twin.name.clone()).filter(|name| !name.is_empty());
-    }
-}
-
-/// Copies a stream to an unlinked file, refusing at once one that is no recording.
-fn spool(mut input: impl Read) -> Result<File, Cause> {
-    let mut start = Vec::new();
-    input.by_ref().take(16).read_to_end(&mut start)?;
-    FileHeader::endian(&start).ok_or_else(|| Cause::NotARecording(describe(&start)))?;
-    let mut file = tempfile::tempfile()?;
-    io::copy(&mut start.as_slice().chain(input), &mut file)?;
-    Ok(file)
-}
-
-/// What a file that is no recording seems to be.
-fn describe(start: &[u8]) -> &'static str {
-    match start {
-        [] => "it is empty",
-        [0x7f, b'E', b'L', b'F', ..] => "it is an ELF file",
-        _ if start.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace()) => {
-            "it is text, perhaps the output of `perf script` or `perf report`; give the perf.data that it came from"
-        }
-        _ => "it does not start with PERFILE2",
     }
 }

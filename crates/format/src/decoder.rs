@@ -28,6 +28,8 @@ pub struct Decoder {
     events: HashMap<u64, usize>,
     /// Where the id lies in a sample, and how far from the end in other records. `None` if no id is needed.
     id_places: Option<(usize, usize)>,
+    /// Whether samples may be longer than their fields, because not all of those are known.
+    pub(crate) open_ended: bool,
 }
 
 impl Decoder {
@@ -43,7 +45,8 @@ impl Decoder {
             }
         });
         let ids = events.iter().enumerate().flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)));
-        Self { endian, attrs, events: ids.collect(), id_places }
+        let open_ended = attrs.iter().any(|attr| attr.sample_type == 0 || attr.samples(!field::KNOWN));
+        Self { endian, attrs, events: ids.collect(), id_places, open_ended }
     }
 
     /// The event with this id. Synthesized records have id 0, which stands for the first event.
@@ -68,8 +71,12 @@ impl Decoder {
         self.read_trailer(record).unwrap_or(Stamp::NONE)
     }
 
-    fn read_trailer(&self, record: &Record<'_>) -> Option<Stamp> {
-        if record.kind >= kind::FIRST_USER || !self.attrs.first()?.is(AttrFlag::SampleIdAll) {
+    pub(crate) fn has_trailer(&self, record: &Record<'_>) -> bool {
+        record.kind < kind::FIRST_USER && self.attrs.first().is_some_and(|attr| attr.is(AttrFlag::SampleIdAll))
+    }
+
+    pub(crate) fn read_trailer(&self, record: &Record<'_>) -> Option<Stamp> {
+        if !self.has_trailer(record) {
             return None;
         }
         let event = match self.id_places {

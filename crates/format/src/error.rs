@@ -1,11 +1,12 @@
 //! What can be wrong with a recording: an [`Error`] stops the reading, [`Damage`] costs a stretch of it.
 
-use std::fmt;
+use std::fmt::Write;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {cause}", path.display())]
+#[error("{}: {cause}", shown(path))]
 pub struct Error {
     pub path: PathBuf,
     pub cause: Cause,
@@ -23,6 +24,10 @@ pub enum Cause {
     Io(#[from] io::Error),
     #[error("not a perf recording: {0}")]
     NotARecording(&'static str),
+    #[error("{0}")]
+    Archive(String),
+    #[error("cannot make a temporary copy in {}: {error}; set TMPDIR to a place with more room", shown(folder))]
+    Scratch { folder: PathBuf, error: io::Error },
     #[error("unusable header: {0}")]
     Header(&'static str),
     #[error("{what} is over the limit of {limit}")]
@@ -46,8 +51,16 @@ pub enum Defect {
     Text,
     #[error("compressed data cannot be decoded past damage")]
     Undecodable,
+    #[error("the compression is damaged: what follows is lost, and the last records before it may be wrong")]
+    BadCompression,
+    #[error("damage in many more places")]
+    Scattered,
     #[error("the file is missing")]
     MissingFile,
+    #[error("the file is missing, and so are {0} with higher numbers")]
+    MissingFiles(usize),
+    #[error("the table of events is unreadable, so its copy after the data is used")]
+    EventsLost,
     #[error("the recorder was killed before it finished the header, so build ids and the last samples are missing")]
     Unfinished,
     #[error("the sections after the data (build ids, event names) are cut off or garbled")]
@@ -63,12 +76,12 @@ pub struct Damage {
     pub defect: Defect,
 }
 
-impl fmt::Display for Damage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.path.display(), self.defect)?;
-        if self.length > 0 {
-            write!(f, " ({} bytes lost at offset {:#x})", self.length, self.offset)?;
-        }
-        Ok(())
+/// A path as text, with each byte that is not UTF-8 as `\xNN`.
+pub fn shown(path: &Path) -> String {
+    let mut text = String::new();
+    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
+        text += chunk.valid();
+        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
     }
+    text
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::attr::{Attr, Event};
 use crate::bytes::{Endian, Reader, until_nul};
+use crate::limits;
 use crate::record::{CpuMode, Record, Records};
 
 /// Feature bits.
@@ -138,10 +139,24 @@ impl Features {
         Some((from.u64()?, from.u64()?))
     }
 
+    /// Whether the sections that names depend on are absent or sound.
+    pub(crate) fn are_decodable(&self) -> bool {
+        let build_ids = self.reader(feature::BUILD_ID).is_none_or(|from| {
+            let mut records = Records::new(from.rest(), self.endian);
+            records.by_ref().for_each(drop);
+            records.is_finished()
+        });
+        let has_events = self.sections.get(&feature::EVENT_DESC).is_some_and(|bytes| !bytes.is_empty());
+        build_ids && (!has_events || self.described_events().is_some_and(|events| !events.is_empty()))
+    }
+
     /// The events as described with their names.
     pub(crate) fn described_events(&self) -> Option<Vec<Event>> {
         let mut from = self.reader(feature::EVENT_DESC)?;
         let (count, attr_size) = (from.u32()?, from.u32()?);
+        if u64::from(count) > limits::EVENTS {
+            return None;
+        }
         let event = |_| {
             let attr = Attr::parse(from.take(attr_size.into())?, self.endian);
             let (ids, name) = (from.u32()?, from.string()?);

@@ -1,17 +1,11 @@
 //! The header of a seekable recording, and the event descriptions and feature sections that it points to.
 
-use std::fs::File;
-
 use crate::attr::{Attr, Event};
 use crate::bytes::{Endian, Reader, Words};
 use crate::error::Cause;
-use crate::features::Features;
-use crate::stream::read_fully;
-
-pub(crate) const MAX_EVENTS: u64 = 1 << 16;
-const MAX_ATTR_BYTES: u64 = 4096;
-const MAX_IDS: u64 = 1 << 23;
-pub(crate) const MAX_FEATURE_BYTES: u64 = 256 << 20;
+use crate::features::{Features, feature};
+use crate::limits;
+use crate::stream::Stream;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FileHeader {
@@ -60,40 +54,39 @@ impl FileHeader {
         self.features.get(bit as usize / 64).is_some_and(|word| word >> (bit % 64) & 1 == 1)
     }
 
-    pub(crate) fn events(&self, file: &File, length: u64, endian: Endian) -> Result<Vec<Event>, Cause> {
-        if !(80..=MAX_ATTR_BYTES).contains(&self.attr_size) {
+    pub(crate) fn events(&self, file: &Stream, endian: Endian) -> Result<Vec<Event>, Cause> {
+        if !(80..=limits::ATTR_BYTES).contains(&self.attr_size) {
             return Err(Cause::Header("the size of an event description is impossible"));
         }
-        let count = self.attrs.1 / self.attr_size;
-        if count > MAX_EVENTS {
-            return Err(Cause::Limit { what: "the number of events", limit: MAX_EVENTS });
-        }
+        limits::check("the number of events", self.attrs.1 / self.attr_size, limits::EVENTS)?;
         let cut = || Cause::Header("the event descriptions are cut off");
-        let table = section(file, length, self.attrs)?.ok_or_else(cut)?;
+        let table = file.section(self.attrs)?.ok_or_else(cut)?;
         let mut id_bytes = 0u64;
         let event = |entry: &[u8]| {
             let (attr, ids) = entry.split_at(entry.len() - 16);
+            if attr.iter().all(|&byte| byte == 0) {
+                return Err(Cause::Header("an event description is zeroed"));
+            }
             let ids = endian.u64(ids, 0).zip(endian.u64(ids, 8)).ok_or_else(cut)?;
             id_bytes = id_bytes.saturating_add(ids.1);
-            if id_bytes / 8 > MAX_IDS {
-                return Err(Cause::Limit { what: "the number of event ids", limit: MAX_IDS });
-            }
-            let ids = section(file, length, ids)?.ok_or_else(cut)?;
+            limits::check("the number of event ids", id_bytes / 8, limits::EVENT_IDS)?;
+            let ids = file.section(ids)?.ok_or_else(cut)?;
             Ok(Event { attr: Attr::parse(attr, endian), name: None, ids: Words::new(&ids, endian).iter().collect() })
         };
         table.chunks_exact(self.attr_size as usize).map(event).collect()
     }
 
     /// Reads the feature sections that survive, and says whether all did.
-    pub(crate) fn features(&self, file: &File, length: u64, endian: Endian) -> Result<(Features, bool), Cause> {
+    pub(crate) fn features(&self, file: &Stream, endian: Endian) -> Result<(Features, bool), Cause> {
         let mut features = Features::default();
         let bits: Vec<u32> = (0..256).filter(|&bit| self.has_feature(bit)).collect();
         let table = (self.data_offset.saturating_add(self.data_size), 16 * bits.len() as u64);
-        let Some(table) = section(file, length, table)? else { return Ok((features, bits.is_empty())) };
-        let (mut from, mut whole, mut room) = (Reader::new(&table, endian), true, MAX_FEATURE_BYTES);
+        let Some(table) = file.section(table)? else { return Ok((features, false)) };
+        let (mut from, mut whole, mut room) = (Reader::new(&table, endian), true, limits::FEATURE_BYTES);
         for bit in bits {
-            let place = from.u64().zip(from.u64()).filter(|place| place.1 <= room);
-            match place.map(|place| section(file, length, place)).transpose()?.flatten() {
+            let is_flag = matches!(bit, feature::BRANCH_STACK | feature::STAT);
+            let place = from.u64().zip(from.u64()).filter(|&(offset, size)| (offset > 0 || is_flag) && size <= room);
+            match place.map(|place| file.section(place)).transpose()?.flatten() {
                 Some(bytes) => {
                     room -= bytes.len() as u64;
                     features.add(bit, bytes, endian);
@@ -101,15 +94,7 @@ impl FileHeader {
                 None => whole = false,
             }
         }
+        let whole = whole && features.are_decodable();
         Ok((features, whole))
     }
-}
-
-/// The bytes at (offset, size), or `None` if the file does not reach that far.
-pub(crate) fn section(file: &File, length: u64, (offset, size): (u64, u64)) -> Result<Option<Vec<u8>>, Cause> {
-    if size > 0 && offset.checked_add(size).is_none_or(|end| end > length) {
-        return Ok(None);
-    }
-    let mut bytes = vec![0; size as usize];
-    Ok((read_fully(file, offset, &mut bytes)? == bytes.len()).then_some(bytes))
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use zstd::stream::raw::{DParameter, Decoder, InBuffer, Operation, OutBuffer};
 
+use crate::limits;
 use crate::record::{Record, kind};
 use crate::stream::{ReadAt, Stream};
 
@@ -39,17 +40,26 @@ pub struct Inflater<'a> {
     input: Vec<u8>,
     consumed: usize,
     position: u64,
+    /// The compressed bytes read so far.
+    loaded: u64,
     failed: bool,
 }
 
 impl<'a> Inflater<'a> {
-    /// The window of zstd's level 22, the highest that perf offers.
-    const MAX_WINDOW_LOG: u32 = 27;
-
     pub fn new(stream: &'a Stream, pieces: Arc<[Piece]>) -> io::Result<Self> {
         let mut decoder = Decoder::new()?;
-        decoder.set_parameter(DParameter::WindowLogMax(Self::MAX_WINDOW_LOG))?;
-        Ok(Self { stream, pieces, next_piece: 0, decoder, input: Vec::new(), consumed: 0, position: 0, failed: false })
+        decoder.set_parameter(DParameter::WindowLogMax(limits::WINDOW_LOG))?;
+        Ok(Self {
+            stream,
+            pieces,
+            next_piece: 0,
+            decoder,
+            input: Vec::new(),
+            consumed: 0,
+            position: 0,
+            loaded: 0,
+            failed: false,
+        })
     }
 
     /// Whether the stream ended early, at bytes that zstd refused.
@@ -74,6 +84,7 @@ impl<'a> Inflater<'a> {
             }
         }
         self.position += output.pos() as u64;
+        limits::check_expansion(self.position, self.loaded).map_err(io::Error::other)?;
         Ok(output.pos())
     }
 
@@ -85,6 +96,7 @@ impl<'a> Inflater<'a> {
             let count = self.stream.read_at(piece.offset, &mut self.input)?;
             self.input.truncate(count);
             self.consumed = 0;
+            self.loaded += count as u64;
             if count > 0 {
                 return Ok(true);
             }

@@ -1,5 +1,5 @@
-//! The bytes of a perf recording: containers (file, pipe stream, directory), borrowed views of records, compression,
-//! and finding the records again after damage. It knows nothing of what the records mean.
+//! The bytes of a perf recording: containers (file, pipe stream, directory, archive), borrowed views of records,
+//! compression, and finding the records again after damage. It knows nothing of what the records mean.
 //!
 //! This crate is internal to fastreport and has no stable API.
 
@@ -11,6 +11,8 @@ mod error;
 mod features;
 mod header;
 mod inflate;
+pub mod limits;
+mod plausible;
 mod record;
 mod sample;
 mod scan;
@@ -19,9 +21,9 @@ mod stream;
 
 pub use attr::{Attr, AttrFlag, Event, field};
 pub use bytes::{Endian, Reader, Words};
-pub use container::{Container, Layout};
+pub use container::{Container, Enclosed, Layout};
 pub use decoder::{Decoder, Stamp};
-pub use error::{Cause, Damage, Defect, Error};
+pub use error::{Cause, Damage, Defect, Error, shown};
 pub use features::{BuildIdEntry, Features, Group, feature};
 pub use header::FileHeader;
 pub use inflate::{Inflater, Piece};

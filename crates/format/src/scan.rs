@@ -6,28 +6,29 @@
 
 use std::io;
 
-use crate::attr::field;
-use crate::decoder::{Decoder, Stamp, least_body};
+use crate::attr::Attr;
+use crate::decoder::{Decoder, Stamp};
 use crate::error::Defect;
-use crate::record::{CpuMode, Record, kind};
+use crate::plausible::{self, CONFIRMING_RECORDS, Verdict, is_framed, starts_a_record};
+use crate::record::{Record, kind};
 use crate::sample::Sample;
 use crate::stream::ReadAt;
 
-/// How many records in a row confirm a place to resume.
-const CONFIRMING_RECORDS: usize = 4;
-/// Records this far apart in time are not taken for neighbours.
-const PLAUSIBLE_GAP_NS: u64 = 24 * 3600 * 1_000_000_000;
-const MAX_PID: u32 = 1 << 22;
-const SECTOR: u64 = 512;
 const BLOCK: usize = 256 << 10;
+/// How often one search may look inside a record for others. It bounds the time that made-up input can take.
+const INSPECTIONS: u32 = 64;
 
 /// Receives what a [`Scanner`] finds, in order of offset.
 pub trait Visitor {
     fn sample(&mut self, offset: u64, record: &Record<'_>, event: usize, sample: &Sample<'_>);
     fn record(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp);
     fn damage(&mut self, offset: u64, length: u64, defect: Defect);
-    /// The part of a record that precedes the end of the stream.
+    /// The part of a record that precedes the end of the stream, or zeroed bytes.
     fn cut_record(&mut self, _offset: u64, _record: &Record<'_>) {}
+    /// Asked between blocks of records. True ends the walk.
+    fn has_had_enough(&mut self) -> bool {
+        false
+    }
 }
 
 pub struct Scanner<'a, R> {
@@ -48,43 +49,56 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
     }
 
     /// Visits the records that start in `at..until`. Returns where the next one starts, or `None` at the stream's end.
-    pub fn scan(&mut self, mut at: u64, until: u64, visitor: &mut impl Visitor) -> io::Result<Option<u64>> {
+    ///
+    /// The record before damage is judged by the one before it. So that the verdict does not depend on `until`, the
+    /// walk goes on rather than stop between the two.
+    pub fn scan(&mut self, mut at: u64, mut until: u64, visitor: &mut impl Visitor) -> io::Result<Option<u64>> {
         let mut last_time = 0;
-        while at < until {
+        while !visitor.has_had_enough() {
             self.load(at, 2 * Record::MAX_SIZE)?;
-            if self.window(at).is_empty() {
-                return Ok(None);
+            let (window, endian) = (self.window(at), self.decoder.endian);
+            if window.is_empty() {
+                break;
             }
-            let stop = self.run(&mut at, until, &mut last_time, visitor);
-            match stop {
-                Stop::Window => {}
-                Stop::Payload => {
-                    // The last byte of the payload must exist.
-                    self.load(at - 1, 1)?;
-                    if self.window(at - 1).is_empty() {
-                        visitor.damage(at, 0, Defect::Cut);
-                        return Ok(None);
-                    }
+            if at >= until {
+                let is_last = |record: Record<'_>| !starts_a_record(&window[record.size()..], endian);
+                if !Record::parse(window, endian).is_some_and(is_last) {
+                    return Ok(Some(at));
                 }
-                Stop::Damage => match self.recover(at, visitor)? {
-                    Some(next) => at = next,
-                    None => return Ok(None),
-                },
+                until = at + 1;
             }
+            let next = match self.run(&mut at, until, &mut last_time, visitor) {
+                Stop::Window => continue,
+                Stop::Payload(length) => self.skip_payload(at, length, visitor)?,
+                Stop::Damage => self.recover(at, visitor)?,
+            };
+            let Some(next) = next else { break };
+            (at, last_time) = (next, 0);
         }
-        Ok(Some(at))
+        Ok(None)
     }
 
     /// The first offset in `from..until` at which a run of plausible records starts.
     pub fn find_start(&mut self, from: u64, until: u64) -> io::Result<Option<u64>> {
-        let mut at = from;
+        let (mut at, mut inspections) = (from, INSPECTIONS);
         while at < until {
             let reach = CONFIRMING_RECORDS * Record::MAX_SIZE;
             self.load(at, reach + 4096)?;
             let window = self.window(at);
             let candidates = if self.at_end { window.len() } else { window.len() - reach };
-            if let Some(found) = (0..candidates).find(|&skip| self.confirms(&window[skip..])) {
-                return Ok(Some(at + found as u64).filter(|&found| found < until));
+            let mut skip = 0;
+            while skip < candidates {
+                let bytes = &window[skip..];
+                if bytes.first_chunk() == Some(&[0; 64]) {
+                    // A type is not zero, but its first three bytes may be.
+                    skip += 61;
+                } else if plausible::confirms(self.decoder, bytes, self.at_end)
+                    && !plausible::hides_records(self.decoder, bytes, &mut inspections)
+                {
+                    return Ok(Some(at + skip as u64).filter(|&found| found < until));
+                } else {
+                    skip += 1;
+                }
             }
             at += candidates as u64;
             if self.at_end {
@@ -94,7 +108,7 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         Ok(None)
     }
 
-    /// Visits the sound records of the loaded window.
+    /// Visits the sound records of the loaded window. `last_time` is that of the record before `at`, or 0.
     fn run(&self, at: &mut u64, until: u64, last_time: &mut u64, visitor: &mut impl Visitor) -> Stop {
         let (decoder, endian) = (self.decoder, self.decoder.endian);
         let mut rest = self.window(*at);
@@ -104,43 +118,61 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
             else {
                 return Stop::Damage;
             };
-            let (after, payload) = (&rest[record.size()..], record.payload());
-            let followed = payload > 0 || self.starts_a_record(after);
-            let sample = (record.kind == kind::SAMPLE).then(|| decoder.sample(&record));
-            match sample {
-                Some(Some((event, attr, sample))) if sample.slack(attr, endian).is_some() => {
-                    if !followed && is_spoilt(*at, &record, after, sample.pid, sample.time, *last_time) {
-                        return Stop::Damage;
+            let after = &rest[record.size()..];
+            let followed = starts_a_record(after, endian);
+            if record.kind == kind::SAMPLE {
+                let parsed = decoder.sample(&record);
+                let is_ordinary = |(_, attr, sample): &(usize, &Attr, Sample<'_>)| {
+                    sample.slack(attr, endian).is_some_and(|slack| slack == 0 || decoder.open_ended)
+                        && sample.period < plausible::MAX_PERIOD
+                };
+                let verdict = match followed && parsed.as_ref().is_some_and(is_ordinary) {
+                    true => Verdict::Sound,
+                    false => plausible::judge_sample(decoder, *at, rest, *last_time),
+                };
+                match (verdict, parsed) {
+                    (Verdict::Sound, Some((event, _, sample))) => {
+                        *last_time = sample.time;
+                        visitor.sample(*at, &record, event, &sample);
                     }
-                    *last_time = sample.time;
-                    visitor.sample(*at, &record, event, &sample);
+                    (Verdict::Malformed, _) => visitor.damage(*at, record.size() as u64, Defect::Malformed),
+                    _ => return Stop::Damage,
                 }
-                Some(_) if followed => visitor.damage(*at, record.size() as u64, Defect::Malformed),
-                Some(_) => return Stop::Damage,
-                None => {
-                    let stamp = decoder.trailer(&record);
-                    let unknown = kind::name(record.kind).is_none();
-                    if !followed && (unknown || is_spoilt(*at, &record, after, stamp.pid, stamp.time, *last_time)) {
-                        return Stop::Damage;
-                    }
-                    visitor.record(*at, &record, stamp);
+            } else {
+                let (stamp, payload) = (decoder.trailer(&record), record.payload());
+                if !followed && payload == 0 && plausible::is_spoilt(decoder, *at, &record, after, *last_time) {
+                    return Stop::Damage;
+                }
+                *last_time = stamp.time;
+                visitor.record(*at, &record, stamp);
+                if payload > 0 {
+                    *at += record.size() as u64;
+                    return Stop::Payload(payload);
                 }
             }
             *at += record.size() as u64;
             rest = after;
-            if payload > 0 {
-                *at = at.saturating_add(payload).min(i64::MAX as u64 / 2);
-                return Stop::Payload;
-            }
         }
         Stop::Window
     }
 
-    /// Whether `bytes` begin with a possible header, or with too little to tell.
-    #[inline(always)]
-    fn starts_a_record(&self, bytes: &[u8]) -> bool {
-        let endian = self.decoder.endian;
-        endian.u32(bytes, 0).zip(endian.u16(bytes, 6)).is_none_or(|(kind, size)| is_framed(kind, size.into()))
+    /// Where records go on after the payload that starts at `at`.
+    fn skip_payload(&mut self, at: u64, length: u64, visitor: &mut impl Visitor) -> io::Result<Option<u64>> {
+        let end = at + length.min(1 << 60);
+        self.load(end - 1, 1)?;
+        if !self.window(end - 1).is_empty() {
+            return Ok(Some(end));
+        }
+        // Either the file ends in the payload, or its length is wrong.
+        let next = if self.resume { self.find_start(at, u64::MAX)? } else { None };
+        match next {
+            Some(next) => visitor.damage(at, next - at, Defect::Garbled),
+            None => {
+                let stop = (self.base + self.filled as u64).clamp(at, end);
+                visitor.damage(stop, end - stop, Defect::Cut);
+            }
+        }
+        Ok(next)
     }
 
     /// Reports the damage at `at`, and returns where records resume.
@@ -151,50 +183,21 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         let defect = match &window[whole.map_or(0, |record| record.size())..] {
             [0, 0, 0, 0, 0, 0, 0, 0, ..] => Defect::Zeroed,
             bad if bad.starts_with(b"[ perf") => Defect::Text,
-            _ if whole.is_none() && self.starts_a_record(window) => Defect::Cut,
+            _ if whole.is_none() && starts_a_record(window, endian) => Defect::Cut,
             _ => Defect::Garbled,
         };
-        if let (Defect::Cut, Some(kind), Some(body)) = (defect, endian.u32(window, 0), window.get(Record::HEADER..)) {
+        let intact = match (defect, whole) {
+            (Defect::Cut, _) => window.get(Record::HEADER..),
+            (Defect::Zeroed, Some(record)) => Some(plausible::before_zeros(record.body)),
+            _ => None,
+        };
+        if let (Some(kind), Some(body)) = (endian.u32(window, 0), intact) {
             visitor.cut_record(at, &Record { kind, misc: 0, body, endian });
         }
         let next = if self.resume { self.find_start(at + 1, u64::MAX)? } else { None };
         let defect = if defect == Defect::Cut && next.is_some() { Defect::Garbled } else { defect };
         visitor.damage(at, next.unwrap_or(self.base + self.filled as u64).saturating_sub(at), defect);
         Ok(next)
-    }
-
-    /// Whether `bytes` start with enough plausible records, or with some that reach the end of the stream.
-    fn confirms(&self, mut bytes: &[u8]) -> bool {
-        let (endian, mut last_time) = (self.decoder.endian, 0);
-        for seen in 0..CONFIRMING_RECORDS {
-            let Some(record) = Record::parse(bytes, endian) else {
-                return self.at_end && ((seen > 0 && bytes.is_empty()) || (seen > 1 && self.starts_a_record(bytes)));
-            };
-            let Some((pid, time)) = self.strictly(&record) else { return false };
-            if !is_plausible(pid, time, last_time) {
-                return false;
-            }
-            if record.payload() > 0 {
-                return seen > 1;
-            }
-            last_time = if time == 0 { last_time } else { time };
-            bytes = &bytes[record.size()..];
-        }
-        true
-    }
-
-    /// The pid and time of a record that is exactly what a recorder writes.
-    fn strictly(&self, record: &Record<'_>) -> Option<(u32, u64)> {
-        kind::name(record.kind).filter(|_| is_framed(record.kind, record.size()))?;
-        match record.kind {
-            kind::SAMPLE => {
-                let (_, attr, sample) = self.decoder.sample(record)?;
-                let exact = sample.slack(attr, record.endian)? == 0 || attr.samples(!field::KNOWN);
-                (exact && record.mode() != CpuMode::Unknown).then_some((sample.pid, sample.time))
-            }
-            kind::FINISHED_ROUND | kind::FINISHED_INIT => record.body.is_empty().then_some((0, 0)),
-            _ => Some(self.decoder.trailer(record)).map(|stamp| (stamp.pid, stamp.time)),
-        }
     }
 
     fn window(&self, at: u64) -> &[u8] {
@@ -208,7 +211,7 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         if kept >= wanted || (self.at_end && at >= self.base) {
             return Ok(());
         }
-        let size = BLOCK.max(wanted);
+        let size = BLOCK.max(wanted + BLOCK / 4);
         if self.buffer.len() < size {
             self.buffer.resize(size, 0);
         }
@@ -221,35 +224,6 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
 
 enum Stop {
     Window,
-    Payload,
+    Payload(u64),
     Damage,
-}
-
-/// Whether a header could be that of a record, of this version of perf or a later one.
-#[inline(always)]
-fn is_framed(kind: u32, size: usize) -> bool {
-    match kind {
-        kind::SAMPLE => size > Record::HEADER && size.is_multiple_of(4),
-        1..kind::FIRST_USER => size >= Record::HEADER + least_body(kind) && size.is_multiple_of(4),
-        kind::FIRST_USER..256 => size >= Record::HEADER + least_body(kind),
-        _ => kind::SIMPLEPERF.contains(&kind) && size >= Record::HEADER,
-    }
-}
-
-fn is_plausible(pid: u32, time: u64, last_time: u64) -> bool {
-    let untimed = |time| time == 0 || time == u64::MAX;
-    (pid <= MAX_PID || pid == u32::MAX)
-        && (untimed(time) || untimed(last_time) || time.abs_diff(last_time) < PLAUSIBLE_GAP_NS)
-}
-
-/// Whether the damage that follows a record evidently began inside it.
-#[cold]
-fn is_spoilt(offset: u64, record: &Record<'_>, after: &[u8], pid: u32, time: u64, last_time: u64) -> bool {
-    // File systems lose whole sectors. A record may also end in zeros of its own, so zeros alone prove nothing.
-    let in_last_sector = ((offset + record.size() as u64) % SECTOR) as usize;
-    let tail = record.body.len().checked_sub(in_last_sector).map(|start| &record.body[start..]);
-    let zeros = record.body.iter().rev().take_while(|&&byte| byte == 0).count();
-    let zeroed_sector = tail.is_some_and(|tail| !tail.is_empty() && zeros >= tail.len());
-    let lost_time = record.kind == kind::SAMPLE && time == 0 && last_time != 0;
-    (after.starts_with(&[0; 8]) && (zeroed_sector || lost_time)) || !is_plausible(pid, time, last_time)
 }

@@ -1,11 +1,13 @@
 //! The stretch of one file that holds records.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use crate::error::Cause;
 
 /// Bytes by position. Recordings are read, not mapped: it is as fast, and a file that shrinks raises no signal.
 pub trait ReadAt {
@@ -21,28 +23,51 @@ pub struct Stream {
     pub range: Range<u64>,
     /// Only so many files are held open, so that a recording may have more than the process may open.
     pub(crate) file: Option<Arc<File>>,
+    /// Where offset 0 lies in `file`, which may be an archive.
+    pub(crate) base: u64,
 }
 
+impl Stream {
+    pub(crate) fn whole(path: &Path, file: File) -> io::Result<Self> {
+        Ok(Self { path: path.to_owned(), range: 0..file.metadata()?.len(), file: Some(file.into()), base: 0 })
+    }
+
+    /// The bytes at (offset, size), or `None` if the file does not reach that far. The caller limits the size.
+    pub(crate) fn section(&self, (offset, size): (u64, u64)) -> io::Result<Option<Vec<u8>>> {
+        if size > 0 && offset.checked_add(size).is_none_or(|end| end > self.range.end) {
+            return Ok(None);
+        }
+        let mut bytes = vec![0; size as usize];
+        { self }.read_at(offset, &mut bytes)?;
+        Ok(Some(bytes))
+    }
+
+    /// Enough of the first bytes to tell what the file is.
+    pub(crate) fn start(&self) -> io::Result<Vec<u8>> {
+        Ok(self.section((0, self.range.end.min(512)))?.unwrap_or_default())
+    }
+}
+
+/// What is appended after the file was opened is not seen, and it is an error if the file has become shorter.
 impl ReadAt for &Stream {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let room = self.range.end.saturating_sub(offset).min(buffer.len() as u64) as usize;
-        match &self.file {
-            _ if room == 0 => Ok(0),
-            Some(file) => read_fully(file, offset, &mut buffer[..room]),
-            None => read_fully(&File::open(&self.path)?, offset, &mut buffer[..room]),
+        let read = match &self.file {
+            _ if room == 0 => Ok(()),
+            Some(file) => file.read_exact_at(&mut buffer[..room], self.base + offset),
+            None => open_regular(&self.path)?.read_exact_at(&mut buffer[..room], offset),
+        };
+        match read {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(io::Error::other(Cause::Changed)),
+            read => read.map(|()| room),
         }
     }
 }
 
-pub(crate) fn read_fully(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
-    let mut done = 0;
-    while done < buffer.len() {
-        match file.read_at(&mut buffer[done..], offset + done as u64) {
-            Ok(0) => break,
-            Ok(count) => done += count,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
+/// Opening a FIFO can block, and opening a device can act on it.
+pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("not a regular file"));
     }
-    Ok(done)
+    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
 }

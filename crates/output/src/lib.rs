@@ -3,9 +3,11 @@
 //!
 //! This crate is internal to fastreport and has no stable API.
 
+pub mod explain;
 pub mod export;
 mod filter;
 pub mod header;
+pub mod info;
 mod memory;
 pub mod report;
 pub mod script;

@@ -1,12 +1,15 @@
 //! The trust summary as warnings.
 
-use fastreport_profile::Trust;
+use std::cmp::Reverse;
+
+use fastreport_profile::{Trust, Unresolved};
 
 use crate::text::safe;
 
 /// Objects with a smaller share of unnamed samples are not worth a warning, unless their file was refused.
 const NOTABLE_PERCENT: f64 = 1.0;
 const MOST_OBJECTS: usize = 5;
+pub(crate) const FRAME_POINTER_REMEDY: &str = "build with -fno-omit-frame-pointer, or record with --call-graph dwarf";
 
 /// One line for each stretch of a recording that could not be read.
 pub fn damage(trust: &Trust) -> Vec<String> {
@@ -21,27 +24,72 @@ pub fn damage(trust: &Trust) -> Vec<String> {
     trust.damage.iter().map(line).collect()
 }
 
-/// One line for each other thing that is off. There are none for a clean recording.
+/// The samples and other records that the kernel dropped. The recorder counts the same loss both ways.
+pub fn dropped(trust: &Trust) -> u64 {
+    trust.lost_samples.max(trust.lost_records)
+}
+
+/// The samples whose stack ends early, or was walked through code without frame pointers.
+pub fn bad_stacks(trust: &Trust) -> u64 {
+    let counts = trust.cut_stacks.values().chain(trust.missing_frame_pointers.values());
+    counts.fold(0, |sum, &count| count.saturating_add(sum)).min(trust.samples)
+}
+
+pub fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole.max(1) as f64
+}
+
+/// One line for each other thing that is notably off. There are none for a clean recording.
 pub fn warnings(trust: &Trust) -> Vec<String> {
-    let share = |count: u64| 100.0 * count as f64 / trust.samples.max(1) as f64;
+    let share = |count: u64| percent(count, trust.samples);
+    let mut lines = losses(trust);
+    let notable =
+        trust.unresolved.iter().filter(|entry| share(entry.samples) >= NOTABLE_PERCENT || entry.reason == "wrong file");
+    let mut others = trust.unresolved_samples();
+    for entry in notable.take(MOST_OBJECTS) {
+        others = others.saturating_sub(entry.samples);
+        lines.push(format!(
+            "{:.1}% of samples, in {}, have no name: {}",
+            share(entry.samples),
+            entry.object,
+            why(entry)
+        ));
+    }
+    if share(others) >= NOTABLE_PERCENT {
+        lines.push(format!("{:.1}% of samples, in other objects, have no name; see `fastreport info`", share(others)));
+    }
+    let cut = trust.cut_stacks.iter().filter(|&(_, &count)| share(count) >= NOTABLE_PERCENT);
+    lines.extend(cut.map(|(reason, &count)| format!("{:.1}% of stacks end early: {reason}", share(count))));
+    let mut astray: Vec<_> = trust.missing_frame_pointers.iter().collect();
+    astray.sort_by_key(|&(_, &count)| Reverse(count));
+    let total = astray.iter().fold(0, |sum, &(_, &count)| count.saturating_add(sum)).min(trust.samples);
+    if share(total) >= NOTABLE_PERCENT {
+        let names: Vec<_> = astray.iter().take(MOST_OBJECTS).map(|(name, _)| name.as_str()).collect();
+        let (names, more) = (names.join(", "), if astray.len() > MOST_OBJECTS { ", ..." } else { "" });
+        lines.push(format!(
+            "about {:.0}% of stacks lack callers, as they pass through code without frame pointers ({names}{more}); \
+             {FRAME_POINTER_REMEDY}",
+            share(total)
+        ));
+    }
+    lines.iter().map(|line| safe(line)).collect()
+}
+
+/// The notes, and what the kernel or the trace hardware lost. The lines are not escaped.
+pub(crate) fn losses(trust: &Trust) -> Vec<String> {
     let mut lines: Vec<_> = trust.notes.iter().cloned().collect();
-    // The recorder counts the same loss both ways.
-    let lost = trust.lost_samples.max(trust.lost_records);
-    if lost > 0 {
-        lines.push(format!("the kernel dropped {lost} records; record with a larger -m, a lower -F or --threads"));
+    if let lost @ 1.. = dropped(trust) {
+        lines.push(format!("the kernel lost {lost} samples; record with a larger -m, a lower -F or --threads"));
     }
     if trust.throttles > 0 {
         lines.push(format!("the kernel throttled sampling {} times; record with a lower -F", trust.throttles));
     }
-    let notable =
-        trust.unresolved.iter().filter(|entry| share(entry.samples) >= NOTABLE_PERCENT || entry.reason == "wrong file");
-    lines.extend(notable.take(MOST_OBJECTS).map(|entry| {
-        let remedy = if entry.remedy.is_empty() { String::new() } else { format!("; {}", entry.remedy) };
-        format!("{:.1}% of samples, in {}, have no name: {}{remedy}", share(entry.samples), entry.object, entry.detail)
-    }));
-    let cut = trust.cut_stacks.iter().filter(|&(_, &count)| share(count) >= NOTABLE_PERCENT);
-    lines.extend(cut.map(|(reason, &count)| format!("{:.1}% of stacks end early: {reason}", share(count))));
+    let gaps = trust.trace_losses.iter();
+    lines.extend(gaps.map(|(cause, count)| format!("{count} gaps in the hardware trace: {cause}")));
     lines
-        .extend(trust.trace_losses.iter().map(|(cause, count)| format!("{count} gaps in the hardware trace: {cause}")));
-    lines.iter().map(|line| safe(line)).collect()
+}
+
+/// The cause, and the remedy if there is one.
+pub(crate) fn why(entry: &Unresolved) -> String {
+    if entry.remedy.is_empty() { entry.detail.clone() } else { format!("{}; {}", entry.detail, entry.remedy) }
 }

@@ -37,6 +37,8 @@ pub struct Origin {
     pub kernel_build_id: Option<BuildId>,
     /// The recording's file or directory, for what is stored in it or beside it.
     pub recording: Option<PathBuf>,
+    /// The files that came in one archive with the recording: each one's name, and the path to open it by.
+    pub enclosed: Vec<(PathBuf, PathBuf)>,
     /// When the recording was last written.
     pub recorded_until: Option<SystemTime>,
 }
@@ -46,7 +48,16 @@ impl Origin {
     pub(crate) fn saved(&self, name: &Path) -> Vec<PathBuf> {
         let recording = self.recording.as_deref();
         let folders = [recording, recording.and_then(Path::parent)];
-        folders.into_iter().flatten().map(|folder| folder.join(name)).collect()
+        self.enclosed(name).into_iter().chain(folders.into_iter().flatten().map(|folder| folder.join(name))).collect()
+    }
+
+    /// The place of a file that `perf record` wrote into the recording's directory.
+    pub(crate) fn inside(&self, name: &str) -> Option<PathBuf> {
+        self.enclosed(Path::new(name)).or_else(|| Some(self.recording.as_ref()?.join(name)))
+    }
+
+    pub(crate) fn enclosed(&self, name: &Path) -> Option<PathBuf> {
+        self.enclosed.iter().find(|file| file.0 == name).map(|file| file.1.clone())
     }
 }
 

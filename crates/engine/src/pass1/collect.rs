@@ -12,6 +12,8 @@ use crate::session::Session;
 
 /// A file can be damaged in more places than anyone wants to hear of. Beyond this, they are reported as one.
 const MAX_DAMAGE_REPORTS: usize = 16;
+/// About what keeping a record or a chunk takes, beside the record's own bytes.
+const OVERHEAD: u64 = 96;
 
 /// A run of whole records that can be resolved without any other.
 #[derive(Clone, Copy, Debug)]
@@ -100,8 +102,8 @@ impl Findings {
 
     fn add_damage(&mut self, damage: Damage) {
         let known = self.damage.iter().rev().take_while(|known| known.path == damage.path).count();
-        match self.damage.last_mut().filter(|_| known >= MAX_DAMAGE_REPORTS) {
-            Some(last) => last.length += damage.length,
+        match self.damage.last_mut().filter(|_| known > MAX_DAMAGE_REPORTS) {
+            Some(last) => (last.length, last.defect) = (last.length.saturating_add(damage.length), Defect::Scattered),
             None => self.damage.push(damage),
         }
     }
@@ -126,6 +128,8 @@ pub(super) struct Collector<'a> {
     /// The time of the last timed record in the span.
     last_time: u64,
     samples: Vec<u64>,
+    /// What has been kept since the registry was last told.
+    kept_bytes: u64,
     found: Findings,
 }
 
@@ -157,6 +161,7 @@ impl<'a> Collector<'a> {
             chunk: Self::NO_CHUNK,
             last_time: 0,
             samples: vec![0; container.events.len()],
+            kept_bytes: 0,
             found: Findings::default(),
         }
     }
@@ -185,6 +190,7 @@ impl<'a> Collector<'a> {
     #[cold]
     fn end_chunk(&mut self) {
         if self.chunk.length > 0 {
+            self.kept_bytes += OVERHEAD;
             self.found.counters.end_chunk(self.found.chunks.len());
             self.found.deferred.end_chunk();
             self.found.chunks.push(std::mem::replace(&mut self.chunk, Self::NO_CHUNK));
@@ -210,6 +216,8 @@ impl<'a> Collector<'a> {
                 self.found.counts.lost_records = self.found.counts.lost_records.saturating_add(records);
                 return None;
             }
+            // These were dropped on purpose, by the recorder's BPF filter.
+            SideBand::LostSamples(_) if record.misc & 1 << 15 != 0 => return None,
             SideBand::LostSamples(count) => {
                 let lost = &mut self.found.counts.events.entry(stamp.event).or_default().1;
                 *lost = lost.saturating_add(count);
@@ -245,6 +253,12 @@ impl Visitor for Collector<'_> {
 
     fn record(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp) {
         *self.found.counts.records.entry(record.kind).or_default() += 1;
+        self.kept_bytes += match record.kind {
+            kind::SWITCH | kind::SWITCH_CPU_WIDE if !self.may_have_trace => 0,
+            kind::FINISHED_ROUND | kind::THROTTLE | kind::UNTHROTTLE | kind::CALLCHAIN_DEFERRED => 0,
+            kind::COMPRESSED | kind::COMPRESSED2 => size_of::<Piece>() as u64,
+            _ => record.size() as u64 + OVERHEAD,
+        };
         if let Some(piece) = Piece::of(offset, record) {
             return self.found.pieces.push(piece);
         }
@@ -274,6 +288,10 @@ impl Visitor for Collector<'_> {
     fn damage(&mut self, offset: u64, length: u64, defect: Defect) {
         let path = self.container.streams[self.lane.stream].path.clone();
         self.found.add_damage(Damage { path, offset, length, defect });
+    }
+
+    fn has_had_enough(&mut self) -> bool {
+        self.registry.reserve(std::mem::take(&mut self.kept_bytes)).is_err()
     }
 
     fn cut_record(&mut self, offset: u64, record: &Record<'_>) {

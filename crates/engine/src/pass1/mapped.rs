@@ -1,10 +1,10 @@
 //! What the name in a mapping record stands for, and the object to resolve it with.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
-use fastreport_format::{AttrFlag, BuildIdEntry, Container, CpuMode, FileId, Ksymbol, Mmap, feature};
+use fastreport_format::{AttrFlag, BuildIdEntry, Cause, Container, CpuMode, FileId, Ksymbol, Mmap, feature, limits};
 use fastreport_image::{Class, Span};
 use fastreport_symbols::{BuildId, Inode, Origin, Request};
 use foldhash::HashMap;
@@ -58,6 +58,7 @@ pub(crate) struct Registry<'a> {
     pub(super) keys: boxcar::Vec<Key>,
     pub(super) kernel: OnceLock<Key>,
     kernel_wanted: AtomicBool,
+    kept_bytes: AtomicU64,
 }
 
 impl<'a> Registry<'a> {
@@ -72,7 +73,14 @@ impl<'a> Registry<'a> {
             keys: boxcar::Vec::new(),
             kernel: OnceLock::new(),
             kernel_wanted,
+            kept_bytes: AtomicU64::new(0),
         }
+    }
+
+    /// Counts bytes that pass one is going to keep. Compression lets a small file ask for any amount.
+    pub(super) fn reserve(&self, bytes: u64) -> Result<(), Cause> {
+        let (kept, stored) = (self.kept_bytes.fetch_add(bytes, Relaxed) + bytes, self.container.stored_bytes);
+        limits::check("the size in bytes of the task and mapping records", kept, limits::side_band_bytes(stored))
     }
 
     pub(super) fn mapping(&self, mmap: &Mmap<'_>, mode: CpuMode) -> Option<What> {
@@ -185,6 +193,7 @@ impl<'a> Factory<'a> {
             arch: features.text(feature::ARCH),
             kernel_build_id: build_id,
             recording: Some(container.path.clone()),
+            enclosed: container.enclosed.iter().map(|file| (file.name.clone(), file.path())).collect(),
             recorded_until: container.modified,
         };
         let (name, path) = vmlinux.map_or((KERNEL, KERNEL), |path| (b"[kernel.vmlinux]", path));

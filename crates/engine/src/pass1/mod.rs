@@ -84,6 +84,7 @@ pub(crate) fn survey(
     let inflated =
         packed.into_par_iter().with_max_len(1).map(|(stream, plain)| surveyor.compressed_lane(stream, plain));
     let mut inflated = inflated.collect::<Result<Vec<_>, _>>()?.into_iter().peekable();
+    registry.reserve(0).map_err(|cause| format::Error::new(&container.path, cause))?;
     for (stream, plain) in plain.into_iter().enumerate() {
         let own = (Lane { stream, compressed: None }, plain);
         for (lane, mut findings) in std::iter::once(own).chain(inflated.next_if(|(lane, _)| lane.stream == stream)) {
@@ -175,7 +176,8 @@ impl Surveyor<'_> {
         let fail = |cause| format::Error::new(&file.path, cause);
         // Later pieces refer back to earlier ones, so nothing after a gap can be decoded.
         let gap = plain.damage.iter().find(|damage| !matches!(damage.defect, Defect::Cut | Defect::Text));
-        let usable = plain.pieces.partition_point(|piece| gap.is_none_or(|gap| piece.offset < gap.offset));
+        // The intact start of the record that the gap begins in is a piece too, just after that record's header.
+        let usable = plain.pieces.partition_point(|piece| gap.is_none_or(|gap| piece.offset <= gap.offset + 16));
         let pieces: Arc<[Piece]> = plain.pieces[..usable].into();
         let lane = Lane { stream, compressed: Some(pieces.clone()) };
 

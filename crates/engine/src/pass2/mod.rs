@@ -6,6 +6,8 @@
 mod counters;
 mod deferred;
 mod focus;
+mod frame_pointers;
+mod history;
 mod ordered;
 mod records;
 mod resolver;
@@ -21,6 +23,7 @@ use rayon::prelude::*;
 pub(crate) use self::counters::CounterLog;
 pub(crate) use self::deferred::DeferredLog;
 pub use self::focus::Focus;
+pub use self::history::{Explanation, Question, Role, Sighting, Source, Step};
 pub use self::ordered::Formatter;
 pub(crate) use self::records::Records;
 use self::resolver::Resolver;

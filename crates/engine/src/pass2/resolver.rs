@@ -6,6 +6,7 @@ use fastreport_image::{Span, Task, View};
 use fastreport_unwind::{Arch, Code, End, Unwinder, UserState};
 
 use super::focus::Chooser;
+use super::frame_pointers::Inspector;
 use super::tally::Tally;
 use super::{Query, RawSample, Sink, exit_place};
 use crate::catalog::TextId;
@@ -27,6 +28,7 @@ pub(super) struct Resolver<'a> {
     reads_stacks: bool,
     stack: Stack,
     unwinder: Option<Box<Unwinder>>,
+    inspector: Inspector,
 }
 
 impl<'a> Resolver<'a> {
@@ -41,6 +43,7 @@ impl<'a> Resolver<'a> {
             reads_stacks: query.stacks || query.focus.needs_stacks(),
             stack: Stack::default(),
             unwinder: None,
+            inspector: Inspector::new(recording),
         }
     }
 
@@ -75,6 +78,9 @@ impl<'a> Resolver<'a> {
             self.stack.push_chain(raw.callchain[0], self.query.max_stack);
             if !raw.callchain[1].is_empty() || event.attr.samples(field::BRANCH_STACK | field::REGS_USER) {
                 self.complete_stack(event, raw, user);
+            }
+            if self.inspector.picks(raw) {
+                self.inspect_walk(event, raw, user);
             }
         }
         let &RawSample { time, moment, cpu, count, period, addr, extras, flags, record, origin, .. } = raw;
@@ -132,6 +138,16 @@ impl<'a> Resolver<'a> {
                 .find(fits)
                 .map_or((raw.pid, tid, name), |task| (task.pid, task.tid, name)),
         )
+    }
+
+    #[cold]
+    fn inspect_walk(&mut self, event: &EventInfo, raw: &RawSample<'_>, user: View) {
+        if raw.record.is_some() && !event.attr.copies_stacks() && !event.attr.branches_are_calls() {
+            let is_whole = self.stack.len() < self.query.max_stack;
+            if let Some(object) = self.inspector.culprit(&self.stack, is_whole, user, &mut self.locator) {
+                self.tally.walk_astray(object, self.inspector.stride);
+            }
+        }
     }
 
     /// Adds the user frames that the call chain does not hold.

@@ -16,6 +16,8 @@ pub(super) struct Tally {
     others: HashMap<(u32, Bucket), u64>,
     latest: Option<((u32, Bucket), u64)>,
     cut_stacks: Vec<(End, u64)>,
+    /// Samples by the object in which their frame-pointer walk went astray.
+    astray: HashMap<u32, u64>,
     pub losses: Trust,
 }
 
@@ -34,6 +36,10 @@ impl Tally {
             Some((_, count)) => *count += 1,
             None => self.cut_stacks.push((end, 1)),
         }
+    }
+
+    pub fn walk_astray(&mut self, object: u32, samples: u64) {
+        *self.astray.entry(object).or_default() += samples;
     }
 
     fn replace_latest(&mut self, next: Option<((u32, Bucket), u64)>) {
@@ -55,16 +61,25 @@ pub(super) fn summarize(recording: &Recording, tallies: Vec<Tally>) -> Trust {
             part.samples = part.samples.saturating_add(samples);
             match bucket {
                 Bucket::Exact => {}
-                Bucket::Recovered(rule) => *part.recovered.entry(rule.name().to_owned()).or_default() += samples,
+                Bucket::Recovered(rule) => {
+                    let sum = part.recovered.entry(rule.name().to_owned()).or_default();
+                    *sum = sum.saturating_add(samples);
+                }
                 Bucket::Unresolved(why) => {
                     part.unresolved.push(Unresolved { samples, ..explain(recording, object, why) })
                 }
             }
         }
         part.cut_stacks.extend(tally.cut_stacks.into_iter().map(|(end, count)| (describe(end).to_owned(), count)));
+        for (object, samples) in tally.astray {
+            *part.missing_frame_pointers.entry(name_of(recording, object)).or_default() += samples;
+        }
         trust.merge(&part);
         trust.merge(&tally.losses);
     }
+    // These are estimates, which chance can push past the whole.
+    trust.missing_frame_pointers.values_mut().for_each(|count| *count = trust.samples.min(*count));
+    trust.notes.extend(recording.session.store.warnings().iter().map(ToString::to_string));
     trust.normalize();
     trust
 }
@@ -81,19 +96,21 @@ fn describe(end: End) -> &'static str {
     }
 }
 
+fn name_of(recording: &Recording, object: u32) -> String {
+    recording.machine.catalog.text(recording.machine.objects[object as usize].name).safe_string()
+}
+
 /// Why an object's samples have no name, and what would give them one.
-pub(crate) fn explain(recording: &Recording, object: u32, why: Unknown) -> Unresolved {
-    let object = &recording.machine.objects[object as usize];
-    let (reason, detail, remedy) = match (why, object.missing()) {
-        (Unknown::NoMapping, _) => ("no mapping", "nothing is known to be mapped at the address", ""),
-        (Unknown::Foreign, _) => ("guest or hypervisor", "the address lies outside the recorded system", ""),
-        (Unknown::NoSymbolHere, _) => (
-            "no symbol",
-            "no symbol covers the address",
-            "if the file is stripped, install its debug symbols, or pass --group-stripped",
-        ),
-        (Unknown::NoSymbols, None) => ("not code", "the memory is not executable", ""),
-        (Unknown::NoSymbols, Some(missing)) => {
+pub(crate) fn explain(recording: &Recording, index: u32, why: Unknown) -> Unresolved {
+    let (object, known) = (&recording.machine.objects[index as usize], &recording.trust);
+    let has_lost_records = known.lost_records > 0 || !known.damage.is_empty();
+    let missing = match why {
+        Unknown::NoSymbols => object.missing(),
+        Unknown::NoSymbolHere => object.source().and_then(|source| source.incomplete()),
+        Unknown::NoMapping | Unknown::Foreign => None,
+    };
+    let (reason, detail, remedy) = match (why, missing) {
+        (_, Some(missing)) => {
             let reason = match missing.reason {
                 Reason::NoFile => "file not found",
                 Reason::Mismatch => "wrong file",
@@ -102,7 +119,22 @@ pub(crate) fn explain(recording: &Recording, object: u32, why: Unknown) -> Unres
             };
             (reason, missing.detail.as_str(), missing.remedy.as_str())
         }
+        (Unknown::NoMapping, _) => (
+            "no mapping",
+            "nothing is known to be mapped at the address",
+            match has_lost_records {
+                true => "its record may be among those lost, so record again",
+                false => "`fastreport explain` shows what the process had mapped",
+            },
+        ),
+        (Unknown::Foreign, _) => ("guest or hypervisor", "the address lies outside the recorded system", ""),
+        (Unknown::NoSymbolHere, _) => (
+            "no symbol",
+            "no symbol covers the address",
+            "if the file is stripped, install its debug symbols, or pass --group-stripped",
+        ),
+        (Unknown::NoSymbols, _) => ("not code", "the memory is not executable", ""),
     };
-    let object = recording.machine.catalog.text(object.name).safe_string();
+    let object = name_of(recording, index);
     Unresolved { object, reason: reason.into(), detail: detail.into(), remedy: remedy.into(), samples: 0 }
 }

@@ -6,6 +6,7 @@ pub mod output;
 mod perf_only;
 pub mod report;
 pub mod script;
+pub mod trust;
 pub mod values;
 
 use std::ffi::OsString;
@@ -40,6 +41,10 @@ pub enum Command {
     Script(Box<script::ScriptArgs>),
     /// Compare the cost of each function before and after a change
     Diff(Box<diff::DiffArgs>),
+    /// Describe a recording, and say how far a report on it can be trusted
+    Info(Box<trust::InfoArgs>),
+    /// Show the records and the symbol source behind the name of one address
+    Explain(Box<trust::ExplainArgs>),
 }
 
 pub fn definition() -> clap::Command {

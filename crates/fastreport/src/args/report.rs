@@ -7,6 +7,7 @@ use fastreport_output::report::{Request, Style};
 
 use super::common::{NameArgs, RunArgs, SelectArgs};
 use super::output::OutputArgs;
+use super::trust::CheckArgs;
 use super::values;
 use crate::failure::Failure;
 use crate::terminal;
@@ -56,6 +57,8 @@ pub struct ReportArgs {
     exclude_other: bool,
     #[command(flatten)]
     pub names: NameArgs,
+    #[command(flatten)]
+    pub checks: CheckArgs,
     #[command(flatten)]
     pub run: RunArgs,
 }

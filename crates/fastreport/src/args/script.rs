@@ -7,6 +7,7 @@ use clap::{ArgAction, Args};
 use fastreport_output::script::{FieldChoice, Settings, Shown, Times};
 
 use super::common::{NameArgs, RunArgs, SelectArgs};
+use super::trust::CheckArgs;
 use super::values;
 use crate::failure::Failure;
 
@@ -68,6 +69,8 @@ pub struct ScriptArgs {
     dsos: Option<String>,
     #[command(flatten)]
     pub names: NameArgs,
+    #[command(flatten)]
+    pub checks: CheckArgs,
     #[command(flatten)]
     pub run: RunArgs,
 }

@@ -76,14 +76,14 @@ impl Times {
     }
 }
 
+/// Seconds with up to nine decimals, in nanoseconds.
+pub fn seconds(text: &str) -> Option<u64> {
+    let (whole, part) = text.split_once('.').unwrap_or((text, ""));
+    let part = format!("{part:0<9}").parse::<u64>().ok().filter(|_| part.len() <= 9)?;
+    if whole.is_empty() { Some(0) } else { whole.parse::<u64>().ok() }?.checked_mul(1_000_000_000)?.checked_add(part)
+}
+
 fn range(text: &str) -> Option<(u64, u64)> {
-    let seconds = |text: &str| {
-        let (whole, part) = text.split_once('.').unwrap_or((text, ""));
-        let part = format!("{part:0<9}").parse::<u64>().ok().filter(|_| part.len() <= 9)?;
-        if whole.is_empty() { Some(0) } else { whole.parse::<u64>().ok() }?
-            .checked_mul(1_000_000_000)?
-            .checked_add(part)
-    };
     let (start, stop) = text.split_once(',').unwrap_or((text, ""));
     Some((seconds(start)?, Some(seconds(stop)?).filter(|&stop| stop > 0).unwrap_or(u64::MAX)))
         .filter(|(start, stop)| start <= stop)

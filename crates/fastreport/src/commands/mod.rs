@@ -1,6 +1,8 @@
 //! One module for each command, and what they all do at the end.
 
 pub mod diff;
+pub mod explain;
+pub mod info;
 pub mod report;
 mod results;
 pub mod script;
@@ -18,6 +20,10 @@ fn conclude(session: &Session, run: &RunArgs, trust: &Trust, quiet: bool) {
     for line in trust::damage(trust).into_iter().chain(others) {
         say(&format!("warning: {line}"));
     }
+    print_timings(session, run);
+}
+
+fn print_timings(session: &Session, run: &RunArgs) {
     for phase in session.progress.finished().iter().filter(|_| run.timings) {
         say(&format!(
             "{:10} {:8.3} s wall {:8.3} s CPU",

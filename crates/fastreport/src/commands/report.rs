@@ -22,6 +22,7 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     if (args.header_only || args.stats) && !matches!(targets[..], [Target { path: None, format: Format::Text }]) {
         return Err(Failure::Usage("--header-only and --stats print text to standard output".into()));
     }
+    args.checks.refuse_unread(args.header_only, args.stats)?;
     if args.header_only {
         return print_headers(&inputs, pager);
     }
@@ -34,25 +35,28 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     let formats: Vec<_> = targets.iter().map(|target| target.format).collect();
     let (recordings, report) = with_progress(&session.progress, args.quiet, || {
         let recordings = open()?;
-        let report = Results::read(&recordings, request, &args.select.query(&recordings)?, &formats)?;
+        let report =
+            Results::read(&recordings, request, &args.checks.widen(args.select.query(&recordings)?), &formats)?;
         Ok::<_, Failure>((recordings, report))
     })?;
     for Target { path, format } in targets {
         let (style, is_text) = (args.style(path.is_none())?, format == Format::Text);
-        destination::write(path.as_deref(), pager, |out| {
+        let written = destination::write(path.as_deref(), pager, |out| {
             let containers = recordings.iter().filter_map(Recording::container).filter(|_| args.header && is_text);
             containers.map(header::header).try_for_each(|header| out.write_all(&header))?;
             session.progress.phase("output", 0, || report.write(format, &style, out))
-        })?;
+        });
+        args.checks.outlive_reader(written)?;
         report.warning(format).inspect(|warning| say(&format!("warning: {warning}")));
     }
     if report.trust.samples == 0 && !args.quiet {
         recordings.iter().for_each(|recording| say(&format!("warning: {}: no samples to report", recording.name)));
     }
     conclude(&session, &args.run, &report.trust, args.quiet);
+    let verdict = args.checks.judge(&report.trust, report.trust.samples);
     // The process is about to end, and freeing every row and symbol first would only delay that.
     std::mem::forget((report, recordings, session));
-    Ok(())
+    verdict
 }
 
 pub fn print_headers(inputs: &[PathBuf], pager: bool) -> Result<(), Failure> {
@@ -69,5 +73,6 @@ fn print_stats(session: &Session, args: &ReportArgs, recordings: &[Recording]) -
     }
     with_output(!args.run.no_pager, |out| out.write_all(&text).map_err(Failure::output))?;
     conclude(session, &args.run, &trust, args.quiet);
-    Ok(())
+    let samples = recordings.iter().flat_map(|recording| recording.counts.events.values()).map(|counts| counts.0).sum();
+    args.checks.judge(&trust, samples)
 }

@@ -5,24 +5,21 @@ use crate::bytes::{Endian, Words, until_nul};
 use crate::decoder::{Decoder, Stamp};
 use crate::error::{Cause, Defect};
 use crate::features::{Features, feature};
-use crate::header::{MAX_EVENTS, MAX_FEATURE_BYTES};
+use crate::limits;
 use crate::record::{Record, kind};
 use crate::sample::Sample;
 use crate::scan::{Scanner, Visitor};
-use crate::stream::{ReadAt, Stream};
+use crate::stream::Stream;
 
-pub(super) fn descriptions(mut stream: &Stream, endian: Endian) -> Result<(Vec<Event>, Features), Cause> {
+pub(super) fn descriptions(stream: &Stream, endian: Endian) -> Result<(Vec<Event>, Features), Cause> {
     // The layout of samples is not known yet, and any sample fits an event that has no fields.
     let decoder = Decoder::new(&[Event::default()], endian);
     let mut found = Descriptions::default();
     Scanner::new(stream, &decoder, &mut Vec::new(), true).scan(stream.range.start, u64::MAX, &mut found)?;
-    if found.events.len() as u64 > MAX_EVENTS {
-        return Err(Cause::Limit { what: "the number of events", limit: MAX_EVENTS });
-    }
-    let readable = |&(offset, size): &(u64, u64)| size <= MAX_FEATURE_BYTES && offset + size <= stream.range.end;
-    if let Some((offset, size)) = found.tracing_data.filter(readable) {
-        let mut bytes = vec![0; size as usize];
-        stream.read_at(offset, &mut bytes)?;
+    found.check_limits()?;
+    if let Some(place) = found.tracing_data.filter(|&(_, size)| size <= limits::FEATURE_BYTES)
+        && let Some(bytes) = stream.section(place)?
+    {
         found.features.add(feature::TRACING_DATA, bytes, endian);
     }
     for event in &mut found.events {
@@ -37,16 +34,26 @@ struct Descriptions {
     features: Features,
     names: foldhash::HashMap<u64, String>,
     tracing_data: Option<(u64, u64)>,
+    ids: u64,
+    name_bytes: u64,
 }
 
 impl Descriptions {
+    fn check_limits(&self) -> Result<(), Cause> {
+        limits::check("the number of events", self.events.len() as u64, limits::EVENTS)?;
+        limits::check("the number of event ids", self.ids, limits::EVENT_IDS)?;
+        limits::check("the size in bytes of the events' names", self.name_bytes, limits::FEATURE_BYTES)
+    }
+
     fn note(&mut self, offset: u64, record: &Record<'_>) -> Option<()> {
         const UPDATE_NAME: u64 = 2;
         let (mut from, endian) = (record.reader(), record.endian);
         match record.kind {
-            kind::ATTR if self.events.len() as u64 <= MAX_EVENTS => {
+            kind::ATTR => {
                 let (attr, ids) = record.body.split_at_checked(Attr::claimed_size(record.body, endian)?)?;
-                let ids = Words::new(ids, endian).iter().collect();
+                let attr = attr.get(..limits::ATTR_BYTES as usize).unwrap_or(attr);
+                let ids: Vec<_> = Words::new(ids, endian).iter().collect();
+                self.ids += ids.len() as u64;
                 self.events.push(Event { attr: Attr::parse(attr, endian), name: None, ids });
             }
             kind::FEATURE => {
@@ -57,6 +64,7 @@ impl Descriptions {
                 }
             }
             kind::EVENT_UPDATE if from.u64()? == UPDATE_NAME => {
+                self.name_bytes += record.size() as u64;
                 self.names.insert(from.u64()?, String::from_utf8_lossy(until_nul(from.rest())).into_owned());
             }
             kind::TRACING_DATA => self.tracing_data = Some((offset + record.size() as u64, record.payload())),
@@ -74,4 +82,8 @@ impl Visitor for Descriptions {
     }
 
     fn damage(&mut self, _: u64, _: u64, _: Defect) {}
+
+    fn has_had_enough(&mut self) -> bool {
+        self.check_limits().is_err()
+    }
 }

@@ -111,7 +111,7 @@ impl<'a> Script<'a> {
 
     /// `query` selects samples; what else is read is decided here.
     pub fn write(&self, query: &Query, out: &mut (dyn Write + Send)) -> Result<Trust, Error> {
-        let stacks = self.layouts.iter().any(|layout| layout.has_stack);
+        let stacks = query.stacks || self.layouts.iter().any(|layout| layout.has_stack);
         let query = Query { stacks, notes: self.settings.show != Shown::default(), ..query.clone() };
         let (mut origin, mut text) = (None, Vec::new());
         let write = |time: u64, entry: &[u8]| {

@@ -55,7 +55,8 @@ impl Context {
             let recording = recording.components().as_path();
             paths.extend(SUFFIXES.map(|suffix| recording.with_added_extension(suffix)));
             // The name that `perf archive --all` gives it.
-            paths.push(recording.with_file_name("perf.symbols.tar.bz2"));
+            let name = Path::new("perf.symbols.tar.bz2");
+            paths.push(self.origin.enclosed(name).unwrap_or_else(|| recording.with_file_name(name)));
         }
         paths.into_iter().filter(move |path| !is_cached(path)).filter_map(|path| {
             self.shared.bundles.get(FileKey::of(&path).ok()?, || {

@@ -86,7 +86,7 @@ impl<'a> Kernel<'a> {
         let foreign = |cause| Missing::new(Reason::Mismatch, Path::new(RUNNING), cause, SUPPLY_KERNEL);
         match place {
             Place::Given => {
-                let saved = || Some(origin.recording.as_ref()?.join("kcore_dir/kallsyms"));
+                let saved = || origin.inside("kcore_dir/kallsyms");
                 let path = self.context.options().kallsyms.clone().or_else(saved);
                 self.read(path.ok_or_else(|| absent("no symbol list was given"))?)
             }
@@ -206,8 +206,7 @@ impl<'a> Kernel<'a> {
 
 /// A copy of the kernel's memory from the recorded boot.
 pub(crate) fn kcore(context: &Context, request: &Request) -> Option<Found> {
-    let saved =
-        context.origin.recording.as_ref().and_then(|recording| context.try_open(recording.join("kcore_dir/kcore")));
+    let saved = context.origin.inside("kcore_dir/kcore").and_then(|path| context.try_open(path));
     saved.or_else(|| {
         // Modules can move within a boot, so a cached copy serves only the kernel itself.
         let kernel = matches!(request, Request::Kernel { .. }).then(|| Kernel::new(context, request))?;

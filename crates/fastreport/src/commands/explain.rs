@@ -1,0 +1,24 @@
+//! `fastreport explain`.
+
+use anyhow::anyhow;
+use fastreport_output::explain;
+
+use super::conclude;
+use crate::args::trust::ExplainArgs;
+use crate::failure::Failure;
+use crate::terminal::{with_output, with_progress};
+
+pub fn run(args: &ExplainArgs) -> Result<(), Failure> {
+    let (session, question) = (args.run.start(args.names.options()?)?, args.question());
+    let recording = with_progress(&session.progress, false, || session.open(&args.input.path()))?;
+    if question.times.is_some() && !recording.has_times() {
+        return Err(anyhow!("{}: the recording has no times; leave out --time", recording.name).into());
+    }
+    let explanation = with_progress(&session.progress, false, || recording.explain(question))?;
+    // What was lost may be the very record that the answer lacks.
+    conclude(&session, &args.run, &recording.trust, false);
+    let unknown =
+        || anyhow!("{}: nothing is known of a task {}; `-s pid` lists them", recording.name, question.pid as i32);
+    let text = explain::text(&explanation.ok_or_else(unknown)?, &session.catalog);
+    with_output(!args.run.no_pager, |out| out.write_all(&text).map_err(Failure::output))
+}

@@ -1,0 +1,23 @@
+//! `fastreport info`.
+
+use fastreport_output::info::Info;
+
+use super::print_timings;
+use crate::args::trust::{InfoArgs, InfoFormat};
+use crate::failure::Failure;
+use crate::terminal::with_progress;
+use crate::{destination, input};
+
+pub fn run(args: &InfoArgs) -> Result<(), Failure> {
+    let path = args.input.path();
+    destination::check(args.output().into_iter(), std::slice::from_ref(&path))?;
+    let session = args.run.start(args.names.options()?)?;
+    let read = || Ok::<_, Failure>(Info::read(&input::open(&session, &path)?)?);
+    let info = with_progress(&session.progress, false, read)?;
+    args.checks.outlive_reader(destination::write(args.output(), !args.run.no_pager, |out| match args.format() {
+        InfoFormat::Text => info.write_text(out),
+        InfoFormat::Json => info.write_json(out),
+    }))?;
+    print_timings(&session, &args.run);
+    args.checks.judge(&info.trust, info.trust.samples)
+}
