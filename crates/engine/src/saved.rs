@@ -179,24 +179,25 @@ fn task_id(id: Option<i32>) -> u32 {
     id.map_or(u32::MAX, i32::cast_unsigned)
 }
 
-/// An image of the profile's tasks, and the moment of each context. Hosts reuse ids, so each process gets its own moment.
+/// An image of the profile's tasks, and the moment of each context. Ids are reused, within a host and across hosts, so
+/// each task is born at a moment of its own.
 fn tasks(contexts: &[Context], catalog: &Catalog) -> (Image, Vec<u64>) {
     let name = |text: &str| Name(catalog.add_text(text.as_bytes()).0);
-    let mut processes = BTreeMap::<_, Vec<usize>>::new();
-    for (index, Context { host, recording, pid, process_name, .. }) in contexts.iter().enumerate() {
-        processes.entry((host, recording, task_id(*pid), process_name)).or_default().push(index);
+    let mut threads = BTreeMap::<_, Vec<usize>>::new();
+    for (index, Context { host, recording, pid, tid, process_name, thread_name, .. }) in contexts.iter().enumerate() {
+        let process = (host, recording, task_id(*pid), process_name);
+        threads.entry((process, task_id(*tid), thread_name)).or_default().push(index);
     }
     let (mut image, mut moments) = (Builder::new(Clock::Ordered, name("swapper")), vec![0; contexts.len()]);
-    for (moment, ((_, _, pid, process_name), members)) in (1..).zip(processes) {
-        let mut threads = BTreeMap::from([(pid, process_name)]);
-        for index in members {
-            moments[index] = moment;
-            threads.insert(task_id(contexts[index].tid), &contexts[index].thread_name);
-        }
-        for (tid, thread_name) in threads.into_iter().filter(|&(tid, _)| tid != u32::MAX) {
+    let mut latest = None;
+    for (moment, ((process @ (_, _, pid, process_name), tid, thread_name), members)) in (1..).zip(threads) {
+        let leader = (latest.replace(process) != Some(process)).then_some((pid, process_name));
+        let thread = (tid != pid).then_some((tid, thread_name));
+        for (tid, text) in leader.into_iter().chain(thread).filter(|&(tid, _)| tid != u32::MAX) {
             image.fork(moment, (pid, tid), (pid, pid), true);
-            image.comm(moment, (pid, tid), name(thread_name), false);
+            image.comm(moment, (pid, tid), name(text), false);
         }
+        members.into_iter().for_each(|index| moments[index] = moment);
     }
     (image.finish(), moments)
 }

@@ -37,16 +37,25 @@ fn go_tool_pprof_reads_pprof() {
     let (folder, table) = export("a.pb.gz");
     let top = |flags: &[&str]| {
         let mut pprof = Command::new(&go);
-        stdout(pprof.current_dir(folder.path()).args(["tool", "pprof", "-top", "-nodefraction=0"]).args(flags).arg("a.pb.gz"))
+        stdout(
+            pprof
+                .current_dir(folder.path())
+                .args(["tool", "pprof", "-top", "-nodefraction=0"])
+                .args(flags)
+                .arg("a.pb.gz"),
+        )
     };
     let text = top(&["-unit=ns"]);
     let rows = text.lines().skip_while(|line| !line.contains("flat%")).skip(1).map(|line| {
-        let number = |column| line.split_whitespace().nth(column).unwrap().trim_end_matches("ns").parse::<u64>().unwrap();
+        let number =
+            |column| line.split_whitespace().nth(column).unwrap().trim_end_matches("ns").parse::<u64>().unwrap();
         (line.rsplit_once("%  ").unwrap().1.to_owned(), json!([number(0), number(3)]))
     });
     assert_eq!(rows.collect::<Value>(), by_symbol(&table["rows"], "symbol", ["period", "children_period"]));
     assert!(top(&["-sample_index=page-faults"]).contains("100% of 7 total"));
-    assert!(top(&["-sample_index=cpu-clock_samples", "-tagfocus=cpu=^0$"]).contains("accounting for 4, 40.00% of 10 total"));
+    assert!(
+        top(&["-sample_index=cpu-clock_samples", "-tagfocus=cpu=^0$"]).contains("accounting for 4, 40.00% of 10 total")
+    );
 }
 
 #[cfg(feature = "parquet")]
@@ -85,18 +94,27 @@ fn the_firefox_profiler_reads_its_format() {
     let (folder, table) = export("a.firefox.json");
     let cli = |words: &str| {
         let mut cli = Command::new(&program);
-        cli.current_dir(folder.path()).env("PROFILER_CLI_SESSION_DIR", folder.path()).args(words.split(' '));
-        cli.output().unwrap()
+        cli.current_dir(folder.path()).env("PROFILER_CLI_SESSION_DIR", folder.path());
+        cli.args(words.split(' ')).args(["--session", "test"]);
+        cli
     };
-    // The session is a process of its own, so nothing may fail before it is stopped.
-    let outputs = ["load a.firefox.json", "thread select t-0,t-1", "thread functions --json", "thread list --json", "stop"].map(cli);
-    assert!(outputs.iter().all(|output| output.status.success()), "{outputs:?}");
-    let [functions, threads] = [2, 3].map(|index| serde_json::from_slice::<Value>(&outputs[index].stdout).unwrap());
+    // `load` would detach the session, and give it only half a second to start.
+    let mut session = cli("--daemon a.firefox.json").spawn().unwrap();
+    let select = || cli("thread select t-0,t-1").output().unwrap().status.success();
+    let loaded = (0..100).take_while(|_| session.try_wait().unwrap().is_none()).any(|_| select());
+    let outputs = ["thread functions --json", "thread list --json"].map(|words| cli(words).output().unwrap());
+    session.kill().and_then(|()| session.wait()).unwrap();
+    assert!(loaded && outputs.iter().all(|output| output.status.success()), "{outputs:?}");
+
+    let [functions, threads] = outputs.map(|output| serde_json::from_slice::<Value>(&output.stdout).unwrap());
+    let mut expected = unescaped(by_symbol(&table["rows"], "symbol", ["samples", "children_samples"]));
+    // The profiler shortens names by what it takes for template arguments.
+    expected["--"] = expected.as_object_mut().unwrap().remove(NAMES[2]).unwrap();
+    assert_eq!(by_symbol(&functions["functions"], "name", ["selfSamples", "totalSamples"]), expected);
     assert_eq!(
-        by_symbol(&functions["functions"], "name", ["selfSamples", "totalSamples"]),
-        unescaped(by_symbol(&table["rows"], "symbol", ["samples", "children_samples"]))
+        by_symbol(&threads["threads"], "tid", ["name", "pid"]),
+        json!({"100": ["app", "100"], "101": ["a; b 2", "100"]})
     );
-    assert_eq!(by_symbol(&threads["threads"], "tid", ["name", "pid"]), json!({"100": ["app", "100"], "101": ["a; b 2", "100"]}));
     let range = &functions["context"]["rootRange"];
     assert!((45.0..51.0).contains(&(range["end"].as_f64().unwrap() - range["start"].as_f64().unwrap())), "{range}");
 }
@@ -104,7 +122,13 @@ fn the_firefox_profiler_reads_its_format() {
 /// The document after Chromium has run its scripts, with no network to be had.
 fn in_chromium(page: &Path) -> Option<String> {
     let mut chromium = Command::new(find_program("chromium")?);
-    chromium.args(["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking", "--window-size=1400,900"]);
+    chromium.args([
+        "--headless",
+        "--no-sandbox",
+        "--disable-gpu",
+        "--disable-background-networking",
+        "--window-size=1400,900",
+    ]);
     chromium.args(["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]);
     Some(stdout(chromium.arg(format!("--user-data-dir={}", page.with_file_name("chromium").display())).arg(page)))
 }
@@ -117,14 +141,17 @@ fn chromium_runs_the_html_report() {
     fs::write(&page, format!("{html}<script>{}</script>", include_str!("use_report.js"))).unwrap();
     let Some(document) = in_chromium(&page) else { return };
     let seen = document.rsplit_once("<output>").expect("the page's scripts failed").1.split_once('<').unwrap().0;
-    let seen: Value = serde_json::from_str(&seen.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")).unwrap();
+    let seen: Value =
+        serde_json::from_str(&seen.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")).unwrap();
 
     let share = |row: &Value, field: &str| format!("{:.2}%", row[field].as_f64().unwrap());
-    let row = |row: &Value| (row["symbol"].as_str().unwrap().to_owned(), json!([share(row, "percent"), share(row, "children_percent")]));
+    let row = |row: &Value| {
+        (row["symbol"].as_str().unwrap().to_owned(), json!([share(row, "percent"), share(row, "children_percent")]))
+    };
     let expected = json!({
         "title": "perf.data on testkit – fastreport",
         "images": 0,
-        "facts": ["10", "4.321 µs", "52 ms", "3", "100.00%"],
+        "facts": ["10", "4.321 µs", "51 ms", "3", "100.00%"],
         "functions": table["rows"].as_array().unwrap().iter().map(row).collect::<Value>(),
         "firstByTotal": "main",
         "callers": [["100.00%", "main"], ["6.98%", NAMES[2]]],

@@ -14,7 +14,8 @@ const AT: u64 = 0x5500_0000_1000;
 
 /// Writes a run of `program` to `name`. Each function lies at its place in `costs`, and is called by the last.
 fn write_run(folder: &Folder, name: &str, program: &str, costs: &[(&str, u64)]) {
-    let functions: Vec<_> = (0..).zip(costs).map(|(index, cost)| (cost.0.to_owned(), index * FUNCTION, FUNCTION)).collect();
+    let functions: Vec<_> =
+        (0..).zip(costs).map(|(index, cost)| (cost.0.to_owned(), index * FUNCTION, FUNCTION)).collect();
     let size = costs.len() as u64 * FUNCTION;
     fs::write(folder.path().join(program), shared_object(X86_64, &vec![0x90; size as usize], &functions)).unwrap();
     let mut recording = Recording::default();
@@ -52,14 +53,20 @@ fn absolute_cost_is_blamed_and_a_smaller_share_is_not() {
     let sort = &diff["events"][0]["rows"][1];
     let figures = ["symbol", "dso", "before", "after", "before_percent", "after_percent"].map(|field| &sort[field]);
     assert_eq!(json!(figures), json!(["sort", "app-1, app-2", 500000.0, 520000.0, 50.0, 28.7293]));
-    assert_eq!(blamed(&json_of(&mut run_in(&folder, "diff after before --by stack"))), json!([[["main", "parse"], "less"]]));
+    assert_eq!(
+        blamed(&json_of(&mut run_in(&folder, "diff after before --by stack"))),
+        json!([[["main", "parse"], "less"]])
+    );
     assert_eq!(blamed(&json_of(&mut run_in(&folder, "diff before after --ignore parse"))), json!([]));
 
     let text = stdout(&mut run_in(&folder, "diff before after"));
     let line = text.lines().find(|line| line.contains("parse")).unwrap();
     assert!(line.split_whitespace().take(8).eq("more 200.0 us 1000.0 us +800.0 us 5.00x".split(' ')), "{text}");
     let csv = stdout(&mut run_in(&folder, "diff before after --format csv"));
-    assert!(csv.lines().nth(1).unwrap().starts_with("cpu-clock,parse,\"app-1, app-2\",more,200000,1000000,800000,"), "{csv}");
+    assert!(
+        csv.lines().nth(1).unwrap().starts_with("cpu-clock,parse,\"app-1, app-2\",more,200000,1000000,800000,"),
+        "{csv}"
+    );
 }
 
 #[test]
@@ -91,7 +98,12 @@ fn repeated_runs_show_what_one_cannot() {
     let folder = Folder::new();
     for (run, jitter) in [0, 20, 5, 15, 10].into_iter().enumerate() {
         for (side, parse) in [("old", 1000), ("new", 1300)] {
-            write_run(&folder, &format!("{side}/{run}"), "app", &[("parse", parse + jitter), ("sort", 900 - jitter), ("main", 0)]);
+            write_run(
+                &folder,
+                &format!("{side}/{run}"),
+                "app",
+                &[("parse", parse + jitter), ("sort", 900 - jitter), ("main", 0)],
+            );
         }
     }
     assert_eq!(blamed(&json_of(&mut run_in(&folder, "diff old/0 new/0"))), json!([]));
@@ -127,7 +139,11 @@ fn right_in(trials: usize, runs: usize, work: f64) -> Option<usize> {
         let sides = [(format!("before{trial}"), "./one"), (format!("after{trial}"), after)];
         for (side, program) in &sides {
             fs::create_dir(folder.path().join(side)).unwrap();
-            (0..runs).try_for_each(|run| folder.record(&format!("{side}/{run}"), &["-B", "-e", "cpu-clock"], &[program]).map(drop))?;
+            (0..runs).try_for_each(|run| {
+                folder
+                    .record(&format!("{side}/{run}"), &["-B", "--no-bpf-event", "-e", "cpu-clock"], &[program])
+                    .map(drop)
+            })?;
         }
         let found = blamed(&json_of(fastreport().current_dir(folder.path()).args(["diff", &sides[0].0, &sides[1].0])));
         if found == truth {

@@ -5,17 +5,22 @@ use std::fs;
 use std::process::Command;
 
 use fastreport_testkit::elf::{FUNCTION, X86_64, shared_object};
+use fastreport_testkit::machine;
 use fastreport_testkit::recording::{Recording, Shape};
 use fastreport_testkit::records::{Event, field, marker};
-use fastreport_testkit::machine;
 use serde_json::{Value, json};
 
 use crate::support::{Folder, fastreport, stderr, stdout};
 
 const AT: u64 = 0x5500_0000_1000;
 /// The functions of `/bin/app`. All but the first would break some format that did not escape them.
-pub const NAMES: [&str; 5] =
-    ["main", "f([u8; 8], \"a b\")", "</script><img src=x onerror=\"document.title='run'\"><!--", "=1+1", "step\x1b[2J\n 12"];
+pub const NAMES: [&str; 5] = [
+    "main",
+    "f([u8; 8], \"a b\")",
+    "</script><img src=x onerror=\"document.title='run'\"><!--",
+    "=1+1",
+    "step\x1b[2J\n 12",
+];
 
 /// A folder with `/bin/app`, and `perf.data` with these stacks of `cpu-clock` and one `page-faults` sample of period 7:
 ///
@@ -27,13 +32,19 @@ pub const NAMES: [&str; 5] =
 /// | 101 `a; b 2` | 2 | 0;4 | 1 | 1 |
 pub fn awkward() -> Folder {
     let folder = Folder::new();
-    let functions: Vec<_> = (0..).zip(NAMES).map(|(index, name)| (name.to_owned(), index * FUNCTION, FUNCTION)).collect();
+    let functions: Vec<_> =
+        (0..).zip(NAMES).map(|(index, name)| (name.to_owned(), index * FUNCTION, FUNCTION)).collect();
     fs::create_dir(folder.path().join("bin")).unwrap();
-    fs::write(folder.path().join("bin/app"), shared_object(X86_64, &[0x90; 5 * FUNCTION as usize], &functions)).unwrap();
+    fs::write(folder.path().join("bin/app"), shared_object(X86_64, &[0x90; 5 * FUNCTION as usize], &functions))
+        .unwrap();
 
     let mut recording = Recording::default();
     recording.events.push(Event::new("page-faults", field::USUAL));
-    recording.exec(100, "app").mmap(100, AT, 5 * FUNCTION, "/bin/app").fork((100, 101), (100, 100)).rename((100, 101), "a; b 2");
+    recording
+        .exec(100, "app")
+        .mmap(100, AT, 5 * FUNCTION, "/bin/app")
+        .fork((100, 101), (100, 100))
+        .rename((100, 101), "a; b 2");
     let rows: [(usize, u32, u32, &[u64], u64, u64); 5] = [
         (0, 100, 0, &[0, 1], 4, 1000),
         (0, 100, 1, &[0, 1, 2, 1], 3, 100),
@@ -42,7 +53,8 @@ pub fn awkward() -> Folder {
         (1, 100, 0, &[0], 1, 7),
     ];
     for (event, tid, cpu, stack, samples, period) in rows {
-        let chain: Vec<_> = [marker::USER].into_iter().chain(stack.iter().rev().map(|index| AT + index * FUNCTION + 8)).collect();
+        let chain: Vec<_> =
+            [marker::USER].into_iter().chain(stack.iter().rev().map(|index| AT + index * FUNCTION + 8)).collect();
         for _ in 0..samples {
             recording.wait_ms(5).on(cpu).sample_with((100, tid), chain[1], |sample| {
                 (sample.event, sample.period, sample.callchain) = (event, period, chain.clone());
@@ -81,7 +93,12 @@ pub fn periods(report: &Value) -> BTreeMap<String, u64> {
 #[track_caller]
 pub fn fails(command: &mut Command, status: i32, reason: &str) {
     let output = command.output().unwrap();
-    assert!(output.status.code() == Some(status) && stderr(&output).contains(reason), "{}: {}", output.status, stderr(&output));
+    assert!(
+        output.status.code() == Some(status) && stderr(&output).contains(reason),
+        "{}: {}",
+        output.status,
+        stderr(&output)
+    );
 }
 
 #[test]
@@ -157,7 +174,9 @@ fn no_output_depends_on_threads_or_on_the_other_outputs() {
     machine::write_objects(folder.path());
     machine::generate(3, 3000).write(folder.path(), Shape::Directory(3));
     let mut endings = vec!["txt", "json", "csv", "folded", "pprof", "firefox.json", "html"];
-    endings.extend(cfg!(feature = "parquet").then_some("parquet").into_iter().chain(cfg!(feature = "flamegraph").then_some("svg")));
+    endings.extend(
+        cfg!(feature = "parquet").then_some("parquet").into_iter().chain(cfg!(feature = "flamegraph").then_some("svg")),
+    );
     let all: Vec<_> = endings.iter().map(|ending| format!("-o all.{ending}")).collect();
     stdout(&mut run_in(&folder, &format!("-j 5 --chunk-bytes 512 {}", all.join(" "))));
     for ending in endings {
@@ -205,11 +224,15 @@ fn a_failed_write_is_an_error_and_leaves_the_old_file() {
 #[test]
 fn stripped_code_is_grouped_by_function() {
     let folder = Folder::new();
-    let source = "__attribute__((noinline)) void spin(void) { for (volatile long i = 0; i < 5e7; i++); } int main() { spin(); }";
+    let source =
+        "__attribute__((noinline)) void spin(void) { for (volatile long i = 0; i < 5e7; i++); } int main() { spin(); }";
     let Some(_) = folder.compile("gcc", "app", source, &["-s"]) else { return };
     let Some(_) = folder.record("perf.data", &["-e", "cpu-clock:u"], &["./app"]) else { return };
     let folded = stdout(fastreport().current_dir(folder.path()).args(["--format", "folded"]));
     let weight = |line: &str| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
     let hottest = folded.lines().max_by_key(|line| weight(line)).unwrap();
-    assert!(hottest.starts_with("app;app+0x") && weight(hottest) * 10 > folded.lines().map(weight).sum::<u64>() * 9, "{folded}");
+    assert!(
+        hottest.starts_with("app;app+0x") && weight(hottest) * 10 > folded.lines().map(weight).sum::<u64>() * 9,
+        "{folded}"
+    );
 }

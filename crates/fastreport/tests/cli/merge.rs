@@ -87,7 +87,9 @@ fn merged_periods_equal_the_sum_of_perfs_reports() {
         int main() { a(); b(); }";
     let Some(_) = folder.compile("gcc", "app", source, &["-O1", "-g", "-fno-omit-frame-pointer"]) else { return };
     for (name, event) in [("1.data", "cpu-clock:u"), ("2.data", "cpu-clock:u"), ("3.data", "task-clock:u")] {
-        let (Some(path), Some(mut perf)) = (folder.record(name, &["-g", "-e", event], &["./app"]), perf()) else { return };
+        let (Some(path), Some(mut perf)) = (folder.record(name, &["-g", "-e", event], &["./app"]), perf()) else {
+            return;
+        };
         perf.args("report --stdio --no-children -g none --dsos app -t \t -s sym -F period,sym -i".split(' ')).arg(path);
         for row in cells(&stdout(&mut perf)) {
             *sums.entry(format!("{event} {}", &row[1][4..])).or_default() += row[0].parse::<u64>().unwrap();
@@ -122,7 +124,9 @@ fn what_a_saved_profile_lacks_is_refused_and_damage_is_named() {
     flipped[40] ^= 1;
     let version = whole.windows(9).rposition(|text| text == b"/1 crc32=").unwrap() + 1;
     newer[version] = b'2';
-    for (bytes, reason) in [(&whole[..whole.len() / 2], "cut short"), (&flipped, "damaged"), (&newer, "format version 2")] {
+    for (bytes, reason) in
+        [(&whole[..whole.len() / 2], "cut short"), (&flipped, "damaged"), (&newer, "format version 2")]
+    {
         fs::write(folder.path().join("bad.parquet"), bytes).unwrap();
         fails(&mut run_in(&folder, "bad.parquet"), 1, reason);
     }
