@@ -14,9 +14,11 @@ mod objects;
 mod pass1;
 mod pass2;
 mod recording;
+mod rewrite;
 mod sample;
 mod saved;
 mod session;
+mod split;
 mod stack;
 mod trace;
 
@@ -34,6 +36,7 @@ pub mod internal {
         Explanation, Feed, Focus, Formatter, Note, Query, Question, RawSample, Role, Sighting, Sink, Source, Step,
     };
     pub use crate::recording::Recording;
+    pub use crate::rewrite::{Rewritten, Target};
     pub use crate::sample::{Bucket, Frame, Place, Rule, Sample, Unknown};
     pub use crate::session::{Options, Phase, Progress, Session};
     pub use crate::stack::{Run, Stack};

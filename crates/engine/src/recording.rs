@@ -9,6 +9,7 @@ use crate::machine::Machine;
 use crate::pass1::{self, KeptRecord, RecordCounts, Registry, Survey};
 use crate::pass2::{Feed, Records};
 use crate::session::Session;
+use crate::split;
 
 pub struct Recording {
     pub session: Session,
@@ -30,18 +31,21 @@ impl Recording {
     pub(crate) fn read(session: &Session, container: Container) -> Result<Self, Error> {
         let progress = &session.progress;
         let registry = Registry::new(session, &container, true);
-        let bytes = container.streams.iter().map(|stream| stream.range.end - stream.range.start).sum();
-        let Survey { lanes, mut found } =
-            progress.phase("side-band", bytes, || pass1::survey(session, &container, &registry))?;
-
         let mut notes = Vec::new();
+        let split = split::Verdict::on(&container, &mut notes);
+        let files = split.files_to_walk(&container);
+        let bytes = container.streams[..files].iter().map(|stream| stream.range.end - stream.range.start).sum();
+        let Survey { mut lanes, mut found } =
+            progress.phase("side-band", bytes, || pass1::survey(session, &container, &registry, files))?;
+        split.complete(&container, &mut lanes, &mut found);
+
         let events = EventInfo::of(&container, &session.catalog, &mut notes);
         let machine =
             progress.phase("image", 0, || pass1::build_machine(session, &container, registry, &mut found, &mut notes));
         let counts = std::mem::take(&mut found.counts);
         notes.extend(unknown_parts(&container, &counts));
 
-        let missing = container.missing_files(highest_buffer(&container, &found.kept));
+        let missing = container.missing_files(highest_buffer(&container, &found.kept).max(split.highest_buffer()));
         // A file that is shorter than its header says ends in the middle of a record too. Once is enough to say so.
         let said = |damage: &&Damage| {
             container.damage.iter().any(|known| (&known.path, known.defect) == (&damage.path, Defect::Cut))
@@ -93,7 +97,7 @@ impl Recording {
 }
 
 /// The highest ring buffer that the recorder opened.
-fn highest_buffer(container: &Container, kept: &[KeptRecord]) -> Option<u64> {
+pub(crate) fn highest_buffer(container: &Container, kept: &[KeptRecord]) -> Option<u64> {
     let indexes = kept.iter().filter(|kept| kept.kind == kind::ID_INDEX).filter_map(|kept| {
         let mut from = kept.record(container.decoder.endian).reader();
         let count = from.u64()?;

@@ -5,6 +5,7 @@ use fastreport_image::{TaskId, View};
 
 use crate::catalog::{FunctionId, ModuleId, TextId};
 use crate::events::EventInfo;
+use crate::pass2::RawSample;
 use crate::stack::Stack;
 
 /// An absent pid, tid or cpu is `u32::MAX`.
@@ -36,6 +37,8 @@ pub struct Sample<'a> {
     pub flags: u32,
     /// The record that it came from, unless it was synthesized.
     pub record: Option<&'a Record<'a>>,
+    /// What it was before anything was looked up.
+    pub(crate) raw: &'a RawSample<'a>,
     pub(crate) user: View,
     pub(crate) kernel: View,
 }

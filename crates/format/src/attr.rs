@@ -73,7 +73,7 @@ pub struct Attr {
     pub bytes: Vec<u8>,
 }
 
-const PRECISE_IP: u32 = 15;
+pub(crate) const PRECISE_IP: u32 = 15;
 
 impl Attr {
     pub const HARDWARE: u32 = 0;

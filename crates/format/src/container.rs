@@ -208,7 +208,7 @@ impl Container {
             self.modified = self.modified.max(metadata.modified().ok());
             self.stored_bytes = self.stored_bytes.saturating_add(metadata.len());
             let file = (self.streams.len() < HELD_FILES && metadata.len() > 0).then(|| file.into());
-            self.streams.push(Stream { path, range: 0..metadata.len(), file, base: 0 });
+            self.streams.push(Stream { path, range: 0..metadata.len(), file, base: 0, inflated: Default::default() });
         }
         (self.path, self.layout) = (folder.to_owned(), Layout::Directory);
         Ok(self)

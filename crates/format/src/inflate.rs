@@ -5,6 +5,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use zstd::stream::raw::{DParameter, Decoder, InBuffer, Operation, OutBuffer};
 
@@ -84,6 +85,7 @@ impl<'a> Inflater<'a> {
             }
         }
         self.position += output.pos() as u64;
+        self.stream.inflated.fetch_add(output.pos() as u64, Relaxed);
         limits::check_expansion(self.position, self.loaded).map_err(io::Error::other)?;
         Ok(output.pos())
     }

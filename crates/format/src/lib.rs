@@ -1,5 +1,5 @@
 //! The bytes of a perf recording: containers (file, pipe stream, directory, archive), borrowed views of records,
-//! compression, and finding the records again after damage. It knows nothing of what the records mean.
+//! compression, finding the records again after damage, and writing. It knows nothing of what the records mean.
 //!
 //! This crate is internal to fastreport and has no stable API.
 
@@ -18,6 +18,7 @@ mod sample;
 mod scan;
 mod sideband;
 mod stream;
+pub mod write;
 
 pub use attr::{Attr, AttrFlag, Event, field};
 pub use bytes::{Endian, Reader, Words};

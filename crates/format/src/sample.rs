@@ -8,8 +8,8 @@ const READ_TIMES: u64 = 0b11;
 const READ_ID: u64 = 1 << 2;
 const READ_GROUP: u64 = 1 << 3;
 const READ_LOST: u64 = 1 << 4;
-const BRANCH_HW_INDEX: u64 = 1 << 17;
-const BRANCH_COUNTERS: u64 = 1 << 19;
+pub(crate) const BRANCH_HW_INDEX: u64 = 1 << 17;
+pub(crate) const BRANCH_COUNTERS: u64 = 1 << 19;
 
 /// A sample up to its call chain. An absent pid, tid or cpu is `u32::MAX`, and an absent time 0.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +25,7 @@ pub struct Sample<'a> {
     /// Leaf first, context markers included.
     pub callchain: Words<'a>,
     read: Words<'a>,
-    tail: Reader<'a>,
+    pub(crate) tail: Reader<'a>,
 }
 
 /// One value of a sample's READ field.

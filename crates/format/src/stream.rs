@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::error::Cause;
 
@@ -25,11 +26,17 @@ pub struct Stream {
     pub(crate) file: Option<Arc<File>>,
     /// Where offset 0 lies in `file`, which may be an archive.
     pub(crate) base: u64,
+    pub(crate) inflated: Arc<AtomicU64>,
 }
 
 impl Stream {
     pub(crate) fn whole(path: &Path, file: File) -> io::Result<Self> {
-        Ok(Self { path: path.to_owned(), range: 0..file.metadata()?.len(), file: Some(file.into()), base: 0 })
+        Ok(Self { path: path.to_owned(), range: 0..file.metadata()?.len(), file: Some(file.into()), base: 0, inflated: Arc::default() })
+    }
+
+    /// How many bytes decompressing this file has yielded so far, over all passes.
+    pub fn inflated_bytes(&self) -> u64 {
+        self.inflated.load(Relaxed)
     }
 
     /// The bytes at (offset, size), or `None` if the file does not reach that far. The caller limits the size.

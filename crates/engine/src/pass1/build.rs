@@ -13,6 +13,9 @@ use crate::machine::Machine;
 use crate::objects::{Addressing, Names, Object};
 use crate::session::Session;
 
+/// Object `FIXED + n` belongs to key `n`.
+pub(crate) const FIXED: u32 = 3;
+
 /// Takes the changes out of `found`. Problems that cost no records are added to `notes`.
 pub(crate) fn build_machine(
     session: &Session,
@@ -29,8 +32,6 @@ pub(crate) fn build_machine(
     let keys: Vec<Key> = registry.keys.into_iter().collect();
     let mut changes = std::mem::take(&mut found.changes);
 
-    // Object `FIXED + n` belongs to key `n`.
-    const FIXED: u32 = 3;
     let mut objects =
         vec![factory.nameless(b"[unknown]"), factory.kernel(), factory.nameless(b"[guest.kernel.kallsyms]")];
     let mut files_at = HashMap::<_, u32>::default();
@@ -106,6 +107,7 @@ pub(crate) fn build_machine(
 
     let arch = factory.origin.arch.clone().unwrap_or_else(|| std::env::consts::ARCH.to_owned());
     let (catalog, image) = (catalog.clone(), builder.finish());
+    found.keys = keys;
     Machine {
         catalog,
         image,

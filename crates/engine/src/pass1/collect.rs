@@ -1,12 +1,13 @@
 //! What pass one keeps of one span of records.
 
+use fastreport_format::write::is_hint;
 use fastreport_format::{
     Container, Damage, Defect, Endian, Layout, Piece, Record, Sample, SideBand, Stamp, Visitor, field, kind,
 };
 use fastreport_image::Clock;
 
 use super::changes::{Change, What};
-use super::{Lane, RecordCounts, Registry, clock_of};
+use super::{Key, Lane, RecordCounts, Registry, clock_of};
 use crate::pass2::{CounterLog, DeferredLog, exit_place, is_timed};
 use crate::session::Session;
 
@@ -33,6 +34,13 @@ pub(crate) struct Chunk {
     starts_untimed: bool,
 }
 
+impl Chunk {
+    /// One that holds only samples, none of which takes its time from an earlier record.
+    pub fn of_samples(lane: u32, offset: u64, length: u32, samples: u32, times: (u64, u64)) -> Self {
+        Self { lane, offset, length, samples, times, ..Collector::NO_CHUNK }
+    }
+}
+
 /// A rare record that is kept whole.
 #[derive(Clone, Debug)]
 pub(crate) struct KeptRecord {
@@ -42,6 +50,8 @@ pub(crate) struct KeptRecord {
     pub stamp: Stamp,
     /// As [`Lane::position`] gives it.
     pub position: u64,
+    /// The time of the last timed record up to it, or its position if there are no times.
+    pub moment: u64,
 }
 
 impl KeptRecord {
@@ -55,6 +65,8 @@ pub(crate) struct Findings {
     pub changes: Vec<Change>,
     pub chunks: Vec<Chunk>,
     pub kept: Vec<KeptRecord>,
+    /// What the image's objects stand for, once that is built.
+    pub keys: Vec<Key>,
     pub counts: RecordCounts,
     pub damage: Vec<Damage>,
     pub pieces: Vec<Piece>,
@@ -263,6 +275,9 @@ impl Visitor for Collector<'_> {
             return self.found.pieces.push(piece);
         }
         self.add_to_chunk(offset, record, stamp.time);
+        if is_hint(record) && record.kind < kind::FIRST_USER {
+            return;
+        }
         let time = if is_timed(stamp.time) { stamp.time } else { 0 };
         if record.kind < kind::FIRST_USER {
             widen(&mut self.chunk.other_times, time);
@@ -274,13 +289,18 @@ impl Visitor for Collector<'_> {
             let time = if self.timed { self.last_time } else { position };
             self.found.trace.note(self.lane.stream, offset, record, Stamp { time, ..stamp });
         }
-        if matches!(record.kind, kind::CGROUP | kind::NAMESPACES | kind::BUILD_ID | kind::ID_INDEX | kind::TIME_CONV) {
+        if matches!(
+            record.kind,
+            kind::CGROUP | kind::NAMESPACES | kind::BUILD_ID | kind::ID_INDEX | kind::TIME_CONV | kind::AUXTRACE_INFO
+                ..=kind::CPU_MAP | kind::EVENT_UPDATE
+        ) {
             self.found.kept.push(KeptRecord {
                 kind: record.kind,
                 misc: record.misc,
                 body: record.body.into(),
                 stamp,
                 position,
+                moment: if self.timed { self.last_time } else { position },
             });
         }
     }

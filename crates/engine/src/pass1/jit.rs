@@ -10,7 +10,7 @@ use super::mapped::base_name;
 use crate::objects::{LISTED_SHIFT, Listed};
 
 /// A runtime maps its dump only to leave the path in the recording.
-pub(super) fn is_dump(path: &[u8]) -> bool {
+pub(crate) fn is_dump(path: &[u8]) -> bool {
     let digits = base_name(path).strip_prefix(b"jit-").and_then(|rest| rest.strip_suffix(b".dump"));
     digits.is_some_and(|digits| digits.first().is_some_and(u8::is_ascii_digit))
 }

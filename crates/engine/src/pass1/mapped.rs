@@ -18,15 +18,15 @@ use crate::session::Session;
 const KERNEL: &[u8] = b"[kernel.kallsyms]";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Key {
+pub(crate) struct Key {
     pub path: TextId,
     pub kind: Kind,
-    build_id: Option<BuildId>,
-    inode: Option<Inode>,
+    pub build_id: Option<BuildId>,
+    pub inode: Option<Inode>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     File,
     Vdso,
     /// Anonymous memory that is not executable.
@@ -97,12 +97,11 @@ impl<'a> Registry<'a> {
             }
             CpuMode::Kernel if starts(&["/", "["]) => (Kind::KernelModule { start: mmap.start }, Class::File),
             CpuMode::Kernel => return None,
-            _ if mmap.has_huge_pages()
-                || starts(&["//anon", "/dev/zero", "/anon_hugepage", "[heap]", "[stack", "/SYSV"]) =>
-            {
+            _ if is_anonymous(mmap) => {
                 (if mmap.is_executable() { Kind::Generated { pid } } else { Kind::Data }, Class::Anonymous)
             }
-            _ if starts(&["[anon:", "[anon_shmem:", "/memfd:"]) => (Kind::NamedMemory { pid }, Class::Anonymous),
+            _ if is_named_memory(mmap) => (Kind::NamedMemory { pid }, Class::Anonymous),
+            _ if let Some(pid) = perf_map_owner(path) => (Kind::Generated { pid }, Class::Anonymous),
             _ if starts(&["[vdso"]) => (Kind::Vdso, Class::File),
             _ if base_name(path).starts_with(b"jitted-") && path.ends_with(b".so") => (Kind::File, Class::Jitted),
             _ => (Kind::File, Class::File),
@@ -278,7 +277,21 @@ impl<'a> Factory<'a> {
     }
 }
 
-pub(super) fn base_name(path: &[u8]) -> &[u8] {
+pub(crate) fn is_anonymous(mmap: &Mmap<'_>) -> bool {
+    let names = ["//anon", "/dev/zero", "/anon_hugepage", "[heap]", "[stack", "/SYSV"];
+    mmap.has_huge_pages() || names.iter().any(|name| mmap.path.starts_with(name.as_bytes()))
+}
+
+pub(crate) fn is_named_memory(mmap: &Mmap<'_>) -> bool {
+    ["[anon:", "[anon_shmem:", "/memfd:"].iter().any(|name| mmap.path.starts_with(name.as_bytes()))
+}
+
+/// A mapping of `/tmp/perf-PID.map` stands for code that this perf map names.
+fn perf_map_owner(path: &[u8]) -> Option<u32> {
+    str::from_utf8(path.strip_prefix(b"/tmp/perf-")?.strip_suffix(b".map")?).ok()?.parse().ok()
+}
+
+pub(crate) fn base_name(path: &[u8]) -> &[u8] {
     path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }
 

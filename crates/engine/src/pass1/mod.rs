@@ -18,10 +18,11 @@ use fastreport_format::{self as format, AttrFlag, Container, Damage, Defect, Inf
 use fastreport_image::Clock;
 use rayon::prelude::*;
 
-pub(crate) use self::build::build_machine;
+pub(crate) use self::build::{FIXED, build_machine};
 use self::collect::Collector;
 pub(crate) use self::collect::{Chunk, Findings, KeptRecord};
-pub(crate) use self::mapped::Registry;
+pub(crate) use self::jit::is_dump;
+pub(crate) use self::mapped::{Key, Kind, Registry, base_name, is_anonymous, is_named_memory};
 use crate::session::Session;
 
 /// A span is this many chunks long.
@@ -44,6 +45,14 @@ impl Lane {
 /// The index of the file that a [`Lane::position`] lies in.
 pub(crate) fn stream_of(position: u64) -> u32 {
     (position >> 46) as u32
+}
+
+pub(crate) fn offset_of(position: u64) -> u64 {
+    position & ((1 << 45) - 1)
+}
+
+pub(crate) fn is_compressed(position: u64) -> bool {
+    position >> 45 & 1 == 1
 }
 
 #[derive(Clone, Debug, Default)]
@@ -72,14 +81,16 @@ pub(crate) fn clock_of(container: &Container) -> Clock {
     }
 }
 
+/// Only the first `files` of the container are walked.
 pub(crate) fn survey(
     session: &Session,
     container: &Container,
     registry: &Registry<'_>,
+    files: usize,
 ) -> Result<Survey, format::Error> {
     let surveyor = Surveyor { session, container, registry };
     let (mut lanes, mut found) = (Vec::new(), Findings::default());
-    let plain = surveyor.plain_lanes()?;
+    let plain = surveyor.plain_lanes(files)?;
     let packed: Vec<_> = plain.iter().enumerate().filter(|(_, plain)| !plain.pieces.is_empty()).collect();
     let inflated =
         packed.into_par_iter().with_max_len(1).map(|(stream, plain)| surveyor.compressed_lane(stream, plain));
@@ -118,8 +129,8 @@ struct Scanned {
 }
 
 impl Surveyor<'_> {
-    fn plain_lanes(&self) -> Result<Vec<Findings>, format::Error> {
-        let streams = &self.container.streams;
+    fn plain_lanes(&self, files: usize) -> Result<Vec<Findings>, format::Error> {
+        let streams = &self.container.streams[..files];
         let span = self.session.options.chunk_bytes.saturating_mul(SPAN_CHUNKS).max(1);
         // Hardware trace lies between the records, and searching it for a start would be slow and in vain.
         let span = if self.container.features.has(format::feature::AUXTRACE) { u64::MAX } else { span };

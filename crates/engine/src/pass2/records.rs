@@ -13,7 +13,7 @@ use super::counters::{CounterStarts, Periods};
 use super::deferred::{DeferredLog, Ticket, ticket};
 use super::resolver::Resolver;
 use super::{Note, RawSample, Sink, is_timed};
-use crate::pass1::{Chunk, Findings, Lane};
+use crate::pass1::{Chunk, Findings, KeptRecord, Key, Lane};
 
 /// The sample fields that lie after the call chain.
 const EXTRAS: u64 = !(field::TRAILER | field::IP | field::ADDR | field::PERIOD | field::READ | field::CALLCHAIN);
@@ -23,6 +23,8 @@ pub(crate) struct Records {
     pub lanes: Vec<Lane>,
     /// In order of lane and offset.
     pub chunks: Vec<Chunk>,
+    pub kept: Vec<KeptRecord>,
+    pub keys: Vec<Key>,
     counter_starts: CounterStarts,
     stray_chains: HashMap<Ticket, Box<[u8]>>,
     /// Whether a chunk must be looked through before its samples can be read.
@@ -42,7 +44,9 @@ impl Records {
         let stateful =
             container.events.iter().any(|event| event.attr.samples(field::READ) || DeferredLog::applies(&event.attr));
         let (chunks, counter_starts) = (found.chunks, found.counters.finish());
-        let mut records = Self { container, lanes, chunks, counter_starts, stray_chains: HashMap::default(), stateful };
+        let (kept, keys) = (found.kept, found.keys);
+        let mut records =
+            Self { container, lanes, chunks, kept, keys, counter_starts, stray_chains: HashMap::default(), stateful };
         if !found.deferred.strays.is_empty() {
             records.stray_chains = records.fetch_chains(&found.deferred.strays)?;
         }
@@ -100,9 +104,11 @@ impl Records {
         for (at, record) in &mut records {
             if record.kind != kind::SAMPLE {
                 let mut stamp = decoder.trailer(&record);
-                (time, stamp.time) = if is_timed(stamp.time) { (stamp.time, stamp.time) } else { (time, 0) };
+                stamp.time = if stamp.time == u64::MAX { time } else { stamp.time };
+                time = if stamp.time == 0 { time } else { stamp.time };
                 if resolver.query.notes
                     && record.kind < kind::FIRST_USER
+                    && !format::write::is_hint(&record)
                     && resolver.query.wants_times((stamp.time, stamp.time))
                 {
                     sink.note(

@@ -103,6 +103,7 @@ impl<'a> Resolver<'a> {
             extras,
             flags,
             record,
+            raw,
             user,
             kernel,
         };

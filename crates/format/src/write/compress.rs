@@ -1,0 +1,56 @@
+//! Runs of records as COMPRESSED records.
+
+use std::io;
+
+use zstd::stream::raw::{Encoder, InBuffer, Operation, OutBuffer};
+
+use super::Writer;
+use crate::bytes::Endian;
+use crate::record::{Record, kind};
+
+/// perf fails on a record that yields no bytes, so each holds a flushed block. This much fits even if it grows.
+const BLOCK: usize = 60 << 10;
+
+pub struct Compressor {
+    encoder: Encoder<'static>,
+    level: u8,
+    endian: Endian,
+    packed: Vec<u8>,
+}
+
+impl Compressor {
+    pub fn new(level: u8, endian: Endian) -> io::Result<Self> {
+        Ok(Self { encoder: Encoder::new(level.into())?, level, endian, packed: vec![0; Record::MAX_SIZE] })
+    }
+
+    /// Appends `plain` as one whole zstd frame, which can be decoded without those before it. Returns the length of
+    /// each record's body.
+    pub fn frame(&mut self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<Vec<u32>> {
+        self.encoder.reinit()?;
+        self.encoder.set_pledged_src_size(Some(plain.len() as u64))?;
+        let (mut lengths, blocks) = (Vec::new(), plain.len().div_ceil(BLOCK));
+        for (index, block) in plain.chunks(BLOCK).enumerate() {
+            let (mut input, mut output) = (InBuffer::around(block), OutBuffer::around(&mut self.packed[..]));
+            self.encoder.run(&mut input, &mut output)?;
+            let is_last = index + 1 == blocks;
+            let left =
+                if is_last { self.encoder.finish(&mut output, true)? } else { self.encoder.flush(&mut output)? };
+            let (length, is_whole) = (output.pos(), left == 0 && input.pos() == block.len());
+            let written =
+                Writer::new(out, self.endian).record(kind::COMPRESSED, 0, |to| _ = to.bytes(&self.packed[..length]));
+            written
+                .filter(|()| is_whole)
+                .ok_or_else(|| io::Error::other("a compressed block does not fit in a record"))?;
+            lengths.push(length as u32);
+        }
+        Ok(lengths)
+    }
+
+    /// The feature section that announces the compression.
+    pub fn section(&self, ratio: u32) -> Vec<u8> {
+        const ZSTD: u32 = 1;
+        // perf sizes its buffer by this, and puts the start of a straddling record in front of each block.
+        let room = (BLOCK + Record::MAX_SIZE).next_power_of_two() as u32;
+        Writer::collect(self.endian, |to| _ = to.u32(0).u32(ZSTD).u32(self.level.into()).u32(ratio).u32(room))
+    }
+}
