@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 
+use crate::draft::Draft;
 use crate::failure::Failure;
 use crate::terminal::with_output;
 
@@ -61,22 +62,21 @@ fn write_file(path: &Path, print: impl FnOnce(&mut dyn Write) -> io::Result<()>)
     }
     let path = resolve(path)?;
     let permissions = fs::metadata(&path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
-    let mut draft = tempfile::Builder::new();
-    let draft = draft.prefix(".fastreport-").permissions(permissions).tempfile_in(path.parent().unwrap_or(&path))?;
-    fill(draft.as_file())?;
+    let (draft, file) = Draft::file(&path, permissions)?;
+    fill(&file)?;
     // A network file system may report a full disk only now.
-    draft.as_file().sync_data()?;
-    draft.persist(&path).map(drop).map_err(|failed| failed.error)
+    file.sync_data()?;
+    draft.publish()
 }
 
 /// Whether a path is a device, a pipe or an open descriptor, which can be written to but not replaced.
-fn is_stream(path: &Path) -> bool {
+pub fn is_stream(path: &Path) -> bool {
     ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|descriptor| path.starts_with(descriptor))
         || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
 }
 
 /// The file that writing to `path` would make or replace, with all links followed.
-fn resolve(path: &Path) -> io::Result<PathBuf> {
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     let mut path = std::path::absolute(path)?;
     for _ in 0..MOST_LINKS {
         let Ok(target) = fs::read_link(&path) else { break };

@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod destination;
+mod draft;
 mod failure;
 mod input;
 mod terminal;
@@ -16,6 +17,7 @@ fn main() -> ExitCode {
     let outcome = args::parse(std::env::args_os().collect()).and_then(|command| match command {
         Command::Report(args) => commands::report::run(*args),
         Command::Script(args) => commands::script::run(&args),
+        Command::Rewrite(args) => commands::rewrite::run(&args),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Info(args) => commands::info::run(&args),
         Command::Explain(args) => commands::explain::run(&args),

@@ -5,6 +5,7 @@ pub mod diff;
 pub mod output;
 mod perf_only;
 pub mod report;
+pub mod rewrite;
 pub mod script;
 pub mod trust;
 pub mod values;
@@ -39,6 +40,8 @@ pub enum Command {
     Report(Box<report::ReportArgs>),
     /// Print every sample in order of time, like `perf script`
     Script(Box<script::ScriptArgs>),
+    /// Write a recording again, so that perf and other readers get it right
+    Rewrite(Box<rewrite::RewriteArgs>),
     /// Compare the cost of each function before and after a change
     Diff(Box<diff::DiffArgs>),
     /// Describe a recording, and say how far a report on it can be trusted

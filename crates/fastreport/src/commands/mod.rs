@@ -5,6 +5,7 @@ pub mod explain;
 pub mod info;
 pub mod report;
 mod results;
+pub mod rewrite;
 pub mod script;
 
 use fastreport_engine::internal::Session;

@@ -1,0 +1,75 @@
+//! `fastreport rewrite`.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use fastreport_engine::internal::{Error, Recording, Rewritten, Target};
+use fastreport_profile::Trust;
+
+use super::conclude;
+use crate::args::rewrite::RewriteArgs;
+use crate::draft::Draft;
+use crate::failure::{Failure, say};
+use crate::terminal::with_progress;
+use crate::{destination, input};
+
+pub fn run(args: &RewriteArgs) -> Result<(), Failure> {
+    let (input, shown) = (args.input(), args.output.display());
+    let output = check(args, &input)?;
+    if input::is_saved(&input) {
+        return Err(anyhow!("{}: a saved profile has no records to rewrite", input.display()).into());
+    }
+    let session = args.run.start(args.options()?)?;
+    let Rewritten { samples, trust } = with_progress(&session.progress, args.quiet, || {
+        let recording = session.open(&input)?;
+        write(&recording, args, &output).map_err(|error| match error {
+            Error::Output(cause) => Failure::from(anyhow::Error::new(cause).context(shown.to_string())),
+            error => error.into(),
+        })
+    })?;
+    // Samples without names are no fault of the copy, which may well be read where the binaries are.
+    let Trust { damage, notes, trace_losses, .. } = trust;
+    conclude(&session, &args.run, &Trust { damage, notes, trace_losses, ..Trust::default() }, args.quiet);
+    if !args.quiet {
+        say(&format!("wrote {samples} samples to {shown}"));
+    }
+    Ok(())
+}
+
+/// Refuses an output that cannot be made, or that would change the input. Returns its path with all links followed.
+fn check(args: &RewriteArgs, input: &Path) -> Result<PathBuf, Failure> {
+    let shown = args.output.display();
+    if args.output.as_os_str() == "-" || destination::is_stream(&args.output) {
+        return Err(Failure::Usage(format!(
+            "{shown}: a recording cannot be written to a pipe or a device; name a file"
+        )));
+    }
+    let output = destination::resolve(&args.output).with_context(|| shown.to_string())?;
+    // `DIR/data` means the directory too.
+    let real = fs::canonicalize(input).ok();
+    let is_main = |path: &&PathBuf| path.ends_with("data") && path.with_file_name("data.0").exists();
+    let directory = real.iter().find(is_main).and_then(|main| main.parent()).or(real.as_deref());
+    let inputs: Vec<_> = [input].into_iter().chain(directory).map(Path::to_owned).collect();
+    if args.split && output.exists() && !fs::read_dir(&output).is_ok_and(|mut entries| entries.next().is_none()) {
+        return Err(anyhow!("{shown}: already exists; --split makes a new directory").into());
+    }
+    if !(args.split && output.exists()) {
+        destination::check([args.output.as_path()].into_iter(), &inputs)?;
+    }
+    Ok(output)
+}
+
+/// Recordings can hold stacks and kernel addresses, so only their owner may read them, as with perf.
+fn write(recording: &Recording, args: &RewriteArgs, output: &Path) -> Result<Rewritten, Error> {
+    let (draft, rewritten) = if args.split {
+        let draft = Draft::directory(output, Permissions::from_mode(0o700)).map_err(Error::Output)?;
+        let rewritten = recording.rewrite(Target::Split(draft.path(), args.compress))?;
+        (draft, rewritten)
+    } else {
+        let (draft, file) = Draft::file(output, Permissions::from_mode(0o600)).map_err(Error::Output)?;
+        (draft, recording.rewrite(Target::File(&file, output))?)
+    };
+    draft.publish().map(|()| rewritten).map_err(Error::Output)
+}
