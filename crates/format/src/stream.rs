@@ -31,7 +31,13 @@ pub struct Stream {
 
 impl Stream {
     pub(crate) fn whole(path: &Path, file: File) -> io::Result<Self> {
-        Ok(Self { path: path.to_owned(), range: 0..file.metadata()?.len(), file: Some(file.into()), base: 0, inflated: Arc::default() })
+        Ok(Self {
+            path: path.to_owned(),
+            range: 0..file.metadata()?.len(),
+            file: Some(file.into()),
+            base: 0,
+            inflated: Arc::default(),
+        })
     }
 
     /// How many bytes decompressing this file has yielded so far, over all passes.

@@ -1,6 +1,6 @@
-//! The files that were saved in a recording's directory or beside it, and that names come from.
+//! The files that were saved in a recording's directory or archive or beside it, and that names come from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
@@ -32,7 +32,7 @@ pub(super) fn carry(plan: &Plan<'_>, target: Target<'_>) -> io::Result<Option<St
         }
         Target::File(_, path) => {
             let is_found = |name: &Path| name.iter().count() == 1 && path.with_file_name(name).is_file();
-            let mut lost = companions.iter().filter(|(name, _)| !is_found(name)).map(|(_, source)| source.display());
+            let mut lost = companions.iter().filter(|(name, _)| !is_found(name)).map(|(name, _)| name.display());
             Ok(lost.next().map(|first| {
                 let more = Some(lost.count()).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
                 format!(
@@ -46,7 +46,7 @@ pub(super) fn carry(plan: &Plan<'_>, target: Target<'_>) -> io::Result<Option<St
 }
 
 /// The name that each has in a recording's directory, and where it is now.
-fn find(plan: &Plan<'_>) -> Vec<(PathBuf, PathBuf)> {
+fn find(plan: &Plan<'_>) -> BTreeMap<PathBuf, PathBuf> {
     let recorded = plan.records.keys.iter().filter_map(|key| {
         let path = plan.recording.machine.catalog.text(key.path).bytes();
         let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
@@ -60,13 +60,13 @@ fn find(plan: &Plan<'_>) -> Vec<(PathBuf, PathBuf)> {
     });
     let home = &plan.container.path;
     let identity = |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
-    let mut names = BTreeSet::new();
     let saved = recorded.collect::<BTreeSet<PathBuf>>().into_iter().filter_map(|recorded| {
         let name = PathBuf::from(recorded.file_name()?);
         let source = [home.join(&name), home.with_file_name(&name)].into_iter().find(|path| path.is_file())?;
         // One that still lies where it was recorded is found from anywhere.
-        (identity(&source) != identity(&recorded) && names.insert(name.clone())).then_some((name, source))
+        (identity(&source) != identity(&recorded)).then_some((name, source))
     });
     let kernel = KERNEL_FILES.iter().map(|name| (name.into(), home.join(name))).filter(|(_, source)| source.is_file());
-    saved.chain(kernel).collect()
+    let enclosed = plan.container.enclosed.iter().map(|file| (file.name.clone(), file.path()));
+    saved.chain(kernel).chain(enclosed).collect()
 }

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use fastreport_format::write::{Compressor, Writer};
-use fastreport_format::{Layout, Record, feature};
+use fastreport_format::{Layout, Record, feature, limits};
 
 use super::output::{create, seal};
 use super::plan::Plan;
@@ -18,8 +18,6 @@ use crate::split::{Block, Entry, MAX_CHUNK_BYTES, Marker, layout_checksum, nanos
 /// A block is this many chunks long, unless the open blocks of all files would then take more than [`BUFFER_BYTES`].
 const BLOCK_CHUNKS: usize = 32;
 const BUFFER_BYTES: usize = 64 << 20;
-/// Far more ring buffers than any machine has.
-const MAX_FILES: u64 = 1 << 16;
 
 pub(super) struct Shards<'a> {
     plan: &'a Plan<'a>,
@@ -50,8 +48,8 @@ impl<'a> Shards<'a> {
         let number = |path: &Path| path.extension()?.to_str()?.parse().ok();
         let buffers = plan.container.streams.iter().skip(1).map(|stream| number(&stream.path).unwrap_or(0));
         let numbers: Vec<usize> = std::iter::once(0).chain(buffers).collect();
-        let highest =
-            highest_buffer(plan.container, &plan.records.kept).filter(|&n| Self::follow_buffers(plan) && n < MAX_FILES);
+        let highest = highest_buffer(plan.container, &plan.records.kept)
+            .filter(|&n| Self::follow_buffers(plan) && n < limits::DATA_FILES.into());
         let count = 1 + numbers.iter().copied().fold(highest.unwrap_or(0) as usize, usize::max);
         let most = u64::from(MAX_CHUNK_BYTES) - Record::MAX_SIZE as u64;
         let chunk_bytes = plan.recording.session.options.chunk_bytes.clamp(1, most) as u32;

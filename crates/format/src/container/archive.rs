@@ -155,7 +155,13 @@ fn list(archive: &Stream, damage: &mut Vec<Damage>) -> Result<Members, Cause> {
                 name_bytes += name.as_os_str().len() as u64;
                 limits::check("the size in bytes of the archive's names", name_bytes, limits::FEATURE_BYTES / 4)?;
                 let present = size.min(archive.range.end.saturating_sub(at));
-                let content = Stream { path: archive.path.join(&name), range: 0..present, base: at, inflated: Default::default(), ..archive.clone() };
+                let content = Stream {
+                    path: archive.path.join(&name),
+                    range: 0..present,
+                    base: at,
+                    inflated: Default::default(),
+                    ..archive.clone()
+                };
                 let (modified, is_sparse) = (modified(header), is_sparse || kind.is_gnu_sparse());
                 members.insert(name, Member { content, cut_off: size - present, modified, is_sparse });
             }
