@@ -209,6 +209,7 @@ pub struct Branch {
     pub kind: u8,
     pub speculation: u8,
     pub new_kind: u8,
+    pub not_taken: bool,
 }
 
 impl<'a> Branches<'a> {
@@ -232,6 +233,7 @@ impl<'a> Branches<'a> {
                 kind: bits(20, 4) as u8,
                 speculation: bits(24, 2) as u8,
                 new_kind: bits(26, 4) as u8,
+                not_taken: bits(33, 1) == 1,
             }
         })
     }

@@ -256,6 +256,66 @@ mod coresight {
         assert!(seen.len() > truth.len() / 3 && places(&seen).iter().all(|seen| rest.any(|ran| ran == seen)));
     }
 
+    /// Decodes packets written out by hand, after a synchronization. Returns (ip, addr, flags), less [`BASE`].
+    fn by_hand(itrace: &str, code: &[u32], packets: &[&[u8]]) -> Vec<(u64, u64, String)> {
+        let mut tracer = Tracer::new(Setup::new(Hardware::Trbe));
+        tracer.stop_with(0, 0, |bytes| *bytes = [&START[..14], &packets.concat()].concat());
+        let code = Fixed(code.iter().flat_map(|word| word.to_le_bytes()).collect());
+        let (seen, losses) = read(&open(&mut tracer, itrace, WHOLE), &code, 1);
+        assert_eq!(losses, []);
+        seen.iter().map(|seen| (seen.ip & !BASE, seen.addr & !BASE, seen.flags.to_string())).collect()
+    }
+
+    #[test]
+    fn exceptions_that_are_traced_through_are_branches() {
+        let (nop, svc, eret, stay) = (0xd503_201f, 0xd400_0001, 0xd69f_03e0, 0x1400_0000);
+        let code = [nop, svc, nop, nop, stay, nop, eret];
+        let start = [0x85, 0, 0, 0, 0, 0, 0x55, 0, 0, 0x30];
+        let exception = |number: u8, resume: u8| [0x06, number << 1 | 1, 0x95, resume, 0x95, 5, 0xf7, 0x95, resume];
+        let seen = by_hand("b", &code, &[&start, &exception(2, 2), &exception(14, 3), &[0xf7]]);
+        let expected =
+            [(0, 0, "tr strt jmp"), (4, 20, "syscall"), (24, 8, "sysret"), (8, 20, "hw int"), (24, 12, "iret")];
+        assert_eq!(seen, expected.map(|(ip, addr, flags)| (ip, addr, flags.to_owned())));
+    }
+
+    #[test]
+    fn thumb_instructions_are_two_or_four_bytes_long() {
+        // nop; nop.w; nop; nop.w; b .
+        let code = [0xf3af_bf00, 0xbf00_8000, 0x8000_f3af, 0x0000_e7fe];
+        let packets: [&[u8]; 2] = [&[0x86, 0, 0, 0, 0, 0, 0x55, 0, 0, 0x20], &[0xf7]];
+        let ips = |itrace| by_hand(itrace, &code, &packets).into_iter().map(|(ip, ..)| ip).collect::<Vec<_>>();
+        assert_eq!((ips("i1i"), ips("i2i")), (vec![0, 2, 6, 8, 12], vec![2, 8]));
+    }
+
+    #[test]
+    fn sinks_may_use_the_same_trace_id() {
+        let (program, mut tracer) =
+            (Program::new("app", 9, 1), Tracer::new(Setup { own_sinks: true, ..Setup::new(Hardware::Etm) }));
+        tracer.exec(100, "app");
+        let mut walk = tracer.map(100, &program, BASE);
+        for cpu in 0..2 {
+            tracer.run(cpu, 100, &mut walk, 100);
+            tracer.stop(cpu);
+        }
+        assert!(places(&read(&open(&mut tracer, "i1i", WHOLE), &Fixed(program.code()), 1).0) == instructions(&tracer));
+    }
+
+    #[test]
+    fn a_barrier_parts_the_data_around_it() {
+        let (program, mut tracer) =
+            (Program::new("app", 9, 1), Tracer::new(Setup { sync_period: 100, ..Setup::new(Hardware::Etm) }));
+        tracer.exec(100, "app");
+        let mut walk = tracer.map(100, &program, BASE);
+        tracer.run(0, 100, &mut walk, 2000);
+        tracer.run(1, 100, &mut walk, 2000);
+        tracer.stop_with(0, 0, |bytes| _ = bytes.splice(800..1040, [0xff, 0xff, 0xff, 0x7f].repeat(4)));
+        let (seen, losses) = read(&open(&mut tracer, "i1i", WHOLE), &Fixed(program.code()), 1);
+        let truth = instructions(&tracer);
+        let mut rest = truth.iter();
+        assert!(seen.len() > truth.len() * 3 / 4 && places(&seen).iter().all(|seen| rest.any(|ran| ran == seen)));
+        assert!(matches!(losses[..], [(Loss::Unsynchronized, _)]), "{losses:?}");
+    }
+
     const START: [u8; 26] =
         [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80, 1, 0, 0x85, 0, 0, 0, 0, 0, 0, 0, 0, 0x30, 0x70, 0x70];
 

@@ -105,6 +105,7 @@ fn every_way_of_recording_gives_the_same_rows() {
             Setup { timestamps: false, ..usual },
             Setup { context_ids: false, ..usual },
             Setup { context_ids: false, timestamps: false, per_thread: hardware != Hardware::Etm, ..usual },
+            Setup { times: false, ..usual },
             Setup { announces_ids: true, ..usual },
             Setup { per_thread: true, ..usual },
             Setup { snapshots: true, ..usual },
@@ -254,6 +255,7 @@ fn script_shows_calls_by_default_as_perf_prints_them() {
     let Ran { stride, .. } = &written.truth[0];
     let text = stdout(&mut written.run(&["script", "-F", "+flags", "-F", "-time"]));
     assert!(text.lines().all(|line| ["  call ", "  tr strt ", "  tr end "].iter().any(|kind| line.contains(kind))));
+    assert!(text.lines().all(|line| line.contains(" => ")));
 
     let text = stdout(&mut written.run(&["script", "-F", "flags,ip,addr,sym"]));
     let expected = format!(

@@ -17,6 +17,8 @@ use super::spec::{Mode, Spec};
 const SHARDS: usize = 64;
 /// A worker's table stays in the CPU's cache, and its memory flat.
 const LOCAL_ROWS: usize = 7000;
+/// Events take turns from sample to sample, as those of one SPE record do.
+const LATEST_TABLES: usize = 16;
 const FRAME_CACHE_BITS: u32 = 15;
 /// In the frame cache, marks the start of a list of rows rather than one row.
 const LIST: u32 = 1 << 31;
@@ -158,8 +160,8 @@ pub(super) struct Counter<'a> {
     frames: Option<FrameCache<u32>>,
     stamp: u64,
     splits_modes: bool,
-    /// The totals of the table that the latest sample was in, and those of the others.
-    latest: (TableKey, Totals),
+    /// The totals of the tables that the latest samples were in, by event, and those of the others.
+    latest: [(TableKey, Totals); LATEST_TABLES],
     totals: HashMap<TableKey, Totals>,
 }
 
@@ -172,26 +174,27 @@ impl<'a> Counter<'a> {
             frames: counts.layout.children.then(|| FrameCache::new(FRAME_CACHE_BITS)),
             stamp: 0,
             splits_modes: spec.splits_modes(),
-            latest: ((EventKey(u32::MAX), Cell::default()), Totals::default()),
+            latest: [((EventKey(u32::MAX), Cell::default()), Totals::default()); LATEST_TABLES],
             totals: HashMap::default(),
         }
     }
 
     #[inline(always)]
     fn add_to_totals(&mut self, table: TableKey, weight: Weight, shown: bool) {
-        if self.latest.0 != table {
-            self.switch_totals(table);
+        let latest = &mut self.latest[table.0.0 as usize % LATEST_TABLES];
+        if latest.0 != table {
+            Self::switch_totals(latest, &mut self.totals, table);
         }
-        self.latest.1.all += weight;
+        latest.1.all += weight;
         if shown {
-            self.latest.1.shown += weight;
+            latest.1.shown += weight;
         }
     }
 
     #[inline(never)]
-    fn switch_totals(&mut self, table: TableKey) {
-        self.totals.insert(self.latest.0, self.latest.1);
-        self.latest = (table, self.totals.get(&table).copied().unwrap_or_default());
+    fn switch_totals(latest: &mut (TableKey, Totals), totals: &mut HashMap<TableKey, Totals>, table: TableKey) {
+        totals.insert(latest.0, latest.1);
+        *latest = (table, totals.get(&table).copied().unwrap_or_default());
     }
 
     #[inline(always)]
@@ -308,7 +311,7 @@ impl Sink for Counter<'_> {
 
     fn finish(&mut self) {
         self.local.flush();
-        self.totals.insert(self.latest.0, self.latest.1);
+        self.totals.extend(self.latest);
         let mut shared = self.local.counts.totals.lock().unwrap_or_else(PoisonError::into_inner);
         for (table, totals) in self.totals.drain().filter(|(_, totals)| totals.all.samples > 0) {
             let sum = shared.entry(table).or_default();

@@ -86,7 +86,12 @@ fn outcome(out: &mut Vec<u8>, branch: &Branch) {
         FAULT_ALGN,FAULT_DATA,FAULT_INST,ARCH_1,ARCH_2,ARCH_3,ARCH_4,ARCH_5";
     const SPECULATION: [&str; 4] = ["-", "SPEC_WRONG_PATH", "NON_SPEC_CORRECT_PATH", "SPEC_CORRECT_PATH"];
     let flag = |set, letter| if set { letter } else { "-/" };
-    out.bytes(flag(branch.mispredicted || branch.predicted, if branch.mispredicted { "M/" } else { "P/" }));
+    out.bytes(match (branch.mispredicted, branch.predicted) {
+        (true, _) => "M",
+        (_, true) => "P",
+        _ => "-",
+    });
+    out.bytes(if branch.not_taken { "N/" } else { "/" });
     out.bytes(flag(branch.in_transaction, "X/")).bytes(flag(branch.aborted, "A/")).decimal(branch.cycles.into());
     let kind = usize::from(if branch.kind == 15 { 15 + branch.new_kind } else { branch.kind });
     out.bytes("/").bytes(KINDS.split(',').nth(kind).unwrap_or_default());

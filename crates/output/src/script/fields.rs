@@ -135,7 +135,7 @@ impl FieldChoice {
     }
 }
 
-/// The fields of an event's lines, and whether the user has changed them. `stacks` says that stacks are shown.
+/// The fields of an event's lines, and whether the user has listed them all. `stacks` says that stacks are shown.
 /// In a recording with decoded trace, no field is insisted on: the event that recorded the trace has few, and no samples.
 pub(super) fn fields_of(
     event: &EventInfo,
@@ -156,7 +156,7 @@ pub(super) fn fields_of(
     let (mut asked, mut changed) = (0, false);
     for choice in choices.iter().filter(|choice| choice.kind.is_none_or(|own| own == kind)) {
         let update = |set: u64| (if choice.replaces { 0 } else { set } | choice.added.0) & !choice.removed.0;
-        (fields, asked, changed) = (update(fields), update(asked), true);
+        (fields, asked, changed) = (update(fields), update(asked), changed || choice.replaces);
     }
     for &(field, name, needs) in FIELDS.iter().filter(|field| field.2 != 0 && !event.attr.samples(field.2)) {
         // Branch stacks and the like are simply absent from the other events' lines, but perf insists on these.

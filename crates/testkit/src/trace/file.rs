@@ -3,8 +3,9 @@
 use super::{Hardware, Setup};
 
 const PMU: u64 = 8;
-/// IP, TID, TIME, CPU and IDENTIFIER.
-const FIELDS: u64 = 0x1_0087;
+/// IP, TID, CPU and IDENTIFIER.
+const FIELDS: u64 = 0x1_0083;
+const TIME: u64 = 4;
 /// DATA_SRC and PHYS_ADDR.
 const MEMORY_FIELDS: u64 = 0x8_8000;
 const NEOVERSE_N1: u64 = 0x410f_d0c0;
@@ -75,6 +76,7 @@ pub(super) fn prologue(setup: &Setup) -> Vec<u8> {
 /// The whole file. `index` has the offsets of the AUXTRACE records in `data`.
 pub(super) fn assemble(setup: &Setup, data: &[u8], index: &[usize]) -> Vec<u8> {
     let fields = if setup.hardware == Hardware::Spe { FIELDS | MEMORY_FIELDS } else { FIELDS };
+    let fields = if setup.times { fields | TIME } else { fields };
     // exclude_kernel, exclude_hv, mmap, comm, task, sample_id_all and exclude_guest.
     let flags = 0x14_2360;
     // The bits of the PMU's `contextid` and `timestamp` terms.

@@ -34,12 +34,16 @@ pub enum Hardware {
 pub struct Setup {
     pub hardware: Hardware,
     pub cpus: u32,
+    /// Whether the kernel's records have times, and whether the trace has.
+    pub times: bool,
     pub timestamps: bool,
     /// Whether the recording says that CoreSight's timestamps are the kernel's.
     pub kernel_clock: bool,
     pub context_ids: bool,
     /// Whether trace ids come from AUX_OUTPUT_HW_ID records.
     pub announces_ids: bool,
+    /// Whether each CPU has a framing sink of its own, in which all have the same trace id.
+    pub own_sinks: bool,
     /// Whether buffers belong to threads and not to CPUs.
     pub per_thread: bool,
     pub snapshots: bool,
@@ -55,10 +59,12 @@ impl Setup {
         Self {
             hardware,
             cpus: 2,
+            times: true,
             timestamps: true,
             kernel_clock: true,
             context_ids: true,
             announces_ids: false,
+            own_sinks: false,
             per_thread: false,
             snapshots: false,
             pipe: false,
@@ -127,8 +133,9 @@ impl Tracer {
             queues: BTreeMap::new(),
             dice: Dice(0),
         };
-        for cpu in (0..setup.cpus).filter(|_| setup.announces_ids) {
-            tracer.note(21, 0, cpu, 0, &words(&[trace_id(cpu).into()]));
+        for cpu in (0..setup.cpus).filter(|_| setup.announces_ids || setup.own_sinks) {
+            let in_own_sink = 1 << 56 | u64::from(cpu) << 8 | u64::from(trace_id(0));
+            tracer.note(21, 0, cpu, 0, &words(&[if setup.own_sinks { in_own_sink } else { trace_id(cpu).into() }]));
         }
         tracer
     }
@@ -157,7 +164,7 @@ impl Tracer {
         Walk::new(program, base, self.now)
     }
 
-    /// Adds an ordinary sample of the tracing event. Not for SPE, whose samples have more fields.
+    /// Adds an ordinary sample of the tracing event. Not for SPE, whose samples have more fields, nor without times.
     pub fn sample(&mut self, tid: u32, ip: u64) {
         self.data.extend(record(9, 2, &words(&[1, ip, pair(self.threads[&tid].0, tid), self.now, 0])));
     }
@@ -205,6 +212,7 @@ impl Tracer {
             std::mem::replace(&mut self.units[cpu as usize].0, Encoder::new(setup.timestamps, setup.sync_period)).bytes
         };
         let mut bytes = match setup.hardware {
+            Hardware::Etm if setup.own_sinks => etm::frames(&[(trace_id(0), take(cpu))]),
             Hardware::Etm => etm::frames(&(0..setup.cpus).map(|cpu| (trace_id(cpu), take(cpu))).collect::<Vec<_>>()),
             _ => take(cpu),
         };
@@ -248,7 +256,9 @@ impl Tracer {
     /// Adds a record of the kernel's, with its trailer.
     fn note(&mut self, kind: u32, misc: u16, cpu: u32, tid: u32, body: &[u8]) {
         let pid = self.threads.get(&tid).map_or(tid, |&(pid, _)| pid);
-        self.data.extend(record(kind, misc, &[body, &words(&[pair(pid, tid), self.now, cpu.into(), 1])].concat()));
+        let time = if self.setup.times { words(&[self.now]) } else { Vec::new() };
+        let trailer = [words(&[pair(pid, tid)]), time, words(&[cpu.into(), 1])].concat();
+        self.data.extend(record(kind, misc, &[body, &trailer].concat()));
         self.now += 1000;
     }
 }
