@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 const PREFIX: &str = ".fastreport-";
@@ -77,13 +77,11 @@ fn watch_signals() -> io::Result<()> {
     // Those that the caller has us ignore, as `nohup` does, stay ignored.
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    let heeded = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ]
-        .into_iter()
-        .filter(|signal| mask.unwrap_or(0) >> (signal - 1) & 1 == 0);
+    let heeded =
+        [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|signal| mask.unwrap_or(0) >> (signal - 1) & 1 == 0);
     let mut signals = Signals::new(heeded)?;
     let watch = move || {
-        // Once SIGXFSZ is caught, the write that passed the limit on file size fails like any other.
-        for signal in signals.forever().filter(|&signal| signal != SIGXFSZ) {
+        for signal in signals.forever() {
             let drafts = drafts();
             drafts.iter().flatten().for_each(|path| remove(path));
             _ = signal_hook::low_level::emulate_default_handler(signal);

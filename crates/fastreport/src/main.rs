@@ -9,11 +9,14 @@ mod input;
 mod terminal;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use crate::args::Command;
 use crate::failure::Failure;
 
 fn main() -> ExitCode {
+    // Once this signal is caught, a write past the limit on file size fails like one to a full disk.
+    _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
     let outcome = args::parse(std::env::args_os().collect()).and_then(|command| match command {
         Command::Report(args) => commands::report::run(*args),
         Command::Script(args) => commands::script::run(&args),

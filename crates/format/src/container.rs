@@ -232,8 +232,14 @@ fn descriptions(
     let mut report = |offset, length, defect| damage.push(Damage { path: stream.path.clone(), offset, length, defect });
     let mut features = Features::default();
     if header.data_size == 0 {
-        report(length, 0, Defect::Unfinished);
-        end = length;
+        // A finished recording without records has its sections there.
+        match header.features(stream, endian)? {
+            (found, true) if !found.sections.is_empty() => features = found,
+            _ => {
+                report(length, 0, Defect::Unfinished);
+                end = length;
+            }
+        }
     } else if end > length {
         report(length, end - length, Defect::Cut);
         end = length;

@@ -36,13 +36,15 @@ impl Piece {
 pub struct Inflater<'a> {
     stream: &'a Stream,
     pieces: Arc<[Piece]>,
-    next_piece: usize,
+    /// For each piece loaded so far, how much had been decompressed before it.
+    starts: Vec<u64>,
     decoder: Decoder<'static>,
     input: Vec<u8>,
     consumed: usize,
     position: u64,
     /// The compressed bytes read so far.
     loaded: u64,
+    end: u64,
     failed: bool,
 }
 
@@ -53,12 +55,13 @@ impl<'a> Inflater<'a> {
         Ok(Self {
             stream,
             pieces,
-            next_piece: 0,
+            starts: Vec::new(),
             decoder,
             input: Vec::new(),
             consumed: 0,
             position: 0,
             loaded: 0,
+            end: u64::MAX,
             failed: false,
         })
     }
@@ -68,19 +71,34 @@ impl<'a> Inflater<'a> {
         self.failed
     }
 
-    /// The offset in the file of the piece being decoded.
-    pub fn file_offset(&self) -> u64 {
-        self.pieces.get(self.next_piece.saturating_sub(1)).map_or(0, |piece| piece.offset)
+    /// How much has been decompressed.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Ends the stream at this offset.
+    pub fn until(self, end: u64) -> Self {
+        Self { end, ..self }
+    }
+
+    /// For an offset that has been read: the offset in the file of the piece that completed its zstd block, and the
+    /// earliest offset at which that block can have begun.
+    pub fn origin(&self, offset: u64) -> (u64, u64) {
+        const BLOCK: u64 = 128 << 10;
+        let index = self.starts.partition_point(|&start| start <= offset).saturating_sub(1);
+        let piece = self.pieces.get(index).zip(self.starts.get(index));
+        piece.map_or((0, 0), |(piece, &start)| (piece.offset, start.max(offset.saturating_sub(BLOCK))))
     }
 
     fn fill(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut output = OutBuffer::around(buffer);
+        let room = self.end.saturating_sub(self.position).min(buffer.len() as u64) as usize;
+        let mut output = OutBuffer::around(&mut buffer[..room]);
         while output.pos() < output.capacity() && !self.failed {
             let (mut input, before) = (InBuffer::around(&self.input[self.consumed..]), output.pos());
             let drained = input.src.is_empty();
             self.failed = self.decoder.run(&mut input, &mut output).is_err();
             self.consumed += input.pos();
-            if drained && output.pos() == before && !self.load_piece()? {
+            if drained && output.pos() == before && !self.load_piece(self.position + before as u64)? {
                 break;
             }
         }
@@ -91,9 +109,9 @@ impl<'a> Inflater<'a> {
     }
 
     /// Loads the next piece that has any bytes, and says whether there was one.
-    fn load_piece(&mut self) -> io::Result<bool> {
-        while let Some(piece) = self.pieces.get(self.next_piece) {
-            self.next_piece += 1;
+    fn load_piece(&mut self, start: u64) -> io::Result<bool> {
+        while let Some(piece) = self.pieces.get(self.starts.len()) {
+            self.starts.push(start);
             self.input.resize(piece.length as usize, 0);
             let count = self.stream.read_at(piece.offset, &mut self.input)?;
             self.input.truncate(count);

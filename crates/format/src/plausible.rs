@@ -5,10 +5,11 @@ use crate::attr::field;
 use crate::bytes::Endian;
 use crate::decoder::{Decoder, least_body};
 use crate::record::{CpuMode, Record, kind};
+use crate::sample::Sample;
 
 /// How many records in a row confirm a place to resume.
 pub(crate) const CONFIRMING_RECORDS: usize = 4;
-pub(crate) const MAX_PERIOD: u64 = 1 << 48;
+const MAX_PERIOD: u64 = 1 << 48;
 /// Records this far apart in time are not taken for neighbours.
 const MAX_GAP_NS: u64 = 24 * 3600 * 1_000_000_000;
 /// The year 2116 on the wall clock.
@@ -72,6 +73,12 @@ pub(crate) fn hides_records(decoder: &Decoder, bytes: &[u8], inspections: &mut u
     })
 }
 
+/// Whether a sample deserves a closer look. It is asked of every one, so it looks at two fields only.
+#[inline(always)]
+pub(crate) fn is_odd(sample: &Sample<'_>) -> bool {
+    (sample.period / MAX_PERIOD) | u64::from(sample.tid.wrapping_add(1) / (2 * MAX_PID)) != 0
+}
+
 /// Judges the sample that `bytes` start with, which is odd in some way or is followed by damage.
 #[cold]
 pub(crate) fn judge_sample(decoder: &Decoder, offset: u64, bytes: &[u8], last_time: u64) -> Verdict {
@@ -94,11 +101,18 @@ pub(crate) fn judge_sample(decoder: &Decoder, offset: u64, bytes: &[u8], last_ti
             return Verdict::Malformed;
         }
     }
+    let ids = [sample.pid, sample.tid].map(|id| !is_within(id, MAX_PID));
+    let oddities = [
+        ids[0] || ids[1],
+        ids[0] && ids[1] && sample.pid.abs_diff(sample.tid) > MAX_PID,
+        !is_within(sample.cpu, MAX_CPU),
+        !is_time(sample.time),
+        sample.period >= MAX_PERIOD,
+    ];
+    let lost_period = sample.period == 0 && attr.samples(field::PERIOD) && record.body.ends_with(&[0; 8]);
     match followed {
-        true if sample.period >= MAX_PERIOD && !is_stamp(sample.pid, sample.tid, sample.cpu, sample.time) => {
-            Verdict::Malformed
-        }
-        false if is_spoilt(decoder, offset, &record, after, last_time) => Verdict::Damaged,
+        true if oddities.into_iter().filter(|&is_odd| is_odd).count() > 1 => Verdict::Malformed,
+        false if lost_period || is_spoilt(decoder, offset, &record, after, last_time) => Verdict::Damaged,
         _ => Verdict::Sound,
     }
 }
@@ -144,8 +158,16 @@ fn strictly(decoder: &Decoder, record: &Record<'_>) -> Option<u64> {
 }
 
 fn is_stamp(pid: u32, tid: u32, cpu: u32, time: u64) -> bool {
-    let within = |value: u32, most| value <= most || value == u32::MAX;
-    within(pid, MAX_PID) && within(tid, MAX_PID) && within(cpu, MAX_CPU) && (time < MAX_TIME || time == u64::MAX)
+    is_within(pid, MAX_PID) && is_within(tid, MAX_PID) && is_within(cpu, MAX_CPU) && is_time(time)
+}
+
+/// All ones stand for an absent value.
+fn is_within(value: u32, most: u32) -> bool {
+    value <= most || value == u32::MAX
+}
+
+fn is_time(time: u64) -> bool {
+    time < MAX_TIME || time == u64::MAX
 }
 
 fn is_timed(time: u64) -> bool {

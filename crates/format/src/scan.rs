@@ -41,11 +41,13 @@ pub struct Scanner<'a, R> {
     base: u64,
     filled: usize,
     at_end: bool,
+    /// Where a walk that does not resume met damage other than the end of the stream.
+    pub halted_at: Option<u64>,
 }
 
 impl<'a, R: ReadAt> Scanner<'a, R> {
     pub fn new(source: R, decoder: &'a Decoder, buffer: &'a mut Vec<u8>, resume: bool) -> Self {
-        Self { source, decoder, resume, buffer, base: 0, filled: 0, at_end: false }
+        Self { source, decoder, resume, buffer, base: 0, filled: 0, at_end: false, halted_at: None }
     }
 
     /// Visits the records that start in `at..until`. Returns where the next one starts, or `None` at the stream's end.
@@ -124,7 +126,7 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
                 let parsed = decoder.sample(&record);
                 let is_ordinary = |(_, attr, sample): &(usize, &Attr, Sample<'_>)| {
                     sample.slack(attr, endian).is_some_and(|slack| slack == 0 || decoder.open_ended)
-                        && sample.period < plausible::MAX_PERIOD
+                        && !plausible::is_odd(sample)
                 };
                 let verdict = match followed && parsed.as_ref().is_some_and(is_ordinary) {
                     true => Verdict::Sound,
@@ -194,6 +196,7 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         if let (Some(kind), Some(body)) = (endian.u32(window, 0), intact) {
             visitor.cut_record(at, &Record { kind, misc: 0, body, endian });
         }
+        self.halted_at = (!self.resume && defect != Defect::Cut).then_some(at);
         let next = if self.resume { self.find_start(at + 1, u64::MAX)? } else { None };
         let defect = if defect == Defect::Cut && next.is_some() { Defect::Garbled } else { defect };
         visitor.damage(at, next.unwrap_or(self.base + self.filled as u64).saturating_sub(at), defect);

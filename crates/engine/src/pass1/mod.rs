@@ -184,34 +184,43 @@ impl Surveyor<'_> {
 
     fn compressed_lane(&self, stream: usize, plain: &Findings) -> Result<(Lane, Findings), format::Error> {
         let file = &self.container.streams[stream];
-        let fail = |cause| format::Error::new(&file.path, cause);
+        let fail = |cause: std::io::Error| format::Error::new(&file.path, cause);
         // Later pieces refer back to earlier ones, so nothing after a gap can be decoded.
-        let gap = plain.damage.iter().find(|damage| !matches!(damage.defect, Defect::Cut | Defect::Text));
+        // If the first was lost, zstd refuses the second.
+        let mut later = plain
+            .damage
+            .iter()
+            .filter(|damage| damage.offset + 16 >= plain.pieces[0].offset || damage.defect == Defect::Scattered);
+        let gap = later.find(|damage| !matches!(damage.defect, Defect::Cut | Defect::Text));
         // The intact start of the record that the gap begins in is a piece too, just after that record's header.
         let usable = plain.pieces.partition_point(|piece| gap.is_none_or(|gap| piece.offset <= gap.offset + 16));
         let pieces: Arc<[Piece]> = plain.pieces[..usable].into();
         let lane = Lane { stream, compressed: Some(pieces.clone()) };
 
-        let mut buffer = Vec::new();
-        let inflater = Inflater::new(file, pieces).map_err(fail)?;
-        let mut scanner = Scanner::new(inflater, &self.container.decoder, &mut buffer, false);
-        let mut collector = Collector::new(self.session, self.container, self.registry, &lane);
-        scanner.scan(0, u64::MAX, &mut collector).map_err(fail)?;
-        let mut findings = collector.finish();
-
-        // Offsets in decompressed data mean nothing to the user: say where in the file decoding stopped.
-        let inner = std::mem::take(&mut findings.damage);
-        let garbled = scanner.source.failed() || inner.iter().any(|damage| damage.defect != Defect::Cut);
-        let stop = if garbled {
-            Some(scanner.source.file_offset())
-        } else {
-            plain.pieces.get(usable).map(|piece| piece.offset)
+        let scan = |end| {
+            let (mut buffer, inflater) = (Vec::new(), Inflater::new(file, pieces.clone())?.until(end));
+            let mut scanner = Scanner::new(inflater, &self.container.decoder, &mut buffer, false);
+            let mut collector = Collector::new(self.session, self.container, self.registry, &lane);
+            scanner.scan(0, u64::MAX, &mut collector)?;
+            Ok((collector.finish(), scanner.halted_at, scanner.source))
         };
-        let path = file.path.clone();
-        if let Some(offset) = stop {
-            findings.damage.push(Damage { path, offset, length: file.range.end - offset, defect: Defect::Undecodable });
-        } else if !inner.is_empty() && plain.damage.is_empty() {
-            findings.damage.push(Damage { path, offset: file.range.end, length: 0, defect: Defect::Cut });
+        let (mut findings, halted_at, inflater) = scan(u64::MAX).map_err(fail)?;
+        // zstd can turn a damaged block into records that are nearly right, so none of that block's are believed.
+        let bad_block = halted_at.map(|offset| inflater.origin(offset));
+        if let Some((_, start)) = bad_block {
+            findings = scan(start).map_err(fail)?.0;
+        }
+        let refused = inflater.failed().then(|| inflater.origin(inflater.position()));
+        let unusable = plain.pieces.get(usable).map(|piece| piece.offset);
+
+        // Offsets in decompressed data mean nothing to the user: say where in the file the trouble lies.
+        let is_cut = findings.damage.pop_if(|damage| damage.defect == Defect::Cut).is_some();
+        findings.damage.iter_mut().for_each(|damage| damage.offset = inflater.origin(damage.offset).0);
+        let (path, end) = (file.path.clone(), file.range.end);
+        if let Some(offset) = bad_block.or(refused).map(|(offset, _)| offset).or(unusable) {
+            findings.damage.push(Damage { path, offset, length: end - offset, defect: Defect::Undecodable });
+        } else if is_cut && plain.damage.is_empty() {
+            findings.damage.push(Damage { path, offset: end, length: 0, defect: Defect::Cut });
         }
         Ok((lane, findings))
     }

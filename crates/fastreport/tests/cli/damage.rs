@@ -217,6 +217,31 @@ fn bytes_that_look_like_a_header_hide_no_records() {
 }
 
 #[test]
+fn garbled_fields_between_sound_headers_make_no_sample() {
+    let garble = |bytes: &mut Vec<u8>| {
+        let at = sample_spans(bytes, data(bytes))[10].start;
+        bytes[at + 24..at + 40].fill(0xee);
+    };
+    check(&busy(100, 1), garble, 99, "does not hold the fields of its event");
+}
+
+#[test]
+fn nothing_is_believed_of_a_compressed_block_that_holds_garbage() {
+    let folder = Folder::new();
+    let path = busy(100, 1).write(folder.path(), Shape::Directory(1));
+    let mut bytes = fs::read(path.join("data.0")).unwrap();
+    let spans = sample_spans(&bytes, 0..bytes.len());
+    bytes[spans[80].clone()].fill(0xee);
+    let pieces = [&bytes[..spans[50].start], &bytes[spans[50].start..]].map(|part| {
+        let packed = zstd::encode_all(part, 1).unwrap();
+        [&(81 | (packed.len() as u64 + 8) << 48).to_le_bytes()[..], &packed].concat()
+    });
+    fs::write(path.join("data.0"), pieces.concat()).unwrap();
+    let (kept, warnings) = survivors(&folder, &path, &[]);
+    assert!(kept.len() == 50 && warnings.contains(&format!("at offset {:#x}", pieces[0].len() + 8)), "{warnings}");
+}
+
+#[test]
 fn a_wrong_length_of_trace_data_loses_no_sample() {
     let mut recording = busy(100, 1);
     let mut trace = recording.records[5].clone();
