@@ -78,6 +78,7 @@ impl View {
     }
 
     /// The view for a sample taken in user mode, which cannot hold an earlier program's addresses.
+    #[inline]
     pub fn in_user_mode(self) -> Self {
         Self { after_exec: false, ..self }
     }

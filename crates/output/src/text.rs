@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::Write;
 
-use fastreport_engine::internal::{Catalog, FunctionId, Locator, Place, Sample, Spot, Text};
+use fastreport_engine::internal::{Catalog, FunctionId, Locator, ModuleId, Place, Sample, Spot, Text};
 use fastreport_format::CpuMode;
 
 pub(crate) trait Append {
@@ -125,6 +125,7 @@ pub(crate) fn source_line(out: &mut Vec<u8>, catalog: &Catalog, place: &Place, s
         (_, Some(function)) => {
             out.bytes(catalog.function_name(function).safe()).bytes("+").decimal(place.within.into())
         }
+        _ if place.module == ModuleId::UNKNOWN => out.bytes("??:0"),
         _ => out.bytes(catalog.text(place.module_name).safe()).bytes("[").hex(place.offset, 0, b' ').bytes("]"),
     };
 }

@@ -154,6 +154,20 @@ impl Key {
         }
     }
 
+    /// The length of what [`Self::write`] writes, found without writing it where that is easy.
+    #[inline]
+    pub(super) fn width(&self, scratch: &mut Vec<u8>, cell: Cell, samples: u64, catalog: &Catalog, nanoseconds: bool) -> usize {
+        match (self.shape(), Site::of(cell).target()) {
+            (Shape::Text, _) => catalog.text(TextId(cell.0 as u32)).safe().len(),
+            (Shape::Site { .. }, Err(1..)) => "[.] 0x".len() + 16,
+            _ => {
+                scratch.clear();
+                self.write(scratch, cell, samples, catalog, nanoseconds);
+                scratch.len()
+            }
+        }
+    }
+
     /// `samples` is the number in the row.
     pub(super) fn write(&self, out: &mut Vec<u8>, cell: Cell, samples: u64, catalog: &Catalog, nanoseconds: bool) {
         let Cell(number, second) = cell;

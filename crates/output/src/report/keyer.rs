@@ -350,7 +350,11 @@ impl<'a> Keyer<'a> {
             Key::BranchDso(end) | Key::BranchSymbol(end) | Key::BranchAddress(end) | Key::BranchLine(end) => {
                 locator.place_in_either_mode(sample, if *end == End::From { branch.from } else { branch.to })
             }
-            Key::DataSymbol | Key::DataDso => locator.place(sample, Frame::exact(sample.addr, sample.place.frame.mode)),
+            Key::DataSymbol | Key::DataDso => {
+                let mut place = locator.place(sample, Frame::exact(sample.addr, sample.place.frame.mode));
+                place.offset = sample.addr;
+                place
+            }
             _ => sample.place,
         };
         let site = |keys| SiteMaker { keys, ..self.sites }.own(&place, locator);

@@ -45,6 +45,8 @@ pub(super) struct Row {
     pub key: RowKey,
     pub sums: Sums,
     parts: u32,
+    /// Its place among the values of the keys that lead the order, while rows are being sorted.
+    rank: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -168,11 +170,11 @@ fn distribute(
         let Some((section, member, mode)) = homes[key.context as usize] else { continue };
         let (Rows { rows, parts }, events) = (&mut levels[section], sections[section].totals.len());
         if events == 1 && !splits_modes {
-            rows.push(Row { key, sums, parts: 0 });
+            rows.push(Row { key, sums, parts: 0, rank: 0 });
             continue;
         }
         let index = *joined.entry((section, layout.contexts.values(key.context), key.site)).or_insert_with(|| {
-            rows.push(Row { key, sums: Sums::default(), parts: parts.len() as u32 });
+            rows.push(Row { key, sums: Sums::default(), parts: parts.len() as u32, rank: 0 });
             parts.resize(parts.len() + events, Part::default());
             rows.len() - 1
         });
@@ -202,7 +204,7 @@ fn trim_and_sort(spec: &Spec, layout: &Layout, catalog: &Catalog, totals: &[Weig
     let events: Vec<_> = [first].into_iter().chain((0..totals.len()).filter(|&event| event != first)).collect();
     let in_layout = |key: &Key| key.is_per_frame() || layout.context_keys.contains(key);
     let order: Vec<_> = spec.order.iter().filter(|column| column.key().is_none_or(in_layout)).collect();
-    let compare = |a: &Row, b: &Row| {
+    let compare = |order: &[&Column], a: &Row, b: &Row| {
         let by_column = |column: &&Column| match column {
             Column::Measure(measure) => {
                 let by_event =
@@ -217,8 +219,40 @@ fn trim_and_sort(spec: &Spec, layout: &Layout, catalog: &Catalog, totals: &[Weig
         };
         order.iter().find_map(by_column).unwrap_or(Ordering::Equal)
     };
-    rows.par_sort_unstable_by(compare);
+
+    // Most rows of a long report tie on their figures and on all keys but the last. So the usual order, which is
+    // figures, then keys with few values, then the symbol, is compared as plain integers as far as it goes.
+    let is = |index: usize, column: Column| order.get(index) == Some(&&column) && totals.len() == 1;
+    let by_children = is(0, Column::Measure(Measure::Children));
+    let by_own = is(usize::from(by_children), Column::Measure(Measure::Overhead));
+    let rest = &order[usize::from(by_children) + usize::from(by_own)..];
+    let has_few_values = |column: &&&Column| column.key().is_some_and(|key| *key == Key::Dso || !key.is_per_frame());
+    let (ranked, rest) = rest.split_at(rest.iter().take_while(has_few_values).count());
+    rank(&mut rows, |a, b| compare(ranked, a, b));
+    let by_symbol = rest.first() == Some(&&Column::Key(Key::Symbol));
+    let (children_mask, own_mask) = (u64::from(by_children).wrapping_neg(), u64::from(by_own).wrapping_neg());
+    let leading = |row: &Row| {
+        let figures = u128::from(row.sums.children.period & children_mask) << 64 | u128::from(row.sums.own.period & own_mask);
+        let address = row.key.site.target().err().filter(|_| by_symbol).map_or(0, |address| 1 << 64 | u128::from(address));
+        (!figures, u128::from(row.rank) << 65 | address)
+    };
+    rows.par_sort_unstable_by(|a, b| leading(a).cmp(&leading(b)).then_with(|| compare(rest, a, b)));
     table.rows = rows;
+}
+
+/// Ranks rows by an order that depends only on their context and object.
+fn rank(rows: &mut [Row], compare: impl Fn(&Row, &Row) -> Ordering + Sync) {
+    let class = |row: &Row| (row.key.context, row.key.site.object_name());
+    let examples = |rows: &[Row]| {
+        let mut examples = HashMap::default();
+        rows.iter().for_each(|row| _ = examples.entry(class(row)).or_insert(*row));
+        examples.into_values()
+    };
+    let mut examples: Vec<Row> = rows.par_chunks(1 << 16).flat_map_iter(examples).collect();
+    examples.par_sort_unstable_by(&compare);
+    let runs = examples.chunk_by(|a, b| compare(a, b).is_eq()).zip(0..);
+    let ranks: HashMap<_, u32> = runs.flat_map(|(run, rank)| run.iter().map(move |row| (class(row), rank))).collect();
+    rows.par_iter_mut().for_each(|row| row.rank = ranks[&class(row)]);
 }
 
 pub(super) fn plain_table(report: &Report) -> Table {

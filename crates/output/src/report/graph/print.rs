@@ -93,7 +93,9 @@ impl Printer<'_> {
             path.truncate(depth);
             path.extend_from_slice(&branch.nodes);
             if branch.ended.samples > 0 && branch.ended.period >= least {
-                paths.push((branch.ended, path.clone()));
+                // A flat entry is ranked by the stacks that end with it, but perf prints it with those that go on.
+                let shown = if self.graph.kind == GraphKind::Flat { branch.weight } else { branch.ended };
+                paths.push((branch.ended, path.clone(), shown));
             }
             pending.extend(branch.children.iter().map(|child| (child, path.len())));
         }
@@ -102,7 +104,7 @@ impl Printer<'_> {
             GraphKind::Flat => ("           ", "\n                ", "\n                ", "\n\n"),
             _ => ("", " ", self.style.separator.as_deref().unwrap_or(";"), "\n"),
         };
-        for (weight, nodes) in paths.into_iter().take(self.graph.limit) {
+        for (_, nodes, weight) in paths.into_iter().take(self.graph.limit) {
             self.out.bytes(before);
             self.value(weight, total);
             for (index, node) in nodes.into_iter().enumerate() {
