@@ -37,6 +37,12 @@ impl<T: Copy + Default> FrameCache<T> {
         Self { entries: vec![Entry::default(); 1 << bits].into(), shift: 64 - bits, scopes, last_tag: 0 }
     }
 
+    /// A cache that is as large as is useful with few workers, and shrinks as they become many.
+    pub fn for_worker() -> Self {
+        let entries = (2 << 20) / rayon::current_num_threads().min(8) / size_of::<Entry<T>>();
+        Self::new(entries.min(1 << 16).ilog2())
+    }
+
     /// Forgets everything, in time that does not depend on the size.
     pub fn clear(&mut self) {
         self.scopes.iter_mut().for_each(|(_, tag)| *tag = 0);
@@ -50,13 +56,33 @@ impl<T: Copy + Default> FrameCache<T> {
         sample: &Sample<'_>,
         context: u32,
         state: &mut S,
+        resolve: impl FnMut(&mut S, Frame) -> T,
+        visit: impl FnMut(&mut S, T),
+    ) {
+        self.walk_from(false, sample, context, state, resolve, visit);
+    }
+
+    /// Like [`Self::walk`], but leaves out the first frame if `skip_leaf` is set. Leaves repeat far less than callers
+    /// do, so a sink that knows the value of [`Sample::stack_starts_at_place`] keeps them out of the cache.
+    #[inline(always)]
+    pub fn walk_from<S>(
+        &mut self,
+        mut skip_leaf: bool,
+        sample: &Sample<'_>,
+        context: u32,
+        state: &mut S,
         mut resolve: impl FnMut(&mut S, Frame) -> T,
         mut visit: impl FnMut(&mut S, T),
     ) {
         for run in sample.stack.runs() {
+            let skipped = std::mem::take(&mut skip_leaf);
+            let addresses = &run.addresses[usize::from(skipped)..];
+            if addresses.is_empty() {
+                continue;
+            }
             let scope = self.tag((sample.view(run.mode), run.mode, context));
-            let (mut tag, shift, entries) = (scope, self.shift, &mut *self.entries);
-            for &address in run.addresses {
+            let (mut tag, shift, entries) = (scope + u32::from(skipped), self.shift, &mut *self.entries);
+            for &address in addresses {
                 let slot = (address ^ u64::from(tag) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift;
                 let entry = &mut entries[slot as usize];
                 if entry.address != address || entry.tag != tag {

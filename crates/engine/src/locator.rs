@@ -86,7 +86,7 @@ impl<'a> Locator<'a> {
     /// What lies at a frame of a sample.
     #[inline]
     pub fn place(&mut self, sample: &Sample<'_>, frame: Frame) -> Place {
-        self.place_in(sample.view(frame.mode), frame)
+        if frame == sample.place.frame { sample.place } else { self.place_in(sample.view(frame.mode), frame) }
     }
 
     /// What lies at an address whose mode is not recorded, such as the end of a branch.
@@ -108,6 +108,12 @@ impl<'a> Locator<'a> {
         let object = self.object(place.object);
         let position = if object.addressing == Addressing::File { place.offset } else { place.frame.address };
         object.chain(self.catalog(), position.wrapping_sub(place.frame.is_return.into()), place.function)
+    }
+
+    /// Whether [`Self::chain`] could have anything to say about a place.
+    #[inline]
+    pub fn may_have_chain(&self, place: &Place) -> bool {
+        self.machine.saved.is_some() || self.object(place.object).chains().is_some()
     }
 
     /// The offsets of the function around a place that has no symbol, as the object's unwind data gives them.
@@ -137,44 +143,31 @@ impl<'a> Locator<'a> {
             Route::BeforeExec => Bucket::Recovered(Rule::BeforeExec),
             Route::Late => Bucket::Recovered(Rule::LateMapping),
         };
-        let found = self.function(target, frame);
-        if found.is_ok() && self.object(target.object).perf_map.is_none() {
-            return self.describe(target, frame, found, bucket);
-        }
-        self.place_by_other_means(target, moved_from, frame, found, bucket)
-    }
-
-    /// Tries the sources of names beside the mapped object's own.
-    fn place_by_other_means(
-        &self,
-        target: Target,
-        moved_from: Target,
-        frame: Frame,
-        found: Result<(FunctionId, u64), Unknown>,
-        bucket: Bucket,
-    ) -> Place {
+        let (mut target, mut bucket, mut found) = (target, bucket, self.function(target, frame));
         let unmapped = target.object == Machine::NO_OBJECT;
         // The kernel's recorded range leaves out its init code and its data.
         let kernel = (unmapped && frame.mode == CpuMode::Kernel).then_some(self.machine.kernel);
-        if let Some(object) = self.object(target.object).perf_map.or(kernel) {
-            let other = Target { object, bias: 0 };
-            if let found @ Ok(_) = self.function(other, frame) {
-                return self.describe(other, frame, found, bucket);
-            }
+        if let Some(other) = self.object(target.object).perf_map.or(kernel).map(|object| Target { object, bias: 0 })
+            && let named @ Ok(_) = self.function_elsewhere(other, frame)
+        {
+            (target, found) = (other, named);
+        } else if moved_from.object != Machine::NO_OBJECT && found.is_err() {
+            (target, found) = (moved_from, self.function_elsewhere(moved_from, frame));
+            bucket = Bucket::Recovered(Rule::MovedText);
+        } else if unmapped {
+            found = Err(Unknown::NoMapping);
         }
-        if found.is_err() && moved_from.object != Machine::NO_OBJECT {
-            return self.describe(
-                moved_from,
-                frame,
-                self.function(moved_from, frame),
-                Bucket::Recovered(Rule::MovedText),
-            );
-        }
-        self.describe(target, frame, if unmapped { Err(Unknown::NoMapping) } else { found }, bucket)
+        self.describe(target, frame, found, bucket)
+    }
+
+    /// [`Self::function`], for the rare sources of names beside the mapped object's own.
+    #[inline(never)]
+    fn function_elsewhere(&self, target: Target, frame: Frame) -> Result<(FunctionId, u32), Unknown> {
+        self.function(target, frame)
     }
 
     #[inline(always)]
-    fn function(&self, target: Target, frame: Frame) -> Result<(FunctionId, u64), Unknown> {
+    fn function(&self, target: Target, frame: Frame) -> Result<(FunctionId, u32), Unknown> {
         let object = self.object(target.object);
         let bias = if object.addressing == Addressing::File { target.bias } else { 0 };
         object.function(self.catalog(), frame.lookup_address().wrapping_add(bias))
@@ -185,7 +178,7 @@ impl<'a> Locator<'a> {
         &self,
         target: Target,
         frame: Frame,
-        found: Result<(FunctionId, u64), Unknown>,
+        found: Result<(FunctionId, u32), Unknown>,
         bucket: Bucket,
     ) -> Place {
         let object = self.object(target.object);
@@ -196,7 +189,7 @@ impl<'a> Locator<'a> {
             module: object.module,
             module_name: object.name,
             function: found.ok().map(|(function, _)| function),
-            within: found.map_or(0, |(_, within)| (within as u32).wrapping_add(frame.is_return.into())),
+            within: found.map_or(0, |(_, within)| within.wrapping_add(frame.is_return.into())),
             bucket: found.map_or_else(Bucket::Unresolved, |_| bucket),
             object: target.object,
         }

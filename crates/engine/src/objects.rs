@@ -1,10 +1,10 @@
 //! The things that a recording maps, and how each gets its names.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
-use fastreport_symbols::{self as symbols, Missing};
+use fastreport_symbols::{self as symbols, Missing, SymbolTable};
 use fastreport_unwind::UnwindTable;
 use foldhash::fast::RandomState;
 
@@ -37,6 +37,13 @@ pub(crate) struct Listed {
     pub start: u64,
 }
 
+struct Symbols {
+    table: Option<SymbolTable>,
+    /// For each symbol, the low half of its start and its function plus one, or zero until it is first met. They share
+    /// a word because on this path each cache miss counts.
+    met: Box<[AtomicU64]>,
+}
+
 pub(crate) struct Object {
     pub module: ModuleId,
     pub name: TextId,
@@ -45,8 +52,7 @@ pub(crate) struct Object {
     pub demangle: bool,
     /// The perf map to try first, for memory that has a name of its own and may yet hold generated code.
     pub perf_map: Option<u32>,
-    /// For each symbol, its function plus one, or zero until it is first met.
-    functions: OnceLock<Box<[AtomicU32]>>,
+    symbols: OnceLock<Symbols>,
     chains: OnceLock<Option<DashMap<u64, Option<ChainId>, RandomState>>>,
     unwind: OnceLock<Option<Box<UnwindTable>>>,
 }
@@ -60,7 +66,7 @@ impl Object {
             names,
             demangle: false,
             perf_map: None,
-            functions: OnceLock::new(),
+            symbols: OnceLock::new(),
             chains: OnceLock::new(),
             unwind: OnceLock::new(),
         }
@@ -76,48 +82,57 @@ impl Object {
     }
 
     /// The function at `position`, and how far into it that is.
-    #[inline]
-    pub fn function(&self, catalog: &Catalog, position: u64) -> Result<(FunctionId, u64), Unknown> {
-        match &self.names {
-            Names::None => Err(Unknown::NoSymbols),
-            Names::Table(source) => {
-                let table = source.symbols().map_err(|_| Unknown::NoSymbols)?;
-                let index = table.find(position).ok_or(Unknown::NoSymbolHere)?;
-                let start = table.start(index);
-                let symbol = || (table.get(index).name.as_ref().into(), start);
-                Ok((self.interned(catalog, index as usize, table.len(), symbol), position.wrapping_sub(start)))
-            }
-            Names::Listed(list) => {
-                let index = (position >> LISTED_SHIFT) as usize;
-                let listed = list.get(index).ok_or(Unknown::NoSymbolHere)?;
-                let function = self.interned(catalog, index, list.len(), || (listed.name.clone(), listed.start));
-                Ok((function, position % (1 << LISTED_SHIFT)))
-            }
-        }
+    #[inline(always)]
+    pub fn function(&self, catalog: &Catalog, position: u64) -> Result<(FunctionId, u32), Unknown> {
+        let Symbols { table, met } = self.symbols.get_or_init(|| self.load());
+        let index = match (table, &self.names) {
+            (Some(table), _) => table.find(position).ok_or(Unknown::NoSymbolHere)? as usize,
+            (_, Names::Listed(_)) => (position >> LISTED_SHIFT) as usize,
+            _ => return Err(Unknown::NoSymbols),
+        };
+        let slot = met.get(index).ok_or(Unknown::NoSymbolHere)?;
+        let word = Some(slot.load(Ordering::Acquire)).filter(|&word| word != 0);
+        let word = word.unwrap_or_else(|| self.meet(catalog, table.as_ref(), index, slot));
+        Ok((FunctionId(word as u32 - 1), (position as u32).wrapping_sub((word >> 32) as u32)))
     }
 
+    fn load(&self) -> Symbols {
+        let table = self.source().and_then(|source| source.symbols().ok()).cloned();
+        let count =
+            if let Names::Listed(list) = &self.names { list.len() } else { table.as_ref().map_or(0, SymbolTable::len) };
+        Symbols { table, met: (0..count).map(|_| AtomicU64::new(0)).collect() }
+    }
+
+    /// Enters a symbol in the catalog, and fills its slot.
+    #[cold]
+    fn meet(&self, catalog: &Catalog, table: Option<&SymbolTable>, index: usize, slot: &AtomicU64) -> u64 {
+        let (symbol, start, position) = match (table.map(|table| table.get(index as u32)), &self.names) {
+            (Some(symbol), _) => (symbol.name.as_ref().into(), symbol.start, symbol.start),
+            (_, Names::Listed(list)) => (list[index].name.clone(), list[index].start, 0),
+            _ => Default::default(),
+        };
+        let id = catalog.add_function(Function {
+            symbol,
+            module: self.name,
+            start,
+            inlined: false,
+            demangle: self.demangle,
+        });
+        let word = position << 32 | u64::from(id.0 + 1);
+        slot.store(word, Ordering::Release);
+        word
+    }
+
+    /// The source positions worked out so far, if the object has any to give.
     #[inline]
-    fn interned(
-        &self,
-        catalog: &Catalog,
-        index: usize,
-        count: usize,
-        symbol: impl FnOnce() -> (Arc<[u8]>, u64),
-    ) -> FunctionId {
-        let slot = &self.functions.get_or_init(|| (0..count).map(|_| AtomicU32::new(0)).collect())[index];
-        slot.load(Ordering::Acquire).checked_sub(1).map(FunctionId).unwrap_or_else(|| {
-            let ((symbol, start), demangle) = (symbol(), self.demangle);
-            let id = catalog.add_function(Function { symbol, module: self.name, start, inlined: false, demangle });
-            slot.store(id.0 + 1, Ordering::Release);
-            id
-        })
+    pub fn chains(&self) -> Option<&DashMap<u64, Option<ChainId>, RandomState>> {
+        self.chains.get_or_init(|| self.source()?.has_debug_info().then(DashMap::default)).as_ref()
     }
 
     /// The source positions of `position`, which lies in `host`. They are worked out once.
     #[inline]
     pub fn chain(&self, catalog: &Catalog, position: u64, host: Option<FunctionId>) -> Option<ChainId> {
-        let source = self.source()?;
-        let chains = self.chains.get_or_init(|| source.has_debug_info().then(DashMap::default)).as_ref()?;
+        let (chains, source) = (self.chains()?, self.source()?);
         if let Some(known) = chains.get(&position) {
             return *known;
         }

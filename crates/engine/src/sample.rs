@@ -44,6 +44,13 @@ pub struct Sample<'a> {
 }
 
 impl Sample<'_> {
+    /// Whether the first frame of the stack is the sample's own address, as it nearly always is.
+    #[inline]
+    pub fn stack_starts_at_place(&self) -> bool {
+        let Frame { address, mode, .. } = self.place.frame;
+        self.stack.runs().next().is_some_and(|run| (run.addresses[0], run.mode) == (address, mode))
+    }
+
     /// The address space that addresses of this mode lie in.
     #[inline]
     pub fn view(&self, mode: CpuMode) -> View {

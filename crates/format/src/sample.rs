@@ -63,6 +63,7 @@ impl<'a> Sample<'a> {
     }
 
     /// The values of the READ field. A value with no id of its own has the sample's.
+    #[inline(always)]
     pub fn counters(&self, attr: &Attr) -> impl Iterator<Item = Counter> + use<'a> {
         let (format, read, own) = (attr.read_format, self.read, self.id);
         let times = (format & READ_TIMES).count_ones() as usize;
@@ -77,6 +78,7 @@ impl<'a> Sample<'a> {
     }
 
     /// The fields after the call chain.
+    #[inline(always)]
     pub fn extras(&self, attr: &Attr, endian: Endian) -> Option<Extras<'a>> {
         Extras::parse(&mut self.tail.clone(), attr, endian)
     }
@@ -84,14 +86,16 @@ impl<'a> Sample<'a> {
     /// The bytes left after the last field, or `None` if the fields do not fit.
     #[inline(always)]
     pub(crate) fn slack(&self, attr: &Attr, endian: Endian) -> Option<usize> {
-        let mut tail = self.tail;
-        if attr.samples(!(field::HEAD | field::READ | field::CALLCHAIN)) {
-            Extras::parse(&mut tail, attr, endian)?;
+        if !attr.samples(!(field::HEAD | field::READ | field::CALLCHAIN)) {
+            return Some(self.tail.rest().len());
         }
+        let mut tail = self.tail;
+        Extras::parse(&mut tail, attr, endian)?;
         Some(tail.rest().len())
     }
 }
 
+#[inline(always)]
 fn read_field<'a>(from: &mut Reader<'a>, format: u64) -> Option<Words<'a>> {
     let times = u64::from((format & READ_TIMES).count_ones());
     let each = 1 + u64::from((format & (READ_ID | READ_LOST)).count_ones());

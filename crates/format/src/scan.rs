@@ -6,7 +6,6 @@
 
 use std::io;
 
-use crate::attr::Attr;
 use crate::decoder::{Decoder, Stamp};
 use crate::error::Defect;
 use crate::plausible::{self, CONFIRMING_RECORDS, Verdict, is_framed, starts_a_record};
@@ -123,22 +122,22 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
             let after = &rest[record.size()..];
             let followed = starts_a_record(after, endian);
             if record.kind == kind::SAMPLE {
-                let parsed = decoder.sample(&record);
-                let is_ordinary = |(_, attr, sample): &(usize, &Attr, Sample<'_>)| {
-                    sample.slack(attr, endian).is_some_and(|slack| slack == 0 || decoder.open_ended)
-                        && !plausible::is_odd(sample)
-                };
-                let verdict = match followed && parsed.as_ref().is_some_and(is_ordinary) {
-                    true => Verdict::Sound,
-                    false => plausible::judge_sample(decoder, *at, rest, *last_time),
-                };
-                match (verdict, parsed) {
-                    (Verdict::Sound, Some((event, _, sample))) => {
-                        *last_time = sample.time;
-                        visitor.sample(*at, &record, event, &sample);
+                if let Some((event, attr, sample)) = decoder.sample(&record)
+                    && followed
+                    && sample.slack(attr, endian).is_some_and(|slack| slack == 0 || decoder.open_ended)
+                    && !plausible::is_odd(&sample)
+                {
+                    *last_time = sample.time;
+                    visitor.sample(*at, &record, event, &sample);
+                } else {
+                    match (plausible::judge_sample(decoder, *at, rest, *last_time), decoder.sample(&record)) {
+                        (Verdict::Sound, Some((event, _, sample))) => {
+                            *last_time = sample.time;
+                            visitor.sample(*at, &record, event, &sample);
+                        }
+                        (Verdict::Malformed, _) => visitor.damage(*at, record.size() as u64, Defect::Malformed),
+                        _ => return Stop::Damage,
                     }
-                    (Verdict::Malformed, _) => visitor.damage(*at, record.size() as u64, Defect::Malformed),
-                    _ => return Stop::Damage,
                 }
             } else {
                 let (stamp, payload) = (decoder.trailer(&record), record.payload());

@@ -57,19 +57,35 @@ impl Append for Vec<u8> {
     }
 
     #[inline]
-    fn digits(&mut self, mut value: u64, width: usize, fill: u8) -> &mut Self {
-        let length = (value.checked_ilog10().unwrap_or(0) as usize + 1).max(width.min(24));
-        let start = self.len();
-        self.extend_from_slice(&[fill; 24]);
-        self.truncate(start + length);
-        for digit in self[start..].iter_mut().rev() {
-            *digit = b'0' + (value % 10) as u8;
-            value /= 10;
-            if value == 0 {
-                break;
-            }
+    fn digits(&mut self, value: u64, width: usize, fill: u8) -> &mut Self {
+        const HALF: u64 = 100_000_000;
+        if value >= HALF * HALF || width > 16 {
+            return if fill == b'0' {
+                self.format(format_args!("{value:0width$}"))
+            } else {
+                self.format(format_args!("{value:width$}"))
+            };
         }
-        self
+        // Eight digits at once: split into halves of four digits, then of two, then of one.
+        let spread = |eight: u64| {
+            let fours = (eight / 10_000) << 32 | (eight % 10_000);
+            let high = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
+            let twos = high << 16 | (fours - 100 * high);
+            let high = ((twos * 103) >> 10) & 0x000f_000f_000f_000f;
+            high << 8 | (twos - 10 * high)
+        };
+        let digits = if value < HALF {
+            spread(value).into()
+        } else {
+            u128::from(spread(value / HALF)) << 64 | u128::from(spread(value % HALF))
+        };
+        right_align(
+            self,
+            digits | u128::from_ne_bytes([b'0'; 16]),
+            (digits | 1).leading_zeros() as usize / 8,
+            width,
+            fill,
+        )
     }
 
     #[inline]
@@ -82,13 +98,7 @@ impl Append for Vec<u8> {
             half + 0x3030_3030_3030_3030 + ((half + 0x0606_0606_0606_0606) >> 4 & 0x0101_0101_0101_0101) * 39
         };
         let digits = u128::from(spread(value >> 32)) << 64 | u128::from(spread(value & 0xffff_ffff));
-        let unused = (value | 1).leading_zeros() as usize / 4;
-        let used = u128::MAX >> (8 * unused);
-        let filled = digits & used | u128::from_ne_bytes([fill; 16]) & !used;
-        let skipped = unused.min(16 - width.min(16));
-        self.extend_from_slice(&(filled << (8 * skipped)).to_be_bytes());
-        self.truncate(self.len() - skipped);
-        self
+        right_align(self, digits, (value | 1).leading_zeros() as usize / 4, width, fill)
     }
 
     fn format(&mut self, arguments: fmt::Arguments<'_>) -> &mut Self {
@@ -96,6 +106,17 @@ impl Append for Vec<u8> {
         _ = self.write_fmt(arguments);
         self
     }
+}
+
+/// Appends sixteen `digits`, of which the first `unused` are leading zeros, in `width` or as many columns as they need.
+#[inline(always)]
+fn right_align(out: &mut Vec<u8>, digits: u128, unused: usize, width: usize, fill: u8) -> &mut Vec<u8> {
+    let used = u128::MAX >> (8 * unused);
+    let filled = digits & used | u128::from_ne_bytes([fill; 16]) & !used;
+    let skipped = unused.min(16 - width.min(16));
+    out.extend_from_slice(&(filled << (8 * skipped)).to_be_bytes());
+    out.truncate(out.len() - skipped);
+    out
 }
 
 /// Text from a recording's header, made safe to print.
@@ -164,7 +185,11 @@ mod tests {
 
     #[test]
     fn numbers_equal_those_of_format() {
-        for value in (0..64).flat_map(|bit| [(1u64 << bit) - 1, 0xfedc_ba98_7654_3210 >> bit]).chain([u64::MAX]) {
+        for value in (0..64)
+            .flat_map(|bit| [(1u64 << bit) - 1, 0xfedc_ba98_7654_3210 >> bit])
+            .chain([u64::MAX, 99_999_999, 100_000_000])
+            .chain(0..20_000)
+        {
             for width in [0, 3, 16] {
                 let mut out = Vec::new();
                 out.hex(value, width, b' ').bytes("|").hex(value, width, b'0').bytes("|").digits(value, width, b' ');

@@ -47,7 +47,7 @@ impl Spans {
     }
 
     /// The index of the winning item at `address`.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, address: u64) -> Option<u32> {
         let begun = self.clusters.partition_point(|cluster| cluster.base <= address);
         let cluster = &self.clusters[begun.checked_sub(1)?];
@@ -87,12 +87,19 @@ impl Cluster {
             .collect();
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, offset: u64) -> u32 {
         let bucket = (offset >> self.shift).min(self.buckets.len() as u64 - 2) as usize;
-        let (first, last) = (self.buckets[bucket] as usize, self.buckets[bucket + 1] as usize);
-        let later = &self.spans[first + 1..last + 1];
-        self.spans[first + later.partition_point(|span| u64::from(span.offset) <= offset)].item
+        let mut at = self.buckets[bucket] as usize;
+        // Most buckets hold two spans at most, and which of them it is cannot be predicted: step without branching.
+        let begun = |at: usize| self.spans.get(at + 1).is_some_and(|span| u64::from(span.offset) <= offset);
+        at += usize::from(begun(at));
+        at += usize::from(begun(at));
+        if begun(at) {
+            let later = &self.spans[at + 1..=self.buckets[bucket + 1] as usize];
+            at += later.partition_point(|span| u64::from(span.offset) <= offset);
+        }
+        self.spans[at].item
     }
 }
 

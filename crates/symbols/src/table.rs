@@ -111,15 +111,9 @@ impl SymbolTable {
     }
 
     /// The index of the symbol that holds `address`. Of nested symbols, the innermost.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, address: u64) -> Option<u32> {
         self.index.spans.find(address.wrapping_sub(self.bias))
-    }
-
-    /// The start of a symbol, without touching its name. It panics like [`Self::get`].
-    #[inline]
-    pub fn start(&self, index: u32) -> u64 {
-        self.index.entries[index as usize].start.wrapping_add(self.bias)
     }
 
     /// # Panics

@@ -199,6 +199,15 @@ impl<'a> Collector<'a> {
         }
     }
 
+    /// It parses the sample again, because lending it out would keep every sample from staying in registers.
+    #[inline(never)]
+    fn note_state(&mut self, record: Record<'_>) {
+        if let Some((_, attr, sample)) = self.container.decoder.sample(&record) {
+            self.found.counters.note(attr, &sample);
+            self.found.deferred.note(attr, &sample);
+        }
+    }
+
     #[cold]
     fn end_chunk(&mut self) {
         if self.chunk.length > 0 {
@@ -257,9 +266,7 @@ impl Visitor for Collector<'_> {
             time => widen(&mut self.chunk.times, time),
         }
         if self.stateful {
-            let attr = &self.container.events[event].attr;
-            self.found.counters.note(attr, sample);
-            self.found.deferred.note(attr, sample);
+            self.note_state(*record);
         }
     }
 

@@ -43,7 +43,7 @@ impl DeferredLog {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn ticket(attr: &Attr, sample: &Sample<'_>) -> Option<Ticket> {
     DeferredLog::applies(attr).then(|| Some((sample.tid, deferred_cookie(sample.callchain)?))).flatten()
 }

@@ -73,13 +73,15 @@ pub fn both(command: &str, recording: &Path, flags: &[&str]) -> (String, String)
     (run(perf().unwrap()), run(fastreport()))
 }
 
-/// For each table, the samples and period of each row. Rows that look alike are added up.
-pub fn tables(report: &str) -> Vec<BTreeMap<Vec<String>, Vec<u64>>> {
+/// For each table, the samples and period of each row. Rows that look alike are added up, and the empty
+/// columns that perf appends to some keys are left out.
+fn tables(report: &str, keys: usize) -> Vec<BTreeMap<Vec<String>, Vec<u64>>> {
     let table = |text: &str| {
         let mut rows = BTreeMap::<_, Vec<u64>>::new();
         for row in cells(text.split_once('\n').unwrap().1) {
-            let numbers: Vec<u64> = row[..2].iter().flat_map(|cell| cell.split_whitespace()).map(|n| n.parse().unwrap()).collect();
-            let sums = rows.entry(row[2..].to_vec()).or_insert_with(|| vec![0; numbers.len()]);
+            let numbers: Vec<u64> =
+                row[..2].iter().flat_map(|cell| cell.split_whitespace()).map(|n| n.parse().unwrap()).collect();
+            let sums = rows.entry(row[2..2 + keys].to_vec()).or_insert_with(|| vec![0; numbers.len()]);
             sums.iter_mut().zip(numbers).for_each(|(sum, number)| *sum += number);
         }
         rows
@@ -91,11 +93,15 @@ pub fn tables(report: &str) -> Vec<BTreeMap<Vec<String>, Vec<u64>>> {
 #[track_caller]
 pub fn same_rows(recording: &Path, keys: &str, flags: &[&str]) -> usize {
     // perf cuts names short unless it is given a width.
-    let widths = keys.split(',').fold("0,0".to_owned(), |widths, key| widths + if key.contains("sym") || key == "cpu" || key == "socket" { ",0" } else { ",400" });
-    let layout = ["--no-children", "-t", "\t", "-s", keys, "-F", &format!("sample,period,{keys}"), "-w", &widths, "-g", "none"];
+    let widths = keys
+        .split(',')
+        .fold("0,0".to_owned(), |widths, key| widths + if key == "cpu" || key == "socket" { ",0" } else { ",400" });
+    let layout =
+        ["--no-children", "-t", "\t", "-s", keys, "-F", &format!("sample,period,{keys}"), "-w", &widths, "-g", "none"];
     let (theirs, ours) = both("report", recording, &[&layout, flags].concat());
-    assert_eq!(tables(&ours), tables(&theirs), "-s {keys} {flags:?}");
-    tables(&ours).iter().map(BTreeMap::len).sum()
+    let [theirs, ours] = [theirs, ours].map(|report| tables(&report, keys.split(',').count()));
+    assert_eq!(ours, theirs, "-s {keys} {flags:?}");
+    ours.iter().map(BTreeMap::len).sum()
 }
 
 /// The lines of a report, each with the row that it is under, in an order that does not depend on ties.
@@ -117,7 +123,9 @@ fn lines_by_row(report: &str) -> Vec<(String, String)> {
 #[test]
 fn every_container_gives_perfs_rows() {
     let folder = Folder::new();
-    for (name, flags) in [("file", ""), ("dir", "--threads=cpu"), ("zfile", "-z"), ("zdir", "--threads=cpu -z"), ("back", "--overwrite")] {
+    for (name, flags) in
+        [("file", ""), ("dir", "--threads=cpu"), ("zfile", "-z"), ("zdir", "--threads=cpu -z"), ("back", "--overwrite")]
+    {
         let flags: Vec<_> = ["-e", "cpu-clock"].into_iter().chain(flags.split_whitespace()).collect();
         let Some(recording) = mixed(&folder, name, &flags) else { return };
         // perf takes a backward buffer's side-band records as they come, so only its count of samples is right.
@@ -138,18 +146,33 @@ fn every_container_gives_perfs_rows() {
 #[test]
 fn every_sort_key_and_filter_gives_perfs_rows() {
     let folder = Folder::new();
-    let flags = ["-e", "cpu-clock", "-e", "page-faults/period=50/", "--sample-cpu", "--all-cgroups", "--namespaces", "-g"];
+    let flags = [
+        "-e",
+        "cpu-clock",
+        "-e",
+        "page-faults/period=50/",
+        "--sample-cpu",
+        "--all-cgroups",
+        "--namespaces",
+        "-g",
+        "--timestamp-boundary",
+    ];
     let Some(recording) = mixed(&folder, "perf.data", &flags) else { return };
     let recent = if perf_is_recent() { "tgid dso,symoff" } else { "" };
-    for keys in "comm pid dso dso,sym cpu socket time cgroup cgroup_id comm,cpu,dso".split(' ').chain(recent.split_whitespace()) {
+    for keys in
+        "comm pid dso dso,sym cpu socket time cgroup cgroup_id comm,cpu,dso".split(' ').chain(recent.split_whitespace())
+    {
         assert!(same_rows(&recording, keys, &[]) > 0, "{keys}");
     }
     assert!(same_rows(&recording, "time", &["--time-quantum", "5ms"]) > 4);
     assert!(same_rows(&recording, "parent", &["-p", "^worker$"]) > 2);
     assert!(same_rows(&recording, "parent", &["-p", "^worker$", "-x"]) > 0);
 
-    let script = stdout(fastreport().args(["script", "-G", "-F", "pid,tid,time", "--comms", "left", "-i"]).arg(&recording));
-    let line = |index: usize| script.lines().nth(index).unwrap().split([' ', '/', ':']).filter(|word| !word.is_empty()).collect::<Vec<_>>();
+    let script =
+        stdout(fastreport().args(["script", "-G", "-F", "pid,tid,time", "--comms", "left", "-i"]).arg(&recording));
+    let line = |index: usize| {
+        script.lines().nth(index).unwrap().split([' ', '/', ':']).filter(|word| !word.is_empty()).collect::<Vec<_>>()
+    };
     let (pid, tid, times) = (line(0)[0], line(0)[1], format!("{},{}", line(2)[2], line(20)[2]));
     let (all, keys) = (same_rows(&recording, "comm,pid,dso,sym", &[]), "comm,pid,dso,sym");
     let filters: [&[&str]; 11] = [
@@ -168,7 +191,8 @@ fn every_sort_key_and_filter_gives_perfs_rows() {
     for filter in filters {
         assert!((1..all).contains(&same_rows(&recording, keys, filter)), "{filter:?}");
     }
-    let cpu = stdout(fastreport().args(["script", "-G", "-F", "cpu", "-i"]).arg(&recording))[1..4].parse::<u32>().unwrap();
+    let cpu =
+        stdout(fastreport().args(["script", "-G", "-F", "cpu", "-i"]).arg(&recording))[1..4].parse::<u32>().unwrap();
     assert!(same_rows(&recording, "cpu,comm", &["--cpu", &cpu.to_string()]) > 0);
 }
 
@@ -194,8 +218,20 @@ fn every_call_graph_mode_gives_perfs_lines() {
         }
     }
     let others = [
-        "", "--no-children", "-G --no-children", "-g none", "-s sym", "-s comm,dso --no-children", "--percent-limit 20", "-S leaf", "-n --show-total-period",
-        "--max-stack 2 --no-children", "-g graph,0.5,1,caller", "--hierarchy --no-children -g none -s dso,sym", "--show-cpu-utilization", "-F overhead,sym",
+        "",
+        "--no-children",
+        "-G --no-children",
+        "-g none",
+        "-s sym",
+        "-s comm,dso --no-children",
+        "--percent-limit 20",
+        "-S leaf",
+        "-n --show-total-period",
+        "--max-stack 2 --no-children",
+        "-g graph,0.5,1,caller",
+        "--hierarchy --no-children -g none -s dso,sym",
+        "--show-cpu-utilization",
+        "-F overhead,sym",
     ];
     for flags in settings.iter().map(String::as_str).chain(others) {
         let (theirs, ours) = both("report", &recording, &flags.split_whitespace().collect::<Vec<_>>());
@@ -204,7 +240,11 @@ fn every_call_graph_mode_gives_perfs_lines() {
     }
     // perf gives a caller the line after its call, so only the leaves are compared.
     for key in ["address", "srcline"] {
-        let (theirs, ours) = both("report", &recording, &["--no-children", "--max-stack", "1", "-g", &format!("folded,0,callee,{key},count")]);
+        let (theirs, ours) = both(
+            "report",
+            &recording,
+            &["--no-children", "--max-stack", "1", "-g", &format!("folded,0,callee,{key},count")],
+        );
         assert!(ours.contains("leaf tree.c:5"), "{ours}");
         assert_eq!(lines_by_row(&ours), lines_by_row(&theirs), "{key}");
     }
@@ -214,15 +254,17 @@ fn every_call_graph_mode_gives_perfs_lines() {
 
 /// The lines of `script`. Under an older perf, without the padding and the frame addresses that have changed since.
 fn script_lines(text: &str, exact: bool) -> Vec<String> {
-    let loose = |line: &str| line.split_whitespace().skip(usize::from(line.starts_with('\t'))).collect::<Vec<_>>().join(" ");
+    let loose =
+        |line: &str| line.split_whitespace().skip(usize::from(line.starts_with('\t'))).collect::<Vec<_>>().join(" ");
     text.lines().map(|line| if exact { line.to_owned() } else { loose(line) }).collect()
 }
 
 #[test]
 fn script_gives_perfs_lines() {
     let folder = Folder::new();
-    let Some(stacks) = tree(&folder, &["-g", "--sample-cpu"]) else { return };
-    let flags = ["-e", "cpu-clock", "-e", "page-faults/period=50/", "--switch-events", "-d", "--sample-cpu", "--threads=cpu"];
+    let Some(stacks) = tree(&folder, &["-g", "--sample-cpu", "--timestamp-boundary"]) else { return };
+    let flags =
+        ["-e", "cpu-clock", "-e", "page-faults/period=50/", "--switch-events", "-d", "--sample-cpu", "--threads=cpu"];
     let plain = mixed(&folder, "mixed.data", &flags).unwrap();
     let exact = perf_is_recent();
     let cases = [
@@ -255,29 +297,47 @@ fn script_gives_perfs_lines() {
 #[test]
 fn header_and_stats_give_perfs_lines() {
     let folder = Folder::new();
-    let Some(recording) = mixed(&folder, "perf.data", &["-e", "cpu-clock"]) else { return };
-    for (flag, starts) in [("--header-only", "# hostname|# os release|# arch|# nrcpus|# cpudesc|# total mem|# cmdline|# time of|# sample dur"), ("--stats", "SAMPLE|COMM|MMAP|FORK|EXIT|TOTAL")] {
+    let Some(recording) = mixed(&folder, "perf.data", &["-e", "cpu-clock", "--timestamp-boundary"]) else { return };
+    for (flag, starts) in [
+        (
+            "--header-only",
+            "# hostname|# os release|# arch|# nrcpus|# cpudesc|# total mem|# cmdline|# time of|# sample dur",
+        ),
+        ("--stats", "SAMPLE|COMM|MMAP|FORK|EXIT|TOTAL"),
+    ] {
         let (theirs, ours) = both("report", &recording, &[flag]);
         let chosen = |text: &str| -> Vec<String> {
-            text.lines().map(str::trim).filter(|line| starts.split('|').any(|start| line.starts_with(start))).map(str::to_owned).collect()
+            text.lines()
+                .map(str::trim)
+                .filter(|line| starts.split('|').any(|start| line.starts_with(start)))
+                .map(str::to_owned)
+                .collect()
         };
         assert!(chosen(&ours).len() >= 7, "{ours}");
         assert_eq!(chosen(&ours), chosen(&theirs));
     }
 }
 
-/// The functions that perf gets wrong, or that it takes frames from: it looks up return addresses as they are, so a
-/// call that ends a function goes to whatever comes next. It also keeps the maps from before an exec.
-fn misplaced_by_perf(recording: &Path) -> BTreeSet<String> {
-    let (theirs, ours) = both("script", recording, &["-F", "ip,sym,symoff"]);
-    assert_eq!(theirs.lines().count(), ours.lines().count());
-    let symbol = |line: &str| line.trim_start().split_once(' ').map_or("", |pair| pair.1).to_owned();
-    let differing = theirs.lines().map(symbol).zip(ours.lines().map(symbol)).filter(|(theirs, ours)| theirs != ours);
-    let names = differing.flat_map(|(theirs, ours)| {
-        assert!(theirs.ends_with("+0x0") || [&theirs, &ours].contains(&&"[unknown]".to_owned()), "perf has {theirs}, fastreport {ours}");
-        [theirs, ours].map(|name| name.rsplit_once("+0x").map_or(&name[..], |pair| pair.0).to_owned())
-    });
-    names.collect()
+/// The functions that perf gets wrong or takes frames from, and the number of stacks that it drops.
+///
+/// It looks up return addresses as they are, so a call that ends a function goes to whatever comes next. It keeps the
+/// maps from before an exec, leaves some PLT stubs unnamed, and drops a stack whose garbage looks like a marker.
+fn faults_of_perf(recording: &Path) -> (BTreeSet<String>, u64) {
+    let (theirs, ours) = both("script", recording, &["-F", "tid,ip,sym,symoff"]);
+    let (mut names, mut dropped) = (BTreeSet::new(), 0);
+    assert_eq!(theirs.split("\n\n").count(), ours.split("\n\n").count());
+    for (theirs, ours) in theirs.split("\n\n").zip(ours.split("\n\n")) {
+        let [theirs, ours] = [theirs, ours]
+            .map(|stack| stack.lines().skip(1).map(|line| line.trim().split_once(' ').unwrap().1).collect::<Vec<_>>());
+        assert!(theirs.len() == ours.len() || theirs.is_empty());
+        dropped += u64::from(theirs.len() != ours.len());
+        for (theirs, ours) in theirs.into_iter().zip(ours).filter(|(theirs, ours)| theirs != ours) {
+            let explained = theirs.ends_with("+0x0") || ours.contains("@plt") || [theirs, ours].contains(&"[unknown]");
+            assert!(explained, "perf has {theirs}, fastreport {ours}");
+            names.extend([theirs, ours].map(|name| name.rsplit_once("+0x").map_or(name, |pair| pair.0).to_owned()));
+        }
+    }
+    (names, dropped)
 }
 
 /// Set `FASTREPORT_RECORDING` to compare on a recording of your own.
@@ -285,15 +345,22 @@ fn misplaced_by_perf(recording: &Path) -> BTreeSet<String> {
 fn children_and_whole_stacks_equal_perfs() {
     let folder = Folder::new();
     let compile = "echo '#include <map>\n#include <string>\nstd::map<std::string, int> m{{\"a\", 1}};' | g++ -O2 -c -x c++ - -o /dev/null";
-    let record = || folder.record("perf.data", &["-e", "cpu-clock", "-F", "10000", "-g", "--threads=cpu"], &["sh", "-c", compile]);
+    let record = || {
+        folder.record("perf.data", &["-e", "cpu-clock", "-F", "10000", "-g", "--threads=cpu"], &["sh", "-c", compile])
+    };
     let Some(recording) = std::env::var_os("FASTREPORT_RECORDING").map(PathBuf::from).or_else(record) else { return };
-    let misplaced = misplaced_by_perf(&recording);
+    let (misplaced, dropped) = faults_of_perf(&recording);
 
-    let flags = ["--children", "--max-stack", "1000", "-g", "none", "-t", "\t", "-s", "comm,dso,sym", "-w", "0,0,64,0,0"];
+    let flags =
+        ["--children", "--max-stack", "1000", "-g", "none", "-t", "\t", "-s", "comm,dso,sym", "-w", "0,0,64,0,0"];
     let (theirs, ours) = both("report", &recording, &flags);
     let named = |report: &str| -> Vec<(String, f64)> {
-        let rows = cells(report).into_iter().filter(|row| !row[4][4..].starts_with('0') && !misplaced.contains(&row[4][4..]));
-        rows.map(|row| (format!("{} {} {}", row[2], row[3], &row[4][4..]), row[0].trim_end_matches('%').parse().unwrap())).collect()
+        let rows =
+            cells(report).into_iter().filter(|row| !row[4][4..].starts_with('0') && !misplaced.contains(&row[4][4..]));
+        rows.map(|row| {
+            (format!("{} {} {}", row[2], row[3], &row[4][4..]), row[0].trim_end_matches('%').parse().unwrap())
+        })
+        .collect()
     };
     let (theirs, ours) = (named(&theirs), named(&ours));
     assert!(theirs.len() >= 200, "only {} rows", theirs.len());
@@ -301,18 +368,29 @@ fn children_and_whole_stacks_equal_perfs() {
         assert!(ours.iter().any(|row| row.0 == *key && (row.1 - share).abs() <= 0.05), "{key}: perf has {share}%");
     }
 
-    let (theirs, ours) = both("report", &recording, &["--no-children", "--max-stack", "1000", "-s", "comm", "-g", "folded,0,caller,count"]);
+    let (theirs, ours) = both(
+        "report",
+        &recording,
+        &["--no-children", "--max-stack", "1000", "-s", "comm", "-g", "folded,0,caller,count"],
+    );
     let stacks = |report: &str| {
         let mut stacks = BTreeMap::<String, u64>::new();
-        for (count, stack) in report.lines().filter_map(|line| line.split_once(' ')).filter_map(|(count, stack)| Some((count.parse::<u64>().ok()?, stack))) {
+        for (count, stack) in report
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .filter_map(|(count, stack)| Some((count.parse::<u64>().ok()?, stack)))
+        {
             // Older perfs print an unnamed frame as its offset, and newer ones as its address.
-            let frames = stack.split(';').map(|frame| if frame.starts_with('0') || misplaced.contains(frame) { "?" } else { frame });
+            let frames = stack
+                .split(';')
+                .map(|frame| if frame.starts_with('0') || misplaced.contains(frame) { "?" } else { frame });
             *stacks.entry(frames.collect::<Vec<_>>().join(";")).or_default() += count;
         }
         stacks
     };
     let (theirs, ours) = (stacks(&theirs), stacks(&ours));
-    let differing: Vec<_> = theirs.keys().chain(ours.keys()).filter(|stack| theirs.get(*stack) != ours.get(*stack)).take(4).collect();
-    assert!(differing.is_empty() && ours.len() > 200, "{differing:#?}");
-    println!("{} stacks are equal; set apart: {misplaced:?}", ours.len());
+    let lacking: Vec<_> = theirs.iter().filter(|&(stack, count)| ours.get(stack) < Some(count)).take(4).collect();
+    assert!(lacking.is_empty() && ours.len() > 200, "{lacking:#?}");
+    assert_eq!(ours.values().sum::<u64>(), theirs.values().sum::<u64>() + dropped);
+    println!("{} stacks are equal; perf dropped {dropped} and misplaced {} names", theirs.len(), misplaced.len());
 }

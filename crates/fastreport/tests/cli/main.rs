@@ -2,15 +2,15 @@
 
 mod archives;
 mod attribution;
+mod beside_perf;
 mod consumers;
 mod damage;
 mod diff;
 mod export;
-mod merge;
-mod beside_perf;
 mod inputs;
-mod public;
+mod merge;
 mod property;
+mod public;
 mod support;
 mod trace;
 mod trust;

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use crate::beside_perf::{both, same_rows};
-use crate::support::{Folder, perf};
+use crate::support::{Folder, cells, perf};
 
 fn recording(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("FASTREPORT_PUBLIC").map(|folder| PathBuf::from(folder).join(name).join("perf.data"));
@@ -18,7 +18,8 @@ fn recording(name: &str) -> Option<PathBuf> {
 fn same_script(name: &str, fields: &str) {
     let (Some(recording), empty) = (recording(name), Folder::new()) else { return };
     let (theirs, ours) = both("script", &recording, &["--symfs", empty.path().to_str().unwrap(), "-F", fields]);
-    let words = |text: &str| text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>();
+    let words =
+        |text: &str| text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>();
     assert!(words(&ours).iter().filter(|line| !line.is_empty()).count() >= 5);
     assert_eq!(words(&ours), words(&theirs), "{name}");
 }
@@ -48,5 +49,8 @@ fn branches() {
 #[test]
 fn memory() {
     same_script("quipper-weight_struct", "tid,addr,data_src,weight,ins_lat,ip");
-    same_report("quipper-weight_struct", "local_weight,mem,dso,symbol_daddr,dso_daddr,snoop,tlb,locked,blocked,local_ins_lat", "--mem-mode");
+    let (Some(recording), empty) = (recording("quipper-weight_struct"), Folder::new()) else { return };
+    let (theirs, ours) =
+        both("report", &recording, &["--symfs", empty.path().to_str().unwrap(), "--mem-mode", "-t", "\t"]);
+    assert_eq!((cells(&ours), cells(&ours).len()), (cells(&theirs), 14));
 }

@@ -156,7 +156,14 @@ impl Key {
 
     /// The length of what [`Self::write`] writes, found without writing it where that is easy.
     #[inline]
-    pub(super) fn width(&self, scratch: &mut Vec<u8>, cell: Cell, samples: u64, catalog: &Catalog, nanoseconds: bool) -> usize {
+    pub(super) fn width(
+        &self,
+        scratch: &mut Vec<u8>,
+        cell: Cell,
+        samples: u64,
+        catalog: &Catalog,
+        nanoseconds: bool,
+    ) -> usize {
         match (self.shape(), Site::of(cell).target()) {
             (Shape::Text, _) => catalog.text(TextId(cell.0 as u32)).safe().len(),
             (Shape::Site { .. }, Err(1..)) => "[.] 0x".len() + 16,

@@ -8,18 +8,19 @@ use fastreport_format::Branch;
 use fastreport_profile::Weight;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 
 use super::cell::Cell;
 use super::keyer::{Keyer, Layout, RowKey, Standing};
+use super::row_set::RowSet;
 use super::spec::{Mode, Spec};
 
 const SHARDS: usize = 64;
-/// A worker's table stays in the CPU's cache, and its memory flat.
-const LOCAL_ROWS: usize = 7000;
+/// How many lookups are warmed at once.
+const BATCH: usize = 32;
+/// The rows that all workers together keep to themselves, and the least and the most for each.
+const LOCAL_ROWS: (usize, usize, usize) = (128_000, 6_000, 48_000);
 /// Events take turns from sample to sample, as those of one SPE record do.
 const LATEST_TABLES: usize = 16;
-const FRAME_CACHE_BITS: u32 = 15;
 /// In the frame cache, marks the start of a list of rows rather than one row.
 const LIST: u32 = 1 << 31;
 
@@ -50,28 +51,8 @@ pub(super) type TableKey = (EventKey, Cell);
 pub(super) struct Counts<'a> {
     pub layout: &'a Layout,
     hasher: RandomState,
-    shards: Vec<Mutex<Shard>>,
+    shards: Vec<Mutex<RowSet>>,
     totals: Mutex<HashMap<TableKey, Totals>>,
-}
-
-/// Rows in a list, with an index of positions: less memory than a map of rows, and the list can be handed on whole.
-#[derive(Default)]
-struct Shard {
-    index: HashTable<u32>,
-    rows: Vec<(RowKey, Sums)>,
-}
-
-impl Shard {
-    #[inline(always)]
-    fn find_or_add(&mut self, hasher: &RandomState, hash: u64, key: RowKey) -> usize {
-        if let Some(&index) = self.index.find(hash, |&index| self.rows[index as usize].0 == key) {
-            return index as usize;
-        }
-        self.rows.push((key, Sums::default()));
-        self.index
-            .insert_unique(hash, self.rows.len() as u32 - 1, |&index| hasher.hash_one(self.rows[index as usize].0));
-        self.rows.len() - 1
-    }
 }
 
 impl<'a> Counts<'a> {
@@ -95,26 +76,53 @@ impl<'a> Counts<'a> {
 #[derive(Clone, Copy, Default)]
 struct Called {
     period: u64,
-    samples: u64,
+    samples: u32,
     /// The last sample that counted here, so that recursion counts once.
-    stamp: u64,
+    stamp: u32,
 }
 
 /// A worker's own rows.
 struct Local<'a> {
     counts: &'a Counts<'a>,
-    table: Shard,
+    table: RowSet,
     called: Vec<Called>,
     /// For frames with inlined levels or with none to show: a count, then that many rows.
     lists: Vec<u32>,
-    /// Scratch space for sorting rows by shard.
-    order: Vec<(u8, u32, u64)>,
+    /// Samples without stacks wait here until there are enough to look their rows up together.
+    waiting: Vec<(u32, RowKey, Weight)>,
+    /// Scratch space: for each shard, the hashes and places of the rows that belong to it.
+    by_shard: Vec<Vec<(u32, u32)>>,
 }
 
 impl Local<'_> {
     #[inline(always)]
     fn row(&mut self, key: RowKey) -> usize {
-        let index = self.table.find_or_add(&self.counts.hasher, self.counts.hasher.hash_one(key), key);
+        self.hashed_row(self.counts.hasher.hash_one(key) as u32, key)
+    }
+
+    /// Adds to a row's Self, though not at once.
+    #[inline(always)]
+    fn add_own(&mut self, key: RowKey, weight: Weight) {
+        self.waiting.push((self.counts.hasher.hash_one(key) as u32, key, weight));
+        if self.waiting.len() == BATCH {
+            self.add_waiting();
+        }
+    }
+
+    #[inline(never)]
+    fn add_waiting(&mut self) {
+        self.table.warm(self.waiting.iter().map(|&(hash, ..)| hash));
+        for index in 0..self.waiting.len() {
+            let (hash, key, weight) = self.waiting[index];
+            let row = self.hashed_row(hash, key);
+            self.table.rows[row].1.own += weight;
+        }
+        self.waiting.clear();
+    }
+
+    #[inline(always)]
+    fn hashed_row(&mut self, hash: u32, key: RowKey) -> usize {
+        let index = self.table.find_or_add(hash, key);
         if index == self.called.len() {
             self.called.push(Called::default());
         }
@@ -122,34 +130,40 @@ impl Local<'_> {
     }
 
     #[inline(always)]
-    fn call(&mut self, row: usize, stamp: u64, weight: Weight) {
+    fn call(&mut self, row: usize, stamp: u32, weight: Weight) {
         let called = &mut self.called[row];
         // Whether a frame repeats an earlier one cannot be predicted, so this takes no branch.
         let fresh = u64::from(called.stamp != stamp).wrapping_neg();
         called.period = called.period.wrapping_add(weight.period & fresh);
-        called.samples = called.samples.wrapping_add(weight.samples & fresh);
+        called.samples = called.samples.wrapping_add((weight.samples & fresh) as u32);
         called.stamp = stamp;
     }
 
     #[inline(never)]
     fn flush(&mut self) {
-        let (counts, rows) = (self.counts, &mut self.table.rows);
-        let hashes = rows.iter().map(|(key, _)| counts.hasher.hash_one(key)).enumerate();
-        self.order.extend(hashes.map(|(index, hash)| (((hash >> 40) as usize % SHARDS) as u8, index as u32, hash)));
-        self.order.sort_unstable_by_key(|entry| entry.0);
-        for run in self.order.chunk_by(|a, b| a.0 == b.0) {
-            let mut shard = counts.shards[usize::from(run[0].0)].lock().unwrap_or_else(PoisonError::into_inner);
-            for &(_, index, hash) in run {
-                let ((key, sums), Called { samples, period, .. }) = (rows[index as usize], self.called[index as usize]);
-                let at = shard.find_or_add(&counts.hasher, hash, key);
-                shard.rows[at].1.add(Sums { own: sums.own, children: Weight { samples, period } });
-            }
+        self.add_waiting();
+        for (index, (key, _)) in self.table.rows.iter().enumerate() {
+            let hash = self.counts.hasher.hash_one(key);
+            self.by_shard[(hash >> 40) as usize % SHARDS].push((hash as u32, index as u32));
         }
-        rows.clear();
-        self.table.index.clear();
+        // Workers start at different shards, so that they seldom wait for each other.
+        let first = rayon::current_thread_index().unwrap_or(0) * 37;
+        for number in (first..first + SHARDS).map(|number| number % SHARDS) {
+            let mut shard = self.counts.shards[number].lock().unwrap_or_else(PoisonError::into_inner);
+            for batch in self.by_shard[number].chunks(BATCH) {
+                shard.warm(batch.iter().map(|&(hash, _)| hash));
+                for &(hash, index) in batch {
+                    let ((key, sums), called) = (self.table.rows[index as usize], self.called[index as usize]);
+                    let at = shard.find_or_add(hash, key);
+                    let children = Weight { samples: called.samples.into(), period: called.period };
+                    shard.rows[at].1.add(Sums { own: sums.own, children });
+                }
+            }
+            self.by_shard[number].clear();
+        }
+        self.table.clear();
         self.called.clear();
         self.lists.clear();
-        self.order.clear();
     }
 }
 
@@ -158,7 +172,9 @@ pub(super) struct Counter<'a> {
     keyer: Keyer<'a>,
     local: Local<'a>,
     frames: Option<FrameCache<u32>>,
-    stamp: u64,
+    most_rows: usize,
+    /// The samples counted since the last flush.
+    stamp: u32,
     splits_modes: bool,
     /// The totals of the tables that the latest samples were in, by event, and those of the others.
     latest: [(TableKey, Totals); LATEST_TABLES],
@@ -170,8 +186,16 @@ impl<'a> Counter<'a> {
         Self {
             spec,
             keyer: Keyer::new(spec, counts.layout, recording),
-            local: Local { counts, table: Shard::default(), called: Vec::new(), lists: Vec::new(), order: Vec::new() },
-            frames: counts.layout.children.then(|| FrameCache::new(FRAME_CACHE_BITS)),
+            local: Local {
+                counts,
+                table: RowSet::default(),
+                called: Vec::new(),
+                lists: Vec::new(),
+                waiting: Vec::with_capacity(BATCH),
+                by_shard: vec![Vec::new(); SHARDS],
+            },
+            frames: counts.layout.children.then(FrameCache::for_worker),
+            most_rows: (LOCAL_ROWS.0 / rayon::current_num_threads()).clamp(LOCAL_ROWS.1, LOCAL_ROWS.2),
             stamp: 0,
             splits_modes: spec.splits_modes(),
             latest: [((EventKey(u32::MAX), Cell::default()), Totals::default()); LATEST_TABLES],
@@ -198,20 +222,18 @@ impl<'a> Counter<'a> {
     }
 
     #[inline(always)]
-    fn count_callers(
-        &mut self,
-        sample: &Sample<'_>,
-        locator: &mut Locator<'_>,
-        context: u32,
-        own: usize,
-        weight: Weight,
-    ) {
-        let Some(frames) = &mut self.frames else { return };
-        self.stamp += 1;
+    fn count(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, own: RowKey, weight: Weight) {
+        let Some(frames) = &mut self.frames else { return self.local.add_own(own, weight) };
+        let (context, own) = (own.context, self.local.row(own));
+        self.local.table.rows[own].1.own += weight;
+        self.stamp = self.stamp.saturating_add(weight.samples.clamp(1, u32::MAX.into()) as u32);
         let (stamp, sites) = (self.stamp, self.keyer.sites);
         self.local.call(own, stamp, weight);
+        // The first frame makes the sample's own row, unless something was inlined there.
+        let is_plain = self.spec.request.no_inline || !locator.may_have_chain(&sample.place);
+        let skip_leaf = is_plain && sample.stack_starts_at_place();
         let resolve = |local: &mut Local<'_>, frame| rows_of(local, &sites, locator, sample, frame, context);
-        frames.walk(sample, context, &mut self.local, resolve, |local, row| {
+        frames.walk_from(skip_leaf, sample, context, &mut self.local, resolve, |local, row| {
             if row & LIST == 0 {
                 return local.call(row as usize, stamp, weight);
             }
@@ -281,7 +303,9 @@ pub(super) fn weight_of(sample: &Sample<'_>, mode: Mode) -> Weight {
 impl Sink for Counter<'_> {
     #[inline(always)]
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
-        if self.local.called.len() >= LOCAL_ROWS || self.local.lists.len() >= 8 * LOCAL_ROWS {
+        let would_overflow = sample.count >= u64::from(u32::MAX - self.stamp);
+        if self.local.called.len() >= self.most_rows || self.local.lists.len() >= 8 * self.most_rows || would_overflow {
+            self.stamp = 0;
             self.local.flush();
             self.frames.iter_mut().for_each(FrameCache::clear);
         }
@@ -299,12 +323,10 @@ impl Sink for Counter<'_> {
         if shown {
             let context = self.keyer.context(sample, locator, table.1, &Branch::default());
             let site = self.keyer.sites.own(&sample.place, locator);
-            let row = self.local.row(RowKey { context, site });
-            self.local.table.rows[row].1.own += weight;
-            self.count_callers(sample, locator, context, row, weight);
+            self.count(sample, locator, RowKey { context, site }, weight);
             if self.splits_modes {
-                let row = self.local.row(RowKey { context: self.keyer.context_by_mode(sample.place.frame.mode), site });
-                self.local.table.rows[row].1.own += weight;
+                self.local
+                    .add_own(RowKey { context: self.keyer.context_by_mode(sample.place.frame.mode), site }, weight);
             }
         }
     }

@@ -9,6 +9,7 @@ mod graph;
 mod key;
 mod keyer;
 mod print;
+mod row_set;
 mod rows;
 mod spec;
 

@@ -72,7 +72,9 @@ impl<'a> Printer<'a> {
         let (layout, catalog) = (&self.report.layouts[level], &*self.report.catalog);
         let widest_of = |rows: &[Row]| {
             let (mut text, nanoseconds) = (Vec::new(), self.report.spec.request.nanoseconds);
-            let width = |row: &Row| key.width(&mut text, layout.cell(key, &row.key, catalog), row.sums.own.samples, catalog, nanoseconds);
+            let width = |row: &Row| {
+                key.width(&mut text, layout.cell(key, &row.key, catalog), row.sums.own.samples, catalog, nanoseconds)
+            };
             rows.iter().map(width).max().unwrap_or(0)
         };
         self.section.levels[level].rows.par_chunks(BLOCK).map(widest_of).max().unwrap_or(0)

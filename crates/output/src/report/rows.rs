@@ -232,8 +232,10 @@ fn trim_and_sort(spec: &Spec, layout: &Layout, catalog: &Catalog, totals: &[Weig
     let by_symbol = rest.first() == Some(&&Column::Key(Key::Symbol));
     let (children_mask, own_mask) = (u64::from(by_children).wrapping_neg(), u64::from(by_own).wrapping_neg());
     let leading = |row: &Row| {
-        let figures = u128::from(row.sums.children.period & children_mask) << 64 | u128::from(row.sums.own.period & own_mask);
-        let address = row.key.site.target().err().filter(|_| by_symbol).map_or(0, |address| 1 << 64 | u128::from(address));
+        let figures =
+            u128::from(row.sums.children.period & children_mask) << 64 | u128::from(row.sums.own.period & own_mask);
+        let address =
+            row.key.site.target().err().filter(|_| by_symbol).map_or(0, |address| 1 << 64 | u128::from(address));
         (!figures, u128::from(row.rank) << 65 | address)
     };
     rows.par_sort_unstable_by(|a, b| leading(a).cmp(&leading(b)).then_with(|| compare(rest, a, b)));

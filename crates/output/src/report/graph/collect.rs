@@ -161,7 +161,7 @@ impl<'a> Collector<'a> {
 
     pub fn new(plan: &'a Plan<'a>, shared: &'a Pieces, recording: &'a Recording) -> Self {
         let (keyer, stamps) = (Keyer::new(plan.spec, plan.layout, recording), vec![0; plan.trees.len()]);
-        let (frames, steps) = (FrameCache::new(15), Steps::default());
+        let (frames, steps) = (FrameCache::for_worker(), Steps::default());
         Self { plan, shared, keyer, frames, steps, stamps, stamp: 0, piece: Vec::new(), local: PieceSet::default() }
     }
 
@@ -261,13 +261,23 @@ impl Sink for Collector<'_> {
             self.frames.clear();
         }
         self.steps.stack.clear();
+        // Most leaves are too rare to show, and that can be told without the cache.
+        let is_plain = plan.spec.request.no_inline || !locator.may_have_chain(&sample.place);
+        let site = SiteMaker { keys: BY_FUNCTION, ..sites }.site(&sample.place, sample.place.function, None);
+        let is_rare = plan.frequent.as_ref().is_some_and(|frequent| !frequent.contains(&RowKey { context, site }));
+        let skip_leaf = is_plain && is_rare && sample.stack_starts_at_place();
+        if skip_leaf {
+            self.steps.stack.push(Step { token: NONE, tree: own.unwrap_or(NONE) });
+        }
         let resolve =
             |steps: &mut Steps, frame| step_of(plan, sites, &mut steps.lists, locator, sample, frame, context);
-        self.frames.walk(sample, context, &mut self.steps, resolve, |Steps { stack, lists }, step| match step {
-            Step { token: LIST, tree: start } => {
-                stack.extend_from_slice(&lists[start as usize + 1..][..lists[start as usize].token as usize])
+        self.frames.walk_from(skip_leaf, sample, context, &mut self.steps, resolve, |Steps { stack, lists }, step| {
+            match step {
+                Step { token: LIST, tree: start } => {
+                    stack.extend_from_slice(&lists[start as usize + 1..][..lists[start as usize].token as usize])
+                }
+                _ => stack.push(step),
             }
-            _ => stack.push(step),
         });
         let (mut stack, weight) = (std::mem::take(&mut self.steps.stack), weight_of(sample, plan.spec.mode));
         if plan.graph.callers_first {
