@@ -91,7 +91,12 @@ impl Lane {
             }
         }
         claimed.sort_by_key(|(range, ..)| (range.start, range.end));
-        claimed.dedup_by_key(|(range, ..)| range.clone());
+        // No byte is decoded twice, whatever the records claim.
+        let mut reached = 0;
+        claimed.retain_mut(|(range, ..)| {
+            (range.start, reached) = (range.start.max(reached), range.end.max(reached));
+            !range.is_empty()
+        });
         let mut slices = Vec::new();
         for (index, buffer) in self.buffers.iter().enumerate() {
             // Where the next buffer starts inside this one, the rest is padding or is there again.
@@ -191,6 +196,13 @@ mod tests {
         let claims = [(64, 64, OVERWRITE), (400, 336, OVERWRITE), (448, 48, OVERWRITE)];
         let found = plan(&[272..400, 320..448], &claims, Unclaimed::Drop);
         assert_eq!(found, (vec![[1000, 1128, 2], [2080, 2128, 3]], vec![]));
+    }
+
+    #[test]
+    fn claims_that_overlap_share_no_bytes() {
+        let found =
+            plan(&[0..96, 96..104], &[(0, 64, 0), (0, 64, 0), (16, 16, 0), (32, 64, 0), (96, 8, 0)], Unclaimed::Drop);
+        assert_eq!(found, (vec![[1000, 1064, 1], [1064, 1096, 4], [2000, 2008, 5]], vec![]));
     }
 
     #[test]

@@ -20,7 +20,7 @@ use crate::plan::{Plan, Survey};
 use crate::slices::Slice;
 use crate::trace::Piece;
 
-pub(super) const BLOCK: u64 = 16 << 10;
+const BLOCK: u64 = 16 << 10;
 /// The least distance from a synchronization point to the handover. It nearly always fills a branch stack of 64.
 const LEAD: u64 = 512;
 /// A byte of CoreSight trace is about as much work as so many bytes of other samples.
@@ -100,9 +100,9 @@ impl CoreSight {
         let mut surveyor = Surveyor { plan, index, slice, size, pieces: Vec::new(), losses: Losses::default() };
         let (mut sources, mut block) = (Vec::<Source>::new(), Vec::new());
         let mut slots = [None; ID_LIMIT];
-        let (mut file, mut id) = (slice.bytes.start, NOBODY);
+        let (mut file, mut length, mut id) = (slice.bytes.start, BLOCK, NOBODY);
         while file < slice.bytes.end {
-            let is_whole = plan.read(slice, file..slice.bytes.end.min(file + BLOCK), &mut block);
+            let is_whole = plan.read(slice, file..slice.bytes.end.min(file + length), &mut block);
             let (id_in_force, mut used, mut at_barrier) = (id, block.len(), false);
             let mut take = |id: u8, run: &[u8]| {
                 let Some(slot) = slots.get_mut(usize::from(id)).filter(|_| !run.is_empty()) else { return };
@@ -146,7 +146,8 @@ impl CoreSight {
                 surveyor.losses.add(Loss::MissingData);
                 break;
             }
-            file += used as u64;
+            // What follows a barrier is read again, so where they are many the blocks must be small.
+            (file, length) = (file + used as u64, if at_barrier { 16 * FRAME as u64 } else { BLOCK.min(2 * length) });
         }
         sources.into_iter().for_each(|source| surveyor.finish(source));
         surveyor.into_survey(self.units.len())
