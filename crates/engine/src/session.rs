@@ -57,9 +57,11 @@ impl Session {
         Self { options: options.into(), store: store.into(), catalog: catalog.into(), progress: Arc::default() }
     }
 
-    /// A session that shares this one's symbol files, but whose names are freed with it.
+    /// A session for one of many recordings. It shares this one's symbol files, as far as they fit in a bounded cache,
+    /// but has its own progress, and its names are freed with it.
     pub fn with_new_catalog(&self) -> Self {
-        Self { catalog: Catalog::new(&self.options).into(), ..self.clone() }
+        let (store, catalog) = (self.store.for_next_recording().into(), Catalog::new(&self.options).into());
+        Self { options: self.options.clone(), store, catalog, progress: Arc::default() }
     }
 
     /// Opens a recording and makes pass one over it.

@@ -42,6 +42,16 @@ impl Failure {
     }
 }
 
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Error(error) => write!(f, "{error:#}"),
+            Self::Usage(message) | Self::Regression(message) => f.write_str(message),
+            Self::ClosedPipe => f.write_str("the output was closed"),
+        }
+    }
+}
+
 /// Writes one line to standard error. Paths in it may hold any bytes.
 pub fn say(message: &str) {
     let mut line = b"fastreport: ".to_vec();
@@ -54,6 +64,12 @@ pub fn say(message: &str) {
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
         Self::Error(error)
+    }
+}
+
+impl From<fastreport_batch::Error> for Failure {
+    fn from(error: fastreport_batch::Error) -> Self {
+        Self::Error(error.into())
     }
 }
 

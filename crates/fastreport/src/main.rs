@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         Command::Script(args) => commands::script::run(&args),
         Command::Rewrite(args) => commands::rewrite::run(&args),
         Command::Diff(args) => commands::diff::run(&args),
+        Command::Batch(args) => commands::batch::run(&args),
         Command::Info(args) => commands::info::run(&args),
         Command::Explain(args) => commands::explain::run(&args),
     });

@@ -3,6 +3,7 @@
 mod archive;
 mod content;
 mod pipe;
+mod sniff;
 mod spool;
 
 use std::ffi::OsStr;
@@ -15,6 +16,7 @@ use std::time::SystemTime;
 
 pub use self::archive::Enclosed;
 use self::content::{Codec, Content};
+pub use self::sniff::{Sniffed, sniff};
 use crate::attr::Event;
 use crate::bytes::Endian;
 use crate::decoder::Decoder;

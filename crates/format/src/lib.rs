@@ -22,7 +22,7 @@ pub mod write;
 
 pub use attr::{Attr, AttrFlag, Event, field};
 pub use bytes::{Endian, Reader, Words};
-pub use container::{Container, Enclosed, Layout};
+pub use container::{Container, Enclosed, Layout, Sniffed, sniff};
 pub use decoder::{Decoder, Stamp};
 pub use error::{Cause, Damage, Defect, Error, shown};
 pub use features::{BuildIdEntry, Features, Group, feature};

@@ -152,6 +152,7 @@ impl Builder {
 pub struct Detail {
     pub stacks: bool,
     pub lines: bool,
+    pub hosts: bool,
     /// The host and the recording.
     pub origins: bool,
     /// The process and the thread.
@@ -163,8 +164,16 @@ pub struct Detail {
 }
 
 impl Detail {
-    pub const ALL: Self =
-        Self { stacks: true, lines: true, origins: true, tasks: true, cpus: true, times: true, activity: true };
+    pub const ALL: Self = Self {
+        stacks: true,
+        lines: true,
+        hosts: true,
+        origins: true,
+        tasks: true,
+        cpus: true,
+        times: true,
+        activity: true,
+    };
     /// What a saved profile keeps.
     pub const SAVED: Self = Self { lines: false, times: false, ..Self::ALL };
 
@@ -172,6 +181,7 @@ impl Detail {
         Self {
             stacks: self.stacks || other.stacks,
             lines: self.lines || other.lines,
+            hosts: self.hosts || other.hosts,
             origins: self.origins || other.origins,
             tasks: self.tasks || other.tasks,
             cpus: self.cpus || other.cpus,
@@ -184,7 +194,8 @@ impl Detail {
     pub fn of(self, context: &Context) -> Context {
         let mut kept = context.clone();
         if !self.origins {
-            (kept.host, kept.recording) = Default::default();
+            kept.recording = Default::default();
+            kept.host = if self.hosts { kept.host } else { Default::default() };
         }
         if !self.tasks {
             (kept.pid, kept.tid, kept.process_name, kept.thread_name) = Default::default();

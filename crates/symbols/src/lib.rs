@@ -16,6 +16,7 @@ mod find;
 mod host;
 mod jitdump;
 mod kallsyms;
+mod memo;
 mod missing;
 mod object;
 mod perf_map;

@@ -118,7 +118,7 @@ pub struct SelectArgs {
     ignore: Option<Regex>,
     /// Keep this many frames of each stack, from the leaf
     #[arg(long, value_name = "N", default_value_t = 127)]
-    max_stack: u16,
+    pub max_stack: u16,
 }
 
 impl RunArgs {

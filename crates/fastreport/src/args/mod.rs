@@ -1,5 +1,6 @@
 //! The flags, defined once for parsing, help, completions and manual pages.
 
+pub mod batch;
 pub mod common;
 pub mod diff;
 pub mod output;
@@ -44,6 +45,8 @@ pub enum Command {
     Rewrite(Box<rewrite::RewriteArgs>),
     /// Compare the cost of each function before and after a change
     Diff(Box<diff::DiffArgs>),
+    /// Report on every recording in a folder, merge them and write an index
+    Batch(Box<batch::BatchArgs>),
     /// Describe a recording, and say how far a report on it can be trusted
     Info(Box<trust::InfoArgs>),
     /// Show the records and the symbol source behind the name of one address

@@ -56,8 +56,13 @@ impl Format {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
 
+    /// The usual ending of a file's name.
+    pub fn ending(self) -> &'static str {
+        ENDINGS.iter().find(|(_, format)| *format == self).map_or("", |(ending, _)| ending)
+    }
+
     /// The cargo feature that the format needs and this build lacks.
-    fn missing_feature(self) -> Option<&'static str> {
+    pub fn missing_feature(self) -> Option<&'static str> {
         match self {
             Self::Parquet if !cfg!(feature = "parquet") => Some("parquet"),
             Self::Svg if !cfg!(feature = "flamegraph") => Some("flamegraph"),

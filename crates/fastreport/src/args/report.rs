@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args, ValueEnum};
+use fastreport_output::Filters;
 use fastreport_output::report::{Request, Style};
 
 use super::common::{NameArgs, RunArgs, SelectArgs};
@@ -65,7 +66,7 @@ pub struct ReportArgs {
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Rows")]
-struct RowArgs {
+pub struct RowArgs {
     /// The keys that make a row: comm, pid, tgid, dso, sym, symoff, srcline, srcfile, cpu, socket, time, parent, ...
     #[arg(short, long, value_name = "KEY,...")]
     sort: Option<String>,
@@ -125,7 +126,7 @@ struct RowArgs {
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Layout")]
-struct LayoutArgs {
+pub struct LayoutArgs {
     /// Add a column of sample counts
     #[arg(short = 'n', long)]
     show_nr_samples: bool,
@@ -187,52 +188,66 @@ impl ReportArgs {
     }
 
     pub fn request(&self) -> Result<Request, Failure> {
-        let Self { rows, layout, .. } = self;
+        Ok(Request {
+            symbol_part: self.symbol_filter.clone(),
+            socket: self.socket_filter,
+            exclude_other: self.exclude_other,
+            hide_unresolved: self.hide_unresolved,
+            ..self.rows.request(&self.layout, &self.names, self.select.filters(self.dsos.as_deref())?)?
+        })
+    }
+
+    pub fn style(&self, to_stdout: bool) -> Result<Style, Failure> {
+        Ok(Style { quiet: self.quiet, ..self.layout.style(&self.select, to_stdout)? })
+    }
+}
+
+impl RowArgs {
+    pub fn request(&self, layout: &LayoutArgs, names: &NameArgs, filters: Filters) -> Result<Request, Failure> {
         let request = Request {
-            sort: rows.sort.clone(),
-            fields: rows.fields.clone(),
-            children: choice(rows.children, rows.no_children),
-            call_graph: rows.call_graph.clone(),
-            inverted: rows.inverted,
-            branches: choice(rows.branch_stack, rows.no_branch_stack),
-            memory: rows.mem_mode,
-            group: choice(rows.group, rows.no_group),
-            group_sort_index: rows.group_sort_idx,
+            sort: self.sort.clone(),
+            fields: self.fields.clone(),
+            children: choice(self.children, self.no_children),
+            call_graph: self.call_graph.clone(),
+            inverted: self.inverted,
+            branches: choice(self.branch_stack, self.no_branch_stack),
+            memory: self.mem_mode,
+            group: choice(self.group, self.no_group),
+            group_sort_index: self.group_sort_idx,
             hierarchy: layout.hierarchy,
             show_samples: layout.show_nr_samples,
             show_period: layout.show_total_period,
             show_utilization: layout.show_cpu_utilization,
-            percent_limit: rows.percent_limit,
-            relative: rows.percentage == Percentage::Relative,
-            filters: self.select.filters(self.dsos.as_deref())?,
-            symbol_part: self.symbol_filter.clone(),
-            socket: self.socket_filter,
-            parent: rows.parent.clone(),
-            exclude_other: self.exclude_other,
-            hide_unresolved: self.hide_unresolved,
-            no_inline: self.names.no_inline,
-            full_source_path: self.names.full_source_path,
+            percent_limit: self.percent_limit,
+            relative: self.percentage == Percentage::Relative,
+            filters,
+            parent: self.parent.clone(),
+            no_inline: names.no_inline,
+            full_source_path: names.full_source_path,
             full_dso_path: layout.verbose > 0,
-            raw_trace: rows.raw_trace,
+            raw_trace: self.raw_trace,
             nanoseconds: layout.ns,
-            time_quantum: rows.time_quantum,
-            split_by: rows.split_by.clone(),
+            time_quantum: self.time_quantum,
+            split_by: self.split_by.clone(),
+            ..Request::default()
         };
         request.check().map_err(Failure::Usage)?;
         Ok(request)
     }
+}
 
-    pub fn style(&self, to_stdout: bool) -> Result<Style, Failure> {
-        let LayoutArgs { field_separator, column_widths, stdio_color, .. } = &self.layout;
+impl LayoutArgs {
+    pub fn style(&self, select: &SelectArgs, to_stdout: bool) -> Result<Style, Failure> {
+        let LayoutArgs { field_separator, column_widths, stdio_color, .. } = self;
         if field_separator.as_ref().is_some_and(|separator| separator.starts_with('.')) {
             return Err(Failure::Usage(
                 "--field-separator cannot start with `.`, which replaces it inside cells".into(),
             ));
         }
         Ok(Style {
-            quiet: self.quiet,
+            quiet: false,
             separator: field_separator.clone(),
-            time_slices: self.select.time_text(),
+            time_slices: select.time_text(),
             widths: column_widths.iter().map(|&width| width.into()).collect(),
             colour: *stdio_color == Colour::Always
                 || (*stdio_color == Colour::Auto && to_stdout && terminal::wants_colour()),

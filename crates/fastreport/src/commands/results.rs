@@ -62,6 +62,10 @@ impl Results {
         Ok(Self { report, trust: profile.trust().clone(), profile: Some((profile, detail)) })
     }
 
+    pub fn profile(&self) -> Option<&Profile> {
+        self.profile.as_ref().map(|(profile, _)| profile)
+    }
+
     /// What a format leaves out of these results.
     pub fn warning(&self, format: Format) -> Option<String> {
         let (profile, _) = self.profile.as_ref()?;

@@ -3,6 +3,7 @@
 mod archives;
 mod attribution;
 mod beside_perf;
+mod batch;
 mod consumers;
 mod damage;
 mod diff;

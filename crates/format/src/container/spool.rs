@@ -90,7 +90,7 @@ pub(super) fn spool(mut input: impl Read) -> Result<Spooled, Cause> {
     Ok(Spooled { file: copy.finish()?, codec, stored: stored.get(), defect })
 }
 
-fn decoder<'a>(codec: Option<Codec>, input: impl io::BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
+pub(super) fn decoder<'a>(codec: Option<Codec>, input: impl io::BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
     Ok(match codec {
         None => Box::new(input),
         Some(Codec::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
@@ -105,7 +105,7 @@ fn decoder<'a>(codec: Option<Codec>, input: impl io::BufRead + 'a) -> io::Result
 }
 
 /// Reads until the buffer is full, the input ends or an error comes. The bytes before an error count.
-fn fill(input: &mut dyn Read, buffer: &mut [u8]) -> (usize, io::Result<()>) {
+pub(super) fn fill(input: &mut dyn Read, buffer: &mut [u8]) -> (usize, io::Result<()>) {
     let mut filled = 0;
     while filled < buffer.len() {
         let end = buffer.len().min(filled + DECODED_AT_ONCE);

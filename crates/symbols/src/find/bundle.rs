@@ -59,14 +59,18 @@ impl Context {
             paths.push(self.origin.enclosed(name).unwrap_or_else(|| recording.with_file_name(name)));
         }
         paths.into_iter().filter(move |path| !is_cached(path)).filter_map(|path| {
-            self.shared.bundles.get(FileKey::of(&path).ok()?, || {
+            let (bundle, warning) = self.shared.bundles.get(FileKey::of(&path).ok()?, || {
                 let mut bundle = Bundle::default();
-                if let Err(error) = bundle.read(&path) {
+                let warning = bundle.read(&path).err().map(|error| {
                     let cause = format!("cannot be read to its end as a bundle ({error})");
-                    self.shared.warnings.push(Missing::new(Reason::Unreadable, &path, cause, REMAKE));
-                }
-                (!bundle.members.is_empty()).then(|| Arc::new(bundle))
-            })
+                    Missing::new(Reason::Unreadable, &path, cause, REMAKE)
+                });
+                ((!bundle.members.is_empty()).then(|| Arc::new(bundle)), warning)
+            });
+            if let Some(warning) = warning {
+                self.warnings.push(warning);
+            }
+            bundle
         })
     }
 }

@@ -12,7 +12,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 use super::{Context, Found, Part};
 use crate::elf::Elf;
-use crate::store::Memo;
+use crate::memo::Memo;
 use crate::{BuildId, Missing, Reason, bytes};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,7 +25,7 @@ const LARGEST: u64 = 16 << 30;
 #[derive(Default)]
 pub(crate) struct Client {
     agent: OnceLock<Agent>,
-    downloads: Memo<(BuildId, Part), Option<Found>>,
+    pub downloads: Memo<(BuildId, Part), Option<Found>>,
     /// Servers that did not answer. Each costs one timeout, not one per object.
     silent: DashSet<String>,
 }

@@ -50,6 +50,8 @@ pub(crate) enum Part {
 pub(crate) struct Context {
     pub shared: Arc<Shared>,
     pub origin: Arc<Origin>,
+    /// About the bundles that this recording has looked into.
+    pub warnings: Arc<boxcar::Vec<Missing>>,
 }
 
 impl Context {

@@ -1,0 +1,179 @@
+//! The work of a batch, on this machine or as a step on a worker: reporting on inputs, and merging their profiles.
+
+use std::collections::BTreeSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+use fastreport_batch::{Input, Kind, Out, Outcome, Slot, Staged, Status, Total, fold_tree, for_each_input};
+use fastreport_engine::internal::{Error, Recording, Session};
+use fastreport_format::{Cause, shown};
+use fastreport_output::report::Request;
+use fastreport_output::trust;
+use fastreport_profile::{Builder, Profile};
+
+use super::settings::Settings;
+use crate::args::batch::BatchArgs;
+use crate::args::output::Format;
+use crate::commands::results::Results;
+use crate::failure::Failure;
+use crate::input;
+
+/// Each lane holds a sum that may be as large as the merged profile.
+const MERGING_LANES: usize = 8;
+
+pub struct Job<'a> {
+    pub args: &'a BatchArgs,
+    pub settings: Settings,
+    pub session: Session,
+    pub out: Out,
+}
+
+impl Job<'_> {
+    pub fn slot(&self, input: &Input) -> Slot {
+        Slot::of(input, self.settings.stamp)
+    }
+
+    /// Gives each input an outcome, if it has none. Only a failure to write ends this early.
+    pub fn read(&self, inputs: &[Input]) -> Result<(), Failure> {
+        let pending: Vec<_> = inputs.iter().filter(|input| self.out.outcome(&self.slot(input)).is_none()).collect();
+        let progress = &self.session.progress;
+        progress.phase("recordings", pending.len() as u64, || {
+            for_each_input(&pending, |input| {
+                let report = catch_unwind(AssertUnwindSafe(|| self.report(input)));
+                let bug = "an internal error, which is a bug in fastreport";
+                report.unwrap_or_else(|_| self.pass_over(input, Status::Failed, bug))?;
+                progress.advance(1);
+                Ok(())
+            })
+        })
+    }
+
+    fn report(&self, input: &Input) -> Result<(), Failure> {
+        let path = self.args.folder.join(&input.path);
+        let results = match &input.kind {
+            Kind::Skipped(reason) => return self.pass_over(input, Status::Skipped, reason),
+            Kind::Unreadable(reason) => return self.pass_over(input, Status::Failed, reason),
+            Kind::Recording | Kind::Unsure => self.results(input, &path),
+        };
+        let results = match results {
+            Ok(results) => results,
+            Err(failure) => {
+                let is_other = input.kind == Kind::Unsure && is_something_else(&failure, &path);
+                let status = if is_other { Status::Skipped } else { Status::Failed };
+                return self.pass_over(input, status, without_path(&failure.to_string(), &path));
+            }
+        };
+        let (staged, mut outcome) = self.write(&results, &self.settings.formats)?;
+        let damage = trust::damage(&results.trust);
+        if let Err(failure) = self.args.checks.judge(&results.trust, results.trust.samples) {
+            (outcome.status, outcome.reason) = (Status::Rejected, Some(failure.to_string()));
+        } else if let Some(first) = damage.first() {
+            (outcome.status, outcome.reason) = (Status::Damaged, Some(without_path(first, &path).to_owned()));
+        }
+        outcome.warnings.splice(0..0, damage);
+        Ok(self.out.publish(&self.slot(input), staged, outcome)?)
+    }
+
+    fn results(&self, input: &Input, path: &Path) -> Result<Results, Failure> {
+        let mut recordings = [input::open(&self.session.with_new_catalog(), path)?];
+        recordings[0].name = input.name();
+        let query = self.args.checks.widen(self.args.select.query(&recordings)?);
+        Results::read(&recordings, self.settings.request.clone(), &query, &self.settings.formats)
+    }
+
+    fn pass_over(&self, input: &Input, status: Status, reason: &str) -> Result<(), Failure> {
+        Ok(self.out.publish(&self.slot(input), self.out.stage()?, Outcome::without_report(status, reason))?)
+    }
+
+    fn write(&self, results: &Results, formats: &[Format]) -> Result<(Staged, Outcome), Failure> {
+        let (mut staged, trust) = (self.out.stage()?, &results.trust);
+        let mut warnings = trust::warnings(trust);
+        warnings.extend((trust.samples == 0).then(|| "no samples to report".to_owned()));
+        for &format in formats {
+            staged.write(&file_name(format), |out| results.write(format, &self.settings.style, out))?;
+            warnings.extend(results.warning(format));
+        }
+        let recordings = results.profile().into_iter().flat_map(|profile| profile.recordings().keys());
+        let hosts: BTreeSet<_> = recordings.map(|recording| recording.host.clone()).collect();
+        let events = results.profile().into_iter().flat_map(Profile::events);
+        let events = events.map(|(name, sum)| (name.to_owned(), Total { samples: sum.samples, period: sum.period }));
+        let outcome = Outcome {
+            status: Status::Ok,
+            hosts: hosts.into_iter().filter(|host| !host.is_empty()).collect(),
+            events: events.collect(),
+            samples: trust.samples,
+            unresolved_samples: trust.unresolved_samples(),
+            lost_samples: trust::dropped(trust),
+            warnings,
+            ..Outcome::default()
+        };
+        Ok((staged, outcome))
+    }
+
+    /// The sum of the saved profiles of those inputs that have a report, and of some partial sums.
+    pub fn merge(&self, inputs: &[Input], parts: &[PathBuf]) -> Result<Profile, Failure> {
+        let (progress, detail) = (&self.session.progress, self.settings.merged_detail);
+        let add_input = |sum: &mut Builder, input: &Input| {
+            let slot = self.slot(input);
+            progress.advance(1);
+            if !self.out.outcome(&slot).is_some_and(|outcome| outcome.status.has_report()) {
+                return Ok(());
+            }
+            input::load(&self.out.path(&slot).join(file_name(Format::Parquet)))
+                .map(|profile| sum.merge_reduced(&profile, detail))
+                .or_else(|error| {
+                    self.out.clear(&slot)?;
+                    self.pass_over(input, Status::Failed, &format!("{error:#}; the next run makes it again"))
+                })
+        };
+        let add_part = |sum: &mut Builder, path: &PathBuf| input::load(path).map(|profile| sum.merge(&profile));
+        progress.phase("merge", inputs.len() as u64, || {
+            let mut sum = fold_tree(inputs, MERGING_LANES, add_input, Builder::absorb)?;
+            sum.absorb(fold_tree(parts, MERGING_LANES, add_part, Builder::absorb)?);
+            Ok(sum.finish())
+        })
+    }
+
+    pub fn write_merged(&self, slot: &Slot, profile: Profile) -> Result<(), Failure> {
+        let recordings = [Recording::replay(&self.session, "merged".into(), profile)];
+        let (query, formats) = (Settings::merged_query(self.args), self.settings.merged_formats());
+        let read = |request| Results::read(&recordings, request, &query, &formats);
+        let (results, note) = match read(self.settings.merged_request()) {
+            Err(Failure::Usage(_)) => {
+                let note = "it has the default rows, as saved profiles do not keep what the chosen ones need";
+                (read(Request::default())?, Some(note.to_owned()))
+            }
+            results => (results?, None),
+        };
+        let (staged, mut outcome) = self.session.progress.phase("output", 0, || self.write(&results, &formats))?;
+        outcome.warnings.extend(note);
+        Ok(self.out.publish(slot, staged, outcome)?)
+    }
+}
+
+fn file_name(format: Format) -> String {
+    format!("report{}", format.ending())
+}
+
+/// The index names the input already.
+fn without_path<'a>(message: &'a str, path: &Path) -> &'a str {
+    message.strip_prefix(&format!("{}: ", shown(path))).unwrap_or(message)
+}
+
+/// Whether a file is a sound archive or Parquet file of other things, rather than a broken input.
+fn is_something_else(failure: &Failure, path: &Path) -> bool {
+    let Failure::Error(error) = failure else { return false };
+    #[cfg(feature = "parquet")]
+    if let Some(fastreport_profile::LoadError::NotAProfile) = error.downcast_ref() {
+        return ends_like_parquet(path).unwrap_or(false);
+    }
+    let Some(Error::Recording(error)) = error.downcast_ref() else { return false };
+    error.path == path && matches!(error.cause, Cause::NotARecording(_))
+}
+
+#[cfg(feature = "parquet")]
+fn ends_like_parquet(path: &Path) -> std::io::Result<bool> {
+    let (file, mut magic) = (std::fs::File::open(path)?, [0; 4]);
+    std::os::unix::fs::FileExt::read_exact_at(&file, &mut magic, file.metadata()?.len().saturating_sub(4))?;
+    Ok(magic == *b"PAR1")
+}

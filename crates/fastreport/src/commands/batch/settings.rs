@@ -1,0 +1,78 @@
+//! What the flags of a batch come to, and the stamp that tells whether a report was made under the same ones.
+
+use fastreport_batch::Stamp;
+use fastreport_engine::internal::Query;
+use fastreport_output::report::{Column, Key, Request, Style};
+use fastreport_profile::Detail;
+
+use crate::args::batch::{BatchArgs, Kept};
+use crate::args::output::Format;
+use crate::failure::Failure;
+
+pub struct Settings {
+    pub request: Request,
+    pub style: Style,
+    pub formats: Vec<Format>,
+    /// Without recordings and tasks, a merged profile grows with the code that ran, not with the number of inputs.
+    pub merged_detail: Detail,
+    pub stamp: Stamp,
+}
+
+impl Settings {
+    pub fn new(args: &BatchArgs) -> Result<Self, Failure> {
+        let request = args.rows.request(&args.layout, &args.names, args.select.filters(args.dsos.as_deref())?)?;
+        let (style, formats) = (args.layout.style(&args.select, false)?, with(&args.format, Format::Parquet));
+        if let Some(feature) = formats.iter().find_map(|format| format.missing_feature()) {
+            return Err(Failure::Usage(format!("this batch needs a build with the cargo feature `{feature}`")));
+        }
+        if args.output.as_os_str() == "-" {
+            return Err(Failure::Usage("a batch writes a folder, not standard output; give -o OUT".into()));
+        }
+
+        let texts = [&request.sort, &request.fields, &request.split_by].into_iter().flatten();
+        let columns: Vec<_> = texts.flat_map(|text| text.split([',', ' ', '+'])).filter_map(Column::named).collect();
+        let keeps = |kept, key| args.keep.contains(&kept) || columns.contains(&Column::Key(key));
+        let origins = keeps(Kept::Recording, Key::Recording);
+        let merged_detail = Detail {
+            origins,
+            activity: origins,
+            tasks: keeps(Kept::Pid, Key::Thread) || keeps(Kept::Pid, Key::Process),
+            cpus: keeps(Kept::Cpu, Key::Cpu),
+            ..Detail::SAVED
+        };
+
+        // Debug text follows these types as they grow, where a list of fields would fall behind.
+        let (names, version) = (&args.names, env!("CARGO_PKG_VERSION"));
+        let text = format!("{:?}", (version, &request, &style, &formats, &args.select, names, &args.checks));
+        let given = [&names.kallsyms, &names.vmlinux, &names.buildid_dir].into_iter().flatten();
+        // The files of /proc have no size, and times that say nothing.
+        let files = given.filter_map(|path| path.metadata().ok()).filter(|file| file.is_file() && file.len() > 0);
+        let stamp = files.fold(Stamp::of(text), |stamp, file| stamp.with_file(&file));
+        Ok(Self { request, style, formats, merged_detail, stamp })
+    }
+
+    pub fn merged_stamp(&self) -> Stamp {
+        self.stamp.with(format!("{:?}", self.merged_detail))
+    }
+
+    pub fn merged_formats(&self) -> Vec<Format> {
+        with(&self.formats, Format::Html)
+    }
+
+    /// The saved profiles hold only the samples and frames that were chosen, so nothing is chosen again.
+    pub fn merged_request(&self) -> Request {
+        Request { filters: Default::default(), no_inline: false, ..self.request.clone() }
+    }
+
+    pub fn merged_query(args: &BatchArgs) -> Query {
+        Query { max_stack: Query::default().max_stack.max(args.select.max_stack.into()), ..Query::default() }
+    }
+}
+
+/// Each format once, in a fixed order.
+fn with(formats: &[Format], more: Format) -> Vec<Format> {
+    let mut formats = [formats, &[more]].concat();
+    formats.sort_by_key(|format| format.ending());
+    formats.dedup();
+    formats
+}
