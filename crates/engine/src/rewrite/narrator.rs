@@ -12,8 +12,7 @@ use super::output::Output;
 use super::plan::Plan;
 use super::simple_reader::SimpleReader;
 use crate::catalog::{Catalog, TextId};
-use crate::machine::Machine;
-use crate::pass1::{Kind, is_anonymous, is_dump, is_named_memory};
+use crate::pass1::{Key, Kind, base_name, is_anonymous, is_dump, is_named_memory};
 
 /// Bit 13 of `misc`: a FORK that hands down no mappings, the COMM of an exec, or a mapping of data.
 const VARIANT: u16 = 1 << 13;
@@ -43,7 +42,7 @@ impl<'a> Narrator<'a> {
             output,
             reader: SimpleReader::new(catalog.add_text(b"swapper")),
             mark: if plan.remaps { 0 } else { HINT },
-            has_injected_code: paths.any(|path| crate::pass1::base_name(path).starts_with(b"jitted-")),
+            has_injected_code: paths.any(|path| base_name(path).starts_with(b"jitted-")),
             stamp: Stamp::NONE,
         }
     }
@@ -78,7 +77,8 @@ impl<'a> Narrator<'a> {
         }
         // Nothing records an unmapping, but an exec does away with all mappings.
         if self.plan.remaps && sample.needs().any(|need| self.reader.contradicts(sample.pid, &need)) {
-            self.replace((sample.pid, sample.pid))?;
+            self.introduce(task)?;
+            self.replace((sample.pid, sample.pid), sample.pid)?;
             self.rename((sample.pid, sample.pid), sample.comm, VARIANT)?;
             self.reader.clear(sample.pid);
         }
@@ -96,8 +96,10 @@ impl<'a> Narrator<'a> {
                 self.introduce((task.parent_pid, task.parent_tid))?;
                 if task.pid != task.tid {
                     self.introduce((task.pid, task.pid))?;
-                } else if task.pid != task.parent_pid {
+                } else if task.pid != task.parent_pid && (task.synthesized || self.plan.remaps) {
                     self.reader.clear(task.pid);
+                } else if task.pid != task.parent_pid {
+                    self.reader.inherit(task.pid, task.parent_pid);
                 }
                 self.reader.fork(&task);
                 misc |= if self.plan.remaps { VARIANT } else { 0 };
@@ -108,23 +110,25 @@ impl<'a> Narrator<'a> {
                     // perf keeps the old program's mappings. It decodes trace against those that it has at the end, so
                     // there they do more good than harm.
                     if comm.pid == comm.tid && !self.plan.keeps_trace {
-                        self.replace((comm.pid, comm.tid))?;
+                        self.replace((comm.pid, comm.tid), comm.pid)?;
                     }
                     self.reader.clear(comm.pid);
                 }
                 self.reader.rename(comm.tid, self.catalog.add_text(comm.name));
             }
             Some(SideBand::Exit(task)) => self.reader.exit((task.pid, task.tid)),
+            Some(SideBand::Namespaces { pid, tid, .. }) => self.introduce((pid, tid))?,
+            Some(SideBand::Switch { .. }) => self.introduce((self.stamp.pid, self.stamp.tid))?,
             Some(SideBand::Ksymbol(symbol)) => self.reader.map(NOBODY, span_of(symbol.start, symbol.length.into())),
             Some(SideBand::Mmap(mmap)) if matches!(record.mode(), CpuMode::User | CpuMode::Unknown) => {
                 if self.plan.remaps && !is_dump(mmap.path) {
                     return Ok(());
                 }
                 self.introduce((mmap.pid, mmap.tid))?;
-                self.reader.map(mmap.pid, span_of(mmap.start, mmap.length));
                 if let Some(pieces) = self.around_injected_code(&mmap, moment) {
                     return pieces.into_iter().try_for_each(|piece| self.piece_of(record, &mmap, piece));
                 }
+                self.reader.map(mmap.pid, span_of(mmap.start, mmap.length));
             }
             _ => {}
         }
@@ -141,16 +145,17 @@ impl<'a> Narrator<'a> {
     fn introduce(&mut self, (pid, tid): (u32, u32)) -> io::Result<()> {
         for task in [(pid, pid), (pid, tid)].into_iter().filter(|_| pid != NOBODY && tid != NOBODY) {
             if self.reader.mistakes(task) {
-                self.replace(task)?;
+                // perf 6.1 crashes if a task forks itself while it is known under another pid.
+                self.replace(task, if task.1 == pid { 0 } else { pid })?;
             }
         }
         Ok(())
     }
 
-    /// A FORK from the task's own leader. perf then drops what it knew of the tid, and a leader starts without
-    /// mappings. Other readers see a thread of a process that they know, which leaves its earlier samples alone.
-    fn replace(&mut self, (pid, tid): (u32, u32)) -> io::Result<()> {
-        let task = TaskChange { pid, tid, parent_pid: pid, parent_tid: pid, synthesized: true };
+    /// A FORK that makes perf drop what it knew of a tid, and start a leader without mappings. If the parent is the
+    /// process itself, other readers see a thread of a process that they know, and leave its earlier samples alone.
+    fn replace(&mut self, (pid, tid): (u32, u32), parent: u32) -> io::Result<()> {
+        let task = TaskChange { pid, tid, parent_pid: parent, parent_tid: parent, synthesized: true };
         self.reader.fork(&task);
         let stamp = self.stamp_of((pid, tid));
         self.output.side_band(kind::FORK, HINT | VARIANT, stamp, |to| _ = to.task_change(&task, stamp.time))
@@ -164,9 +169,9 @@ impl<'a> Narrator<'a> {
 
     fn satisfy(&mut self, (pid, tid): (u32, u32), need: &Need) -> io::Result<()> {
         let content = need.content;
-        let Some(key) = self.plan.key(content.object).filter(|_| content.object != Machine::NO_OBJECT) else {
-            return Ok(());
-        };
+        // No record takes a mapping away, so an earlier hint is covered with one that has perf's name for nothing.
+        let nothing = Key { path: TextId::UNKNOWN, kind: Kind::File, build_id: None, inode: None };
+        let key = self.plan.key(content.object).unwrap_or(&nothing);
         let owner = if key.kind == Kind::KernelSymbol { (NOBODY, NOBODY) } else { (pid, tid) };
         if need.is_recorded && !self.reader.contradicts(owner.0, need) {
             return Ok(());
@@ -242,6 +247,7 @@ impl<'a> Narrator<'a> {
 
     /// Writes a mapping record for a part of its addresses.
     fn piece_of(&mut self, record: &Record<'_>, mmap: &Mmap<'_>, piece: Span) -> io::Result<()> {
+        self.reader.map(mmap.pid, piece);
         let rest = self.body_of(record).get(32..).unwrap_or_default();
         let place = [piece.start, piece.end - piece.start, mmap.offset.wrapping_add(piece.start - mmap.start)];
         self.output.side_band(record.kind, record.misc, self.stamp, |to| {

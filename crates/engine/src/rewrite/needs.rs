@@ -109,7 +109,8 @@ impl<'a> Finder<'a> {
         }
         let range = &self.ranges[slot];
         let is_needed = needs_all && frame.mode == CpuMode::User;
-        if is_needed || range.is_ambiguous || range.found.route != Route::Exact {
+        let is_unmapped = range.found.mapping.is_none() && frame.mode == CpuMode::User;
+        if is_needed || is_unmapped || range.is_ambiguous || range.found.route != Route::Exact {
             let need = self.need(sample, frame, range, is_needed, locator);
             self.needs.extend(need.filter(|need| !self.needs.contains(need)));
         }
@@ -136,7 +137,7 @@ impl<'a> Finder<'a> {
         let Some(top) = found.mapping.map(|id| spaces.mapping(id)) else {
             let span = Span { start: frame.lookup_address(), end: frame.lookup_address().saturating_add(1) };
             let content = Content { object: Machine::NO_OBJECT, bias: 0, by_perf_map: false };
-            return self.plan.remaps.then_some(Need { span, content, is_recorded: false });
+            return Some(Need { span, content, is_recorded: true });
         };
         let named_by =
             range.is_ambiguous.then(|| locator.place(sample, frame).object).filter(|&object| object != top.object);

@@ -18,6 +18,7 @@ struct Thread {
     name: Option<TextId>,
 }
 
+#[derive(Clone)]
 struct Hinted {
     end: u64,
     content: Content,
@@ -39,8 +40,11 @@ impl Process {
     }
 
     fn remove(&mut self, span: Span) {
-        for start in self.overlapping(span).map(|(start, _)| start).collect::<Vec<_>>() {
+        let covered: Vec<_> = self.overlapping(span).map(|(start, hinted)| (start, hinted.clone())).collect();
+        for (start, hinted) in covered {
             self.hinted.remove(&start);
+            self.hinted.extend((start < span.start).then(|| (start, Hinted { end: span.start, ..hinted.clone() })));
+            self.hinted.extend((hinted.end > span.end).then_some((span.end, hinted)));
         }
     }
 
@@ -100,9 +104,19 @@ impl SimpleReader {
         self.processes.entry(pid).and_modify(|process| process.hinted.clear());
     }
 
+    /// A new process starts with the hinted mappings of its parent.
+    pub fn inherit(&mut self, pid: u32, parent: u32) {
+        match self.processes.get(&parent).map(|parent| parent.hinted.clone()).filter(|hinted| !hinted.is_empty()) {
+            Some(hinted) => self.processes.entry(pid).or_default().hinted = hinted,
+            None => self.clear(pid),
+        }
+    }
+
     /// A recorded mapping.
     pub fn map(&mut self, pid: u32, span: Span) {
-        self.processes.entry(pid).and_modify(|process| process.remove(span));
+        if let Some(process) = self.processes.get_mut(&pid).filter(|_| span.start < span.end) {
+            process.remove(span);
+        }
     }
 
     /// Whether a hinted mapping shows something else than `need` asks for.

@@ -12,6 +12,7 @@ mod inputs;
 mod merge;
 mod property;
 mod public;
+mod rewrite;
 mod support;
 mod trace;
 mod trust;
