@@ -7,7 +7,7 @@ use fastreport_format::{CpuMode, FileId, Ksymbol, Mmap, Record, SideBand, Stamp,
 use fastreport_image::{Class, Route, Span};
 
 use super::entry::{Entry, SampleEntry, misc_of};
-use super::needs::Need;
+use super::needs::{Need, whole_space};
 use super::output::Output;
 use super::plan::Plan;
 use super::simple_reader::SimpleReader;
@@ -90,7 +90,7 @@ impl<'a> Narrator<'a> {
     }
 
     fn note(&mut self, record: &Record<'_>, moment: u64) -> io::Result<()> {
-        let mut misc = record.misc;
+        let (mut misc, mut orphan) = (record.misc, None);
         match SideBand::parse(record) {
             Some(SideBand::Fork(task)) => {
                 self.introduce((task.parent_pid, task.parent_tid))?;
@@ -100,6 +100,7 @@ impl<'a> Narrator<'a> {
                     self.reader.clear(task.pid);
                 } else if task.pid != task.parent_pid {
                     self.reader.inherit(task.pid, task.parent_pid);
+                    orphan = self.reader.has_lost_leader(task.parent_pid).then_some(task.pid);
                 }
                 self.reader.fork(&task);
                 misc |= if self.plan.remaps { VARIANT } else { 0 };
@@ -133,7 +134,10 @@ impl<'a> Narrator<'a> {
             _ => {}
         }
         let body = self.body_of(record);
-        self.output.side_band(record.kind, misc, self.stamp, |to| _ = to.padded(body))
+        self.output.side_band(record.kind, misc, self.stamp, |to| _ = to.padded(body))?;
+        // In `perf script`, a parent that has lost its leader may have no mappings to hand down.
+        let Some(pid) = orphan else { return Ok(()) };
+        whole_space(self.plan, pid, moment).try_for_each(|need| self.satisfy((pid, pid), &need))
     }
 
     fn body_of<'r>(&self, record: &Record<'r>) -> &'r [u8] {

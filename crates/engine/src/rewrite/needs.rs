@@ -2,7 +2,7 @@
 
 use fastreport_format::write::Writer;
 use fastreport_format::{CpuMode, Endian, Reader, field};
-use fastreport_image::{Class, Found, Mapping, Route, Span, View};
+use fastreport_image::{Found, Mapping, Route, Span, View};
 
 use super::plan::Plan;
 use crate::locator::Locator;
@@ -34,6 +34,20 @@ pub(super) struct Need {
 
 impl Need {
     pub const SIZE: usize = 32;
+
+    /// The part of a mapping within `span`, unless no record can give it.
+    fn of(plan: &Plan<'_>, mapping: &Mapping, span: Span, by_perf_map: bool) -> Option<Self> {
+        let kind = plan.key(mapping.object)?.kind;
+        let span = match kind {
+            // Readers take these to start where their mapping does.
+            Kind::Vdso | Kind::KernelSymbol => mapping.span,
+            Kind::Kernel { .. } | Kind::KernelModule { .. } => return None,
+            _ => span.intersection(mapping.span),
+        };
+        let is_absolute = by_perf_map || matches!(kind, Kind::Generated { .. } | Kind::Data);
+        let bias = if is_absolute { 0 } else { mapping.offset.wrapping_sub(mapping.span.start) };
+        Some(Self { span, content: Content { object: mapping.object, bias, by_perf_map }, is_recorded: false })
+    }
 
     pub fn encode(&self, to: &mut Writer<'_>) {
         let Content { object, bias, by_perf_map } = self.content;
@@ -142,19 +156,17 @@ impl<'a> Finder<'a> {
         let named_by =
             range.is_ambiguous.then(|| locator.place(sample, frame).object).filter(|&object| object != top.object);
         let moved_text = found.beneath.map(|id| spaces.mapping(id)).filter(|file| Some(file.object) == named_by);
-        let shown: &Mapping = moved_text.unwrap_or(top);
-        let key = self.plan.key(shown.object)?;
-        let span = match key.kind {
-            // Readers take these to start where their mapping does.
-            Kind::Vdso | Kind::KernelSymbol => shown.span,
-            Kind::Kernel { .. } | Kind::KernelModule { .. } => return None,
-            _ => found.range.intersection(top.span).intersection(shown.span),
-        };
-        let by_perf_map = moved_text.is_none() && named_by.is_some();
-        let is_absolute =
-            by_perf_map || (shown.class == Class::Anonymous && !matches!(key.kind, Kind::NamedMemory { .. }));
-        let bias = if is_absolute { 0 } else { shown.offset.wrapping_sub(shown.span.start) };
-        let is_recorded = !is_needed && named_by.is_none() && found.route == Route::Exact;
-        Some(Need { span, content: Content { object: shown.object, bias, by_perf_map }, is_recorded })
+        let span = found.range.intersection(top.span);
+        let need = Need::of(self.plan, moved_text.unwrap_or(top), span, moved_text.is_none() && named_by.is_some())?;
+        Some(Need { is_recorded: !is_needed && named_by.is_none() && found.route == Route::Exact, ..need })
     }
+}
+
+/// All that a process has mapped at a moment.
+pub(super) fn whole_space(plan: &Plan<'_>, pid: u32, moment: u64) -> impl Iterator<Item = Need> {
+    let spaces = &plan.recording.machine.image.spaces;
+    let view = spaces.process_at(pid, moment, &mut { Span::ALL });
+    let next = move |last: &Found| (last.range.end < u64::MAX).then(|| spaces.find(view, last.range.end));
+    let ranges = std::iter::successors(Some(spaces.find(view, 0)), next).filter(|found| found.route == Route::Exact);
+    ranges.filter_map(move |found| Need::of(plan, spaces.mapping(found.mapping?), found.range, false))
 }

@@ -29,6 +29,7 @@ struct Hinted {
 #[derive(Default)]
 struct Process {
     threads: Vec<u32>,
+    has_lost_leader: bool,
     /// By start. They do not overlap.
     hinted: BTreeMap<u64, Hinted>,
 }
@@ -82,6 +83,7 @@ impl SimpleReader {
     pub fn fork(&mut self, task: &TaskChange) {
         if let Some(process) = self.processes.get_mut(&task.pid).filter(|_| task.pid == task.tid) {
             process.forget_who_was_told();
+            process.has_lost_leader = false;
             for tid in process.threads.drain(..).filter(|&tid| tid != task.tid) {
                 self.threads.entry(tid).and_modify(|thread| thread.pid = thread.pid.filter(|&pid| pid != task.pid));
             }
@@ -96,7 +98,13 @@ impl SimpleReader {
 
     pub fn exit(&mut self, (pid, tid): (u32, u32)) {
         self.threads.entry(tid).and_modify(|thread| thread.name = None);
-        self.processes.entry(pid).and_modify(Process::forget_who_was_told);
+        let process = self.processes.entry(pid).or_default();
+        process.forget_who_was_told();
+        process.has_lost_leader |= pid == tid;
+    }
+
+    pub fn has_lost_leader(&self, pid: u32) -> bool {
+        self.processes.get(&pid).is_some_and(|process| process.has_lost_leader)
     }
 
     /// A process starts again with no hinted mappings.

@@ -132,7 +132,7 @@ fn what_report_can_read_of_a_damaged_recording_becomes_a_sound_one() {
         bytes[48..56].fill(0);
         bytes.truncate(offset + size - 20);
     };
-    let cut: Damage = |bytes| bytes.truncate(bytes.len() * 2 / 3);
+    let cut: Damage = |bytes| bytes.truncate((bytes.len() * 2 / 3) | 1);
     let zeroed: Damage = |bytes| bytes[4096..5120].fill(0);
     let features_cut: Damage = |bytes| bytes.truncate(bytes.len() - 100);
     let cases = [

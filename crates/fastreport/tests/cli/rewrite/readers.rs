@@ -50,6 +50,10 @@ fn perf_gets_our_results_from_a_copy_of_a_random_machine() {
             let is_announced = |(pid, tid)| announced.get(&tid) == Some(&pid);
             match record.body {
                 Body::Fork { parent, .. } if is_announced(parent) => _ = announced.insert(record.tid, record.pid),
+                Body::Fork { .. } => {
+                    announced.remove(&record.tid);
+                    return false;
+                }
                 _ => return is_announced((record.pid, record.tid)) && is_announced((record.pid, record.pid)),
             }
             true
