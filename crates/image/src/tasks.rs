@@ -18,6 +18,7 @@ pub struct Task {
     pub born: u64,
     /// Whether a FORK marks its birth. Otherwise it ran for some time before `born`.
     pub forked: bool,
+    /// Its first EXIT. An exec from a second thread brings a leader's id back to life after that.
     pub died: Option<u64>,
     /// Each name and when it was given. The first also covers all earlier times.
     pub names: Vec<(u64, Name)>,
@@ -96,8 +97,6 @@ impl Tasks {
     pub(crate) fn rename(&mut self, time: u64, (pid, tid): (u32, u32), name: Name) {
         let id = self.current_or_new(time, pid, tid);
         let task = &mut self.tasks[id.0 as usize];
-        // An exec from a second thread brings the leader's id back to life.
-        task.died = None;
         if task.last_name() != Some(name) {
             task.names.push((time, name));
         }
@@ -105,7 +104,7 @@ impl Tasks {
 
     pub(crate) fn exit(&mut self, time: u64, (pid, tid): (u32, u32), place: Option<u32>) {
         let id = self.current_or_new(time, pid, tid);
-        self.tasks[id.0 as usize].died = Some(time);
+        self.tasks[id.0 as usize].died.get_or_insert(time);
         if let Some(place) = place {
             self.exits.entry(place).or_default().push((time, id));
         }
