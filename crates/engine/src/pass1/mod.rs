@@ -27,6 +27,8 @@ use crate::session::Session;
 
 /// A span is this many chunks long.
 const SPAN_CHUNKS: u64 = 32;
+/// A malformed record this shortly before decompressed data breaks off is taken for the start of that damage.
+const WARNING_BYTES: u64 = 1 << 20;
 
 /// A sequence of records: a file's own, or those that its compressed records hold.
 pub(crate) struct Lane {
@@ -206,7 +208,12 @@ impl Surveyor<'_> {
         };
         let (mut findings, halted_at, inflater) = scan(u64::MAX).map_err(fail)?;
         // zstd can turn a damaged block into records that are nearly right, so none of that block's are believed.
-        let bad_block = halted_at.map(|offset| inflater.origin(offset));
+        let is_cut = findings.damage.last().is_some_and(|damage| damage.defect == Defect::Cut);
+        let stop = halted_at.or((is_cut || inflater.failed()).then(|| inflater.position()));
+        let mut signs =
+            findings.damage.iter().filter(|damage| damage.defect != Defect::Cut).map(|damage| damage.offset);
+        let first_sign = stop.and_then(|stop| signs.find(|offset| offset + WARNING_BYTES > stop));
+        let bad_block = first_sign.or(halted_at).map(|offset| inflater.origin(offset));
         if let Some((_, start)) = bad_block {
             findings = scan(start).map_err(fail)?.0;
         }
@@ -214,7 +221,7 @@ impl Surveyor<'_> {
         let unusable = plain.pieces.get(usable).map(|piece| piece.offset);
 
         // Offsets in decompressed data mean nothing to the user: say where in the file the trouble lies.
-        let is_cut = findings.damage.pop_if(|damage| damage.defect == Defect::Cut).is_some();
+        findings.damage.pop_if(|damage| damage.defect == Defect::Cut);
         findings.damage.iter_mut().for_each(|damage| damage.offset = inflater.origin(damage.offset).0);
         let (path, end) = (file.path.clone(), file.range.end);
         if let Some(offset) = bad_block.or(refused).map(|(offset, _)| offset).or(unusable) {
