@@ -60,7 +60,7 @@ impl Decoder {
     pub fn sample<'a>(&self, record: &Record<'a>) -> Option<(usize, &Attr, Sample<'a>)> {
         let event = match self.id_places {
             None => 0,
-            Some((at, _)) => self.event_of(self.endian.u64(record.body, at)?)?,
+            Some((at, _)) => self.event_of(record.endian.u64(record.body, at)?)?,
         };
         let attr = self.attrs.get(event)?;
         Some((event, attr, Sample::parse(record, attr)?))

@@ -6,6 +6,7 @@
 
 use std::io;
 
+use crate::bytes::Endian;
 use crate::decoder::{Decoder, Stamp};
 use crate::error::Defect;
 use crate::plausible::{self, CONFIRMING_RECORDS, Verdict, is_framed, starts_a_record};
@@ -115,6 +116,13 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         let mut rest = self.window(*at);
         let reserve = if self.at_end { 1 } else { Record::MAX_SIZE + Record::HEADER };
         while *at < until && rest.len() >= reserve {
+            if endian == Endian::Little && rest.starts_with(&kind::SAMPLE.to_le_bytes()) {
+                let room = (until - *at).min((rest.len() + 1 - reserve) as u64) as usize;
+                if let length @ 1.. = ordinary_samples(decoder, *at, rest, room, last_time, visitor) {
+                    (*at, rest) = (*at + length as u64, &rest[length..]);
+                    continue;
+                }
+            }
             let Some(record) = Record::parse(rest, endian).filter(|record| is_framed(record.kind, record.size()))
             else {
                 return Stop::Damage;
@@ -222,6 +230,36 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         (self.base, self.filled, self.at_end) = (at, kept + count, kept + count < size);
         Ok(())
     }
+}
+
+/// Visits the samples that start in the first `room` of `bytes`, for as long as there is nothing to judge, and returns
+/// their length. Most of a recording passes through here, so it is for the usual byte order only.
+#[inline(never)]
+fn ordinary_samples(
+    decoder: &Decoder,
+    offset: u64,
+    bytes: &[u8],
+    room: usize,
+    last_time: &mut u64,
+    visitor: &mut impl Visitor,
+) -> usize {
+    const LITTLE: Endian = Endian::Little;
+    let (mut done, mut time) = (0, *last_time);
+    while done < room
+        && let Some(record) = Record::parse(&bytes[done..], LITTLE)
+        && record.kind == kind::SAMPLE
+        && is_framed(kind::SAMPLE, record.size())
+        && starts_a_record(&bytes[done + record.size()..], LITTLE)
+        && let Some((event, attr, sample)) = decoder.sample(&record)
+        && sample.slack(attr, LITTLE).is_some_and(|slack| slack == 0 || decoder.open_ended)
+        && !plausible::is_odd(&sample)
+    {
+        time = sample.time;
+        visitor.sample(offset + done as u64, &record, event, &sample);
+        done += record.size();
+    }
+    *last_time = time;
+    done
 }
 
 enum Stop {

@@ -2,8 +2,8 @@
 
 mod archives;
 mod attribution;
-mod beside_perf;
 mod batch;
+mod beside_perf;
 mod consumers;
 mod damage;
 mod diff;
