@@ -25,6 +25,8 @@ fn main() -> ExitCode {
         Command::Batch(args) => commands::batch::run(&args),
         Command::Info(args) => commands::info::run(&args),
         Command::Explain(args) => commands::explain::run(&args),
+        Command::Completions { shell } => commands::generate::completions(shell),
+        Command::Manpages { folder } => commands::generate::manual_pages(&folder),
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -7,6 +7,7 @@ pub mod naive;
 pub mod recording;
 pub mod records;
 pub mod stack_dump;
+pub mod stress;
 pub mod trace;
 
 use std::env;

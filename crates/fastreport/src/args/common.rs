@@ -125,8 +125,7 @@ impl RunArgs {
     /// Starts the threads, and a session on them.
     pub fn start(&self, mut options: Options) -> Result<Session, Failure> {
         let threads = rayon::ThreadPoolBuilder::new().num_threads(self.jobs.map_or(0, usize::from));
-        // Call graphs are walked by recursion, as deep as the deepest stack.
-        threads.stack_size(32 << 20).build_global().context("cannot start threads; try a lower --jobs")?;
+        threads.build_global().context("cannot start threads; try a lower --jobs")?;
         options.chunk_bytes = self.chunk_bytes.unwrap_or(options.chunk_bytes);
         Ok(Session::new(options))
     }

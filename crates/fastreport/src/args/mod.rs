@@ -21,9 +21,24 @@ use crate::failure::Failure;
 
 const EXAMPLES: &str = "\
 Examples:
-  fastreport perf.data.dir                  the table, with call graphs if there are stacks
-  fastreport -s dso --no-children -g none   time by object in ./perf.data
-  perf record -o - -- make | fastreport -i -";
+  fastreport perf.data.dir                     the table, with call graphs if there are stacks
+  fastreport perf.data.dir -o report.html      a page with a flame graph, to explore or to send
+  fastreport script perf.data.dir              every sample, as `perf script` prints it
+  fastreport diff before.data after.data       what got slower
+  fastreport batch recordings/ -o reports/     a report for each recording, and a merged one";
+
+const REPORT_EXAMPLES: &str = "\
+Examples:
+  fastreport perf.data.dir                     the table, with call graphs if there are stacks
+  fastreport -s dso --no-children -g none      time by object, in ./perf.data
+  fastreport a.data b.data -s host,sym         several recordings as one
+  fastreport -o flame.svg -o table.csv         two outputs from one reading
+  perf record -o - -- make | fastreport -i -   straight from the recorder";
+
+const SCRIPT_EXAMPLES: &str = "\
+Examples:
+  fastreport script perf.data.dir | inferno-collapse-perf
+  fastreport script -F +pid,+srcline --time 10%/3 --comms worker";
 
 /// A fast, accurate replacement for `perf report` and `perf script`.
 ///
@@ -38,8 +53,10 @@ struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Print the profile as a table, like `perf report --stdio`
+    #[command(after_help = REPORT_EXAMPLES)]
     Report(Box<report::ReportArgs>),
     /// Print every sample in order of time, like `perf script`
+    #[command(after_help = SCRIPT_EXAMPLES)]
     Script(Box<script::ScriptArgs>),
     /// Write a recording again, so that perf and other readers get it right
     Rewrite(Box<rewrite::RewriteArgs>),
@@ -51,6 +68,10 @@ pub enum Command {
     Info(Box<trust::InfoArgs>),
     /// Show the records and the symbol source behind the name of one address
     Explain(Box<trust::ExplainArgs>),
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages to a folder
+    Manpages { folder: PathBuf },
 }
 
 pub fn definition() -> clap::Command {

@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod diff;
 pub mod explain;
+pub mod generate;
 pub mod info;
 pub mod report;
 mod results;

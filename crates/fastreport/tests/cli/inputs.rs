@@ -54,7 +54,7 @@ fn every_sample_field_is_found_in_its_place() {
             sample.registers = (2, if big_endian { 7u64.to_be_bytes() } else { 7u64.to_le_bytes() }.to_vec());
             sample.branches = vec![(AT + 4, AT + FUNCTION, true, 9)];
             // Weight, data source, transaction, no interrupt registers, physical address, cgroup, page sizes, no AUX.
-            sample.rest = vec![77, 0x0268_1001_42, 0, 0, 0xbeef, 1, 2 << 20, 4096, 0];
+            sample.rest = vec![77, 0x2_6810_0142, 0, 0, 0xbeef, 1, 2 << 20, 4096, 0];
         });
         let fields = "addr,data_src,weight,uregs,brstacksym,phys_addr,data_page_size,code_page_size";
         let line = stdout(folder.run("script", &r, Shape::File).args(["-F", fields]));

@@ -16,3 +16,4 @@ mod rewrite;
 mod support;
 mod trace;
 mod trust;
+mod usage;

@@ -50,6 +50,11 @@ impl Forest {
     }
 }
 
+/// Runs one more level of a walk through a graph, which can be as deep as the deepest stack.
+fn deeper(level: impl FnOnce()) {
+    stacker::maybe_grow(64 << 10, 1 << 20, level);
+}
+
 /// The extra rows to count in the first pass, if the report's own do not tell how often each function appears.
 pub(super) fn bounding_layout(spec: &Spec, graph: &GraphSpec, layout: &Layout) -> Option<Layout> {
     let hides_rows = spec.request.percent_limit > Some(graph.threshold) || spec.request.symbol_part.is_some();

@@ -164,7 +164,7 @@ impl Printer<'_> {
                 self.name(node);
                 self.out.bytes("\n");
             }
-            self.children(child, if fractal { child.onward } else { whole });
+            super::deeper(|| self.children(child, if fractal { child.onward } else { whole }));
         }
         if fractal && rest.period > 0 && rest != whole {
             self.pipes[depth] = false;

@@ -34,6 +34,14 @@ pub(super) struct Branch {
     pub children: Vec<Branch>,
 }
 
+impl Drop for Branch {
+    fn drop(&mut self) {
+        while let Some(mut child) = self.children.pop() {
+            self.children.append(&mut child.children);
+        }
+    }
+}
+
 impl Trie {
     pub fn new(pieces: Pieces, tokens: Vec<Token>, trees: usize) -> Self {
         let sets = pieces.finish();
@@ -107,7 +115,8 @@ impl Trie {
     }
 
     fn grow(&self, group: &[u32], weight: Weight, least: &dyn Fn(u64) -> u64) -> Branch {
-        let (mut branch, mut frontier) = (Branch { weight, ..Branch::default() }, group.to_vec());
+        let (mut branch, mut frontier) = (Branch::default(), group.to_vec());
+        branch.weight = weight;
         loop {
             branch.nodes.push(self.entries[frontier[0] as usize].node);
             frontier = frontier.iter().flat_map(|&entry| self.below(entry)).collect();
@@ -117,7 +126,7 @@ impl Trie {
                 || entries().any(|entry| entry.node != first)
                 || entries().map(|entry| entry.weight).sum::<Weight>() != weight
             {
-                self.fork(&mut branch, frontier, least);
+                super::deeper(|| self.fork(&mut branch, frontier, least));
                 return branch;
             }
         }

@@ -1,0 +1,179 @@
+#!/usr/bin/env python3
+"""Times fastreport beside perf, in one run, and prints Markdown tables.
+
+Usage: side_by_side.py FOLDER [PART...]
+
+The parts are perf, scaling, image, trace and exports; all are run if none is named. Workloads that FOLDER lacks are
+recorded into it first, which takes about four minutes and needs perf, g++, a JDK and python3. PERFS lists the perfs to
+race, separated by spaces. The figures for fastreport are medians of three runs, and those for perf are of one.
+"""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).resolve().parent
+BUILT = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")) / "release"
+OURS = str(BUILT / "fastreport")
+PERFS = os.environ.get("PERFS", "perf").split()
+ENVIRONMENT = {**os.environ, "DEBUGINFOD_URLS": "", "PERF_CONFIG": "/dev/null"}
+
+TABLE = ["report", "--stdio", "--no-inline"]
+CHILDREN = [*TABLE, "--children", "-g", "none"]
+JOBS = [
+    ("flat", "flat", TABLE),
+    ("self", "build", [*TABLE, "--no-children", "-g", "none"]),
+    ("graph", "build", TABLE),
+    ("deep", "service", CHILDREN),
+    ("zstd", "zstd", CHILDREN),
+    ("dwarf", "dwarf", CHILDREN),
+    ("script", "build", ["script", "--no-inline"]),
+]
+
+Words = Sequence[str | Path]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+
+
+def once(command: Words) -> Cost:
+    start = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=ENVIRONMENT) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status != 0:
+        raise SystemExit(f"failed: {' '.join(map(str, command))}")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+
+
+def ours(*arguments: str | Path) -> Cost:
+    """The first run is not counted: it brings the files into memory, for both sides."""
+    runs = [once([OURS, *arguments]) for _ in range(4)][1:]
+    return Cost(statistics.median(run.seconds for run in runs), statistics.median(run.megabytes for run in runs))
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def table(*headings: str) -> None:
+    print()
+    row(*headings)
+    row(*["---"] * len(headings))
+
+
+def versions() -> list[str]:
+    return [subprocess.check_output([perf, "--version"], text=True).replace("version ", "").strip() for perf in PERFS]
+
+
+def race(name: str, arguments: Words) -> None:
+    own, theirs = ours(*arguments), [once([perf, *arguments]) for perf in PERFS]
+    row(name, own, *theirs, f"{min(theirs).seconds / own.seconds:.1f}x")
+
+
+def workload(folder: Path, name: str) -> Path:
+    if not (folder / name).exists():
+        subprocess.run([HERE / "workloads/record", folder, name], check=True)
+    return folder / name
+
+
+def made(path: Path, command: Words) -> Path:
+    if not path.exists():
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=ENVIRONMENT)
+    return path
+
+
+def beside_perf(folder: Path) -> None:
+    inputs = [workload(folder, name) for _, name, _ in JOBS]
+    table("Job", "fastreport", *versions(), "Speed")
+    for (job, _, arguments), path in zip(JOBS, inputs, strict=True):
+        race(job, [*arguments, "-f", "-i", path])
+    race("example", [*TABLE, "-f", "-i", HERE.parent / "testdata/perf.data.dir"])
+    table("With inlined functions", "fastreport")
+    row("service, default report", ours(folder / "service"))
+    row("dwarf", ours(folder / "dwarf", "--children", "-g", "none"))
+
+
+def scaling(folder: Path) -> None:
+    build = workload(folder, "build")
+
+    def dealt(name: str, copies: int, shares: list[int]) -> Path:
+        return made(folder / name, [BUILT / "generate", "deal", build, folder / name, str(copies), *map(str, shares)])
+
+    inputs = {
+        "build": build,
+        "ten times the samples, in 20 files": dealt("wide", 10, [1] * 20),
+        "one file": made(folder / "single", [OURS, "rewrite", build, "-o", folder / "single"]),
+        "90% in one of two files": dealt("skewed", 1, [9, 1]),
+    }
+    table("Input", "Job", "One thread", "Two threads", "Gain")
+    for name, path in inputs.items():
+        for job, _, arguments in (JOBS[1], JOBS[2], JOBS[6]):
+            one, two = (ours(*arguments, "-i", path, "-j", jobs) for jobs in "12")
+            row(name, job, one, two, f"{one.seconds / two.seconds:.2f}x")
+    table("Job on 256 files", "2 workers", "256 workers", "Added by each")
+    for job, _, arguments in (JOBS[1], JOBS[2], JOBS[6]):
+        few, many = (ours(*arguments, "-i", dealt("many", 1, [1] * 256), "-j", jobs) for jobs in ("2", "256"))
+        row(job, few, many, f"{(many.megabytes - few.megabytes) / 254:.2f} MB")
+
+
+def image(folder: Path) -> None:
+    table("Side-band records", "fastreport")
+    for kind in ("forks", "mappings", "chain", "processes"):
+        path = made(folder / kind, [BUILT / "generate", kind, folder / kind])
+        row(kind, ours(*TABLE, "-i", path / "perf.data", "--symfs", path))
+
+
+def trace(folder: Path) -> None:
+    table("50 MB of trace", "One thread", "Two threads", versions()[-1], "Speed")
+    for kind in ("etm", "trbe", "spe"):
+        path = made(folder / kind, [BUILT / "examples/trace", folder / kind, kind, "50"])
+        arguments: Words = [*TABLE, "-f", "-i", path / "perf.data", "--symfs", path / "symfs"]
+        one, two, perf = ours(*arguments, "-j1"), ours(*arguments, "-j2"), once([PERFS[-1], *arguments])
+        row(kind, one, two, perf, f"{perf.seconds / two.seconds:.1f}x")
+
+
+def exports(folder: Path) -> None:
+    table("Job", "fastreport", "The other way", "Speed")
+
+    def compare(name: str, own: Cost, other: Cost) -> None:
+        row(name, own, other, f"{other.seconds / own.seconds:.1f}x")
+
+    def shell(line: str, *words: str | Path) -> Cost:
+        return min(once(["bash", "-eo", "pipefail", "-c", line, perf, *words]) for perf in PERFS)
+
+    build, packed, small = (workload(folder, name) for name in ("build", "zstd", "small"))
+    if shutil.which("inferno-collapse-perf"):
+        own = ours(build, "--no-inline", "--format", "folded")
+        compare("folded stacks", own, shell('"$0" script -f --no-inline -i "$1" | inferno-collapse-perf', build))
+    shutil.rmtree(folder / "reports", ignore_errors=True)
+    own = once([OURS, "batch", small, "-o", folder / "reports", "--no-inline"])
+    compare("batch", own, shell('for each in "$1"/*; do "$0" report -f --stdio --no-inline -i "$each"; done', small))
+    split = made(folder / "split", [OURS, "rewrite", "--split", "-z", packed, "-o", folder / "split"])
+    compare("zstd, split", ours(*CHILDREN, "-i", split), ours(*CHILDREN, "-i", packed))
+
+
+PARTS: dict[str, Callable[[Path], None]] = {
+    "perf": beside_perf,
+    "scaling": scaling,
+    "image": image,
+    "trace": trace,
+    "exports": exports,
+}
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= PARTS.keys():
+        raise SystemExit(__doc__)
+    for part in sys.argv[2:] or PARTS:
+        Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+        PARTS[part](Path(sys.argv[1]).resolve())

@@ -1,0 +1,46 @@
+# List the recipes
+default:
+    @just --list
+
+# Report on the example, or on PATH
+run *arguments="testdata/perf.data.dir":
+    cargo run --release -- {{arguments}}
+
+# Run all tests
+test:
+    cargo test --workspace
+
+# Check formatting and lints
+lint:
+    cargo fmt --all --check
+    cargo clippy --workspace --all-targets -- -D warnings
+    cargo fmt --manifest-path crates/fuzz/Cargo.toml --check
+    cargo clippy --manifest-path crates/fuzz/Cargo.toml --all-targets -- -D warnings
+    ruff check .
+    mypy --strict benches/side_by_side.py crates/fastreport/python/fastreport
+
+# Time fastreport beside perf; the parts are perf, scaling, image, trace and exports
+bench folder="target/workloads" *parts:
+    cargo build --release --workspace --bins --examples
+    benches/side_by_side.py {{folder}} {{parts}}
+
+# Time the inner loops
+bench-loops:
+    cargo bench -p fastreport-benches
+
+# Count the instructions that a sample takes
+instructions:
+    cargo build --release --workspace --bins
+    benches/instructions
+
+# Fuzz each parser for so many seconds
+fuzz seconds="600" *targets:
+    crates/fuzz/run {{seconds}} {{targets}}
+
+# Make the release tarball in target/dist
+dist:
+    .ci/dist
+
+# Do what CI does; it installs packages
+ci:
+    .ci/run
