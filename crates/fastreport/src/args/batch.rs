@@ -27,7 +27,7 @@ pub struct BatchArgs {
     #[arg(long)]
     pub redo: bool,
     /// Run on the workers of this Dask scheduler, such as tcp://head:8786; they must see the same paths
-    #[arg(long, value_name = "ADDRESS")]
+    #[arg(long, value_name = "ADDRESS", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub scheduler: Option<String>,
     /// Name only the inputs that failed or are damaged
     #[arg(short, long)]

@@ -276,7 +276,10 @@ fn what_would_lose_files_or_cannot_work_is_refused() {
     stdout(&mut run_in(&folder, "batch in -o out"));
     fails(&mut run_in(&folder, "batch mine -o out"), 1, "holds no recordings");
     fails(&mut run_in(&folder, "batch out/reports -o out"), 1, "among the results");
+    fails(&mut run_in(&folder, "batch in -o out --sort smybol"), 2, "unknown sort key `smybol`");
+    fails(&mut run_in(&folder, "batch in -o out --event cycles"), 2, "`cycles` was not recorded");
     assert!(folder.path().join("out/reports/0.data/report.txt").exists());
+    stdout(&mut run_in(&folder, "batch in -o out --event cpu-clock"));
 
     let mut remote = run_in(&folder, "batch in -o other --scheduler unused");
     fails(remote.env("FASTREPORT_PYTHON", "/nonexistent/python"), 1, "needs the Python package");

@@ -24,6 +24,7 @@ pub fn run(args: &BatchArgs) -> Result<(), Failure> {
 
     let search = || session.progress.phase("find", 0, || inputs(args));
     let (mut inputs, mut waited) = (search()?, false);
+    settings.check(args, &session, &inputs)?;
     let (out, _lock) = Out::lock(&args.output, || {
         waited = true;
         say(&format!("{}: waiting for another batch that writes there", shown(&args.output)));

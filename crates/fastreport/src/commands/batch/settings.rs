@@ -1,13 +1,14 @@
 //! What the flags of a batch come to, and the stamp that tells whether a report was made under the same ones.
 
-use fastreport_batch::Stamp;
-use fastreport_engine::internal::Query;
+use fastreport_batch::{Input, Stamp};
+use fastreport_engine::internal::{Query, Recording, Session};
 use fastreport_output::report::{Column, Key, Request, Style};
 use fastreport_profile::Detail;
 
 use crate::args::batch::{BatchArgs, Kept};
 use crate::args::output::Format;
 use crate::failure::Failure;
+use crate::input;
 
 pub struct Settings {
     pub request: Request,
@@ -49,6 +50,27 @@ impl Settings {
         let files = given.filter_map(|path| path.metadata().ok()).filter(|file| file.is_file() && file.len() > 0);
         let stamp = files.fold(Stamp::of(text), |stamp, file| stamp.with_file(&file));
         Ok(Self { request, style, formats, merged_detail, stamp })
+    }
+
+    /// Refuses flags that suit none of the inputs, such as a mistyped key, before they cost the reports that are there.
+    pub fn check(&self, args: &BatchArgs, session: &Session, inputs: &[Input]) -> Result<(), Failure> {
+        let suit = |recordings: &[Recording]| {
+            args.select.query(recordings)?;
+            self.request.clone().resolve(recordings).map(drop).map_err(Failure::Usage)
+        };
+        // Most flags need nothing of a recording.
+        if suit(&[]).is_ok() {
+            return Ok(());
+        }
+        let mut verdict = Ok(());
+        let open = |input: &Input| input::open(&session.with_new_catalog(), &args.folder.join(&input.path)).ok();
+        for recording in inputs.iter().filter_map(open) {
+            match suit(&[recording]) {
+                Ok(()) => return Ok(()),
+                refusal => verdict = verdict.and(refusal),
+            }
+        }
+        verdict
     }
 
     pub fn merged_stamp(&self) -> Stamp {
