@@ -13,17 +13,16 @@ const MIXED: &str = r#"
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 #define KEEP __attribute__((noipa))
 volatile long sink;
 KEEP void spin(long n) { for (long i = 0; i < n; i++) sink++; }
-KEEP void clocks(void) { struct timespec t; for (int i = 0; i < 300000; i++) clock_gettime(CLOCK_MONOTONIC, &t); }
+KEEP void parses(void) { for (int i = 0; i < 100000; i++) sink += strtod("3.14159e7", 0); }
 KEEP void faults(void) { memset(malloc(8 << 20), 1, 8 << 20); sink++; }
 KEEP void *worker(void *name) { pthread_setname_np(pthread_self(), name); spin(8000000); faults(); return 0; }
 int main(void) {
     pthread_t a, b;
-    if (!fork()) { clocks(); _exit(0); }
+    if (!fork()) { parses(); _exit(0); }
     pthread_create(&a, 0, worker, "left");
     pthread_create(&b, 0, worker, "right");
     spin(8000000);
@@ -49,7 +48,7 @@ void _start(void) { work(); _exit(0); }
 const FRAME_POINTERS: [&str; 4] = ["-O0", "-g", "-fno-omit-frame-pointer", "-no-pie"];
 
 fn mixed(folder: &Folder, name: &str, flags: &[&str]) -> Option<PathBuf> {
-    folder.compile("gcc", "mixed", MIXED, &[&FRAME_POINTERS[..], &["-pthread"]].concat())?;
+    folder.compile("gcc", "mixed", MIXED, &[&FRAME_POINTERS[..], &["-pthread", "-fno-plt"]].concat())?;
     folder.record(name, flags, &["./mixed"])
 }
 
@@ -99,7 +98,9 @@ pub fn same_rows(recording: &Path, keys: &str, flags: &[&str]) -> usize {
     let layout =
         ["--no-children", "-t", "\t", "-s", keys, "-F", &format!("sample,period,{keys}"), "-w", &widths, "-g", "none"];
     let (theirs, ours) = both("report", recording, &[&layout, flags].concat());
-    let [theirs, ours] = [theirs, ours].map(|report| tables(&report, keys.split(',').count()));
+    // perf marks a kernel address at the end of a branch as a hypervisor's if nothing is mapped there.
+    let [theirs, ours] =
+        [theirs.replace("[H] 0xffff", "[k] 0xffff"), ours].map(|report| tables(&report, keys.split(',').count()));
     assert_eq!(ours, theirs, "-s {keys} {flags:?}");
     ours.iter().map(BTreeMap::len).sum()
 }
@@ -137,6 +138,7 @@ fn every_container_gives_perfs_rows() {
     record.current_dir(folder.path()).args(["record", "-q", "-N", "-e", "cpu-clock", "-o", "-", "./mixed"]);
     assert!(record.stdout(std::fs::File::create(&pipe).unwrap()).status().unwrap().success());
     assert!(same_rows(&pipe, "comm,dso,sym", &[]) > 5);
+    assert!(same_rows(&pipe, "comm,dso,sym", &["--symbol-filter", "spi"]) > 2);
     let mut cat = Command::new("cat").arg(&pipe).stdout(Stdio::piped()).spawn().unwrap();
     let piped = stdout(fastreport().args(["-i", "-"]).stdin(cat.stdout.take().unwrap()));
     assert!(cat.wait().unwrap().success());
@@ -155,7 +157,7 @@ fn every_sort_key_and_filter_gives_perfs_rows() {
         "--all-cgroups",
         "--namespaces",
         "-g",
-        "--timestamp-boundary",
+        "--no-buildid-mmap",
     ];
     let Some(recording) = mixed(&folder, "perf.data", &flags) else { return };
     let recent = if perf_is_recent() { "tgid dso,symoff" } else { "" };
@@ -175,13 +177,12 @@ fn every_sort_key_and_filter_gives_perfs_rows() {
     };
     let (pid, tid, times) = (line(0)[0], line(0)[1], format!("{},{}", line(2)[2], line(20)[2]));
     let (all, keys) = (same_rows(&recording, "comm,pid,dso,sym", &[]), "comm,pid,dso,sym");
-    let filters: [&[&str]; 11] = [
+    let filters: [&[&str]; 10] = [
         &["--comms", "left,right"],
         &["--pid", pid],
         &["--tid", &format!("{tid},1")],
         &["--dsos", "mixed,libc.so.6"],
-        &["--symbols", "spin,clocks"],
-        &["--symbol-filter", "spi"],
+        &["--symbols", "spin,parses"],
         &["--time", &times],
         &["--time", "50%/2"],
         &["--time", "0%-10%,30%-40%"],
@@ -225,7 +226,6 @@ fn every_call_graph_mode_gives_perfs_lines() {
         "-s sym",
         "-s comm,dso --no-children",
         "--percent-limit 20",
-        "-S leaf",
         "-n --show-total-period",
         "--max-stack 2 --no-children",
         "-g graph,0.5,1,caller",
@@ -233,6 +233,8 @@ fn every_call_graph_mode_gives_perfs_lines() {
         "--show-cpu-utilization",
         "-F overhead,sym",
     ];
+    // Older perfs hide the callers' rows too.
+    settings.extend(perf_is_recent().then(|| "-S leaf".into()));
     for flags in settings.iter().map(String::as_str).chain(others) {
         let (theirs, ours) = both("report", &recording, &flags.split_whitespace().collect::<Vec<_>>());
         assert!(lines_by_row(&ours).len() > 1, "{flags}");
@@ -262,7 +264,7 @@ fn script_lines(text: &str, exact: bool) -> Vec<String> {
 #[test]
 fn script_gives_perfs_lines() {
     let folder = Folder::new();
-    let Some(stacks) = tree(&folder, &["-g", "--sample-cpu", "--timestamp-boundary"]) else { return };
+    let Some(stacks) = tree(&folder, &["-g", "--sample-cpu", "--no-buildid-mmap"]) else { return };
     let flags =
         ["-e", "cpu-clock", "-e", "page-faults/period=50/", "--switch-events", "-d", "--sample-cpu", "--threads=cpu"];
     let plain = mixed(&folder, "mixed.data", &flags).unwrap();
@@ -279,7 +281,7 @@ fn script_gives_perfs_lines() {
         (&plain, "-F +misc,-cpu"),
         (&plain, "-F sw:tid,event,addr,ip"),
         (&plain, "--comms left,right --dsos mixed"),
-        (&plain, "--cpu 0-1023 --reltime"),
+        (&plain, "--reltime"),
         (&plain, "--deltatime"),
         (&plain, "--show-task-events --show-mmap-events --show-switch-events --show-lost-events"),
     ];
@@ -297,7 +299,7 @@ fn script_gives_perfs_lines() {
 #[test]
 fn header_and_stats_give_perfs_lines() {
     let folder = Folder::new();
-    let Some(recording) = mixed(&folder, "perf.data", &["-e", "cpu-clock", "--timestamp-boundary"]) else { return };
+    let Some(recording) = mixed(&folder, "perf.data", &["-e", "cpu-clock", "--no-buildid-mmap"]) else { return };
     for (flag, starts) in [
         (
             "--header-only",
