@@ -1,8 +1,10 @@
 //! Collecting and merging samples into a canonical [`Profile`].
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 
+use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
@@ -23,9 +25,24 @@ pub struct Builder {
     previous: Vec<(FrameId, StackId)>,
     contexts: Interner<Context>,
     rows: HashMap<(ContextId, StackId, Option<NonZeroU64>), Weight>,
+    /// Sums on their way to `rows`, in slots chosen by a hash. Empty until it is first needed.
+    recent: Vec<Recent>,
     recordings: BTreeMap<Recording, Activity>,
     trust: Trust,
 }
+
+/// The samples of one short stack. Code without frame pointers has little else, and its stacks jump about, so adding
+/// them here takes one cache miss where the trie and the rows would take five.
+#[derive(Clone, Copy, Debug)]
+#[repr(align(32))]
+struct Recent {
+    /// The context, then the frames from the leaf, then as many `UNUSED` as fit.
+    key: [u32; 4],
+    weight: Weight,
+}
+
+const UNUSED: u32 = u32::MAX;
+const RECENT_SLOTS: usize = 1 << 14;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Identity {
@@ -77,6 +94,34 @@ impl Builder {
     #[inline]
     pub fn add(&mut self, context: ContextId, stack: StackId, time: Option<NonZeroU64>, weight: Weight) {
         *self.rows.entry((context, stack, time)).or_default() += weight;
+    }
+
+    /// Adds samples of the stack that has these frames, from the sampled one to the root.
+    #[inline]
+    pub fn add_frames(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
+        if frames.len() > 3 || time.is_some() {
+            let stack = self.stack(frames.iter().rev().copied());
+            return self.add(context, stack, time, weight);
+        }
+        if self.recent.is_empty() {
+            self.recent = vec![Recent { key: [UNUSED; 4], weight: Weight::default() }; RECENT_SLOTS];
+        }
+        let frame = |index| frames.get(index).map_or(UNUSED, |frame: &FrameId| frame.0);
+        let key = [context.0, frame(0), frame(1), frame(2)];
+        let slot = &mut self.recent[FixedState::default().hash_one(key) as usize % RECENT_SLOTS];
+        if slot.key == key {
+            slot.weight += weight;
+        } else {
+            let evicted = std::mem::replace(slot, Recent { key, weight });
+            self.settle(evicted);
+        }
+    }
+
+    fn settle(&mut self, Recent { key: [context, frames @ ..], weight }: Recent) {
+        if context != UNUSED {
+            let stack = self.stack(frames.into_iter().rev().filter(|&frame| frame != UNUSED).map(FrameId));
+            self.add(ContextId(context), stack, None, weight);
+        }
     }
 
     /// Notes that a recording is part of the profile, and returns its activity to add to.
@@ -133,7 +178,8 @@ impl Builder {
         canonical(self.into_unsorted())
     }
 
-    fn into_unsorted(self) -> Profile {
+    fn into_unsorted(mut self) -> Profile {
+        std::mem::take(&mut self.recent).into_iter().for_each(|recent| self.settle(recent));
         let row = |((context, stack, time), weight)| Row { context, stack, time, weight };
         Profile {
             objects: self.objects,

@@ -121,9 +121,9 @@ const PROGRAM: &str = "
     #include <stdlib.h>
     #define FUNCTION __attribute__((noinline)) unsigned long
     static unsigned table[1 << 18];
-    FUNCTION parse(unsigned long x) { for (long i = 0; i < WORK * 400000; i++) x = x * 6364136223846793005 + (x >> 29); return x; }
-    FUNCTION hash(unsigned long x) { for (long i = 0; i < 800000; i++) x ^= x << 13, x ^= x >> 7, x ^= x << 17; return x; }
-    FUNCTION look_up(unsigned long x) { for (long i = 0; i < 200000; i++) x = x * 31 + table[x >> 8 & 0x3ffff]++; return x; }
+    FUNCTION parse(unsigned long x) { for (long i = 0; i < WORK * 600000; i++) x = x * 6364136223846793005 + (x >> 29); return x; }
+    FUNCTION hash(unsigned long x) { for (long i = 0; i < 500000; i++) x ^= x << 13, x ^= x >> 7, x ^= x << 17; return x; }
+    FUNCTION look_up(unsigned long x) { for (long i = 0; i < 40000; i++) x = x * 31 + table[x >> 8 & 0x3ffff]++; return x; }
     FUNCTION divide(unsigned long x) { for (long i = 1; i < 200000; i++) x += ~x / i; return x; }
     int main() { unsigned long x = 1; for (int i = 0; i < 50; i++) x = divide(look_up(hash(parse(x)))); return x == 42; }";
 
@@ -149,7 +149,7 @@ fn right_in(trials: usize, runs: usize, work: f64) -> Option<usize> {
         if found == truth {
             right += 1;
         } else {
-            println!("trial {trial} blamed {found}");
+            println!("trial {trial} of {runs} runs at {work} times the work blamed {found}");
         }
     }
     Some(right)
@@ -163,7 +163,10 @@ fn a_real_regression_is_found() {
 #[test]
 #[ignore = "records 240 runs, which takes minutes"]
 fn real_trials_are_right_nine_times_in_ten() {
-    let cases = [(1, 5.0), (5, 1.5), (1, 1.0), (5, 1.0)].map(|(runs, work)| (runs, work, right_in(10, runs, work)));
+    let cases = std::thread::scope(|scope| {
+        let start = |(runs, work)| scope.spawn(move || (runs, work, right_in(10, runs, work)));
+        [(1, 5.0), (5, 1.5), (1, 1.0), (5, 1.0)].map(start).map(|case| case.join().unwrap())
+    });
     println!("runs a side, times the work, right of 10: {cases:?}");
     assert!(cases.iter().all(|(_, _, right)| right.is_none_or(|right| right >= 9)));
 }

@@ -167,7 +167,11 @@ impl<'a> Collector<'a> {
         let first = sample.stack.frames().next().filter(|_| self.frames.collection.detail.stacks);
         // A chain mostly starts where the sample was taken. A precise event's may start a little further on, and one
         // that was recorded for a single mode starts elsewhere altogether.
-        if first != Some(sample.place.frame) {
+        let starts_at_sample = first == Some(sample.place.frame);
+        if starts_at_sample {
+            let levels = self.frames.levels(&sample.place, locator);
+            self.frames.push(levels);
+        } else {
             let own = self.frames.host(&sample.place, locator);
             if first.is_none_or(|first| self.frames.host(&locator.place(sample, first), locator) != own) {
                 self.frames.stack.push(own);
@@ -175,7 +179,7 @@ impl<'a> Collector<'a> {
         }
         if first.is_some() {
             let resolve = |frames: &mut Frames<'_>, frame| frames.levels(&locator.place(sample, frame), locator);
-            self.cache.walk(sample, 0, &mut self.frames, resolve, Frames::push);
+            self.cache.walk_from(starts_at_sample, sample, 0, &mut self.frames, resolve, Frames::push);
         }
     }
 
@@ -211,8 +215,7 @@ impl Sink for Collector<'_> {
         };
         self.walk(sample, locator);
         let Frames { builder, stack, .. } = &mut self.frames;
-        let stack = builder.stack(stack.iter().rev().copied());
-        builder.add(context, stack, NonZeroU64::new(sample.time).filter(|_| detail.times), weight);
+        builder.add_frames(context, stack, NonZeroU64::new(sample.time).filter(|_| detail.times), weight);
 
         if detail.activity && sample.time != 0 {
             let place = (sample.cpu, sample.time / Activity::RESOLUTION);

@@ -37,6 +37,8 @@ pub(super) struct Frames<'a> {
     pub stack: Vec<FrameId>,
     catalog: &'a Catalog,
     known: HashMap<(ModuleId, CpuMode, Option<FunctionId>, Source), FrameId>,
+    /// By the catalog's number, the frame that each function had last. It nearly always has just one.
+    by_function: Vec<Option<(ModuleId, CpuMode, FrameId)>>,
     /// The functions that have no name: for each object, by last offset, the first offset and the frame.
     unnamed: HashMap<(ModuleId, CpuMode), BTreeMap<u64, (u64, FrameId)>>,
     chains: HashMap<(FrameId, ChainId), Levels>,
@@ -45,8 +47,8 @@ pub(super) struct Frames<'a> {
 
 impl<'a> Frames<'a> {
     pub fn new(collection: &'a Collection, catalog: &'a Catalog) -> Self {
-        let (builder, stack, known, unnamed, chains, inlined) = Default::default();
-        Self { collection, builder, stack, catalog, known, unnamed, chains, inlined }
+        let (builder, stack, known, by_function, unnamed, chains, inlined) = Default::default();
+        Self { collection, builder, stack, catalog, known, by_function, unnamed, chains, inlined }
     }
 
     #[inline(always)]
@@ -58,9 +60,23 @@ impl<'a> Frames<'a> {
     }
 
     /// The function at a place. Code without symbols is grouped by the functions that its unwind data describes.
+    #[inline(always)]
     pub fn host(&mut self, at: &Place, locator: &Locator<'_>) -> FrameId {
-        if at.function.is_some() || at.module == ModuleId::UNKNOWN {
-            return self.named(at, at.function, None);
+        match at.function.and_then(|id| *self.by_function.get(id.0 as usize)?) {
+            Some((module, mode, frame)) if (module, mode) == (at.module, at.frame.mode) => frame,
+            _ => self.find_host(at, locator),
+        }
+    }
+
+    fn find_host(&mut self, at: &Place, locator: &Locator<'_>) -> FrameId {
+        if let Some(FunctionId(id)) = at.function {
+            let frame = self.named(at, at.function, None);
+            self.by_function.resize(self.by_function.len().max(id as usize + 1), None);
+            self.by_function[id as usize] = Some((at.module, at.frame.mode, frame));
+            return frame;
+        }
+        if at.module == ModuleId::UNKNOWN {
+            return self.named(at, None, None);
         }
         let (key, offset) = ((at.module, at.frame.mode), at.offset.wrapping_sub(at.frame.is_return.into()));
         let next = self.unnamed.get(&key).and_then(|functions| functions.range(offset..).next());

@@ -10,6 +10,9 @@ use crate::Weight;
 const FALSE_ALARM: f64 = 0.05;
 /// The assumed spread weighs as much as this many repeats.
 const ASSUMED_REPEATS: f64 = 2.0;
+/// Runs in a row meet the same neighbours on the machine. This part of their measured spread is taken to be common to
+/// a side, where no number of repeats averages it out.
+const LASTING_SPREAD: f64 = 0.2;
 /// Samples a side that make a row fit to estimate drift from.
 const ANCHOR_SAMPLES: u64 = 50;
 /// Samples below which a row cannot stand out, and so does not count as a chance of a false alarm.
@@ -86,7 +89,11 @@ impl<'a> Noise<'a> {
         // Student's t for Satterthwaite's degrees of freedom, by Wallace's approximation.
         let freedom = repeats / measured_share.powi(2);
         let t_squared = if freedom.is_finite() { freedom * (z_squared / freedom).exp_m1() } else { z_squared };
-        (t_squared * variance).sqrt()
+        let beyond_sampling = |runs: &&[Weight]| {
+            let spread = mean(runs).powi(2) * measured / (repeats + ASSUMED_REPEATS);
+            (spread - sampling_variance(runs) * runs.len() as f64).max(0.0)
+        };
+        (t_squared * (variance + LASTING_SPREAD * row.iter().map(beyond_sampling).sum::<f64>())).sqrt()
     }
 }
 

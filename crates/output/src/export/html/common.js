@@ -5,7 +5,7 @@ const names = data.names.map(([name, object, kind]) => ({ name, object, kind }))
 
 const byId = (id) => document.getElementById(id);
 const themeColor = (name) => getComputedStyle(document.body).getPropertyValue(name);
-const formatCount = (count) => count.toLocaleString("en-US");
+const formatCount = new Intl.NumberFormat("en-US").format;
 const formatShare = (part, whole) => `${(whole ? (100 * part) / whole : 0).toFixed(2)}%`;
 
 function element(tag, className, ...children) {

@@ -80,7 +80,7 @@ class Flame {
     for (const { node, x, width } of this.rows.slice(first, first + view.clientHeight / ROW + 2).flat()) {
       const name = names[node.key] ?? { name: "all", kind: "command" };
       const y = node.depth * ROW - view.scrollTop;
-      context.globalAlpha = node.depth < this.focus.depth ? 0.55 : 1;
+      context.globalAlpha = node.depth < this.focus.depth ? 0.7 : 1;
       context.fillStyle = this.matches?.[node.key] ? MATCH_COLOR : (name.color ??= frameColor(name));
       context.fillRect(x, y, width > 2 ? width - 0.7 : width, ROW - 1);
       if (width < 26) continue;
@@ -88,6 +88,7 @@ class Flame {
       context.beginPath();
       context.rect(x, y, width - 4, ROW);
       context.clip();
+      context.globalAlpha = 1;
       context.fillStyle = "#1c2330";
       context.fillText(shortName(name.name).slice(0, width / 3), x + 4, y + ROW / 2);
       context.restore();
