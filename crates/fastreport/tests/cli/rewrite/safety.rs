@@ -15,7 +15,7 @@ use crate::support::{Folder, counts, expect, fastreport, isolated, stderr, stdou
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut files = BTreeMap::new();
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-        files.extend(path.is_dir().then(|| contents(&path)).unwrap_or_default());
+        files.extend(if path.is_dir() { contents(&path) } else { BTreeMap::new() });
         files.insert(path.clone(), fs::read(path).unwrap_or_default());
     }
     files
