@@ -16,8 +16,9 @@ lint:
     cargo clippy --workspace --all-targets -- -D warnings
     cargo fmt --manifest-path crates/fuzz/Cargo.toml --check
     cargo clippy --manifest-path crates/fuzz/Cargo.toml --all-targets -- -D warnings
-    ruff check .
-    mypy --strict benches/side_by_side.py crates/fastreport/python/fastreport
+    ruff check --config crates/fastreport/pyproject.toml benches
+    mypy --strict benches/side_by_side.py
+    cd crates/fastreport && ruff check && ruff format --check && mypy
 
 # Time fastreport beside perf; the parts are perf, scaling, image, trace and exports
 bench folder="target/workloads" *parts:

@@ -44,10 +44,18 @@ impl EventInfo {
             let formats = tracing.as_ref().filter(|_| attr.kind == Attr::TRACEPOINT);
             let tracepoint = formats.and_then(|formats| formats.format(attr.config)).cloned();
             let traced = || tracepoint.as_ref().map(|format| format!("{}:{}", format.system(), format.name()));
-            let name = event.name.clone().or_else(traced).unwrap_or_else(|| attr.conventional_name());
+            let name = event.name.clone().or_else(traced).unwrap_or_else(|| unrecorded_name(container, &attr));
             let ordinal = seen.entry(name.clone()).and_modify(|count| *count += 1).or_default();
             Self { index, key: catalog.add_event(&name, *ordinal), name, attr, tracepoint, synthesized: None }
         });
         events.collect()
     }
+}
+
+/// A name for an event that has none. Where damage took it, this is the name that the whole recording most likely had,
+/// so that the two merge: perf leaves guests out by default, without saying so in the name.
+fn unrecorded_name(container: &Container, attr: &Attr) -> String {
+    let name = attr.conventional_name();
+    let plain = name.strip_suffix('H').filter(|_| !container.damage.is_empty());
+    plain.map_or(&name[..], |plain| plain.trim_end_matches(':')).to_owned()
 }

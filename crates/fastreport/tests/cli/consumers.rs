@@ -1,6 +1,7 @@
 //! Each export in the program that it is meant for. The totals must be those of our own table.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -122,13 +123,9 @@ fn the_firefox_profiler_reads_its_format() {
 /// The document after Chromium has run its scripts, with no network to be had.
 fn in_chromium(page: &Path) -> Option<String> {
     let mut chromium = Command::new(find_program("chromium")?);
-    chromium.args([
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        "--disable-background-networking",
-        "--window-size=1400,900",
-    ]);
+    chromium.args(["--headless", "--disable-gpu", "--disable-background-networking", "--window-size=1400,900"]);
+    // Chromium's sandbox does not start for root.
+    chromium.args((fs::metadata(page).unwrap().uid() == 0).then_some("--no-sandbox"));
     chromium.args(["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]);
     Some(stdout(chromium.arg(format!("--user-data-dir={}", page.with_file_name("chromium").display())).arg(page)))
 }
