@@ -55,6 +55,7 @@ mod events;
 mod frame_cache;
 mod locator;
 mod machine;
+mod moved_text;
 mod objects;
 mod pass1;
 mod pass2;

@@ -1,17 +1,20 @@
 //! One worker's way into the image: lookups of tasks and addresses, behind small exact caches.
 
+use std::cell::{Cell, OnceCell};
+
 use fastreport_format::CpuMode;
-use fastreport_image::{Class, Found, Mapping, Route, SpaceId, Span, TaskId, View};
+use fastreport_image::{Found, Mapping, Route, SpaceId, Span, TaskId, View};
 use fastreport_unwind::Code;
 
 use crate::catalog::{Catalog, ChainId, FunctionId, TextId};
 use crate::machine::Machine;
+use crate::moved_text::is_moved_text;
 use crate::objects::{Addressing, Object};
 use crate::sample::{Bucket, Frame, Place, Rule, Sample, Unknown};
 
 const TASK_SLOTS: usize = 64;
 const RANGE_SLOTS: usize = 1024;
-const HUGE_PAGE: u64 = 2 << 20;
+const CHAIN_SLOTS: usize = 1 << 14;
 
 /// A task, and the address spaces it sees, over a stretch of time.
 #[derive(Clone, Copy)]
@@ -50,10 +53,21 @@ impl Target {
     }
 }
 
+/// The inlined calls at a position in an object.
+#[derive(Clone, Copy, Default)]
+struct Calls {
+    position: u64,
+    object: u32,
+    /// One more than the chain's number, or zero if nothing is inlined.
+    chain: u32,
+}
+
 pub struct Locator<'a> {
     pub machine: &'a Machine,
     tasks: Box<[Situation; TASK_SLOTS]>,
     ranges: Box<[Range; RANGE_SLOTS]>,
+    /// Unlike a sink's frame cache, it serves every process. That spares most visits to the object's shared map.
+    calls: OnceCell<Box<[Cell<Calls>]>>,
 }
 
 impl<'a> Locator<'a> {
@@ -61,7 +75,12 @@ impl<'a> Locator<'a> {
         let (view, span, target) = (View::EMPTY, Span::EMPTY, Target::NONE);
         let task = Situation { ids: (0, 0), valid: span, task: None, comm: TextId::EMPTY, user: view, kernel: view };
         let range = Range { view, span, target, moved_from: target, route: Route::Exact };
-        Self { machine, tasks: Box::new([task; TASK_SLOTS]), ranges: Box::new([range; RANGE_SLOTS]) }
+        Self {
+            machine,
+            tasks: Box::new([task; TASK_SLOTS]),
+            ranges: Box::new([range; RANGE_SLOTS]),
+            calls: OnceCell::new(),
+        }
     }
 
     #[inline]
@@ -106,8 +125,27 @@ impl<'a> Locator<'a> {
             return saved.chain(place);
         }
         let object = self.object(place.object);
-        let position = if object.addressing == Addressing::File { place.offset } else { place.frame.address };
-        object.chain(self.catalog(), position.wrapping_sub(place.frame.is_return.into()), place.function)
+        object.chain(self.catalog(), position_of(place, object), place.function, true)
+    }
+
+    /// [`Self::chain`], for callers that want only the inlined functions. Files and lines may be left out, and so may
+    /// the chain of a place where nothing is inlined.
+    #[inline]
+    pub fn inlined_calls(&self, place: &Place) -> Option<ChainId> {
+        if let Some(saved) = &self.machine.saved {
+            return saved.chain(place);
+        }
+        let object = self.object(place.object);
+        object.chains()?;
+        let position = position_of(place, object);
+        let hash = (position ^ u64::from(place.object) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slots = self.calls.get_or_init(|| vec![Cell::default(); CHAIN_SLOTS].into());
+        let slot = &slots[(hash >> 48) as usize % CHAIN_SLOTS];
+        if (slot.get().position, slot.get().object) != (position, place.object) {
+            let chain = object.chain(self.catalog(), position, place.function, false);
+            slot.set(Calls { position, object: place.object, chain: chain.map_or(0, |chain| chain.0 + 1) });
+        }
+        slot.get().chain.checked_sub(1).map(ChainId)
     }
 
     /// Whether [`Self::chain`] could have anything to say about a place.
@@ -147,10 +185,10 @@ impl<'a> Locator<'a> {
         let unmapped = target.object == Machine::NO_OBJECT;
         // The kernel's recorded range leaves out its init code and its data.
         let kernel = (unmapped && frame.mode == CpuMode::Kernel).then_some(self.machine.kernel);
-        if let Some(other) = self.object(target.object).perf_map.or(kernel).map(|object| Target { object, bias: 0 })
-            && let named @ Ok(_) = self.function_elsewhere(other, frame)
+        if let Some(other) = self.object(target.object).perf_map.or(kernel)
+            && let Some((object, named)) = self.function_by_address(view, other, frame)
         {
-            (target, found) = (other, named);
+            (target, found) = (Target { object, bias: 0 }, Ok(named));
         } else if moved_from.object != Machine::NO_OBJECT && found.is_err() {
             (target, found) = (moved_from, self.function_elsewhere(moved_from, frame));
             bucket = Bucket::Recovered(Rule::MovedText);
@@ -158,6 +196,16 @@ impl<'a> Locator<'a> {
             found = Err(Unknown::NoMapping);
         }
         self.describe(target, frame, found, bucket)
+    }
+
+    /// The function at a frame in `last`, a perf map or the kernel, and the object that names it. Memory that a fork
+    /// handed down is first looked for in the perf map of the process itself, and then in those of its forebears.
+    #[inline(never)]
+    fn function_by_address(&self, view: View, last: u32, frame: Frame) -> Option<(u32, (FunctionId, u32))> {
+        let holders = self.machine.image.spaces.holders(view, frame.lookup_address());
+        let maps = holders.filter_map(|pid| self.machine.perf_maps.get(&pid).copied());
+        let nearer = maps.take_while(|&object| self.object(object).module != self.object(last).module);
+        nearer.chain([last]).find_map(|object| Some((object, self.function(Target { object, bias: 0 }, frame).ok()?)))
     }
 
     /// [`Self::function`], for the rare sources of names beside the mapped object's own.
@@ -226,6 +274,13 @@ impl<'a> Locator<'a> {
     }
 }
 
+/// Where a place's instruction lies in its object.
+#[inline(always)]
+fn position_of(place: &Place, object: &Object) -> u64 {
+    let position = if object.addressing == Addressing::File { place.offset } else { place.frame.address };
+    position.wrapping_sub(place.frame.is_return.into())
+}
+
 #[inline(never)]
 fn look_up_task(machine: &Machine, pid: u32, tid: u32, moment: u64) -> Situation {
     let (image, mut valid) = (&machine.image, Span::ALL);
@@ -243,7 +298,7 @@ fn look_up_range(machine: &Machine, view: View, address: u64) -> Range {
     let Found { mapping, beneath, route, range } = spaces.find(view, address);
     let (mapping, beneath) = (mapping.map(|id| spaces.mapping(id)), beneath.map(|id| spaces.mapping(id)));
     let code = mapping.filter(|mapping| machine.objects[mapping.object as usize].source().is_some());
-    let moved_from = beneath.filter(|file| code.is_some_and(|copy| is_moved_text(copy, file)));
+    let moved_from = beneath.filter(|file| code.is_some_and(|copy| is_moved_text(machine, copy, file)));
     let target = |mapping: Option<&Mapping>| mapping.map_or(Target::NONE, Target::of);
     Range { view, span: range, target: target(mapping), moved_from: target(moved_from), route }
 }
@@ -267,15 +322,4 @@ pub(crate) fn look_up_mapped(machine: &Machine, pid: u32, tid: u32, moment: u64,
         let bias = if machine.objects[object as usize].addressing == Addressing::File { bias } else { 0 };
         Some(Mapped { object, bias, span, valid })
     })
-}
-
-/// Whether anonymous memory over a file's text is a copy of that text. Nothing records an unmapping, so it could also
-/// be unrelated code where an unloaded library used to be. But a program is never unloaded, and a library's text is
-/// moved only to get it onto huge pages.
-fn is_moved_text(copy: &Mapping, file: &Mapping) -> bool {
-    let (start, end) = (copy.span.start, copy.span.end);
-    let on_huge_pages = start.is_multiple_of(HUGE_PAGE) && end.is_multiple_of(HUGE_PAGE);
-    let inside = start / HUGE_PAGE >= file.span.start / HUGE_PAGE
-        && end.div_ceil(HUGE_PAGE) <= file.span.end.div_ceil(HUGE_PAGE);
-    file.class == Class::Program || (on_huge_pages && inside)
 }

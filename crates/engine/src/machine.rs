@@ -19,6 +19,8 @@ pub struct Machine {
     pub(crate) objects: Vec<Object>,
     pub(crate) kernel: u32,
     pub(crate) guest_kernel: u32,
+    /// By pid, the perf maps of the processes that share generated code through a fork.
+    pub(crate) perf_maps: HashMap<u32, u32>,
     pub(crate) cgroups: HashMap<u64, TextId>,
     /// For each tid, the (time, device, inode) of its cgroup namespaces.
     pub(crate) cgroup_namespaces: HashMap<u32, Vec<(u64, u64, u64)>>,

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
-use fastreport_symbols::{self as symbols, Missing, SymbolTable};
+use fastreport_symbols::{self as symbols, JitLine, Missing, SymbolTable};
 use fastreport_unwind::UnwindTable;
 use foldhash::fast::RandomState;
 
@@ -35,7 +35,12 @@ pub(crate) const LISTED_SHIFT: u32 = 32;
 pub(crate) struct Listed {
     pub name: Arc<[u8]>,
     pub start: u64,
+    /// By rising offset.
+    pub lines: Arc<[JitLine]>,
 }
+
+/// By position, and by whether lines were asked for.
+type Chains = DashMap<(u64, bool), Option<ChainId>, RandomState>;
 
 struct Symbols {
     table: Option<SymbolTable>,
@@ -50,10 +55,13 @@ pub(crate) struct Object {
     pub addressing: Addressing,
     pub names: Names,
     pub demangle: bool,
-    /// The perf map to try first, for memory that has a name of its own and may yet hold generated code.
+    /// The perf map of the process that mapped this, if other sources of names compete with it: the memory has a name
+    /// of its own, or a fork has put it in several processes.
     pub perf_map: Option<u32>,
+    /// Whether this is anonymous code that can be written to.
+    pub writable: bool,
     symbols: OnceLock<Symbols>,
-    chains: OnceLock<Option<DashMap<u64, Option<ChainId>, RandomState>>>,
+    chains: OnceLock<Option<Chains>>,
     unwind: OnceLock<Option<Box<UnwindTable>>>,
 }
 
@@ -66,6 +74,7 @@ impl Object {
             names,
             demangle: false,
             perf_map: None,
+            writable: false,
             symbols: OnceLock::new(),
             chains: OnceLock::new(),
             unwind: OnceLock::new(),
@@ -125,18 +134,48 @@ impl Object {
 
     /// The source positions worked out so far, if the object has any to give.
     #[inline]
-    pub fn chains(&self) -> Option<&DashMap<u64, Option<ChainId>, RandomState>> {
-        self.chains.get_or_init(|| self.source()?.has_debug_info().then(DashMap::default)).as_ref()
+    pub fn chains(&self) -> Option<&Chains> {
+        let has_any = || match &self.names {
+            Names::None => false,
+            Names::Table(source) => source.has_debug_info(),
+            Names::Listed(list) => list.iter().any(|listed| !listed.lines.is_empty()),
+        };
+        self.chains.get_or_init(|| has_any().then(DashMap::default)).as_ref()
     }
 
-    /// The source positions of `position`, which lies in `host`. They are worked out once.
-    #[inline]
-    pub fn chain(&self, catalog: &Catalog, position: u64, host: Option<FunctionId>) -> Option<ChainId> {
-        let (chains, source) = (self.chains()?, self.source()?);
-        if let Some(known) = chains.get(&position) {
+    /// The source positions of `position`, which lies in `host`. They are worked out once. Unless `with_lines`, they
+    /// hold only the inlined functions, and there are none if nothing was inlined.
+    pub fn chain(
+        &self,
+        catalog: &Catalog,
+        position: u64,
+        host: Option<FunctionId>,
+        with_lines: bool,
+    ) -> Option<ChainId> {
+        let (chains, key) = (self.chains()?, (position, with_lines));
+        if let Some(known) = chains.get(&key) {
             return *known;
         }
-        let frames = source.source_frames(position);
+        let chain = match &self.names {
+            Names::Table(source) if with_lines => self.enter(catalog, &source.source_frames(position), host, true),
+            Names::Table(source) => self.enter(catalog, &source.source_functions(position), host, false),
+            Names::Listed(list) if with_lines => list.get((position >> LISTED_SHIFT) as usize).and_then(|listed| {
+                let line = JitLine::at(&listed.lines, position % (1 << LISTED_SHIFT))?;
+                Some(catalog.add_chain(&[Spot { inlined: None, file: catalog.add_text(&line.file), line: line.line }]))
+            }),
+            _ => None,
+        };
+        chains.insert(key, chain);
+        chain
+    }
+
+    fn enter(
+        &self,
+        catalog: &Catalog,
+        frames: &[symbols::SourceFrame],
+        host: Option<FunctionId>,
+        with_lines: bool,
+    ) -> Option<ChainId> {
         let host = host.map(|host| catalog.function(host));
         let start = host.map_or(0, |host| host.start);
         let spot = |(level, frame): (usize, &symbols::SourceFrame)| {
@@ -155,9 +194,7 @@ impl Object {
             Spot { inlined, file: catalog.add_text(frame.file.as_deref().unwrap_or_default()), line: frame.line }
         };
         let spots: Vec<Spot> = frames.iter().enumerate().map(spot).collect();
-        let chain = (!spots.is_empty()).then(|| catalog.add_chain(&spots));
-        chains.insert(position, chain);
-        chain
+        spots.iter().any(|spot| with_lines || spot.inlined.is_some()).then(|| catalog.add_chain(&spots))
     }
 
     pub fn unwind_table(&self) -> Option<&UnwindTable> {

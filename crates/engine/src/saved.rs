@@ -244,6 +244,7 @@ impl Recording {
             clock: Clock::Ordered,
             kernel: Machine::NO_OBJECT,
             guest_kernel: Machine::NO_OBJECT,
+            perf_maps: Default::default(),
             cgroups: Default::default(),
             cgroup_namespaces: Default::default(),
             anchored: Default::default(),

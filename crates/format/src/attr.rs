@@ -121,6 +121,13 @@ impl Attr {
         self.sample_type & fields != 0
     }
 
+    /// Whether times are on `CLOCK_MONOTONIC` (`-k mono`), or on a clock that keeps close to it.
+    pub fn has_monotonic_clock(&self, endian: Endian) -> bool {
+        const MONOTONIC: u32 = 1;
+        const MONOTONIC_RAW: u32 = 4;
+        self.is(AttrFlag::UseClockId) && matches!(endian.u32(&self.bytes, 92), Some(MONOTONIC | MONOTONIC_RAW))
+    }
+
     /// Whether the branch stack is a call stack (`--call-graph lbr`).
     pub fn branches_are_calls(&self) -> bool {
         self.samples(field::BRANCH_STACK) && self.branch_sample_type & 1 << 11 != 0

@@ -57,6 +57,10 @@ impl Mmap<'_> {
         self.protection & 4 != 0
     }
 
+    pub fn is_writable(&self) -> bool {
+        self.protection & 2 != 0
+    }
+
     pub fn has_huge_pages(&self) -> bool {
         self.flags & 0x40000 != 0
     }

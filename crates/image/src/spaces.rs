@@ -13,6 +13,9 @@ use foldhash::HashMap;
 use crate::shelf::Shelf;
 use crate::{Clock, EXEC_GRACE_NS, GRACE_NS, Span};
 
+/// A chain of forks can be of any length.
+const MOST_HOLDERS: usize = 8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MappingId(pub(crate) u32);
 
@@ -119,6 +122,7 @@ impl Layer {
 
 #[derive(Debug, Default)]
 struct Space {
+    pid: u32,
     own: Layer,
     /// The parent, and the first mapping made after the fork.
     parent: Option<(SpaceId, MappingId)>,
@@ -199,6 +203,17 @@ impl Spaces {
         let late = shelves.filter_map(|shelf| shelf.oldest(&self.mappings, address, (view.now, view.soon), &mut range));
         let mapping = late.min().filter(|&id| self.mapping(id).class != Class::Hole);
         Found { mapping, beneath: None, route: if mapping.is_some() { Route::Late } else { Route::Exact }, range }
+    }
+
+    /// The process of a view, then the nearest forebears that had anonymous memory at `address` when they forked.
+    pub fn holders(&self, view: View, address: u64) -> impl Iterator<Item = u32> {
+        let forebear = move |space: &&Space| {
+            let (parent, fork) = space.parent?;
+            let (mapping, _) = self.visible(parent, fork, address, &mut { Span::ALL })?;
+            (self.mapping(mapping).class == Class::Anonymous).then(|| &self.spaces[parent.0 as usize])
+        };
+        let spaces = std::iter::successors(Some(&self.spaces[view.space.0 as usize]), forebear);
+        spaces.take(MOST_HOLDERS).map(|space| space.pid)
     }
 
     /// The mapping that shows at `address`, and the file mapping beneath it if it is anonymous.
@@ -304,7 +319,7 @@ impl Spaces {
 
     fn begin(&mut self, time: u64, pid: u32, space: Space) -> SpaceId {
         let id = SpaceId(self.spaces.len() as u32);
-        self.spaces.push(space);
+        self.spaces.push(Space { pid, ..space });
         self.processes.entry(pid).or_insert_with(|| Vec::with_capacity(2)).push((time, id));
         id
     }

@@ -54,8 +54,14 @@ pub struct JitLine {
 impl JitLoad {
     /// The source line of the code at `offset` from the start of the load.
     pub fn line_at(&self, offset: u64) -> Option<&JitLine> {
-        let begun = self.lines.partition_point(|line| u64::from(line.offset) <= offset);
-        self.lines.get(begun.checked_sub(1)?)
+        JitLine::at(&self.lines, offset)
+    }
+}
+
+impl JitLine {
+    /// Of the `lines` of a load, that of the code at `offset` from its start.
+    pub fn at(lines: &[Self], offset: u64) -> Option<&Self> {
+        lines.get(lines.partition_point(|line| u64::from(line.offset) <= offset).checked_sub(1)?)
     }
 }
 

@@ -105,11 +105,20 @@ impl Object {
     /// The functions at `address`, innermost first. The last one is not inlined. Empty without
     /// line data. Any number of threads may ask at once.
     pub fn source_frames(&self, address: u64) -> Vec<SourceFrame> {
+        self.frames(address, true)
+    }
+
+    /// [`Self::source_frames`] without files and lines, which are half of the work.
+    pub fn source_functions(&self, address: u64) -> Vec<SourceFrame> {
+        self.frames(address, false)
+    }
+
+    fn frames(&self, address: u64, with_lines: bool) -> Vec<SourceFrame> {
         let frames = || {
             let files = self.has_debug_info().then(|| self.files().ok())??;
             let address = files.layout.address(address.wrapping_sub(files.bias))?;
             let search = files.dwarf_search(&self.context)?;
-            Some(self.debug_info.get_or_init(|| search.debug_info()).as_ref()?.frames(address, &search))
+            Some(self.debug_info.get_or_init(|| search.debug_info()).as_ref()?.frames(address, with_lines, &search))
         };
         frames().unwrap_or_default()
     }

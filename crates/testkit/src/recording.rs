@@ -183,7 +183,7 @@ impl Recording {
             GROUP_WITH_IDS,
             flags,
         ]);
-        out.u64s(&[0, 0, 0, event.branch_sample_type, event.sample_regs_user]);
+        out.u64s(&[0, 0, 0, event.branch_sample_type, event.sample_regs_user]).u32s(&[0, event.clock_id]);
         out.bytes.resize(self.attr_size, 0);
         out.bytes
     }

@@ -41,11 +41,14 @@ pub struct Event {
     pub flags: u64,
     pub branch_sample_type: u64,
     pub sample_regs_user: u64,
+    /// The `CLOCK_*` number, under [`Self::USE_CLOCK_ID`].
+    pub clock_id: u32,
 }
 
 impl Event {
     pub const INHERIT: u64 = 1 << 1;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
+    pub const USE_CLOCK_ID: u64 = 1 << 25;
     pub const DEFER_CALLCHAIN: u64 = 1 << 38;
     /// The period of a sample that has no field for it.
     pub const PERIOD: u64 = 1000;
@@ -59,6 +62,7 @@ impl Event {
             flags: Self::SAMPLE_ID_ALL,
             branch_sample_type: 0,
             sample_regs_user: 0,
+            clock_id: 0,
         }
     }
 

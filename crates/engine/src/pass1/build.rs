@@ -1,12 +1,12 @@
 //! Replays the side-band changes in time order, to make the image and its objects.
 
-use fastreport_format::{AttrFlag, BuildIdEntry, Container, SideBand, kind};
-use fastreport_image::{Builder, Class, Clock, Mapping, Name};
+use fastreport_format::{BuildIdEntry, Container, SideBand, kind};
+use fastreport_image::{Builder, Class, Clock, Mapping, Name, Span};
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::changes::{Change, What};
-use super::jit::{self, Announced, TickScale};
+use super::jit::{self, Announced, Forks, TickScale};
 use super::mapped::{Factory, Key, Kind, base_name};
 use super::{Findings, Registry, clock_of};
 use crate::machine::Machine;
@@ -46,8 +46,10 @@ pub(crate) fn build_machine(
 
     let path_of = |key: &Key| catalog.text(key.path).bytes();
     let same_clock =
-        clock == Clock::Nanoseconds && container.events.iter().any(|event| event.attr.is(AttrFlag::UseClockId));
-    for (pid, moment, key) in announced_dumps(&changes, &keys, path_of) {
+        clock == Clock::Nanoseconds && container.events.iter().any(|event| event.attr.has_monotonic_clock(endian));
+    let dumps = announced_dumps(&changes, &keys, path_of);
+    let forks = if dumps.is_empty() { Forks::default() } else { Forks::of(&changes) };
+    for (pid, moment, key) in dumps {
         let path = path_of(&keys[key as usize]);
         let shown = String::from_utf8_lossy(path);
         let dump = match session.store.jitdump(&factory.origin, path) {
@@ -58,24 +60,27 @@ pub(crate) fn build_machine(
             }
         };
         let key = objects.len() as u32 - FIXED;
-        let Some((list, loads)) = dump.loads(key, TickScale::of(&found.kept, endian), same_clock) else {
+        let (list, loads) = dump.loads(key, TickScale::of(&found.kept, endian), same_clock, &forks);
+        if loads.len() < list.len() {
             notes.push(format!(
-                "{shown} reuses addresses and is on another clock than the samples; record with `-k mono`"
+                "{shown} is on another clock than the samples, so the addresses that it reuses get no name from it; \
+                 record with `-k mono`"
             ));
-            continue;
-        };
+        }
         let mut object = Object::new(catalog, factory.generated_code(pid, path), Addressing::File, Names::Listed(list));
         object.demangle = session.options.demangle;
         objects.push(object);
         changes.extend(loads);
     }
 
+    restore_moved_text(&mut changes, &keys);
     let anchored = if clock == Clock::Unordered { order_without_times(&mut changes) } else { HashSet::default() };
     // Old recorders give the kernel a range that covers its modules too, so it must come before them.
     let is_kernel = |change: &Change| matches!(change.what, What::Map { pid: u32::MAX, key, .. } if matches!(keys[key as usize].kind, Kind::Kernel { .. }));
     changes.iter_mut().filter(|change| is_kernel(change)).for_each(|change| change.moment = 0);
     changes.par_sort_by_key(|change| (change.moment, change.moment > 0 || !is_kernel(change)));
 
+    let perf_maps = share_perf_maps(&changes, &keys, &factory, &mut objects);
     let mut builder = Builder::new(clock, Name(catalog.add_text(b"swapper").0));
     for Change { moment, what } in changes {
         match what {
@@ -116,11 +121,80 @@ pub(crate) fn build_machine(
         objects,
         kernel: 1,
         guest_kernel: 2,
+        perf_maps,
         cgroups,
         cgroup_namespaces,
         anchored,
         saved: None,
     }
+}
+
+/// A process that moved its text before the recording began shows anonymous code that adjoins what is left of the
+/// file's mapping. This puts the rest of that mapping back, beneath the anonymous one.
+fn restore_moved_text(changes: &mut Vec<Change>, keys: &[Key]) {
+    let initial = |change: &Change| match change.what {
+        What::Map { pid, span, offset, key, .. } if change.moment == 0 => {
+            Some((pid, span, offset, key, keys.get(key as usize)?))
+        }
+        _ => None,
+    };
+    let beneath = |index: usize| {
+        let (pid, copy, .., Key { kind: Kind::Generated { .. }, writable: false, .. }) = initial(&changes[index])?
+        else {
+            return None;
+        };
+        [index.wrapping_sub(1), index + 1].into_iter().find_map(|next| {
+            let (owner, Span { start, end }, offset, key, Key { kind: Kind::File, .. }) = initial(changes.get(next)?)?
+            else {
+                return None;
+            };
+            let offset = offset.checked_add_signed(copy.start.wrapping_sub(start) as i64)?;
+            let what = What::Map { pid, span: copy, offset, key, class: Class::File };
+            (owner == pid && (end == copy.start || start == copy.end)).then_some((index, Change { moment: 0, what }))
+        })
+    };
+    let mut restored = (0..changes.len()).filter_map(beneath).collect::<Vec<_>>().into_iter().peekable();
+    if restored.peek().is_some() {
+        let both =
+            |(index, change)| restored.next_if(|(at, _)| *at == index).map(|it| it.1).into_iter().chain([change]);
+        *changes = changes.drain(..).enumerate().flat_map(both).collect();
+    }
+}
+
+/// Gives a perf map to each process on either side of a fork that hands down generated code, and returns their
+/// objects by pid. `changes` are in order of time.
+fn share_perf_maps(
+    changes: &[Change],
+    keys: &[Key],
+    factory: &Factory<'_>,
+    objects: &mut Vec<Object>,
+) -> HashMap<u32, u32> {
+    let (mut generating, mut maps) = (HashSet::default(), HashMap::default());
+    let may_hold_code = |key: &Key| matches!(key.kind, Kind::Generated { .. } | Kind::NamedMemory { .. });
+    for change in changes {
+        match change.what {
+            What::Map { pid, key, .. } if keys.get(key as usize).is_some_and(may_hold_code) => {
+                _ = generating.insert(pid)
+            }
+            What::Comm { pid, exec: true, .. } => _ = generating.remove(&pid),
+            What::Fork(task) if task.pid != task.parent_pid && generating.contains(&task.parent_pid) => {
+                generating.insert(task.pid);
+                for pid in [task.parent_pid, task.pid] {
+                    maps.entry(pid).or_insert_with(|| {
+                        objects.push(factory.perf_map(pid));
+                        objects.len() as u32 - 1
+                    });
+                }
+            }
+            _ => {}
+        }
+    }
+    for (key, index) in keys.iter().zip(FIXED..) {
+        if matches!(key.kind, Kind::Generated { pid } if maps.contains_key(&pid)) {
+            objects[index as usize].perf_map = Some(index);
+        }
+    }
+    maps
 }
 
 /// The (pid, moment, key) of each jitdump that was mapped, but for processes whose code has been injected already.

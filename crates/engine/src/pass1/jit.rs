@@ -1,8 +1,11 @@
 //! The code loads of a `jit-PID.dump`, as mappings.
 
+use std::iter;
+
 use fastreport_format::{Endian, kind};
 use fastreport_image::{Class, Span};
-use fastreport_symbols::JitDump;
+use fastreport_symbols::{JitDump, JitLoad};
+use foldhash::HashMap;
 
 use super::KeptRecord;
 use super::changes::{Change, What};
@@ -41,33 +44,73 @@ pub(super) struct Announced {
     pub moment: u64,
 }
 
+/// For each process that was forked during the recording, its parent and the moment.
+#[derive(Default)]
+pub(super) struct Forks(HashMap<u32, (u32, u64)>);
+
+impl Forks {
+    const MOST_GENERATIONS: usize = 16;
+
+    pub fn of(changes: &[Change]) -> Self {
+        let fork = |change: &Change| match change.what {
+            What::Fork(task) if task.pid != task.parent_pid => Some((task.pid, (task.parent_pid, change.moment))),
+            _ => None,
+        };
+        Self(changes.iter().filter_map(fork).collect())
+    }
+
+    /// When `pid` was forked, if it descends from `forebear`.
+    fn birth(&self, pid: u32, forebear: u32) -> Option<u64> {
+        let own = self.0.get(&pid)?;
+        let mut line = iter::successors(Some(own), |(parent, _)| self.0.get(parent)).take(Self::MOST_GENERATIONS);
+        line.any(|&(parent, _)| parent == forebear).then_some(own.1)
+    }
+}
+
 impl Announced {
-    /// The functions, and the changes that map them as the object with this `key`. `None` if the dump's times cannot
-    /// be set against the recording's.
-    pub fn loads(self, key: u32, ticks: Option<TickScale>, same_clock: bool) -> Option<(Vec<Listed>, Vec<Change>)> {
+    /// The functions, and the changes that map them as the object with this `key`. If the dump's times cannot be set
+    /// against the recording's, functions that share an address get no change.
+    pub fn loads(
+        self,
+        key: u32,
+        ticks: Option<TickScale>,
+        same_clock: bool,
+        forks: &Forks,
+    ) -> (Vec<Listed>, Vec<Change>) {
         let Self { dump, pid, moment } = self;
         let ticks = ticks.filter(|_| dump.times_are_ticks);
         let comparable = if dump.times_are_ticks { ticks.is_some() } else { same_clock };
-        let spans = || {
-            dump.loads.iter().map(|load| (load.address, load.address.saturating_add(load.size.min(u32::MAX.into()))))
-        };
-        // Without comparable times the loads can still be used, as long as no address was used twice.
-        if !comparable {
-            let mut sorted: Vec<_> = spans().collect();
-            sorted.sort_unstable();
-            if sorted.windows(2).any(|pair| pair[0].1 > pair[1].0) {
-                return None;
-            }
-        }
-        let changes = dump.loads.iter().zip(spans()).enumerate().map(|(index, (load, (start, end)))| {
+        let contested = if comparable { vec![false; dump.loads.len()] } else { overlapping(&dump.loads) };
+        let changes = dump.loads.iter().enumerate().filter(|&(index, _)| !contested[index]).map(|(index, load)| {
             let time = if comparable { ticks.map_or(load.time, |ticks| ticks.nanoseconds(load.time)) } else { 0 };
-            let (span, offset) = (Span { start, end }, (index as u64) << LISTED_SHIFT);
-            Change { moment: time.max(moment), what: What::Map { pid, span, offset, key, class: Class::Jitted } }
+            // A forked child may go on writing to the dump that it inherited. Any other pid is that of a namespace.
+            let (pid, since) = forks.birth(load.pid, pid).map_or((pid, moment), |birth| (load.pid, birth));
+            let (span, offset) = (span_of(load), (index as u64) << LISTED_SHIFT);
+            Change { moment: time.max(since), what: What::Map { pid, span, offset, key, class: Class::Jitted } }
         });
         let changes = changes.collect();
-        Some((
-            dump.loads.into_iter().map(|load| Listed { name: load.name.into(), start: load.address }).collect(),
-            changes,
-        ))
+        // Code that moved is still one function.
+        let mut first_addresses = HashMap::default();
+        let listed = |load: JitLoad| {
+            let start = *first_addresses.entry(load.index).or_insert(load.address);
+            Listed { name: load.name.into(), start, lines: load.lines }
+        };
+        (dump.loads.into_iter().map(listed).collect(), changes)
     }
+}
+
+fn span_of(load: &JitLoad) -> Span {
+    Span { start: load.address, end: load.address.saturating_add(load.size.min(u32::MAX.into())) }
+}
+
+/// For each load, whether it shares an address with another.
+fn overlapping(loads: &[JitLoad]) -> Vec<bool> {
+    let mut spans: Vec<_> = loads.iter().map(span_of).enumerate().filter(|(_, span)| span.start < span.end).collect();
+    spans.sort_unstable_by_key(|(_, span)| span.start);
+    let (mut overlaps, mut reached) = (vec![false; loads.len()], 0);
+    for (rank, &(index, span)) in spans.iter().enumerate() {
+        overlaps[index] = span.start < reached || spans.get(rank + 1).is_some_and(|(_, next)| next.start < span.end);
+        reached = span.end.max(reached);
+    }
+    overlaps
 }

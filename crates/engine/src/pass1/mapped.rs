@@ -23,6 +23,8 @@ pub(crate) struct Key {
     pub kind: Kind,
     pub build_id: Option<BuildId>,
     pub inode: Option<Inode>,
+    /// Set only for anonymous code.
+    pub writable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +37,7 @@ pub(crate) enum Kind {
     Generated {
         pid: u32,
     },
-    /// Memory that has a name but is no file on disk: a memfd, or a named anonymous mapping.
+    /// Memory that has a name but is no file on disk: a memfd, unlinked shared memory or a named anonymous mapping.
     NamedMemory {
         pid: u32,
     },
@@ -106,7 +108,8 @@ impl<'a> Registry<'a> {
             _ if base_name(path).starts_with(b"jitted-") && path.ends_with(b".so") => (Kind::File, Class::Jitted),
             _ => (Kind::File, Class::File),
         };
-        let mut key = Key { path: self.session.catalog.add_text(path), kind, build_id: None, inode: None };
+        let writable = class == Class::Anonymous && mmap.is_executable() && mmap.is_writable();
+        let mut key = Key { path: self.session.catalog.add_text(path), kind, build_id: None, inode: None, writable };
         match mmap.file {
             _ if matches!(kind, Kind::Generated { .. }) => key.path = TextId::EMPTY,
             FileId::BuildId(id) => key.build_id = BuildId::new(id),
@@ -130,7 +133,7 @@ impl<'a> Registry<'a> {
 
     pub(super) fn kernel_symbol(&self, symbol: &Ksymbol<'_>) -> What {
         let path = self.session.catalog.add_text(symbol.name);
-        let key = self.number(Key { path, kind: Kind::KernelSymbol, build_id: None, inode: None });
+        let key = self.number(Key { path, kind: Kind::KernelSymbol, build_id: None, inode: None, writable: false });
         let span = Span { start: symbol.start, end: symbol.start.saturating_add(symbol.length.into()) };
         What::Map { pid: u32::MAX, span, offset: 0, key, class: if symbol.removed { Class::Hole } else { Class::File } }
     }
@@ -245,10 +248,10 @@ impl<'a> Factory<'a> {
         let module = |name: &[u8]| Module { name: catalog.add_text(name), path: key.path, build_id };
         let (mut object, demangle) = match key.kind {
             Kind::Kernel { .. } => return self.kernel(),
-            Kind::Generated { pid } => return self.perf_map(pid),
+            Kind::Generated { pid } => (self.perf_map(pid), false),
             Kind::Data => (Object::new(catalog, module(base_name(path)), Addressing::Absolute, Names::None), false),
             Kind::KernelSymbol => {
-                let names = Names::Listed(vec![Listed { name: path.into(), start: 0 }]);
+                let names = Names::Listed(vec![Listed { name: path.into(), start: 0, lines: Arc::default() }]);
                 (Object::new(catalog, module(path), Addressing::File, names), false)
             }
             Kind::Vdso => {
@@ -267,7 +270,7 @@ impl<'a> Factory<'a> {
                 (self.with_table(module(base_name(path)), Addressing::File, request), options.demangle)
             }
         };
-        object.demangle = demangle;
+        (object.demangle, object.writable) = (demangle, key.writable);
         object
     }
 
@@ -283,7 +286,9 @@ pub(crate) fn is_anonymous(mmap: &Mmap<'_>) -> bool {
 }
 
 pub(crate) fn is_named_memory(mmap: &Mmap<'_>) -> bool {
-    ["[anon:", "[anon_shmem:", "/memfd:"].iter().any(|name| mmap.path.starts_with(name.as_bytes()))
+    let is_unlinked_shared = mmap.path.starts_with(b"/dev/shm/") && mmap.path.ends_with(b" (deleted)");
+    is_unlinked_shared
+        || ["[anon:", "[anon_shmem:", "/memfd:"].iter().any(|name| mmap.path.starts_with(name.as_bytes()))
 }
 
 /// A mapping of `/tmp/perf-PID.map` stands for code that this perf map names.

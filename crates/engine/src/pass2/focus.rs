@@ -75,7 +75,7 @@ impl Names {
                 |pattern: &Option<Regex>| u8::from(pattern.as_ref().is_some_and(|pattern| pattern.is_match(name)));
             *known[id as usize].get_or_insert_with(|| (found(&focus.keep) * KEEP) | (found(&focus.drop) * DROP))
         };
-        let chain = place.function.filter(|_| inlined).and_then(|_| locator.chain(place));
+        let chain = place.function.filter(|_| inlined).and_then(|_| locator.inlined_calls(place));
         let inlined = chain.into_iter().flat_map(|chain| catalog.chain(chain)).filter_map(|spot| spot.inlined);
         let object = verdict(&mut self.objects, place.module_name.0, catalog.text(place.module_name).bytes());
         let functions = inlined.chain(place.function);

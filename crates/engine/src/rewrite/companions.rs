@@ -58,9 +58,10 @@ fn find(plan: &Plan<'_>) -> BTreeMap<PathBuf, PathBuf> {
             _ => None,
         }
     });
+    let forked = plan.recording.machine.perf_maps.keys().map(|pid| format!("/tmp/perf-{pid}.map").into());
     let home = &plan.container.path;
     let identity = |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
-    let saved = recorded.collect::<BTreeSet<PathBuf>>().into_iter().filter_map(|recorded| {
+    let saved = recorded.chain(forked).collect::<BTreeSet<PathBuf>>().into_iter().filter_map(|recorded| {
         let name = PathBuf::from(recorded.file_name()?);
         let source = [home.join(&name), home.with_file_name(&name)].into_iter().find(|path| path.is_file())?;
         // One that still lies where it was recorded is found from anywhere.

@@ -92,7 +92,8 @@ impl<'a> Frames<'a> {
     #[inline(never)]
     pub fn levels(&mut self, at: &Place, locator: &Locator<'_>) -> Levels {
         let host = self.host(at, locator);
-        let chain = at.function.filter(|_| !self.collection.no_inline).and_then(|_| locator.chain(at));
+        let find = if self.collection.detail.lines { Locator::chain } else { Locator::inlined_calls };
+        let chain = at.function.filter(|_| !self.collection.no_inline).and_then(|_| find(locator, at));
         let Some(chain) = chain else { return Levels { host, inlined: (0, 0) } };
         self.chains.get(&(host, chain)).copied().unwrap_or_else(|| {
             let (mut levels, start) = (Levels { host, inlined: (0, 0) }, self.inlined.len() as u32);

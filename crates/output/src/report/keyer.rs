@@ -156,7 +156,8 @@ impl SiteMaker<'_> {
             return;
         }
         let inline = !request.no_inline && place.function.is_some();
-        match if inline || lines { locator.chain(place).map(|chain| self.catalog.chain(chain)) } else { None } {
+        let chain = if lines { locator.chain(place) } else { inline.then(|| locator.inlined_calls(place)).flatten() };
+        match chain.map(|chain| self.catalog.chain(chain)) {
             Some(spots) if inline => spots.iter().for_each(|spot| each(spot.inlined.or(place.function), Some(spot))),
             spots => each(place.function, spots.and_then(<[Spot]>::first)),
         }

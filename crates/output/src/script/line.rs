@@ -188,7 +188,8 @@ impl Formatter for Printer<'_> {
 fn frame_lines(out: &mut Vec<u8>, script: &Script<'_>, fields: Fields, place: &Place, locator: &Locator<'_>) -> bool {
     let (catalog, settings, lines) = (locator.catalog(), script.settings, fields.has(Field::SourceLine));
     let inline = !settings.no_inline && place.function.is_some();
-    let spots = if inline || lines { locator.chain(place).map_or(&[][..], |chain| catalog.chain(chain)) } else { &[] };
+    let chain = if lines { locator.chain(place) } else { inline.then(|| locator.inlined_calls(place)).flatten() };
+    let spots = chain.map_or(&[][..], |chain| catalog.chain(chain));
     let mut level = |inlined: Option<FunctionId>, spot| {
         out.bytes("\t").hex(place.frame.address, 16, b' ');
         let function = inlined.or(place.function);

@@ -54,9 +54,9 @@ impl DebugInfo {
         cell.ok().map(Self)
     }
 
-    /// The frames at a link-time address, innermost first.
-    pub fn frames(&self, address: u64, split: &dyn SplitFiles) -> Vec<SourceFrame> {
-        self.0.with_dependent(|_, index| index.frames(address, split).unwrap_or_default())
+    /// The frames at a link-time address, innermost first. Unless `with_lines`, no line table is read.
+    pub fn frames(&self, address: u64, with_lines: bool, split: &dyn SplitFiles) -> Vec<SourceFrame> {
+        self.0.with_dependent(|_, index| index.frames(address, with_lines, split).unwrap_or_default())
     }
 }
 
@@ -155,12 +155,12 @@ impl<'a> Index<'a> {
         })
     }
 
-    fn frames(&self, address: u64, split: &dyn SplitFiles) -> Option<Vec<SourceFrame>> {
+    fn frames(&self, address: u64, with_lines: bool, split: &dyn SplitFiles) -> Option<Vec<SourceFrame>> {
         let unlisted = || self.unlisted.get_or_init(|| self.main.unlisted(&self.code, |size| self.count_read(size)));
         let unit = self.main.get(self.listed.find(address).or_else(|| unlisted().find(address))?)?;
         let plain = unit.plain.unit_ref(&self.main.dwarf);
-        let lines = unit.lines.get_or_init(|| Lines::read(plain, &self.code));
-        let place = lines.find(address);
+        let lines = with_lines.then(|| unit.lines.get_or_init(|| Lines::read(plain, &self.code)));
+        let place = lines.and_then(|lines| lines.find(address));
 
         let home = self.home_of(unit, split);
         let functions = unit.functions.get_or_init(|| {
@@ -170,14 +170,14 @@ impl<'a> Index<'a> {
         });
         let frame = |function: Option<&[u8]>, place: Option<Place>| SourceFrame {
             function: function.map(<[u8]>::to_vec),
-            file: place.and_then(|place| lines.path(plain, place.file)),
+            file: place.and_then(|place| lines?.path(plain, place.file)),
             line: place.map_or(0, |place| place.line),
         };
         let mut frames = Vec::new();
         let mut next_place = place;
         for scope in functions.scopes_at(address, home.unit, &self.code) {
             frames.push(frame(scope.name(home, self), next_place));
-            next_place = scope.called_at;
+            next_place = scope.called_at.filter(|_| with_lines);
         }
         if frames.is_empty() {
             frames.push(frame(None, Some(place?)));
