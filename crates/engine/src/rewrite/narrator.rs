@@ -174,7 +174,7 @@ impl<'a> Narrator<'a> {
     fn satisfy(&mut self, (pid, tid): (u32, u32), need: &Need) -> io::Result<()> {
         let content = need.content;
         // No record takes a mapping away, so an earlier hint is covered with one that has perf's name for nothing.
-        let nothing = Key { path: TextId::UNKNOWN, kind: Kind::File, build_id: None, inode: None };
+        let nothing = Key { path: TextId::UNKNOWN, kind: Kind::File, build_id: None, inode: None, writable: false };
         let key = self.plan.key(content.object).unwrap_or(&nothing);
         let owner = if key.kind == Kind::KernelSymbol { (NOBODY, NOBODY) } else { (pid, tid) };
         if need.is_recorded && !self.reader.contradicts(owner.0, need) {
