@@ -204,8 +204,8 @@ impl<'a> Locator<'a> {
     fn function_by_address(&self, view: View, last: u32, frame: Frame) -> Option<(u32, (FunctionId, u32))> {
         let holders = self.machine.image.spaces.holders(view, frame.lookup_address());
         let maps = holders.filter_map(|pid| self.machine.perf_maps.get(&pid).copied());
-        let nearer = maps.take_while(|&object| self.object(object).module != self.object(last).module);
-        nearer.chain([last]).find_map(|object| Some((object, self.function(Target { object, bias: 0 }, frame).ok()?)))
+        let maps = maps.map(|map| if self.object(map).module == self.object(last).module { last } else { map });
+        maps.chain([last]).find_map(|object| Some((object, self.function(Target { object, bias: 0 }, frame).ok()?)))
     }
 
     /// [`Self::function`], for the rare sources of names beside the mapped object's own.

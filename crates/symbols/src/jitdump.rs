@@ -105,6 +105,12 @@ impl<R: BufRead> Fields<R> {
     }
 }
 
+/// The entries of a record of lines, unread.
+struct Entries {
+    count: u64,
+    bytes: Vec<u8>,
+}
+
 #[derive(Default)]
 struct Log {
     is_from_v8: bool,
@@ -112,7 +118,7 @@ struct Log {
     /// The latest load of each serial number.
     by_index: HashMap<u64, usize>,
     /// Lines come before the load that they describe, and name it by address.
-    pending_lines: HashMap<u64, Vec<JitLine>>,
+    pending_lines: HashMap<u64, Entries>,
     files: foldhash::HashSet<Arc<[u8]>>,
 }
 
@@ -135,7 +141,9 @@ impl Log {
         let (pid, _tid, _vma) = (body.u32()?, body.u32()?, body.u64()?);
         let (address, size, index) = (body.u64()?, body.u64()?, body.u64()?);
         let name = body.text()?;
-        let lines = self.pending_lines.remove(&address).map(Arc::from).unwrap_or_default();
+        let entries = self.pending_lines.remove(&address);
+        let lines = entries.and_then(|entries| self.lines(&entries, address, &name, body.big_endian).ok());
+        let lines = lines.map(Arc::from).unwrap_or_default();
         self.by_index.insert(index, self.loads.len());
         self.loads.push(JitLoad { time, pid, address, size, index, name, lines });
         Ok(())
@@ -156,9 +164,34 @@ impl Log {
 
     fn read_lines(&mut self, body: &mut Fields<impl BufRead>) -> io::Result<()> {
         let (code, count) = (body.u64()?, body.u64()?);
+        let mut bytes = Vec::new();
+        body.input.read_to_end(&mut bytes)?;
+        self.pending_lines.insert(code, Entries { count, bytes });
+        Ok(())
+    }
+
+    /// The lines of the `function` that was loaded at `code`.
+    fn lines(&mut self, entries: &Entries, code: u64, function: &[u8], big_endian: bool) -> io::Result<Vec<JitLine>> {
+        let read = |script: Option<&[u8]>| -> io::Result<Vec<_>> {
+            let mut body = Fields { input: &entries.bytes[..], big_endian };
+            let entry = |_| {
+                let (address, line, _column) = (body.u64()?, body.u32()?, body.u32()?);
+                let name = match script {
+                    Some(script) => body.skip(script.len() as u64 + 1).map(|()| script.to_vec()),
+                    None => body.text(),
+                };
+                Ok((address, line, name?))
+            };
+            (0..entries.count).map(entry).collect()
+        };
+        let mut found = read(None);
+        // Some versions of V8 write the names of files from memory that they have freed. Only the length is right.
+        let is_text = |name: &[u8]| str::from_utf8(name).is_ok_and(|name| !name.contains(char::is_control));
+        if self.is_from_v8 && !found.as_ref().is_ok_and(|all| all.iter().all(|(.., name)| is_text(name))) {
+            found = read(Some(v8_script(function, entries).ok_or(io::ErrorKind::InvalidData)?));
+        }
         let mut lines: Vec<JitLine> = Vec::new();
-        for _ in 0..count {
-            let (address, line, _column, name) = (body.u64()?, body.u32()?, body.u32()?, body.text()?);
+        for (address, line, name) in found? {
             let file = match (lines.last(), self.files.get(&name[..])) {
                 // The format's mark for "the same file as before".
                 (Some(last), _) if name == [0xff] => last.file.clone(),
@@ -177,9 +210,18 @@ impl Log {
         if self.is_from_v8 && lines.first().is_some_and(|first| first.offset >= V8_LINE_SHIFT) {
             lines.iter_mut().for_each(|line| line.offset -= V8_LINE_SHIFT);
         }
-        self.pending_lines.insert(code, lines);
-        Ok(())
+        Ok(lines)
     }
+}
+
+/// The script in a name such as `JS:*f /src/main.js:1:15`, if `entries` have the size that they would have with it.
+fn v8_script<'a>(function: &'a [u8], entries: &Entries) -> Option<&'a [u8]> {
+    const FIXED: u64 = 17;
+    let text = function.rsplitn(3, |&byte| byte == b':').nth(2)?;
+    memchr::memchr_iter(b' ', text).map(|space| &text[space + 1..]).find(|script| {
+        let size = entries.count.saturating_mul(FIXED + script.len() as u64);
+        (entries.bytes.len() as u64).checked_sub(size).is_some_and(|padding| padding < 8)
+    })
 }
 
 pub(crate) fn parse(input: impl BufRead) -> io::Result<JitDump> {

@@ -10,7 +10,7 @@ use fastreport_testkit::records::Event;
 
 use crate::binary::{Map, PAGE, run_at, shell};
 use crate::names::{symbols, warnings};
-use crate::support::{Folder, counts, expect, fastreport, perf};
+use crate::support::{Folder, counts, expect, fastreport, perf, stdout};
 
 const CODE: u64 = 0x7f00_0000_0000;
 const MONOTONIC: u32 = 1;
@@ -125,7 +125,7 @@ fn a_jitdump_follows_moves_and_reuse() {
     Map::code(CODE..CODE + PAGE, "//anon").add(&mut jit.recording, 10);
     jit.run(10, 0x44, 4).run(10, 0, 8);
     assert_eq!(symbols(&mut jit.report(&folder)), expect(&[("?", 1), ("first", 6), ("second", 8)]));
-    assert_eq!(crate::support::stdout(jit.report(&folder).args(["-g", "none"])).matches("first").count(), 1);
+    assert_eq!(stdout(jit.report(&folder).args(["-g", "none"])).matches("first").count(), 1);
 }
 
 #[test]
@@ -157,6 +157,16 @@ fn a_jitdump_gives_source_lines() {
     assert_eq!(counts(&mut jit.report(&folder), "srcline"), expect(&[("main+2", 1), ("main.js:27", 2)]));
 }
 
+#[test]
+fn file_names_that_v8_garbled_are_taken_from_the_functions_name() {
+    let (folder, mut jit) = (Folder::new(), Logged::new(Some(MONOTONIC)));
+    jit.dump[16..20].copy_from_slice(&0xdead_beef_u32.to_le_bytes());
+    let garbage = u64::from_le_bytes(*b"=\xd6\x01\0\0\0s\0");
+    jit.log(2, &[CODE, 2, CODE + 0x40, 5, garbage, CODE + 0x44, 6, garbage], "");
+    jit.load(10, 0, 1, "JS:*get x /app.js:4:9").run(10, 2, 1).run(10, 6, 2);
+    assert_eq!(counts(&mut jit.report(&folder), "srcline"), expect(&[("app.js:5", 1), ("app.js:6", 2)]));
+}
+
 fn report(folder: &Folder, name: &str) -> Command {
     let mut command = fastreport();
     command.arg("report").arg(folder.path().join(name));
@@ -184,7 +194,7 @@ fn record_runtime(folder: &Folder, command: &[&str]) -> Option<()> {
 #[test]
 fn node_names_its_code_either_way() {
     let source = "function churn(n) {\n  let x = 1;\n  for (let i = 0; i < n; i++) x = (x * 31 + i) | 0;\n  return x;\n}\n\
-                  let sum = 0;\nfor (let i = 0; i < 20; i++) sum += churn(1e7);\nconsole.log(sum);\n";
+                  let sum = 0;\nfor (let i = 0; i < 20; i++) sum += churn(4e6);\nconsole.log(sum);\n";
     for flag in ["--perf-basic-prof", "--perf-prof"] {
         let folder = Folder::new();
         fs::write(folder.path().join("work.js"), source).unwrap();

@@ -64,6 +64,12 @@ fn addresses(folder: &Folder, recording: &Recording) -> Vec<Vec<u64>> {
     stacks.iter().map(|stack| stack.iter().map(|line| u64::from_str_radix(line, 16).unwrap()).collect()).collect()
 }
 
+/// Whether `stack` is the start of a dump's backtrace. Like perf, `script` shows an unwound return address less one.
+fn begins(stack: &[u64], dump: &Dump) -> bool {
+    let is_near = |(&shown, &real): (&u64, &u64)| shown == real || shown + 1 == real;
+    stack.len() <= dump.backtrace.len() && stack.iter().zip(&dump.backtrace).all(is_near)
+}
+
 fn dumps_of(target: Target, linker: Linker, flags: &[&str]) -> Option<StackDumps> {
     Build { target, linker, flags, debug_frame_only: false }.run()
 }
@@ -80,7 +86,10 @@ fn unwound_stacks_equal_the_programs_own_backtraces() {
         let unwound = addresses(&folder, &recording);
         assert!(unwound.len() > 60 && unwound.len() == run.dumps.len());
         for (stack, dump) in unwound.iter().zip(&run.dumps) {
-            assert_eq!(*stack, dump.backtrace, "{target:?} {linker:?} {}", dump.place);
+            let context = format!("{target:?} {linker:?} {}: {stack:x?} for {:x?}", dump.place, dump.backtrace);
+            assert!(stack.len() == dump.backtrace.len() && begins(stack, dump), "{context}");
+            let exact = stack.iter().zip(&dump.backtrace).filter(|(shown, real)| shown == real).count();
+            assert_eq!(exact, if dump.place == "signal" { 3 } else { 1 }, "{context}");
         }
         let said = warnings(&mut on(&folder, "report", &recording));
         assert!(!said.contains("end early"), "{said}");
@@ -93,7 +102,7 @@ fn stacks_that_end_early_are_counted_by_reason() {
     let (folder, Some(run)) = (Folder::new(), dumps_of(target, Linker::Gnu, &["-fomit-frame-pointer"])) else { return };
     let short = with_copies(&folder, target, &run, 64);
     let unwound = addresses(&folder, &short);
-    assert!(unwound.iter().zip(&run.dumps).all(|(stack, dump)| dump.backtrace.starts_with(stack)));
+    assert!(unwound.iter().zip(&run.dumps).all(|(stack, dump)| begins(stack, dump)));
     let said = warnings(&mut on(&folder, "report", &short));
     assert!(said.contains("100.0% of stacks end early: the stack copy ran out"), "{said}");
 
@@ -196,8 +205,9 @@ fn compare_with_llvm_symbolizer(compiler: &str, source: &str, flags: &[&str]) {
         run
     };
 
-    let inlined_name =
-        |line: &str, mark: &str| mark.ends_with("(inlined)").then(|| line.split(' ').nth(1).unwrap().into());
+    let inlined_name = |line: &str, mark: &str| {
+        mark.ends_with("(inlined)").then(|| line.split_once(' ').unwrap().1.trim_end_matches(" (inlined)").into())
+    };
     let (plain, with_lines) =
         (stacks(run("script").args(["-F", "ip,sym"])), stacks(run("script").args(["-F", "ip,sym,srcline"])));
     assert_eq!([plain.len(), with_lines.len()], [expected.len(); 2]);
@@ -235,8 +245,10 @@ fn compare_with_llvm_symbolizer(compiler: &str, source: &str, flags: &[&str]) {
         assert!((share - 100.0 * *count as f64 / expected.len() as f64).abs() < *rounding, "{name}");
     }
     let graphs = stdout(run("report").args(["--no-children", "-s", "sym", "-g", "graph,0,callee"]));
-    let nodes = graphs.lines().filter_map(|line| line.trim_end().strip_suffix(" (inlined)")?.rsplit([' ', '-']).next());
-    assert!(nodes.collect::<BTreeSet<_>>().into_iter().eq(inlined.keys()));
+    let names = graphs.lines().filter_map(|line| line.trim_end().strip_suffix(" (inlined)"));
+    let nodes: BTreeSet<_> =
+        names.map(|line| line.trim_start_matches(|sign| " |-.%0123456789".contains(sign))).collect();
+    assert_eq!(nodes, inlined.keys().map(String::as_str).collect());
 }
 
 #[test]
