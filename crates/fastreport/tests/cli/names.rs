@@ -197,13 +197,13 @@ fn perfs_cache_and_its_archive_outlive_the_program() {
         return;
     }
     let perf = perf.get_program().display();
-    shell(&folder, &[], &format!("'{perf}' record -q -e cpu-clock:u ./app; rm app"));
+    shell(&folder, &[], &format!("'{perf}' record -q -o perf.data -e cpu-clock:u ./app; rm app"));
     let names_main = |command: &mut Command| symbols(command).contains_key("main");
     assert!(!names_main(&mut report(&folder)));
     assert!(names_main(report(&folder).env("HOME", folder.path())));
     assert!(names_main(report(&folder).arg("--buildid-dir").arg(folder.path().join(".debug"))));
 
-    // `perf archive` is a script, which some builds of perf come without.
+    // `perf archive` is a script that is installed beside perf, so this takes the system's.
     let Some(_) = shell(&folder, &["perf", "tar", "bzip2"], "perf archive; rm -r .debug") else { return };
     assert!(names_main(&mut report(&folder)));
     shell(&folder, &[], "mv perf.data.tar.bz2 elsewhere");
