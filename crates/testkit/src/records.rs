@@ -93,7 +93,7 @@ pub enum Body {
         exec: bool,
     },
     Exit,
-    /// It is the kernel's if the pid is `u32::MAX`.
+    /// It is the kernel's if the pid is `u32::MAX`. `//anon` is writable too, as a JIT's memory is.
     Mmap {
         start: u64,
         length: u64,
@@ -218,7 +218,8 @@ impl Record {
                 (3, if *exec { VARIANT } else { 0 })
             }
             Body::Mmap { start, length, offset, path } => {
-                body.u32s(&[pid, tid]).u64s(&[*start, *length, *offset, 0, 0, 0]).u32s(&[5, 2]).name(path);
+                let protection = if path == b"//anon" { 7 } else { 5 };
+                body.u32s(&[pid, tid]).u64s(&[*start, *length, *offset, 0, 0, 0]).u32s(&[protection, 2]).name(path);
                 (10, if pid == u32::MAX { KERNEL_MODE } else { USER_MODE })
             }
             Body::Ksymbol { start, length, name, removed } => {

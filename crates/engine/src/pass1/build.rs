@@ -148,8 +148,9 @@ fn restore_moved_text(changes: &mut Vec<Change>, keys: &[Key]) {
             else {
                 return None;
             };
-            let offset = offset.checked_add_signed(copy.start.wrapping_sub(start) as i64)?;
-            let what = What::Map { pid, span: copy, offset, key, class: Class::File };
+            let span = Span { start: start.min(copy.start), end: end.max(copy.end) };
+            let offset = offset.checked_sub(start - span.start)?;
+            let what = What::Map { pid, span, offset, key, class: Class::File };
             (owner == pid && (end == copy.start || start == copy.end)).then_some((index, Change { moment: 0, what }))
         })
     };

@@ -207,6 +207,8 @@ impl<'a> Narrator<'a> {
         const READ_EXECUTE: u32 = 5;
         const PRIVATE: u32 = 2;
         let (protection, data) = if key.kind == Kind::Data { (READ_WRITE, VARIANT) } else { (READ_EXECUTE, 0) };
+        // A part of some generated code must not pass for a copy of the library that used to be there.
+        let protection = if generated.is_some() { protection | READ_WRITE } else { protection };
         let misc = self.mark
             | misc_of(CpuMode::User)
             | data

@@ -335,6 +335,11 @@ fn text_that_moved_before_the_recording_is_known_by_what_is_left_of_it() {
         r.at(5000).sample((1, 1), BASE + HUGE);
         assert_eq!(symbols(&mut folder.run("report", &r, Shape::File)), expect(&[(name, 1)]), "{maps:x?}");
     }
+    let mut r = Recording::default();
+    r.at(0).rename((1, 1), "app").mmap(1, HUGE, PAGE, "/bin/app").mmap(1, BASE, PAGE, BIG.0);
+    anonymous(BASE + PAGE, PAGE).add(&mut r, 1);
+    r.at(5000).sample((1, 1), BASE + PAGE);
+    assert_eq!(symbols(&mut folder.run("report", &r, Shape::File)), expect(&[("early", 1)]));
 }
 
 #[test]
