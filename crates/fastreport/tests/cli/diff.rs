@@ -128,6 +128,7 @@ const PROGRAM: &str = "
     int main() { unsigned long x = 1; for (int i = 0; i < 50; i++) x = divide(look_up(hash(parse(x)))); return x == 42; }";
 
 /// In how many of `trials` exactly the right functions are blamed, if `parse` does `work` times as much.
+#[expect(clippy::print_stdout, reason = "a test shows what it got wrong")]
 fn right_in(trials: usize, runs: usize, work: f64) -> Option<usize> {
     let folder = Folder::new();
     let build = |name, work: f64| folder.compile("gcc", name, PROGRAM, &["-O1", &format!("-DWORK={work}")]);
