@@ -15,11 +15,10 @@ pub fn file_of(bytes: &[u8]) -> NamedTempFile {
 /// Looks up the addresses around each symbol. None may get a symbol that starts after it.
 pub fn probe(table: &SymbolTable) {
     for index in 0..table.len() as u32 {
-        let start = table.start(index);
+        let start = table.get(index).start;
         for address in [start.wrapping_sub(1), start, start.wrapping_add(1)] {
             if let Some(found) = table.find(address) {
-                assert!(table.start(found) <= address);
-                std::hint::black_box(table.get(found));
+                assert!(table.get(found).start <= address);
             }
         }
     }

@@ -50,7 +50,7 @@ fn report(bytes: &[u8]) {
     options.symbols.buildid_dir = Some(root.into());
     options.symbols.kallsyms = Some(root.join("kallsyms"));
     let Ok(recording) = Session::new(options).open(file.path()) else { return };
-    if bytes.len() % 7 == 0 {
+    if bytes.len().is_multiple_of(7) {
         other_commands(&recording);
     }
     let recordings = [recording];
