@@ -244,7 +244,7 @@ fn compare_with_llvm_symbolizer(compiler: &str, source: &str, flags: &[&str]) {
     for ((name, (share, rounding)), count) in shares.iter().zip(inlined.values()) {
         assert!((share - 100.0 * *count as f64 / expected.len() as f64).abs() < *rounding, "{name}");
     }
-    let graphs = stdout(run("report").args(["--no-children", "-s", "dso,sym", "-g", "graph,0,callee"]));
+    let graphs = stdout(run("report").args(["--no-children", "-s", "sym", "-g", "graph,0,callee"]));
     let names = graphs.lines().filter_map(|line| line.trim_end().strip_suffix(" (inlined)"));
     let nodes: BTreeSet<_> =
         names.map(|line| line.trim_start_matches(|sign| " |-.%0123456789".contains(sign))).collect();

@@ -7,6 +7,7 @@ use fastreport_profile::Weight;
 
 use super::trie::Branch;
 use super::{Forest, GraphKind, GraphSpec, GraphValue};
+use crate::report::cell::Site;
 use crate::report::print::share;
 use crate::report::rows::{Row, percent};
 use crate::report::{Report, Style};
@@ -33,7 +34,13 @@ impl Forest {
                 // Under a table that starts with the symbol, the first frame would only repeat it.
                 let starts_with_symbol = spec.request.fields.is_none()
                     && spec.request.sort.as_ref().is_some_and(|sort| sort.starts_with("sym"));
-                printer.tree(&root, row.weight(spec.children), total, starts_with_symbol);
+                // But a function that was inlined into the row's is news.
+                let first = root.children.first().and_then(|trunk| trunk.nodes.first());
+                let function_of = |site: Site| site.target().ok().map(|(function, _)| function);
+                let is_news = first.and_then(|&node| function_of(self.nodes[node as usize])).is_some_and(|first| {
+                    report.catalog.function(first).inlined && Some(first) != function_of(row.key.site)
+                });
+                printer.tree(&root, row.weight(spec.children), total, starts_with_symbol && !is_news);
             }
         }
     }
