@@ -10,7 +10,7 @@ use fastreport_testkit::records::Body;
 use fastreport_testkit::skip;
 
 use crate::binary::{Binary, Map, PAGE, run_at, shell};
-use crate::support::{Folder, counts, expect, fastreport, perf, stderr, stdout};
+use crate::support::{Folder, counts, expect, fastreport, stderr, stdout};
 
 const BASE: u64 = 0x7f00_0000_0000;
 const HUGE: u64 = 2 << 20;
@@ -192,19 +192,17 @@ fn debuginfod_is_asked_only_on_request_and_only_once() {
 fn perfs_cache_and_its_archive_outlive_the_program() {
     let folder = Folder::new();
     let source = "volatile long sink; int main(void) { while (++sink < 50000000); }";
-    let Some(perf) = folder.compile("gcc", "app", source, &["-Wl,--build-id"]).and_then(|_| perf()) else { return };
-    if folder.record("perf.data", &["-e", "cpu-clock:u"], &["./app"]).is_none() {
-        return;
-    }
-    let perf = perf.get_program().display();
-    shell(&folder, &[], &format!("'{perf}' record -q -o perf.data -e cpu-clock:u ./app; rm app"));
+    let built = folder.compile("gcc", "app", source, &["-Wl,--build-id"]);
+    let can_record = built.and_then(|_| folder.record("perf.data", &["-e", "cpu-clock:u"], &["./app"]));
+    // `perf archive` is a script that runs the system's perf, so that one must make the recording.
+    let script = "perf record -q -o perf.data -e cpu-clock:u ./app; rm app";
+    let Some(_) = can_record.and_then(|_| shell(&folder, &["perf"], script)) else { return };
     let names_main = |command: &mut Command| symbols(command).contains_key("main");
     assert!(!names_main(&mut report(&folder)));
     assert!(names_main(report(&folder).env("HOME", folder.path())));
     assert!(names_main(report(&folder).arg("--buildid-dir").arg(folder.path().join(".debug"))));
 
-    // `perf archive` is a script that is installed beside perf, so this takes the system's.
-    let Some(_) = shell(&folder, &["perf", "tar", "bzip2"], "perf archive; rm -r .debug") else { return };
+    let Some(_) = shell(&folder, &["tar", "bzip2"], "perf archive; rm -r .debug") else { return };
     assert!(names_main(&mut report(&folder)));
     shell(&folder, &[], "mv perf.data.tar.bz2 elsewhere");
     assert!(!names_main(&mut report(&folder)));
