@@ -15,6 +15,9 @@ const V8_MARK: u32 = 0xDEAD_BEEF;
 /// V8 adds this to the address of each line: the size of the header that `perf inject` once wrote.
 const V8_LINE_SHIFT: u32 = 0x40;
 
+/// The format's mark for "the same file as before".
+const SAME_FILE: &[u8] = &[0xff];
+
 const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const LINES: u32 = 2;
@@ -186,15 +189,15 @@ impl Log {
         };
         let mut found = read(None);
         // Some versions of V8 write the names of files from memory that they have freed. Only the length is right.
-        let is_text = |name: &[u8]| str::from_utf8(name).is_ok_and(|name| !name.contains(char::is_control));
+        let is_text =
+            |name: &[u8]| name == SAME_FILE || str::from_utf8(name).is_ok_and(|name| !name.contains(char::is_control));
         if self.is_from_v8 && !found.as_ref().is_ok_and(|all| all.iter().all(|(.., name)| is_text(name))) {
             found = read(Some(v8_script(function, entries).ok_or(io::ErrorKind::InvalidData)?));
         }
         let mut lines: Vec<JitLine> = Vec::new();
         for (address, line, name) in found? {
             let file = match (lines.last(), self.files.get(&name[..])) {
-                // The format's mark for "the same file as before".
-                (Some(last), _) if name == [0xff] => last.file.clone(),
+                (Some(last), _) if name == SAME_FILE => last.file.clone(),
                 (_, Some(known)) => known.clone(),
                 (_, None) => {
                     let file = Arc::<[u8]>::from(name);
