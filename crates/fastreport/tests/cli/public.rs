@@ -2,6 +2,7 @@
 //! not have. They are not part of the project: `FASTREPORT_PUBLIC` names a folder of `NAME/perf.data`.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::PathBuf;
 
 use crate::beside_perf::{both, same_rows};
@@ -10,7 +11,8 @@ use crate::support::{Folder, cells, perf};
 fn recording(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("FASTREPORT_PUBLIC").map(|folder| PathBuf::from(folder).join(name).join("perf.data"));
     if path.is_none() {
-        eprintln!("skipped: FASTREPORT_PUBLIC is not set");
+        // Not even CI is sure to have them, so this is no failure there.
+        _ = std::io::stderr().write_all(format!("skipped {name}: FASTREPORT_PUBLIC is not set\n").as_bytes());
     }
     path.filter(|_| perf().is_some())
 }

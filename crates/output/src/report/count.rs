@@ -45,6 +45,7 @@ pub(super) struct Totals {
     pub shown: Weight,
 }
 
+pub(super) type ShardRows = Vec<(RowKey, Sums)>;
 pub(super) type TableKey = (EventKey, Cell);
 
 /// The rows of one layout, from all workers.
@@ -65,7 +66,7 @@ impl<'a> Counts<'a> {
         }
     }
 
-    pub fn finish(self) -> (Vec<Vec<(RowKey, Sums)>>, HashMap<TableKey, Totals>) {
+    pub fn finish(self) -> (Vec<ShardRows>, HashMap<TableKey, Totals>) {
         let shards =
             self.shards.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner).rows);
         (shards.collect(), self.totals.into_inner().unwrap_or_else(PoisonError::into_inner))
