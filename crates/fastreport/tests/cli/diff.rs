@@ -129,6 +129,7 @@ const PROGRAM: &str = "
 
 /// In how many of `trials` exactly the right functions are blamed, if `parse` does `work` times as much.
 #[expect(clippy::print_stdout, reason = "a test shows what it got wrong")]
+#[expect(clippy::print_stdout, reason = "whoever runs the trials wants to see each")]
 fn right_in(trials: usize, runs: usize, work: f64) -> Option<usize> {
     let folder = Folder::new();
     let build = |name, work: f64| folder.compile("gcc", name, PROGRAM, &["-O1", &format!("-DWORK={work}")]);
