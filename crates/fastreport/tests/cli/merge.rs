@@ -90,7 +90,9 @@ fn merged_periods_equal_the_sum_of_perfs_reports() {
         let (Some(path), Some(mut perf)) = (folder.record(name, &["-g", "-e", event], &["./app"]), perf()) else {
             return;
         };
-        perf.args("report --stdio --no-children -g none --dsos app -t \t -s sym -F period,sym -i".split(' ')).arg(path);
+        perf.arg("report")
+            .args("--no-demangle --stdio --no-children -g none --dsos app -t \t -s sym -F period,sym -i".split(' '))
+            .arg(path);
         for row in cells(&stdout(&mut perf)) {
             *sums.entry(format!("{event} {}", &row[1][4..])).or_default() += row[0].parse::<u64>().unwrap();
         }

@@ -202,7 +202,7 @@ fn perfs_cache_and_its_archive_outlive_the_program() {
     assert!(names_main(report(&folder).env("HOME", folder.path())));
     assert!(names_main(report(&folder).arg("--buildid-dir").arg(folder.path().join(".debug"))));
 
-    let Some(_) = shell(&folder, &["tar", "bzip2"], "perf archive; rm -r .debug") else { return };
+    let Some(_) = shell(&folder, &["tar", "bzip2"], "unset PERF; perf archive; rm -r .debug") else { return };
     assert!(names_main(&mut report(&folder)));
     shell(&folder, &[], "mv perf.data.tar.bz2 elsewhere");
     assert!(!names_main(&mut report(&folder)));
