@@ -5,7 +5,8 @@ Usage: side_by_side.py FOLDER [PART...]
 
 The parts are perf, scaling, image, trace and exports; all are run if none is named. Workloads that FOLDER lacks are
 recorded into it first, which takes about four minutes and needs perf, g++, a JDK and python3. PERFS lists the perfs to
-race, separated by spaces. The figures for fastreport are medians of three runs, and those for perf are of one.
+race, separated by spaces. The figures for fastreport are medians of three runs (one, if it takes over five seconds),
+and those for perf are of one.
 """
 
 import os
@@ -57,8 +58,9 @@ def once(command: Words) -> Cost:
 
 
 def ours(*arguments: str | Path) -> Cost:
-    """The first run is not counted: it brings the files into memory, for both sides."""
-    runs = [once([OURS, *arguments]) for _ in range(4)][1:]
+    """The first run brings the files into memory, for both sides. It counts only if it is too long for that to show."""
+    first = once([OURS, *arguments])
+    runs = [first] if first.seconds > 5 else [once([OURS, *arguments]) for _ in range(3)]
     return Cost(statistics.median(run.seconds for run in runs), statistics.median(run.megabytes for run in runs))
 
 
@@ -136,7 +138,7 @@ def image(folder: Path) -> None:
 
 def trace(folder: Path) -> None:
     table("50 MB of trace", "One thread", "Two threads", versions()[-1], "Speed")
-    for kind in ("etm", "trbe", "spe"):
+    for kind in ("etm", "spe"):
         path = made(folder / kind, [BUILT / "examples/trace", folder / kind, kind, "50"])
         arguments: Words = [*TABLE, "-f", "-i", path / "perf.data", "--symfs", path / "symfs"]
         one, two, perf = ours(*arguments, "-j1"), ours(*arguments, "-j2"), once([PERFS[-1], *arguments])

@@ -1,6 +1,7 @@
 //! A recording after pass one.
 
-use fastreport_format::{Container, Damage, Defect, feature, kind, shown};
+use fastreport_format::{AttrFlag, Container, Damage, Defect, feature, kind, shown};
+use fastreport_image::Clock;
 use fastreport_profile::{self as profile, Trust};
 
 use crate::error::Error;
@@ -44,6 +45,12 @@ impl Recording {
             progress.phase("image", 0, || pass1::build_machine(session, &container, registry, &mut found, &mut notes));
         let counts = std::mem::take(&mut found.counts);
         notes.extend(unknown_parts(&container, &counts));
+        if machine.clock != Clock::Nanoseconds && events.iter().any(|event| event.attr.is(AttrFlag::WriteBackward)) {
+            notes.push(
+                "an --overwrite recording without times cannot be put in order, so names may be wrong; record with -T"
+                    .into(),
+            );
+        }
 
         let missing = container.missing_files(highest_buffer(&container, &found.kept).max(split.highest_buffer()));
         // A file that is shorter than its header says ends in the middle of a record too. Once is enough to say so.

@@ -53,6 +53,7 @@ pub enum AttrFlag {
     ExcludeHost = 19,
     ExcludeGuest = 20,
     UseClockId = 25,
+    WriteBackward = 27,
     DeferCallchain = 38,
 }
 

@@ -14,6 +14,11 @@ fn readings<'a>(attr: &Attr, sample: &Sample<'a>) -> impl Iterator<Item = (Key, 
     sample.counters(attr).map(move |counter| ((counter.id, tid), counter.value))
 }
 
+/// What readings are put in order by. Without a time, the leader's total serves, as it grows with each sample.
+fn order(attr: &Attr, sample: &Sample<'_>) -> u64 {
+    if sample.time == 0 { sample.counters(attr).next().map_or(0, |leader| leader.value) } else { sample.time }
+}
+
 #[derive(Clone, Copy)]
 struct Entry {
     key: Key,
@@ -33,8 +38,8 @@ impl CounterLog {
     pub fn note(&mut self, attr: &Attr, sample: &Sample<'_>) {
         for (key, value) in readings(attr, sample) {
             let last = self.open.entry(key).or_default();
-            if sample.time >= last.0 {
-                *last = (sample.time, value);
+            if order(attr, sample) >= last.0 {
+                *last = (order(attr, sample), value);
             }
         }
     }
@@ -69,7 +74,7 @@ pub(crate) struct Periods {
 impl Periods {
     pub fn note(&mut self, attr: &Attr, sample: &Sample<'_>) {
         for (key, value) in readings(attr, sample) {
-            self.readings.push((key, sample.time, self.readings.len(), value));
+            self.readings.push((key, order(attr, sample), self.readings.len(), value));
         }
     }
 

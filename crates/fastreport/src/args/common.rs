@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use clap::Args;
 use fastreport_engine::internal::{EventInfo, Focus, Itrace, Options, Query, Recording, Session};
+use fastreport_format::field;
 use fastreport_output::Filters;
 use regex::bytes::Regex;
 
@@ -118,6 +119,7 @@ pub struct SelectArgs {
     ignore: Option<Regex>,
     /// Keep this many frames of each stack, from the leaf
     #[arg(long, value_name = "N", default_value_t = 127)]
+    #[arg(value_parser = |text: &str| text.parse::<u64>().map(|depth| u16::try_from(depth).unwrap_or(u16::MAX)))]
     pub max_stack: u16,
 }
 
@@ -176,14 +178,16 @@ impl SelectArgs {
     }
 
     pub fn query(&self, recordings: &[Recording]) -> Result<Query, Failure> {
-        let lacks_cpu = |recording: &&Recording| {
-            !recording.events.iter().any(|event| event.attr.samples(fastreport_format::field::CPU))
-        };
-        if let Some(recording) = recordings.iter().find(lacks_cpu).filter(|_| !self.cpu.is_empty()) {
+        let lacking =
+            |field| recordings.iter().find(|recording| !recording.events.iter().any(|event| event.attr.samples(field)));
+        if let Some(recording) = lacking(field::CPU).filter(|_| !self.cpu.is_empty()) {
             return Err(anyhow!("{}: --cpu needs each sample's CPU; record with --sample-cpu", recording.name).into());
         }
         if let Some(saved) = recordings.iter().find(|recording| recording.saved().is_some() && self.time.is_some()) {
             return Err(anyhow!("{}: --time needs the recording; a saved profile keeps no times", saved.name).into());
+        }
+        if let Some(recording) = lacking(field::TIME).filter(|_| self.time.is_some()) {
+            return Err(anyhow!("{}: --time needs each sample's time; record with -T", recording.name).into());
         }
         let events: Vec<_> =
             recordings.iter().flat_map(|recording| EventInfo::distinct_names(&recording.events)).collect();

@@ -16,8 +16,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::failure::Failure;
+use crate::failure::{Failure, say};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -97,19 +98,53 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Command, Failure> {
     } else if at > 1 || !matches!(word, "help" | "-h" | "--help" | "-V" | "--version") {
         words.insert(words.len().min(1), "report".into());
     }
+    if let Some(mut command) = words.get(1).and_then(|word| definition.find_subcommand(word)).cloned() {
+        command.build();
+        words = apply_negations(&command, words);
+    }
     let matches = definition.get_matches_from(words);
     perf_only::refuse(&matches).map_err(Failure::Usage)?;
     Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command)
 }
 
-/// The recordings that were named, or else `perf.data`, or else a pipe on standard input.
-fn inputs(named: Vec<PathBuf>) -> Vec<PathBuf> {
-    let piped = || std::fs::metadata("/dev/stdin").is_ok_and(|metadata| metadata.file_type().is_fifo());
-    match named.is_empty() {
-        true if !Path::new("perf.data").exists() && piped() => vec!["-".into()],
-        true => vec!["perf.data".into()],
-        false => named,
+/// perf lets `--no-X` take back any switch `--X`, and `--no-call-graph` stands for `-g none`.
+fn apply_negations(command: &clap::Command, words: Vec<OsString>) -> Vec<OsString> {
+    let flag = |name: &str| command.get_arguments().find(|argument| argument.get_long() == Some(name));
+    let mut kept = Vec::<OsString>::new();
+    for word in words {
+        let unknown = word.to_str().and_then(|word| word.strip_prefix("--")).filter(|name| flag(name).is_none());
+        match unknown.and_then(|name| flag(name.strip_prefix("no-")?)) {
+            Some(negated) if negated.get_id() == "call_graph" => kept.push("--call-graph=none".into()),
+            Some(negated) if negated.get_num_args().is_some_and(|count| !count.takes_values()) => {
+                let spellings = [
+                    negated.get_long().map(|name| format!("--{name}")),
+                    negated.get_short().map(|letter| format!("-{letter}")),
+                ];
+                kept.retain(|earlier| !spellings.iter().flatten().any(|spelling| earlier == spelling.as_str()));
+            }
+            _ => kept.push(word),
+        }
     }
+    kept
+}
+
+/// The recordings that were named, or else a pipe on standard input, or else `perf.data`.
+fn inputs(named: Vec<PathBuf>) -> Vec<PathBuf> {
+    if !named.is_empty() {
+        return named;
+    }
+    let piped = std::fs::metadata("/dev/stdin").is_ok_and(|metadata| metadata.file_type().is_fifo());
+    vec![if piped && (!Path::new("perf.data").exists() || pipe_has_data()) { "-" } else { "perf.data" }.into()]
+}
+
+/// A job may inherit a pipe that nothing will ever be written to. A recorder writes its header at once.
+fn pipe_has_data() -> bool {
+    let stdin = std::io::stdin();
+    let mut watched = [PollFd::new(&stdin, PollFlags::IN)];
+    if poll(&mut watched, Some(&Timespec { tv_sec: 3, tv_nsec: 0 })) == Ok(0) {
+        say("warning: nothing came on standard input, so perf.data is read; name either with -i");
+    }
+    watched[0].revents().contains(PollFlags::IN)
 }
 
 #[test]

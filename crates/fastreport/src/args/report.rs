@@ -85,7 +85,7 @@ pub struct RowArgs {
     /// Call graphs: graph|fractal|flat|folded|none, threshold[,limit], caller|callee, function|address|srcline,
     /// percent|period|count [default: graph,0.5,caller,function,percent]
     #[arg(short = 'g', long, value_name = "SETTINGS", num_args = 0..=1, default_missing_value = "")]
-    call_graph: Option<String>,
+    call_graph: Vec<String>,
     /// Call graphs start from the callers
     #[arg(short = 'G', long)]
     inverted: bool,
@@ -183,7 +183,13 @@ impl ReportArgs {
             Request { call_graph: Some(text.clone()), ..Request::default() }.check().is_err()
                 && Path::new(text).exists()
         };
-        let swallowed = self.rows.call_graph.take_if(is_path).map(PathBuf::from);
+        let swallowed = self.rows.call_graph.pop_if(is_path).map(PathBuf::from);
+        // In `perf report -i PATH WORD`, the word is a filter.
+        let is_word =
+            |path: &mut PathBuf| !path.exists() && path.to_str().is_some_and(|word| !word.contains(['/', '.']));
+        if let Some(word) = self.paths.pop_if(|path| !self.input.is_empty() && is_word(path)) {
+            self.symbol_filter = Some(word.to_string_lossy().into_owned());
+        }
         super::inputs(self.input.drain(..).chain(swallowed).chain(self.paths.drain(..)).collect())
     }
 
@@ -208,7 +214,7 @@ impl RowArgs {
             sort: self.sort.clone(),
             fields: self.fields.clone(),
             children: choice(self.children, self.no_children),
-            call_graph: self.call_graph.clone(),
+            call_graph: Some(self.call_graph.join(" ")),
             inverted: self.inverted,
             branches: choice(self.branch_stack, self.no_branch_stack),
             memory: self.mem_mode,

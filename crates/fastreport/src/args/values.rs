@@ -5,16 +5,20 @@ use std::fs;
 /// A list of names with commas between them. `file://PATH` stands for the lines of a file. Commas inside brackets
 /// belong to the name, as those of C++ and Rust functions do.
 pub fn names(text: Option<&str>) -> Result<Vec<String>, String> {
-    let (mut names, mut depth) = (Vec::new(), 0usize);
-    let is_separator = |letter| {
-        depth = match letter {
-            '(' | '<' => depth + 1,
-            ')' | '>' => depth.saturating_sub(1),
-            _ => depth,
-        };
-        letter == ',' && depth == 0
+    let (mut names, mut pieces, mut text) = (Vec::new(), Vec::new(), text.unwrap_or_default());
+    // A name ends at the first comma before which its brackets balance, or else at the first comma of all.
+    let is_whole = |name: &str| {
+        let operators = ["operator<=>", "operator<<", "operator>>", "operator->", "operator<", "operator>"];
+        let name = operators.iter().fold(name.to_owned(), |name, operator| name.replace(operator, ""));
+        name.matches(['(', '<']).count() <= name.matches([')', '>']).count()
     };
-    for name in text.unwrap_or_default().split(is_separator).filter(|name| !name.is_empty()) {
+    while !text.is_empty() {
+        let mut ends = text.match_indices(',').map(|(at, _)| at).chain([text.len()]);
+        let end = ends.find(|&end| is_whole(&text[..end])).or(text.find(',')).unwrap_or(text.len());
+        pieces.push(&text[..end]);
+        text = text.get(end + 1..).unwrap_or_default();
+    }
+    for name in pieces.into_iter().filter(|name| !name.is_empty()) {
         match name.strip_prefix("file://") {
             Some(path) => names.extend(
                 fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?.lines().map(str::to_owned),
@@ -119,5 +123,6 @@ mod tests {
     #[test]
     fn commas_in_brackets_are_part_of_a_name() {
         assert_eq!(names(Some("main,f(int, char),g<A, B>")).unwrap(), ["main", "f(int, char)", "g<A, B>"]);
+        assert_eq!(names(Some("A::operator<(A, A),b,(odd,c")).unwrap(), ["A::operator<(A, A)", "b", "(odd", "c"]);
     }
 }

@@ -151,6 +151,11 @@ fn leader_sampling_gives_the_same_periods_wherever_chunks_are_cut() {
         if seed % 2 == 1 {
             r.records.reverse();
         }
+        if seed % 3 == 2 {
+            r.records.sort_by_key(|record| matches!(record.body, Body::Sample(_)));
+            r.records[..3].sort_by_key(|record| record.time);
+            r.events.iter_mut().for_each(|event| event.sample_type &= !field::TIME);
+        }
         let row = |(function, (samples, period)): (usize, &(u64, u64))| {
             vec![format!("[.] app_{function}"), samples.to_string(), period.to_string()]
         };

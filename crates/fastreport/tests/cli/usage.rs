@@ -1,12 +1,13 @@
 //! How the program behaves in a shell: errors, pipes, terminals, and the example that the README shows.
 
 use std::fs;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use fastreport_testkit::elf::write_object;
 use fastreport_testkit::recording::{Recording, Shape};
+use fastreport_testkit::records::field;
 use fastreport_testkit::{find_program, stress};
 
 use crate::support::{Folder, counts, expect, fastreport, isolated, perf, stderr, stdout};
@@ -76,6 +77,54 @@ fn perfs_ways_of_writing_flags_work() {
         "--no-children --sort=co,sym -g perf.data.dir",
     ] {
         assert_eq!(run(flags), wanted, "{flags}");
+    }
+}
+
+#[test]
+fn later_flags_add_to_earlier_ones_or_take_them_back() {
+    let run = |flags: &str| stdout(fastreport().arg("-i").arg(example()).args(flags.split(' ')));
+    let pairs = [
+        ("-g none -g folded,1 -g 20,count", "-g folded,20,count"),
+        ("-n --header --no-show-nr-samples --no-header --no-source --no-call-graph", "-g none"),
+        ("--max-stack 100000 check", "--symbol-filter check"),
+    ];
+    for (flags, plain) in pairs {
+        assert!(run(flags) == run(plain) && run(plain) != run("--stdio"), "{flags}");
+    }
+}
+
+#[test]
+fn a_pipe_with_a_recording_wins_over_perf_data_and_an_empty_one_does_not() {
+    let (folder, mut recording) = (Folder::new(), Recording::default());
+    let piped = fs::read(recording.exec(7, "piped").sample((7, 7), 1).write(folder.path(), Shape::Pipe)).unwrap();
+    recording.rename((7, 7), "stored").sample((7, 7), 1).write(folder.path(), Shape::File);
+    for (input, is_from_file) in [(&piped[..], false), (&[], true)] {
+        let mut command = fastreport();
+        let mut child = command
+            .current_dir(folder.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        child.stdin.take().unwrap().write_all(input).unwrap();
+        let report = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
+        assert!(report.contains("piped") && report.contains("stored") == is_from_file, "{report}");
+    }
+}
+
+#[test]
+fn asking_for_what_was_not_recorded_is_an_error() {
+    let (folder, mut recording) = (Folder::new(), Recording::default());
+    recording.sample((7, 7), 1).events[0].sample_type = field::IP | field::TID;
+    for (command, flags, named) in [
+        ("script", "-F comm,cpu", "`cpu`"),
+        ("script", "-F +weight", "`weight`"),
+        ("report", "--time 1,2", "--time"),
+        ("report", "-C 1", "--cpu"),
+    ] {
+        let output = folder.run(command, &recording, Shape::File).args(flags.split(' ')).output().unwrap();
+        assert!(output.status.code() == Some(1) && stderr(&output).contains(named), "{flags}: {}", stderr(&output));
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Request {
     pub sort: Option<String>,
     pub fields: Option<String>,
     pub children: Option<bool>,
-    /// The text of `-g`.
+    /// The text of each `-g`, with a space between them.
     pub call_graph: Option<String>,
     pub inverted: bool,
     pub branches: Option<bool>,

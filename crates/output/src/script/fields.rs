@@ -135,6 +135,16 @@ impl FieldChoice {
     }
 }
 
+/// A field that was asked for and that no event has. Leaving it out would shift the columns that a script reads.
+pub(super) fn unavailable(events: &[EventInfo], choices: &[FieldChoice]) -> Option<&'static str> {
+    let asked = choices
+        .iter()
+        .filter(|choice| choice.kind.is_none())
+        .fold(0, |set, choice| (set | choice.added.0) & !choice.removed.0);
+    let has = |needs| events.iter().any(|event| event.attr.samples(needs) || event.synthesized.is_some());
+    FIELDS.iter().find(|&&(field, _, needs)| needs != 0 && Fields(asked).has(field) && !has(needs)).map(|field| field.1)
+}
+
 /// The fields of an event's lines, and whether the user has listed them all. `stacks` says that stacks are shown.
 /// In a recording with decoded trace, no field is insisted on: the event that recorded the trace has few, and no samples.
 pub(super) fn fields_of(
@@ -148,13 +158,16 @@ pub(super) fn fields_of(
     let (start, place) = (Fields::of(&[Comm, Tid, Cpu, Time, Event]).0, Fields::of(&[Ip, Symbol, SymbolOffset, Dso]).0);
     let memory =
         [Addr, DataSource, Weight, PhysicalAddress, DataPageSize, CodePageSize, InstructionLatency, RetireLatency];
+    let own_choices = || choices.iter().filter(|choice| choice.kind.is_none_or(|own| own == kind));
     let mut fields = match kind {
-        Kind::Tracepoint => start | Fields::of(&[Trace]).0 | if stacks { place } else { 0 },
+        Kind::Tracepoint => {
+            start | Fields::of(&[Trace]).0 | if stacks && own_choices().next().is_none() { place } else { 0 }
+        }
         Kind::Raw => start | place | Fields::of(&[Period]).0 | Fields::of(&memory).0,
         _ => start | place | Fields::of(&[Period]).0,
     };
     let (mut asked, mut changed) = (0, false);
-    for choice in choices.iter().filter(|choice| choice.kind.is_none_or(|own| own == kind)) {
+    for choice in own_choices() {
         let update = |set: u64| (if choice.replaces { 0 } else { set } | choice.added.0) & !choice.removed.0;
         (fields, asked, changed) = (update(fields), update(asked), changed || choice.replaces);
     }

@@ -82,6 +82,9 @@ impl<'a> Script<'a> {
         let pmus = features.and_then(|features| features.pmus()).unwrap_or_default();
         let width = recording.events.iter().map(|event| event.name.len()).max().unwrap_or(0);
         let has_trace = recording.events.iter().any(|event| event.synthesized.is_some());
+        if let Some(name) = fields::unavailable(&recording.events, &settings.fields) {
+            return Err(format!("no event's samples have `{name}`; leave it out of --fields, or record it"));
+        }
         let mut layouts = Vec::<Layout>::new();
         for event in &recording.events {
             let attr = &event.attr;

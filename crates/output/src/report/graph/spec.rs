@@ -42,8 +42,6 @@ pub struct GraphSpec {
 impl GraphSpec {
     /// `None` for `-g none`. Words may come in any order, and be abbreviated.
     pub(crate) fn parse(request: &Request, children: bool) -> Result<Option<Self>, String> {
-        const WORDS: &str =
-            "graph flat fractal folded none caller callee function address srcline percent period count";
         let mut spec = Self {
             kind: GraphKind::Graph,
             threshold: request.percent_limit.unwrap_or(0.5),
@@ -52,15 +50,26 @@ impl GraphSpec {
             key: GraphKey::Function,
             value: GraphValue::Percent,
         };
-        let mut numbers = 0;
-        for word in request.call_graph.as_deref().unwrap_or_default().split(',').filter(|word| !word.is_empty()) {
+        let mut shown = true;
+        for settings in request.call_graph.as_deref().unwrap_or_default().split(' ') {
+            shown = spec.apply(settings, request.inverted)?;
+        }
+        Ok(shown.then_some(spec))
+    }
+
+    /// Applies one `-g`, and says whether it leaves graphs on.
+    fn apply(&mut self, settings: &str, inverted: bool) -> Result<bool, String> {
+        const WORDS: &str =
+            "graph flat fractal folded none caller callee function address srcline percent period count";
+        let (spec, mut numbers) = (self, 0);
+        for word in settings.split(',').filter(|word| !word.is_empty()) {
             match (WORDS.split(' ').find(|known| known.starts_with(word)), word.parse::<f64>(), numbers) {
-                (Some("none"), ..) => return Ok(None),
+                (Some("none"), ..) => return Ok(false),
                 (Some("graph"), ..) => spec.kind = GraphKind::Graph,
                 (Some("flat"), ..) => spec.kind = GraphKind::Flat,
                 (Some("fractal"), ..) => spec.kind = GraphKind::Fractal,
                 (Some("folded"), ..) => spec.kind = GraphKind::Folded,
-                (Some(order @ ("caller" | "callee")), ..) => spec.callers_first = order == "caller" || request.inverted,
+                (Some(order @ ("caller" | "callee")), ..) => spec.callers_first = order == "caller" || inverted,
                 (Some("function"), ..) => spec.key = GraphKey::Function,
                 (Some("address"), ..) => spec.key = GraphKey::Address,
                 (Some("srcline"), ..) => spec.key = GraphKey::SourceLine,
@@ -74,7 +83,7 @@ impl GraphSpec {
                 _ => return Err(format!("--call-graph: `{word}` is not a threshold, a limit or one of: {WORDS}")),
             }
         }
-        Ok(Some(spec))
+        Ok(true)
     }
 
     /// Whether a frame that is rare in the whole recording can never be shown.
