@@ -31,7 +31,8 @@ bench-loops:
 
 # Count the instructions that a sample takes
 instructions:
-    cargo build --release --workspace --bins
+    cargo build --release
+    cargo build --release -p fastreport-benches
     benches/instructions
 
 # Fuzz each parser for so many seconds
