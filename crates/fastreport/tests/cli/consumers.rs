@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use fastreport_testkit::find_program;
 use serde_json::{Value, json};
@@ -101,11 +102,18 @@ fn the_firefox_profiler_reads_its_format() {
     };
     // `load` would detach the session, and give it only half a second to start.
     let mut session = cli("--daemon a.firefox.json").spawn().unwrap();
-    let select = || cli("thread select t-0,t-1").output().unwrap().status.success();
-    let loaded = (0..100).take_while(|_| session.try_wait().unwrap().is_none()).any(|_| select());
-    let outputs = ["thread functions --json", "thread list --json"].map(|words| cli(words).output().unwrap());
+    // A client that comes while the session starts takes it for a stale one, and deletes its socket.
+    let log = || fs::read_to_string(folder.path().join("test.log")).unwrap_or_default();
+    let is_settled = |log: String| log.contains("Profile loaded successfully") || log.contains("[ERROR]");
+    let start = Instant::now();
+    while !is_settled(log()) && session.try_wait().unwrap().is_none() && start.elapsed().as_secs() < 120 {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    let [selected, outputs @ ..] = ["thread select t-0,t-1", "thread functions --json", "thread list --json"]
+        .map(|words| cli(words).output().unwrap());
     session.kill().and_then(|()| session.wait()).unwrap();
-    assert!(loaded && outputs.iter().all(|output| output.status.success()), "{outputs:?}");
+    let succeeded = outputs.iter().chain([&selected]).all(|output| output.status.success());
+    assert!(succeeded, "{selected:?}\n{outputs:?}\n{}", log());
 
     let [functions, threads] = outputs.map(|output| serde_json::from_slice::<Value>(&output.stdout).unwrap());
     let mut expected = unescaped(by_symbol(&table["rows"], "symbol", ["samples", "children_samples"]));
