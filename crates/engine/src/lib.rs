@@ -76,12 +76,13 @@ pub mod internal {
     pub use crate::catalog::{Catalog, ChainId, EventKey, Function, FunctionId, Module, ModuleId, Spot, Text, TextId};
     pub use crate::error::Error;
     pub use crate::events::EventInfo;
-    pub use crate::frame_cache::FrameCache;
+    pub use crate::frame_cache::{FrameCache, Trail};
     pub use crate::locator::Locator;
     pub use crate::machine::Machine;
     pub use crate::pass1::RecordCounts;
     pub use crate::pass2::{
         Explanation, Feed, Focus, Formatter, Note, Query, Question, RawSample, Role, Sighting, Sink, Source, Step,
+        Streak,
     };
     pub use crate::recording::Recording;
     pub use crate::rewrite::{Rewritten, Target};

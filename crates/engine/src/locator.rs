@@ -20,7 +20,7 @@ const CHAIN_SLOTS: usize = 1 << 14;
 #[derive(Clone, Copy)]
 pub(crate) struct Situation {
     ids: (u32, u32),
-    valid: Span,
+    pub valid: Span,
     pub task: Option<TaskId>,
     pub comm: TextId,
     pub user: View,
@@ -36,6 +36,17 @@ struct Range {
     /// The file whose text the anonymous memory here is a copy of.
     moved_from: Target,
     route: Route,
+    /// Whether no rule or other source of names applies, so that the target's own symbols decide.
+    is_simple: bool,
+}
+
+/// A lookup in a simple range, between its steps.
+#[derive(Clone, Copy)]
+struct Probe<'a> {
+    target: Target,
+    object: &'a Object,
+    position: u64,
+    symbol: Result<u32, Unknown>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +61,12 @@ impl Target {
 
     fn of(mapping: &Mapping) -> Self {
         Self { object: mapping.object, bias: mapping.offset.wrapping_sub(mapping.span.start) }
+    }
+
+    /// The number that the symbol at an address is found by.
+    #[inline(always)]
+    fn position(self, object: &Object, address: u64) -> u64 {
+        address.wrapping_add(if object.addressing == Addressing::File { self.bias } else { 0 })
     }
 }
 
@@ -68,18 +85,20 @@ pub struct Locator<'a> {
     ranges: Box<[Range; RANGE_SLOTS]>,
     /// Unlike a sink's frame cache, it serves every process. That spares most visits to the object's shared map.
     calls: OnceCell<Box<[Cell<Calls>]>>,
+    probes: Vec<Option<Probe<'a>>>,
 }
 
 impl<'a> Locator<'a> {
     pub fn new(machine: &'a Machine) -> Self {
         let (view, span, target) = (View::EMPTY, Span::EMPTY, Target::NONE);
         let task = Situation { ids: (0, 0), valid: span, task: None, comm: TextId::EMPTY, user: view, kernel: view };
-        let range = Range { view, span, target, moved_from: target, route: Route::Exact };
+        let range = Range { view, span, target, moved_from: target, route: Route::Exact, is_simple: false };
         Self {
             machine,
             tasks: Box::new([task; TASK_SLOTS]),
             ranges: Box::new([range; RANGE_SLOTS]),
             calls: OnceCell::new(),
+            probes: Vec::new(),
         }
     }
 
@@ -164,15 +183,65 @@ impl<'a> Locator<'a> {
             .function_range(place.offset.wrapping_sub(place.frame.is_return.into()))
     }
 
+    /// What lies at a frame in an address space.
     #[inline(always)]
-    pub(crate) fn place_in(&mut self, view: View, frame: Frame) -> Place {
+    pub fn place_in(&mut self, view: View, frame: Frame) -> Place {
+        let Some(Probe { target, object, position, .. }) = self.probe(view, frame) else {
+            return self.place_by_rules(view, frame);
+        };
+        describe(target, object, frame, object.function(self.catalog(), position), Bucket::Exact)
+    }
+
+    /// [`Self::place_in`] for many frames, a step at a time, so that their cache misses overlap.
+    #[inline(always)]
+    pub(crate) fn places_in(&mut self, frames: impl Iterator<Item = (View, Frame)> + Clone, places: &mut Vec<Place>) {
+        let mut probes = std::mem::take(&mut self.probes);
+        probes.clear();
+        probes.extend(frames.clone().map(
+            #[inline(always)]
+            |(view, frame)| self.probe(view, frame).inspect(|probe| probe.object.prefetch(probe.position)),
+        ));
+        for probe in probes.iter_mut().flatten() {
+            probe.symbol = probe.object.symbol(probe.position);
+        }
+        places.clear();
+        places.extend(probes.iter().zip(frames).map(
+            #[inline(always)]
+            |(probe, (view, frame))| {
+                let Some(Probe { target, object, position, symbol }) = *probe else {
+                    return self.place_by_rules(view, frame);
+                };
+                let found = symbol.and_then(|symbol| object.function_of(self.catalog(), symbol, position));
+                describe(target, object, frame, found, Bucket::Exact)
+            },
+        ));
+        self.probes = probes;
+    }
+
+    #[inline(always)]
+    fn probe(&mut self, view: View, frame: Frame) -> Option<Probe<'a>> {
+        let range =
+            matches!(frame.mode, CpuMode::User | CpuMode::Kernel).then(|| self.range(view, frame.lookup_address()));
+        let target = range.filter(|range| range.is_simple)?.target;
+        let object = self.object(target.object);
+        Some(Probe { target, object, position: target.position(object, frame.lookup_address()), symbol: Ok(0) })
+    }
+
+    #[inline(never)]
+    fn place_by_rules(&mut self, view: View, frame: Frame) -> Place {
         if let Some(place) = self.machine.saved.as_ref().and_then(|saved| saved.place(frame)) {
             return place;
         }
         if !matches!(frame.mode, CpuMode::User | CpuMode::Kernel) {
             let object =
                 if frame.mode == CpuMode::GuestKernel { self.machine.guest_kernel } else { Machine::NO_OBJECT };
-            return self.describe(Target { object, bias: 0 }, frame, Err(Unknown::Foreign), Bucket::Exact);
+            return describe(
+                Target { object, bias: 0 },
+                self.object(object),
+                frame,
+                Err(Unknown::Foreign),
+                Bucket::Exact,
+            );
         }
         let range = self.range(view, frame.lookup_address());
         let (target, moved_from) = (range.target, range.moved_from);
@@ -190,12 +259,12 @@ impl<'a> Locator<'a> {
         {
             (target, found) = (Target { object, bias: 0 }, Ok(named));
         } else if moved_from.object != Machine::NO_OBJECT && found.is_err() {
-            (target, found) = (moved_from, self.function_elsewhere(moved_from, frame));
+            (target, found) = (moved_from, self.function(moved_from, frame));
             bucket = Bucket::Recovered(Rule::MovedText);
         } else if unmapped {
             found = Err(Unknown::NoMapping);
         }
-        self.describe(target, frame, found, bucket)
+        describe(target, self.object(target.object), frame, found, bucket)
     }
 
     /// The function at a frame in `last`, a perf map or the kernel, and the object that names it. Memory that a fork
@@ -208,39 +277,9 @@ impl<'a> Locator<'a> {
         maps.chain([last]).find_map(|object| Some((object, self.function(Target { object, bias: 0 }, frame).ok()?)))
     }
 
-    /// [`Self::function`], for the rare sources of names beside the mapped object's own.
-    #[inline(never)]
-    fn function_elsewhere(&self, target: Target, frame: Frame) -> Result<(FunctionId, u32), Unknown> {
-        self.function(target, frame)
-    }
-
-    #[inline(always)]
     fn function(&self, target: Target, frame: Frame) -> Result<(FunctionId, u32), Unknown> {
         let object = self.object(target.object);
-        let bias = if object.addressing == Addressing::File { target.bias } else { 0 };
-        object.function(self.catalog(), frame.lookup_address().wrapping_add(bias))
-    }
-
-    #[inline(always)]
-    fn describe(
-        &self,
-        target: Target,
-        frame: Frame,
-        found: Result<(FunctionId, u32), Unknown>,
-        bucket: Bucket,
-    ) -> Place {
-        let object = self.object(target.object);
-        let bias = if object.addressing == Addressing::Absolute { 0 } else { target.bias };
-        Place {
-            frame,
-            offset: frame.address.wrapping_add(bias),
-            module: object.module,
-            module_name: object.name,
-            function: found.ok().map(|(function, _)| function),
-            within: found.map_or(0, |(_, within)| within.wrapping_add(frame.is_return.into())),
-            bucket: found.map_or_else(Bucket::Unresolved, |_| bucket),
-            object: target.object,
-        }
+        object.function(self.catalog(), target.position(object, frame.lookup_address()))
     }
 
     /// The object mapped at an address, and the position of the address in it.
@@ -248,7 +287,7 @@ impl<'a> Locator<'a> {
         let range = self.range(view, address);
         let target = [range.moved_from, range.target].into_iter().find(|target| target.object != Machine::NO_OBJECT)?;
         let object = self.object(target.object);
-        Some((object, address.wrapping_add(if object.addressing == Addressing::File { target.bias } else { 0 })))
+        Some((object, target.position(object, address)))
     }
 
     /// The unwind data for an address.
@@ -265,12 +304,35 @@ impl<'a> Locator<'a> {
 
     #[inline(always)]
     fn range(&mut self, view: View, address: u64) -> &Range {
-        let hash = (address >> 17 ^ view.hint() << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        // Most of what a stray frame-pointer walk picks up lies far from any mapping, all in one gap.
+        let region = if matches!(address >> 48, 1..0xffff) { 1 << 31 } else { address >> 17 };
+        let hash = (region ^ view.hint() << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let slot = &mut self.ranges[(hash >> 48) as usize % RANGE_SLOTS];
         if slot.view != view || !slot.span.contains(address) {
             *slot = look_up_range(self.machine, view, address);
         }
         slot
+    }
+}
+
+#[inline(always)]
+fn describe(
+    target: Target,
+    object: &Object,
+    frame: Frame,
+    found: Result<(FunctionId, u32), Unknown>,
+    bucket: Bucket,
+) -> Place {
+    let bias = if object.addressing == Addressing::Absolute { 0 } else { target.bias };
+    Place {
+        frame,
+        offset: frame.address.wrapping_add(bias),
+        module: object.module,
+        module_name: object.name,
+        function: found.ok().map(|(function, _)| function),
+        within: found.map_or(0, |(_, within)| within.wrapping_add(frame.is_return.into())),
+        bucket: found.map_or_else(Bucket::Unresolved, |_| bucket),
+        object: target.object,
     }
 }
 
@@ -300,7 +362,9 @@ fn look_up_range(machine: &Machine, view: View, address: u64) -> Range {
     let code = mapping.filter(|mapping| machine.objects[mapping.object as usize].source().is_some());
     let moved_from = beneath.filter(|file| code.is_some_and(|copy| is_moved_text(machine, copy, file)));
     let target = |mapping: Option<&Mapping>| mapping.map_or(Target::NONE, Target::of);
-    Range { view, span: range, target: target(mapping), moved_from: target(moved_from), route }
+    let stands_alone = mapping.is_some_and(|mapping| machine.objects[mapping.object as usize].perf_map.is_none());
+    let is_simple = stands_alone && route == Route::Exact && moved_from.is_none() && machine.saved.is_none();
+    Range { view, span: range, target: target(mapping), moved_from: target(moved_from), route, is_simple }
 }
 
 /// The object that holds the code at some addresses, for some time.

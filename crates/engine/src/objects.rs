@@ -7,6 +7,7 @@ use dashmap::DashMap;
 use fastreport_symbols::{self as symbols, JitLine, Missing, SymbolTable};
 use fastreport_unwind::UnwindTable;
 use foldhash::fast::RandomState;
+use prefetch_index::prefetch_index;
 
 use crate::catalog::{Catalog, ChainId, Function, FunctionId, Module, ModuleId, Spot, TextId};
 use crate::sample::Unknown;
@@ -93,16 +94,43 @@ impl Object {
     /// The function at `position`, and how far into it that is.
     #[inline(always)]
     pub fn function(&self, catalog: &Catalog, position: u64) -> Result<(FunctionId, u32), Unknown> {
-        let Symbols { table, met } = self.symbols.get_or_init(|| self.load());
+        self.function_of(catalog, self.symbol(position)?, position)
+    }
+
+    /// Makes a later [`Self::symbol`] quicker.
+    #[inline(always)]
+    pub fn prefetch(&self, position: u64) {
+        if let Some(table) = &self.symbols().table {
+            table.prefetch(position);
+        }
+    }
+
+    /// The first half of [`Self::function`]: the number of the symbol at `position`.
+    #[inline(always)]
+    pub fn symbol(&self, position: u64) -> Result<u32, Unknown> {
+        let Symbols { table, met } = self.symbols();
         let index = match (table, &self.names) {
-            (Some(table), _) => table.find(position).ok_or(Unknown::NoSymbolHere)? as usize,
-            (_, Names::Listed(_)) => (position >> LISTED_SHIFT) as usize,
+            (Some(table), _) => table.find(position).ok_or(Unknown::NoSymbolHere)?,
+            (_, Names::Listed(_)) => (position >> LISTED_SHIFT) as u32,
             _ => return Err(Unknown::NoSymbols),
         };
-        let slot = met.get(index).ok_or(Unknown::NoSymbolHere)?;
+        prefetch_index(met, index as usize);
+        Ok(index)
+    }
+
+    /// The second half.
+    #[inline(always)]
+    pub fn function_of(&self, catalog: &Catalog, symbol: u32, position: u64) -> Result<(FunctionId, u32), Unknown> {
+        let Symbols { table, met } = self.symbols();
+        let slot = met.get(symbol as usize).ok_or(Unknown::NoSymbolHere)?;
         let word = Some(slot.load(Ordering::Acquire)).filter(|&word| word != 0);
-        let word = word.unwrap_or_else(|| self.meet(catalog, table.as_ref(), index, slot));
+        let word = word.unwrap_or_else(|| self.meet(catalog, table.as_ref(), symbol as usize, slot));
         Ok((FunctionId(word as u32 - 1), (position as u32).wrapping_sub((word >> 32) as u32)))
+    }
+
+    #[inline(always)]
+    fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| self.load())
     }
 
     fn load(&self) -> Symbols {

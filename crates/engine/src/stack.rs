@@ -26,6 +26,7 @@ pub struct Run<'a> {
 }
 
 impl Stack {
+    #[inline]
     pub fn len(&self) -> usize {
         self.addresses.len()
     }
@@ -35,7 +36,7 @@ impl Stack {
     }
 
     #[inline]
-    pub fn runs(&self) -> impl Iterator<Item = Run<'_>> {
+    pub fn runs(&self) -> impl DoubleEndedIterator<Item = Run<'_>> + ExactSizeIterator {
         self.starts.iter().enumerate().map(|(index, &(start, mode))| {
             let end = self.starts.get(index + 1).map_or(self.addresses.len(), |next| next.0);
             Run { mode, addresses: &self.addresses[start..end] }
@@ -48,6 +49,7 @@ impl Stack {
         })
     }
 
+    #[inline]
     pub fn clear(&mut self) {
         self.addresses.clear();
         self.starts.clear();
@@ -63,14 +65,15 @@ impl Stack {
     }
 
     /// Adds a chain as the kernel writes it, up to `limit` frames in all.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_chain(&mut self, chain: Words<'_>, limit: usize) {
         let (mut mode, mut rest) = (CpuMode::User, chain);
         loop {
+            let start = self.len();
             let length = rest.iter().position(|word| word >= FIRST_MARKER).unwrap_or(rest.len());
-            let taken = length.min(limit.saturating_sub(self.len()));
+            let taken = length.min(limit.saturating_sub(start));
             if taken > 0 {
-                self.starts.push((self.addresses.len(), mode));
+                self.starts.push((start, mode));
                 self.addresses.extend(rest.iter().take(taken));
             }
             mode = match rest.get(length).map(|marker| marker as i64) {

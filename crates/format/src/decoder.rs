@@ -6,6 +6,7 @@ use crate::attr::{Attr, AttrFlag, Event, field};
 use crate::bytes::{Endian, Reader};
 use crate::record::{Record, kind};
 use crate::sample::Sample;
+use crate::shape::Shape;
 
 /// Who wrote a record, when and where. An absent pid, tid or cpu is `u32::MAX`, and an absent time 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +26,7 @@ impl Stamp {
 pub struct Decoder {
     pub endian: Endian,
     attrs: Vec<Attr>,
+    shapes: Vec<Option<Shape>>,
     events: HashMap<u64, usize>,
     /// Where the id lies in a sample, and how far from the end in other records. `None` if no id is needed.
     id_places: Option<(usize, usize)>,
@@ -46,7 +48,14 @@ impl Decoder {
         });
         let ids = events.iter().enumerate().flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)));
         let open_ended = attrs.iter().any(|attr| attr.sample_type == 0 || attr.samples(!field::KNOWN));
-        Self { endian, attrs, events: ids.collect(), id_places, open_ended }
+        let shapes = attrs.iter().map(|attr| Shape::of(attr, endian, id_places.map(|(at, _)| at))).collect();
+        Self { endian, attrs, shapes, events: ids.collect(), id_places, open_ended }
+    }
+
+    /// The quick way to read an event's samples, if they have one.
+    #[inline]
+    pub fn shape(&self, event: usize) -> Option<Shape> {
+        self.shapes[event]
     }
 
     /// The event with this id. Synthesized records have id 0, which stands for the first event.

@@ -131,6 +131,12 @@ impl<'a> Records<'a> {
         Self { bytes, at: 0, endian }
     }
 
+    /// Goes on at the record that starts at `offset`.
+    #[inline]
+    pub fn seek(&mut self, offset: usize) {
+        self.at = offset;
+    }
+
     /// Whether every byte was part of a record.
     pub fn is_finished(&self) -> bool {
         self.at == self.bytes.len()

@@ -66,13 +66,13 @@ pub struct View {
     /// The first mapping that has not been made yet, and the first that will not be made soon.
     now: MappingId,
     soon: MappingId,
-    /// Whether the space from before an exec may serve addresses that this one lacks.
-    after_exec: bool,
+    /// Whether the space from before an exec may serve addresses that this one lacks. It is a whole word, as views
+    /// without padding are compared in one step.
+    after_exec: u32,
 }
 
 impl View {
-    pub const EMPTY: Self =
-        Self { space: SpaceId::EMPTY, now: MappingId::END, soon: MappingId::END, after_exec: false };
+    pub const EMPTY: Self = Self { space: SpaceId::EMPTY, now: MappingId::END, soon: MappingId::END, after_exec: 0 };
 
     /// A cheap number for spreading views over a cache.
     #[inline]
@@ -83,7 +83,7 @@ impl View {
     /// The view for a sample taken in user mode, which cannot hold an earlier program's addresses.
     #[inline]
     pub fn in_user_mode(self) -> Self {
-        Self { after_exec: false, ..self }
+        Self { after_exec: 0, ..self }
     }
 }
 
@@ -185,7 +185,7 @@ impl Spaces {
             valid.cut(time, over);
             time < over
         });
-        View { space: id, now, soon, after_exec }
+        View { space: id, now, soon, after_exec: after_exec.into() }
     }
 
     pub fn find(&self, view: View, address: u64) -> Found {
@@ -193,7 +193,7 @@ impl Spaces {
         if let Some((mapping, beneath)) = self.visible(view.space, view.now, address, &mut range) {
             return Found { mapping: Some(mapping), beneath, route: Route::Exact, range };
         }
-        let before_exec = space.replaced.filter(|_| view.after_exec);
+        let before_exec = space.replaced.filter(|_| view.after_exec != 0);
         if let Some((mapping, beneath)) =
             before_exec.and_then(|(old, _)| self.visible(old, MappingId::END, address, &mut range))
         {

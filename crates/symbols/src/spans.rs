@@ -8,6 +8,8 @@
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use prefetch_index::prefetch_index;
+
 const GAP: u32 = u32::MAX;
 /// A longer step between spans starts a new cluster, so that buckets stay small.
 const WIDEST_STEP: u64 = 16 << 20;
@@ -49,9 +51,24 @@ impl Spans {
     /// The index of the winning item at `address`.
     #[inline(always)]
     pub fn find(&self, address: u64) -> Option<u32> {
-        let begun = self.clusters.partition_point(|cluster| cluster.base <= address);
-        let cluster = &self.clusters[begun.checked_sub(1)?];
+        let cluster = self.cluster(address)?;
         Some(cluster.find(address - cluster.base)).filter(|&item| item != GAP)
+    }
+
+    /// Starts to fetch the memory that [`Self::find`] reads first.
+    #[inline(always)]
+    pub fn prefetch(&self, address: u64) {
+        if let Some(cluster) = self.cluster(address) {
+            prefetch_index(&cluster.buckets, ((address - cluster.base) >> cluster.shift) as usize);
+        }
+    }
+
+    #[inline(always)]
+    fn cluster(&self, address: u64) -> Option<&Cluster> {
+        match &self.clusters[..] {
+            [first, second, ..] if address < second.base => Some(first).filter(|first| first.base <= address),
+            all => all.get(all.partition_point(|cluster| cluster.base <= address).checked_sub(1)?),
+        }
     }
 }
 

@@ -116,6 +116,12 @@ impl SymbolTable {
         self.index.spans.find(address.wrapping_sub(self.bias))
     }
 
+    /// Makes a later [`Self::find`] of this address quicker.
+    #[inline(always)]
+    pub fn prefetch(&self, address: u64) {
+        self.index.spans.prefetch(address.wrapping_sub(self.bias));
+    }
+
     /// # Panics
     /// If `index` is not below [`Self::len`].
     pub fn get(&self, index: u32) -> Symbol<'_> {

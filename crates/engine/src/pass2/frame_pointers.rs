@@ -8,7 +8,6 @@ use fastreport_image::View;
 use fastreport_unwind::UnwindTable;
 use foldhash::HashMap;
 
-use super::RawSample;
 use crate::locator::Locator;
 use crate::objects::Addressing;
 use crate::recording::Recording;
@@ -39,8 +38,8 @@ impl Inspector {
     }
 
     #[inline(always)]
-    pub fn picks(&self, raw: &RawSample<'_>) -> bool {
-        (raw.moment ^ raw.ip << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) <= self.threshold
+    pub fn picks(&self, moment: u64, ip: u64) -> bool {
+        (moment ^ ip << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) <= self.threshold
     }
 
     /// The object in which the walk of the user stack first went astray. `is_whole` says that no limit cut it.

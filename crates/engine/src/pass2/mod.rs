@@ -11,12 +11,14 @@ mod history;
 mod ordered;
 mod records;
 mod resolver;
+mod streak;
 mod tally;
 mod units;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fastreport_format::{CpuMode, Extras, Record, Stamp, Words};
+use fastreport_image::Span;
 use fastreport_profile::Trust;
 use rayon::prelude::*;
 
@@ -27,6 +29,7 @@ pub use self::history::{Explanation, Question, Role, Sighting, Source, Step};
 pub use self::ordered::Formatter;
 pub(crate) use self::records::Records;
 use self::resolver::Resolver;
+pub use self::streak::Streak;
 use self::units::{Queue, Worker};
 use crate::catalog::TextId;
 use crate::error::Error;
@@ -69,6 +72,14 @@ impl Query {
         self.times.is_empty() || first == 0 || self.times.iter().any(|&(from, to)| from <= last && first <= to)
     }
 
+    /// Times around `time` that are all wanted, and all [`is_timed`]. There are none if it is not wanted itself.
+    #[inline]
+    fn wanted_around(&self, time: u64) -> Span {
+        let span = |&(from, to): &(u64, u64)| Span { start: from.max(1), end: to.saturating_add(1) };
+        let ranges = if self.times.is_empty() { &[(0, u64::MAX)] } else { &self.times[..] };
+        ranges.iter().map(span).find(|span| span.contains(time)).unwrap_or(Span::EMPTY)
+    }
+
     #[inline]
     pub fn wants_cpu(&self, cpu: u32) -> bool {
         self.cpus.is_empty() || self.cpus.iter().any(|&(from, to)| (from..=to).contains(&cpu))
@@ -83,6 +94,10 @@ impl Query {
 /// One worker's share of a result. Samples reach it in no particular order.
 pub trait Sink: Send {
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>);
+    /// Takes several samples at once. A sink can do here, once, what depends only on their event, task and CPU.
+    fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
+        streak.each(|_, sample| self.sample(sample, locator));
+    }
     fn note(&mut self, _note: &Note<'_>, _locator: &mut Locator<'_>) {}
     /// Called once, on the worker's thread, when there are no more samples.
     fn finish(&mut self) {}
@@ -93,6 +108,11 @@ impl<A: Sink, B: Sink> Sink for (A, B) {
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
         self.0.sample(sample, locator);
         self.1.sample(sample, locator);
+    }
+
+    fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
+        self.0.streak(streak, locator);
+        self.1.streak(streak, locator);
     }
 
     fn note(&mut self, note: &Note<'_>, locator: &mut Locator<'_>) {
@@ -114,6 +134,10 @@ impl<S: Sink> Sink for Option<S> {
         }
     }
 
+    fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
+        self.iter_mut().for_each(|sink| sink.streak(streak, locator));
+    }
+
     fn note(&mut self, note: &Note<'_>, locator: &mut Locator<'_>) {
         self.iter_mut().for_each(|sink| sink.note(note, locator));
     }
@@ -131,6 +155,10 @@ impl<S: Sink> Sink for Vec<S> {
         }
     }
 
+    fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
+        self.iter_mut().for_each(|sink| sink.streak(streak, locator));
+    }
+
     fn note(&mut self, note: &Note<'_>, locator: &mut Locator<'_>) {
         self.iter_mut().for_each(|sink| sink.note(note, locator));
     }
@@ -143,6 +171,7 @@ impl<S: Sink> Sink for Vec<S> {
 /// For passes that are made only for the trust summary.
 impl Sink for () {
     fn sample(&mut self, _: &Sample<'_>, _: &mut Locator<'_>) {}
+    fn streak(&mut self, _: &mut Streak<'_>, _: &mut Locator<'_>) {}
 }
 
 /// A record of the kernel's that is not a sample.

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use fastreport_format::{
-    self as format, Cause, Container, Extras, Inflater, Layout, ReadAt, Record, SideBand, Words, field, kind,
+    self as format, Cause, Container, Extras, Inflater, Layout, Plain, ReadAt, Record, SideBand, Words, field, kind,
 };
 use fastreport_image::Clock;
 use foldhash::{HashMap, HashSet};
@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::counters::{CounterStarts, Periods};
 use super::deferred::{DeferredLog, Ticket, ticket};
 use super::resolver::Resolver;
-use super::{Note, RawSample, Sink, is_timed};
+use super::{Note, RawSample, Sink, is_timed, streak};
 use crate::pass1::{Chunk, Findings, KeptRecord, Key, Lane};
 
 /// The sample fields that lie after the call chain.
@@ -101,7 +101,9 @@ impl Records {
         }
 
         let (mut records, mut time) = (format::Records::new(bytes, endian), chunk.time_before);
-        for (at, record) in &mut records {
+        let has_streaks = machine.clock == Clock::Nanoseconds && !self.stateful;
+        let mut alike = [Plain::default(); streak::LONGEST];
+        while let Some((at, record)) = records.next() {
             if record.kind != kind::SAMPLE {
                 let mut stamp = decoder.trailer(&record);
                 stamp.time = if stamp.time == u64::MAX { time } else { stamp.time };
@@ -154,13 +156,20 @@ impl Records {
                 if attr.samples(field::READ) {
                     for counter in sample.counters(attr) {
                         if let (period @ 1.., Some(event)) = (state.periods.next(), decoder.event_of(counter.id)) {
-                            resolver.resolve_slowly(&RawSample { event, period, ..raw }, sink);
+                            resolver.resolve(&RawSample { event, period, ..raw }, sink);
                         }
                     }
                     continue;
                 }
             }
-            resolver.resolve(&raw, sink);
+            let shape = decoder.shape(event).filter(|_| has_streaks);
+            match shape.and_then(|shape| resolver.resolve_streak(&raw, shape.alike(&bytes[at..]), &mut alike, sink)) {
+                Some((length, last_time)) => {
+                    records.seek(at + length);
+                    time = last_time;
+                }
+                None => resolver.resolve(&raw, sink),
+            }
         }
         if records.is_finished() { Ok(()) } else { Err(changed()) }
     }

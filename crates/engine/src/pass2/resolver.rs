@@ -1,6 +1,6 @@
 //! From a raw sample to a resolved one: its task, its place and its stack.
 
-use fastreport_format::{CpuMode, field};
+use fastreport_format::{CpuMode, Plain, field};
 use fastreport_hwtrace::Flags as BranchFlags;
 use fastreport_image::{Span, Task, View};
 use fastreport_unwind::{Arch, Code, End, Unwinder, UserState};
@@ -8,10 +8,10 @@ use fastreport_unwind::{Arch, Code, End, Unwinder, UserState};
 use super::focus::Chooser;
 use super::frame_pointers::Inspector;
 use super::tally::Tally;
-use super::{Query, RawSample, Sink, exit_place};
+use super::{Query, RawSample, Sink, Streak, exit_place};
 use crate::catalog::TextId;
 use crate::events::EventInfo;
-use crate::locator::Locator;
+use crate::locator::{Locator, Situation};
 use crate::recording::Recording;
 use crate::sample::{Bucket, Frame, Place, Rule, Sample};
 use crate::stack::Stack;
@@ -27,65 +27,23 @@ pub(super) struct Resolver<'a> {
     chooser: Option<Box<Chooser>>,
     reads_stacks: bool,
     stack: Stack,
+    /// Those of the streak at hand.
+    places: Vec<Place>,
     unwinder: Option<Box<Unwinder>>,
     inspector: Inspector,
 }
 
-impl<'a> Resolver<'a> {
-    pub fn new(recording: &'a Recording, query: &'a Query) -> Self {
-        let locator = Locator::new(&recording.machine);
-        Self {
-            events: &recording.events,
-            query,
-            locator,
-            tally: Tally::default(),
-            chooser: (!query.focus.is_empty()).then(|| Chooser::new(&query.focus, &recording.events).into()),
-            reads_stacks: query.stacks || query.focus.needs_stacks(),
-            stack: Stack::default(),
-            unwinder: None,
-            inspector: Inspector::new(recording),
-        }
-    }
-
-    /// [`Self::resolve`], for callers off the main loop, which need no copy of it inlined.
-    #[inline(never)]
-    pub fn resolve_slowly(&mut self, raw: &RawSample<'_>, sink: &mut impl Sink) {
-        self.resolve(raw, sink);
+impl Situation {
+    #[inline(always)]
+    fn user_view(&self, mode: CpuMode) -> View {
+        if mode == CpuMode::Kernel { self.user } else { self.user.in_user_mode() }
     }
 
     #[inline(always)]
-    pub fn resolve(&mut self, raw: &RawSample<'_>, sink: &mut impl Sink) {
-        if !self.query.wants(raw.time, raw.cpu) {
-            return;
-        }
-        let event = &self.events[raw.event];
-        let reaped = if raw.tid == u32::MAX { self.reaped_task(event, raw) } else { None };
-        let (pid, tid, comm) = reaped.unwrap_or((raw.pid, raw.tid, raw.comm));
-        let situation = self.locator.situation(pid, tid, raw.moment);
-        let (task, comm, kernel) = (situation.task, comm.unwrap_or(situation.comm), situation.kernel);
-        let user = if raw.mode == CpuMode::Kernel { situation.user } else { situation.user.in_user_mode() };
-
-        let view = if raw.mode == CpuMode::Kernel { kernel } else { user };
-        let mut place = self.locator.place_in(view, Frame::exact(raw.ip, raw.mode));
-        if reaped.is_some() && place.bucket == Bucket::Exact {
-            place.bucket = Bucket::Recovered(Rule::ReapedTask);
-        }
-        // The branch that begins a trace comes from nowhere, so no name is missing.
-        let is_edge = raw.flags & BranchFlags::TRACE_BEGIN.0 != 0;
-        self.tally.count(&if is_edge { Place { bucket: Bucket::Exact, ..place } } else { place }, raw.count);
-        if self.reads_stacks {
-            self.stack.clear();
-            self.stack.push_chain(raw.callchain[0], self.query.max_stack);
-            if !raw.callchain[1].is_empty() || event.attr.samples(field::BRANCH_STACK | field::REGS_USER) {
-                self.complete_stack(event, raw, user);
-            }
-            if self.inspector.picks(raw) {
-                self.inspect_walk(event, raw, user);
-            }
-        }
-        let &RawSample { time, moment, cpu, count, period, addr, extras, flags, record, origin, .. } = raw;
-        let stack = &self.stack;
-        let sample = Sample {
+    fn sample<'a>(&self, event: &'a EventInfo, raw: &'a RawSample<'a>, place: Place, stack: &'a Stack) -> Sample<'a> {
+        let &RawSample { time, moment, cpu, pid, tid, count, period, addr, extras, flags, record, origin, .. } = raw;
+        let (&Self { task, comm, kernel, .. }, user) = (self, self.user_view(raw.mode));
+        Sample {
             event,
             time,
             moment,
@@ -106,7 +64,105 @@ impl<'a> Resolver<'a> {
             raw,
             user,
             kernel,
+        }
+    }
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(recording: &'a Recording, query: &'a Query) -> Self {
+        let locator = Locator::new(&recording.machine);
+        Self {
+            events: &recording.events,
+            query,
+            locator,
+            tally: Tally::default(),
+            chooser: (!query.focus.is_empty()).then(|| Chooser::new(&query.focus, &recording.events).into()),
+            reads_stacks: query.stacks || query.focus.needs_stacks(),
+            stack: Stack::default(),
+            places: Vec::new(),
+            unwinder: None,
+            inspector: Inspector::new(recording),
+        }
+    }
+
+    /// Resolves `first` and as many of the samples like it as make a streak. `alike` starts with `first`, and `room` is
+    /// scratch space. Returns the length of their records and the last one's time, or `None` if it took none.
+    #[inline(always)]
+    pub fn resolve_streak<'b>(
+        &mut self,
+        first: &RawSample<'_>,
+        alike: impl Iterator<Item = Plain<'b>>,
+        room: &mut [Plain<'b>],
+        sink: &mut impl Sink,
+    ) -> Option<(usize, u64)> {
+        if first.tid == u32::MAX || self.chooser.is_some() || !self.query.wants_cpu(first.cpu) {
+            return None;
+        }
+        let situation = *self.locator.situation(first.pid, first.tid, first.moment);
+        let valid = situation.valid.intersection(self.query.wanted_around(first.time));
+        let (mut count, mut length) = (0, 0);
+        for (slot, sample) in room.iter_mut().zip(alike.take_while(|sample| valid.contains(sample.time))) {
+            (*slot, count, length) = (sample, count + 1, length + sample.size());
+        }
+        let samples @ [_, .., last] = &room[..count] else { return None };
+        self.hand_over(first, &situation, samples, sink);
+        Some((length, last.time))
+    }
+
+    #[inline(never)]
+    fn hand_over(&mut self, first: &RawSample<'_>, situation: &Situation, samples: &[Plain<'_>], sink: &mut impl Sink) {
+        let (event, views) = (&self.events[first.event], [situation.user.in_user_mode(), situation.kernel]);
+        let leaf = |sample: &Plain<'_>| {
+            let mode = CpuMode::from_misc(sample.misc);
+            (views[usize::from(mode == CpuMode::Kernel)], Frame::exact(sample.ip, mode))
         };
+        self.locator.places_in(samples.iter().map(leaf), &mut self.places);
+        self.places.iter().for_each(|place| self.tally.count(place, 1));
+        let max_stack = if self.reads_stacks { self.query.max_stack } else { 0 };
+        for sample in samples.iter().filter(|_| max_stack > 0) {
+            if self.inspector.picks(sample.time, sample.ip) {
+                self.stack.clear();
+                self.stack.push_chain(sample.callchain(), max_stack);
+                self.inspect_walk(event, first, situation.user_view(CpuMode::from_misc(sample.misc)));
+            }
+        }
+        let no_stack = Stack::default();
+        let first = &situation.sample(event, first, self.places[0], &no_stack);
+        let (places, stack) = (&self.places[..], &mut self.stack);
+        sink.streak(&mut Streak { first, places, samples, user: situation.user, stack, max_stack }, &mut self.locator);
+    }
+
+    #[inline(never)]
+    pub fn resolve(&mut self, raw: &RawSample<'_>, sink: &mut impl Sink) {
+        if !self.query.wants(raw.time, raw.cpu) {
+            return;
+        }
+        let event = &self.events[raw.event];
+        let reaped = if raw.tid == u32::MAX { self.reaped_task(event, raw) } else { None };
+        let (pid, tid, comm) = reaped.unwrap_or((raw.pid, raw.tid, raw.comm));
+        let situation = *self.locator.situation(pid, tid, raw.moment);
+        let user = situation.user_view(raw.mode);
+
+        let view = if raw.mode == CpuMode::Kernel { situation.kernel } else { user };
+        let mut place = self.locator.place_in(view, Frame::exact(raw.ip, raw.mode));
+        if reaped.is_some() && place.bucket == Bucket::Exact {
+            place.bucket = Bucket::Recovered(Rule::ReapedTask);
+        }
+        // The branch that begins a trace comes from nowhere, so no name is missing.
+        let is_edge = raw.flags & BranchFlags::TRACE_BEGIN.0 != 0;
+        self.tally.count(&if is_edge { Place { bucket: Bucket::Exact, ..place } } else { place }, raw.count);
+        if self.reads_stacks {
+            self.stack.clear();
+            self.stack.push_chain(raw.callchain[0], self.query.max_stack);
+            if !raw.callchain[1].is_empty() || event.attr.samples(field::BRANCH_STACK | field::REGS_USER) {
+                self.complete_stack(event, raw, user);
+            }
+            if self.inspector.picks(raw.moment, raw.ip) {
+                self.inspect_walk(event, raw, user);
+            }
+        }
+        let comm = comm.unwrap_or(situation.comm);
+        let sample = Sample { pid, tid, comm, ..situation.sample(event, raw, place, &self.stack) };
         if self.chooser.as_mut().is_none_or(|chooser| chooser.keeps(&sample, &mut self.locator)) {
             sink.sample(&sample, &mut self.locator);
         }

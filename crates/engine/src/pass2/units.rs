@@ -147,7 +147,7 @@ impl<'a> Worker<'a> {
             (Source::Feed(feed, unit), _) => {
                 let mut losses = fastreport_profile::Trust::default();
                 recording.feeds[feed]
-                    .produce(recording, unit, &mut losses, &mut |raw| self.resolver.resolve_slowly(raw, sink))?;
+                    .produce(recording, unit, &mut losses, &mut |raw| self.resolver.resolve(raw, sink))?;
                 self.resolver.tally.losses.merge(&losses);
             }
         }

@@ -3,19 +3,21 @@
 use std::hash::BuildHasher;
 use std::sync::{Mutex, PoisonError};
 
-use fastreport_engine::internal::{EventKey, FrameCache, Locator, Recording, Sample, Sink};
+use fastreport_engine::internal::{EventKey, Frame, FrameCache, Locator, Recording, Sample, Sink, Streak, Trail};
 use fastreport_format::Branch;
+use fastreport_image::View;
 use fastreport_profile::Weight;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use prefetch_index::prefetch_index;
 
 use super::cell::Cell;
-use super::keyer::{Keyer, Layout, RowKey, Standing};
+use super::keyer::{Keyer, Layout, RowKey, SiteMaker, Standing};
 use super::row_set::RowSet;
 use super::spec::{Mode, Spec};
 
 const SHARDS: usize = 64;
-/// How many lookups are warmed at once.
+/// How many lookups are prefetched at once.
 const BATCH: usize = 32;
 /// The rows that all workers together keep to themselves, and the least and the most for each.
 const LOCAL_ROWS: (usize, usize, usize) = (128_000, 6_000, 48_000);
@@ -78,8 +80,19 @@ impl<'a> Counts<'a> {
 struct Called {
     period: u64,
     samples: u32,
-    /// The last sample that counted here, so that recursion counts once.
-    stamp: u32,
+    /// How often the row is on the latest stack. Recursion counts once.
+    depth: u32,
+}
+
+impl Called {
+    /// A row gets all that is counted while it is on the stack: the running total when it leaves, less that when it came.
+    /// Whether it is there already cannot be predicted, so this takes no branch.
+    #[inline(always)]
+    fn add_unless_on_stack(&mut self, samples: u32, period: u64) {
+        let mask = u64::from(self.depth == 0).wrapping_neg();
+        self.period = self.period.wrapping_add(period & mask);
+        self.samples = self.samples.wrapping_add(samples & mask as u32);
+    }
 }
 
 /// A worker's own rows.
@@ -87,10 +100,14 @@ struct Local<'a> {
     counts: &'a Counts<'a>,
     table: RowSet,
     called: Vec<Called>,
+    /// The samples with stacks since the last flush, and their period.
+    total: (u32, u64),
     /// For frames with inlined levels or with none to show: a count, then that many rows.
     lists: Vec<u32>,
-    /// Samples without stacks wait here until there are enough to look their rows up together.
+    /// Samples wait here until there are enough to look their rows up together.
     waiting: Vec<(u32, RowKey, Weight)>,
+    /// The rows of those that waited last.
+    found: Vec<u32>,
     /// Scratch space: for each shard, the hashes and places of the rows that belong to it.
     by_shard: Vec<Vec<(u32, u32)>>,
 }
@@ -98,46 +115,63 @@ struct Local<'a> {
 impl Local<'_> {
     #[inline(always)]
     fn row(&mut self, key: RowKey) -> usize {
-        self.hashed_row(self.counts.hasher.hash_one(key) as u32, key)
-    }
-
-    /// Adds to a row's Self, though not at once.
-    #[inline(always)]
-    fn add_own(&mut self, key: RowKey, weight: Weight) {
-        self.waiting.push((self.counts.hasher.hash_one(key) as u32, key, weight));
-        if self.waiting.len() == BATCH {
-            self.add_waiting();
-        }
-    }
-
-    #[inline(never)]
-    fn add_waiting(&mut self) {
-        self.table.warm(self.waiting.iter().map(|&(hash, ..)| hash));
-        for index in 0..self.waiting.len() {
-            let (hash, key, weight) = self.waiting[index];
-            let row = self.hashed_row(hash, key);
-            self.table.rows[row].1.own += weight;
-        }
-        self.waiting.clear();
-    }
-
-    #[inline(always)]
-    fn hashed_row(&mut self, hash: u32, key: RowKey) -> usize {
-        let index = self.table.find_or_add(hash, key);
+        let index = self.table.find_or_add(self.counts.hasher.hash_one(key) as u32, key);
         if index == self.called.len() {
             self.called.push(Called::default());
         }
         index
     }
 
+    /// Adds to a row's Self, at the next [`Self::add_waiting`].
     #[inline(always)]
-    fn call(&mut self, row: usize, stamp: u32, weight: Weight) {
-        let called = &mut self.called[row];
-        // Whether a frame repeats an earlier one cannot be predicted, so this takes no branch.
-        let fresh = u64::from(called.stamp != stamp).wrapping_neg();
-        called.period = called.period.wrapping_add(weight.period & fresh);
-        called.samples = called.samples.wrapping_add((weight.samples & fresh) as u32);
-        called.stamp = stamp;
+    fn add_own(&mut self, key: RowKey, weight: Weight) {
+        let hash = self.counts.hasher.hash_one(key) as u32;
+        self.table.prefetch_slot(hash);
+        self.waiting.push((hash, key, weight));
+    }
+
+    #[inline(never)]
+    fn add_waiting(&mut self) {
+        let Self { table, waiting, found, called, .. } = self;
+        waiting.iter().for_each(|&(hash, ..)| table.prefetch_row(hash));
+        found.clear();
+        found.extend(waiting.iter().map(|&(hash, key, weight)| {
+            let row = table.find_or_add(hash, key);
+            table.rows[row].1.own += weight;
+            row as u32
+        }));
+        called.resize(table.rows.len(), Called::default());
+        waiting.clear();
+    }
+
+    /// Calls `each` for the row or the list of rows of a frame.
+    #[inline(always)]
+    fn each_row(&mut self, rows: u32, mut each: impl FnMut(&mut Called)) {
+        if rows & LIST == 0 {
+            return each(&mut self.called[rows as usize]);
+        }
+        let start = (rows & !LIST) as usize;
+        self.lists[start + 1..][..self.lists[start] as usize]
+            .iter()
+            .for_each(|&row| each(&mut self.called[row as usize]));
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, rows: u32) {
+        let (samples, period) = self.total;
+        self.each_row(rows, |called| {
+            called.add_unless_on_stack(samples.wrapping_neg(), period.wrapping_neg());
+            called.depth += 1;
+        });
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, rows: u32) {
+        let (samples, period) = self.total;
+        self.each_row(rows, |called| {
+            called.depth -= 1;
+            called.add_unless_on_stack(samples, period);
+        });
     }
 
     #[inline(never)]
@@ -152,7 +186,13 @@ impl Local<'_> {
         for number in (first..first + SHARDS).map(|number| number % SHARDS) {
             let mut shard = self.counts.shards[number].lock().unwrap_or_else(PoisonError::into_inner);
             for batch in self.by_shard[number].chunks(BATCH) {
-                shard.warm(batch.iter().map(|&(hash, _)| hash));
+                for &(hash, index) in batch {
+                    shard.prefetch_slot(hash);
+                    prefetch_index(&self.table.rows, index as usize);
+                    prefetch_index(&self.table.rows, index as usize + 1);
+                    prefetch_index(&self.called, index as usize);
+                }
+                batch.iter().for_each(|&(hash, _)| shard.prefetch_row(hash));
                 for &(hash, index) in batch {
                     let ((key, sums), called) = (self.table.rows[index as usize], self.called[index as usize]);
                     let at = shard.find_or_add(hash, key);
@@ -165,6 +205,7 @@ impl Local<'_> {
         self.table.clear();
         self.called.clear();
         self.lists.clear();
+        self.total = (0, 0);
     }
 }
 
@@ -172,10 +213,8 @@ pub(super) struct Counter<'a> {
     spec: &'a Spec,
     keyer: Keyer<'a>,
     local: Local<'a>,
-    frames: Option<FrameCache<u32>>,
+    frames: Option<Trail<u32>>,
     most_rows: usize,
-    /// The samples counted since the last flush.
-    stamp: u32,
     splits_modes: bool,
     /// The totals of the tables that the latest samples were in, by event, and those of the others.
     latest: [(TableKey, Totals); LATEST_TABLES],
@@ -191,13 +230,14 @@ impl<'a> Counter<'a> {
                 counts,
                 table: RowSet::default(),
                 called: Vec::new(),
+                total: (0, 0),
                 lists: Vec::new(),
-                waiting: Vec::with_capacity(BATCH),
+                waiting: Vec::new(),
+                found: Vec::new(),
                 by_shard: vec![Vec::new(); SHARDS],
             },
-            frames: counts.layout.children.then(FrameCache::for_worker),
+            frames: counts.layout.children.then(|| Trail::new(FrameCache::for_worker())),
             most_rows: (LOCAL_ROWS.0 / rayon::current_num_threads()).clamp(LOCAL_ROWS.1, LOCAL_ROWS.2),
-            stamp: 0,
             splits_modes: spec.splits_modes(),
             latest: [((EventKey(u32::MAX), Cell::default()), Totals::default()); LATEST_TABLES],
             totals: HashMap::default(),
@@ -222,27 +262,48 @@ impl<'a> Counter<'a> {
         *latest = (table, totals.get(&table).copied().unwrap_or_default());
     }
 
+    /// Empties what has grown too full to take so many more samples.
     #[inline(always)]
-    fn count(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, own: RowKey, weight: Weight) {
-        let Some(frames) = &mut self.frames else { return self.local.add_own(own, weight) };
-        let (context, own) = (own.context, self.local.row(own));
-        self.local.table.rows[own].1.own += weight;
-        self.stamp = self.stamp.saturating_add(weight.samples.clamp(1, u32::MAX.into()) as u32);
-        let (stamp, sites) = (self.stamp, self.keyer.sites);
-        self.local.call(own, stamp, weight);
+    fn make_room(&mut self, samples: u64) {
+        let Local { called, lists, total, .. } = &self.local;
+        if called.len() >= self.most_rows
+            || lists.len() >= 8 * self.most_rows
+            || samples >= u64::from(u32::MAX - total.0)
+        {
+            self.flush();
+        } else if self.local.waiting.len() >= BATCH {
+            self.local.add_waiting();
+        }
+    }
+
+    fn flush(&mut self) {
+        if let Some(frames) = &mut self.frames {
+            frames.clear(|rows| self.local.leave(rows));
+        }
+        self.local.flush();
+    }
+
+    /// Adds a sample to the Children of its own row, which is `own`, and of the rows of its frames.
+    #[inline(always)]
+    fn count_stack(
+        &mut self,
+        sample: &Sample<'_>,
+        locator: &mut Locator<'_>,
+        context: u32,
+        own: usize,
+        weight: Weight,
+    ) {
+        let (Some(frames), sites) = (&mut self.frames, &self.keyer.sites) else { return };
         // The first frame makes the sample's own row, unless something was inlined there.
         let is_plain = self.spec.request.no_inline || !locator.may_have_chain(&sample.place);
         let skip_leaf = is_plain && sample.stack_starts_at_place();
-        let resolve = |local: &mut Local<'_>, frame| rows_of(local, &sites, locator, sample, frame, context);
-        frames.walk_from(skip_leaf, sample, context, &mut self.local, resolve, |local, row| {
-            if row & LIST == 0 {
-                return local.call(row as usize, stamp, weight);
-            }
-            let start = (row & !LIST) as usize;
-            for at in start + 1..=start + local.lists[start] as usize {
-                local.call(local.lists[at] as usize, stamp, weight);
-            }
-        });
+        let resolve = |local: &mut Local<'_>, frame: Frame| {
+            rows_of(local, sites, locator, sample.view(frame.mode), frame, context)
+        };
+        frames.follow((sample, skip_leaf, context), &mut self.local, resolve, Local::leave, Local::enter);
+        let (Local { called, total, .. }, samples) = (&mut self.local, weight.samples as u32);
+        called[own].add_unless_on_stack(samples, weight.period);
+        *total = (total.0.wrapping_add(samples), total.1.wrapping_add(weight.period));
     }
 
     /// Each entry of the branch stack counts once. An object or symbol filter may fit either of its ends.
@@ -272,13 +333,13 @@ impl<'a> Counter<'a> {
 #[inline(never)]
 fn rows_of(
     local: &mut Local<'_>,
-    sites: &super::keyer::SiteMaker<'_>,
+    sites: &SiteMaker<'_>,
     locator: &mut Locator<'_>,
-    sample: &Sample<'_>,
-    frame: fastreport_engine::internal::Frame,
+    view: View,
+    frame: Frame,
     context: u32,
 ) -> u32 {
-    let (place, start) = (locator.place(sample, frame), local.lists.len());
+    let (place, start) = (locator.place_in(view, frame), local.lists.len());
     local.lists.push(0);
     sites.levels(&place, locator, sites.keys.line || sites.keys.file, |function, spot| {
         let row = local.row(RowKey { context, site: sites.site(&place, function, spot) });
@@ -302,14 +363,9 @@ pub(super) fn weight_of(sample: &Sample<'_>, mode: Mode) -> Weight {
 }
 
 impl Sink for Counter<'_> {
-    #[inline(always)]
+    #[inline(never)]
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
-        let would_overflow = sample.count >= u64::from(u32::MAX - self.stamp);
-        if self.local.called.len() >= self.most_rows || self.local.lists.len() >= 8 * self.most_rows || would_overflow {
-            self.stamp = 0;
-            self.local.flush();
-            self.frames.iter_mut().for_each(FrameCache::clear);
-        }
+        self.make_room(sample.count);
         let mode = self.spec.mode;
         let standing = self.keyer.standing(sample, locator, mode != Mode::Branch);
         if standing == Standing::Dropped {
@@ -324,7 +380,13 @@ impl Sink for Counter<'_> {
         if shown {
             let context = self.keyer.context(sample, locator, table.1, &Branch::default());
             let site = self.keyer.sites.own(&sample.place, locator);
-            self.count(sample, locator, RowKey { context, site }, weight);
+            if self.frames.is_some() {
+                let own = self.local.row(RowKey { context, site });
+                self.local.table.rows[own].1.own += weight;
+                self.count_stack(sample, locator, context, own, weight);
+            } else {
+                self.local.add_own(RowKey { context, site }, weight);
+            }
             if self.splits_modes {
                 self.local
                     .add_own(RowKey { context: self.keyer.context_by_mode(sample.place.frame.mode), site }, weight);
@@ -332,8 +394,35 @@ impl Sink for Counter<'_> {
         }
     }
 
+    #[inline(never)]
+    fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
+        if !self.keyer.is_steady {
+            return streak.each(|_, sample| self.sample(sample, locator));
+        }
+        self.make_room(streak.places.len() as u64);
+        let (split, sites) = (self.keyer.split(streak.first, locator), self.keyer.sites);
+        let (context, mut all) =
+            (self.keyer.context(streak.first, locator, split, &Branch::default()), Weight::default());
+        for (place, period) in streak.periods() {
+            self.local.add_own(RowKey { context, site: sites.own(place, locator) }, Weight { samples: 1, period });
+            all += Weight { samples: 1, period };
+        }
+        self.add_to_totals((streak.first.event.key, split), all, true);
+        if self.frames.is_some() {
+            self.local.add_waiting();
+            self.local.found.iter().for_each(|&row| prefetch_index(&self.local.called, row as usize));
+            streak.each(
+                #[inline(always)]
+                |index, sample| {
+                    let weight = Weight { samples: 1, period: sample.period };
+                    self.count_stack(sample, locator, context, self.local.found[index] as usize, weight);
+                },
+            );
+        }
+    }
+
     fn finish(&mut self) {
-        self.local.flush();
+        self.flush();
         self.totals.extend(self.latest);
         let mut shared = self.local.counts.totals.lock().unwrap_or_else(PoisonError::into_inner);
         for (table, totals) in self.totals.drain().filter(|(_, totals)| totals.all.samples > 0) {

@@ -3,6 +3,7 @@
 //! A row is a *context* and a [`Site`]. The context holds the keys that are the same for all frames of a sample (its
 //! event, command, CPU, ...) and is interned, as it seldom changes from one sample to the next.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use dashmap::DashMap;
@@ -16,7 +17,7 @@ use foldhash::fast::RandomState;
 
 use super::cell::{Cell, Site};
 use super::key::{End, Key, Latency};
-use super::spec::Spec;
+use super::spec::{Mode, Spec};
 use crate::filter::Sieve;
 use crate::text::{Traced, source_file, source_line, trace};
 
@@ -24,10 +25,20 @@ use crate::text::{Traced, source_file, source_line, trace};
 const LOCAL_CONTEXTS: usize = 4096;
 const DEFAULT_TIME_QUANTUM: u64 = 100_000_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct RowKey {
     pub context: u32,
     pub site: Site,
+}
+
+impl Hash for RowKey {
+    /// Two words are hashed in one step.
+    #[inline(always)]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Cell(scope, at) = self.site.cell();
+        state.write_u64(scope ^ u64::from(self.context).rotate_right(20));
+        state.write_u64(at);
+    }
 }
 
 #[derive(Default)]
@@ -217,6 +228,8 @@ pub(super) struct Keyer<'a> {
     pub sieve: Sieve<'a>,
     /// Whether any option beside the filters can hide or drop a sample.
     picky: bool,
+    /// Whether all samples of a streak are shown, in one table and one context, and weigh their periods.
+    pub is_steady: bool,
     host: TextId,
     recording: TextId,
     sockets: Vec<u32>,
@@ -232,12 +245,21 @@ pub(super) struct Keyer<'a> {
 impl<'a> Keyer<'a> {
     pub fn new(spec: &'a Spec, layout: &'a Layout, recording: &'a Recording) -> Self {
         let (catalog, request) = (&*recording.machine.catalog, &spec.request);
+        let picky = request.hide_unresolved || request.socket.is_some() || spec.parent.is_some();
+        let is_steady =
+            |key: &Key| matches!(key, Key::Comm | Key::Thread | Key::Cpu | Key::Socket | Key::Host | Key::Recording);
+        let keys_are_steady = layout.context_keys.iter().chain(&spec.split).all(is_steady);
         Self {
             spec,
             layout,
             sites: SiteMaker { catalog, spec, keys: layout.frame_keys },
             sieve: Sieve::new(&request.filters, catalog),
-            picky: request.hide_unresolved || request.socket.is_some() || spec.parent.is_some(),
+            picky,
+            is_steady: keys_are_steady
+                && !picky
+                && request.filters.is_empty()
+                && spec.mode == Mode::Normal
+                && !spec.splits_modes(),
             host: catalog.add_text(recording.host.as_bytes()),
             recording: catalog.add_text(recording.name.as_bytes()),
             sockets: recording.container().and_then(|container| container.features.sockets()).unwrap_or_default(),

@@ -46,11 +46,13 @@ struct Printer<'a> {
     section: &'a Section,
     /// Each with its width, and whether cells are cut to it.
     columns: Vec<(&'a Column, usize, bool)>,
+    /// Whether an unnamed row's address is the end of its line, and its sums are all that is measured.
+    ends_in_address: bool,
 }
 
 impl<'a> Printer<'a> {
     fn new(report: &'a Report, style: &'a Style, section: &'a Section, columns: &[&'a Column]) -> Self {
-        let mut printer = Self { report, style, section, columns: Vec::new() };
+        let mut printer = Self { report, style, section, columns: Vec::new(), ends_in_address: false };
         for (index, &column) in columns.iter().enumerate() {
             let given = style.widths.get(index).copied().filter(|&width| width > 0);
             let width = match column {
@@ -60,6 +62,12 @@ impl<'a> Printer<'a> {
             };
             printer.columns.push((column, width, given.is_some()));
         }
+        let shows_address = |column: &&&Column| matches!(column.key(), Some(Key::Symbol | Key::SymbolOffset));
+        printer.ends_in_address = matches!(printer.columns.last(), Some((Column::Key(Key::Symbol), _, false)))
+            && columns.iter().filter(shows_address).count() == 1
+            && (section.totals.len(), section.levels.len()) == (1, 1)
+            && style.separator.is_none()
+            && !report.spec.splits_modes();
         printer
     }
 
@@ -72,10 +80,10 @@ impl<'a> Printer<'a> {
         let (layout, catalog) = (&self.report.layouts[level], &*self.report.catalog);
         let widest_of = |rows: &[Row]| {
             let (mut text, nanoseconds) = (Vec::new(), self.report.spec.request.nanoseconds);
-            let width = |row: &Row| {
+            let mut width = |row: &Row| {
                 key.width(&mut text, layout.cell(key, &row.key, catalog), row.sums.own.samples, catalog, nanoseconds)
             };
-            rows.iter().map(width).max().unwrap_or(0)
+            rows.chunk_by(Row::differs_only_in_address).map(|alike| width(&alike[0])).max().unwrap_or(0)
         };
         self.section.levels[level].rows.par_chunks(BLOCK).map(widest_of).max().unwrap_or(0)
     }
@@ -104,7 +112,7 @@ impl<'a> Printer<'a> {
             (window, rest) = rest.split_at(rest.len().min(block * 4 * rayon::current_num_threads()));
             let format = |lines: &[Line<'_>]| {
                 let mut text = Vec::with_capacity(lines.len() * 96);
-                lines.iter().for_each(|&line| self.row(&mut text, line));
+                self.rows(&mut text, lines);
                 text
             };
             window.par_chunks(block).map(format).collect::<Vec<_>>().iter().try_for_each(|text| out.write_all(text))?;
@@ -195,6 +203,25 @@ impl<'a> Printer<'a> {
         out.bytes("# ").bytes(texts.join(self.gap())).bytes("\n");
         if self.style.separator.is_none() {
             out.bytes("# ").bytes(dots.join("  ")).bytes("\n#\n");
+        }
+    }
+
+    /// Most rows of a long report differ from the one before only in the address that ends them, and are copied from it.
+    fn rows(&self, out: &mut Vec<u8>, lines: &[Line<'_>]) {
+        let has_graph = |row| self.report.forest.as_ref().is_some_and(|forest| forest.has_graph(row));
+        for alike in lines.chunk_by(|a, b| self.ends_in_address && a.1.differs_only_in_address(b.1)) {
+            let start = out.len();
+            self.row(out, alike[0]);
+            let head =
+                (alike.len() > 1 && !has_graph(alike[0].1)).then(|| start..out.len() - "0123456789abcdef\n".len());
+            for &line in &alike[1..] {
+                if let (Some(head), Err(address)) = (&head, line.1.key.site.target()) {
+                    out.extend_from_within(head.clone());
+                    out.hex(address, 16, b'0').bytes("\n");
+                } else {
+                    self.row(out, line);
+                }
+            }
         }
     }
 

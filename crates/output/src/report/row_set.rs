@@ -1,7 +1,9 @@
 //! Rows in a list, with an index to find them by.
 //!
 //! Tables of rows outgrow the CPU's caches, so the cost is in misses. The index keeps each row's hash, which lets it
-//! grow without touching the rows, and lets a batch of lookups be warmed before any of them is made.
+//! grow without touching the rows, and lets a batch of lookups be prefetched before any of them is made.
+
+use prefetch_index::prefetch_index;
 
 use super::count::Sums;
 use super::keyer::RowKey;
@@ -32,22 +34,27 @@ impl RowSet {
         }
         self.rows.push((key, Sums::default()));
         self.slots[at] = u64::from(hash) << 32 | self.rows.len() as u64;
-        if 4 * self.rows.len() > 3 * self.slots.len() {
+        if 8 * self.rows.len() > 5 * self.slots.len() {
             self.grow();
         }
         self.rows.len() - 1
     }
 
-    /// Reads the memory that lookups of these hashes will need. The reads do not depend on each other or on any branch,
-    /// so their misses overlap.
-    pub fn warm(&self, hashes: impl Iterator<Item = u32>) {
-        let Some(last) = self.rows.len().checked_sub(1) else { return };
-        let place = |hash: u32| (self.slots[hash as usize & (self.slots.len() - 1)] as u32).saturating_sub(1) as usize;
-        let touch = |hash| {
-            Some(&self.rows[place(hash).min(last)])
-                .map_or(0, |(key, sums)| u64::from(key.context) ^ sums.children.period)
-        };
-        std::hint::black_box(hashes.map(touch).fold(0, |all, one| all ^ one));
+    /// The first step towards a quick lookup of `hash`.
+    #[inline(always)]
+    pub fn prefetch_slot(&self, hash: u32) {
+        prefetch_index(&self.slots, hash as usize & (self.slots.len() - 1));
+    }
+
+    /// The second, best taken a while after the first.
+    #[inline(always)]
+    pub fn prefetch_row(&self, hash: u32) {
+        let slot = |step: usize| self.slots[(hash as usize + step) & (self.slots.len() - 1)];
+        let likely = if (slot(0) >> 32) as u32 == hash { slot(0) } else { slot(1) };
+        let place = if (likely >> 32) as u32 == hash { likely as u32 as usize } else { 0 };
+        // A row lies across two cache lines, and the second holds the start of the next row.
+        prefetch_index(&self.rows, place.wrapping_sub(1));
+        prefetch_index(&self.rows, place);
     }
 
     pub fn clear(&mut self) {

@@ -77,6 +77,13 @@ impl Rows {
 }
 
 impl Row {
+    /// Whether both are unnamed, and would look the same but for the digits of their addresses.
+    #[inline]
+    pub fn differs_only_in_address(&self, other: &Self) -> bool {
+        let rest = |Self { key, sums, .. }: &Self| (key.context, key.site.cell().0, sums.own, sums.children);
+        matches!((self.key.site.target(), other.key.site.target()), (Err(1..), Err(1..))) && rest(self) == rest(other)
+    }
+
     /// What the row is measured by against thresholds.
     pub fn weight(&self, children: bool) -> Weight {
         if children { self.sums.children } else { self.sums.own }
@@ -228,22 +235,25 @@ fn trim_and_sort(spec: &Spec, layout: &Layout, catalog: &Catalog, totals: &[Weig
     let rest = &order[usize::from(by_children) + usize::from(by_own)..];
     let has_few_values = |column: &&&Column| column.key().is_some_and(|key| *key == Key::Dso || !key.is_per_frame());
     let (ranked, rest) = rest.split_at(rest.iter().take_while(has_few_values).count());
-    rank(&mut rows, |a, b| compare(ranked, a, b));
     let by_symbol = rest.first() == Some(&&Column::Key(Key::Symbol));
+    rank(&mut rows, by_symbol, |a, b| compare(ranked, a, b));
     let (children_mask, own_mask) = (u64::from(by_children).wrapping_neg(), u64::from(by_own).wrapping_neg());
-    let leading = |row: &Row| {
-        let figures =
-            u128::from(row.sums.children.period & children_mask) << 64 | u128::from(row.sums.own.period & own_mask);
-        let address =
-            row.key.site.target().err().filter(|_| by_symbol).map_or(0, |address| 1 << 64 | u128::from(address));
-        (!figures, u128::from(row.rank) << 65 | address)
-    };
-    rows.par_sort_unstable_by(|a, b| leading(a).cmp(&leading(b)).then_with(|| compare(rest, a, b)));
+    let by_rest: &(dyn Fn(&Row, &Row) -> Ordering + Sync) = &|a, b| compare(rest, a, b);
+    let address = |row: &Row| if row.rank % 2 == 1 { row.key.site.cell().1 } else { 0 };
+    rows.par_sort_unstable_by(move |a, b| {
+        (b.sums.children.period & children_mask)
+            .cmp(&(a.sums.children.period & children_mask))
+            .then_with(|| (b.sums.own.period & own_mask).cmp(&(a.sums.own.period & own_mask)))
+            .then_with(|| a.rank.cmp(&b.rank))
+            .then_with(|| address(a).cmp(&address(b)))
+            .then_with(|| by_rest(a, b))
+    });
     table.rows = rows;
 }
 
-/// Ranks rows by an order that depends only on their context and object.
-fn rank(rows: &mut [Row], compare: impl Fn(&Row, &Row) -> Ordering + Sync) {
+/// Ranks rows by an order that depends only on their context and object. Ranks are even, except that `by_symbol` adds
+/// one for a row that has an address in place of a name.
+fn rank(rows: &mut [Row], by_symbol: bool, compare: impl Fn(&Row, &Row) -> Ordering + Sync) {
     let class = |row: &Row| (row.key.context, row.key.site.object_name());
     let examples = |rows: &[Row]| {
         let mut examples = HashMap::default();
@@ -254,7 +264,8 @@ fn rank(rows: &mut [Row], compare: impl Fn(&Row, &Row) -> Ordering + Sync) {
     examples.par_sort_unstable_by(&compare);
     let runs = examples.chunk_by(|a, b| compare(a, b).is_eq()).zip(0..);
     let ranks: HashMap<_, u32> = runs.flat_map(|(run, rank)| run.iter().map(move |row| (class(row), rank))).collect();
-    rows.par_iter_mut().for_each(|row| row.rank = ranks[&class(row)]);
+    rows.par_iter_mut()
+        .for_each(|row| row.rank = 2 * ranks[&class(row)] + u32::from(by_symbol && row.key.site.target().is_err()));
 }
 
 pub(super) fn plain_table(report: &Report) -> Table {

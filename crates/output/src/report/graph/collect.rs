@@ -4,8 +4,9 @@ use std::hash::BuildHasher;
 use std::sync::{Mutex, PoisonError};
 
 use dashmap::DashMap;
-use fastreport_engine::internal::{Frame, FrameCache, Locator, Recording, Sample, Sink};
+use fastreport_engine::internal::{Frame, FrameCache, Locator, Recording, Sample, Sink, Streak};
 use fastreport_format::{Branch, CpuMode};
+use fastreport_image::View;
 use fastreport_profile::Weight;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
@@ -165,10 +166,77 @@ impl<'a> Collector<'a> {
         Self { plan, shared, keyer, frames, steps, stamps, stamp: 0, piece: Vec::new(), local: PieceSet::default() }
     }
 
-    fn end_piece(&mut self, at_end_of_stack: bool, weight: Weight) {
-        if self.piece.is_empty() {
+    /// Adds the pieces of a sample whose context has trees.
+    #[inline(always)]
+    fn collect(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, context: u32) {
+        let (plan, sites) = (self.plan, self.keyer.sites);
+        let own = plan.trees.get(&RowKey { context, site: sites.own(&sample.place, locator) }).copied();
+        if own.is_none() && !plan.spec.children {
             return;
         }
+        if self.steps.lists.len() > Self::LOCAL_WORDS {
+            self.steps.lists.clear();
+            self.frames.clear();
+        }
+        self.steps.stack.clear();
+        // Most leaves are too rare to show, and that can be told without the cache.
+        let is_plain = plan.spec.request.no_inline || !locator.may_have_chain(&sample.place);
+        let site = SiteMaker { keys: BY_FUNCTION, ..sites }.site(&sample.place, sample.place.function, None);
+        let is_rare = plan.frequent.as_ref().is_some_and(|frequent| !frequent.contains(&RowKey { context, site }));
+        let skip_leaf = is_plain && is_rare && sample.stack_starts_at_place();
+        if skip_leaf {
+            self.steps.stack.push(Step { token: NONE, tree: own.unwrap_or(NONE) });
+        }
+        let resolve = |steps: &mut Steps, frame: Frame| {
+            step_of(plan, sites, &mut steps.lists, locator, sample.view(frame.mode), frame, context)
+        };
+        self.frames.walk_from(skip_leaf, sample, context, &mut self.steps, resolve, |Steps { stack, lists }, step| {
+            match step {
+                Step { token: LIST, tree: start } => {
+                    stack.extend_from_slice(&lists[start as usize + 1..][..lists[start as usize].token as usize])
+                }
+                _ => stack.push(step),
+            }
+        });
+        let (mut stack, weight) = (std::mem::take(&mut self.steps.stack), weight_of(sample, plan.spec.mode));
+        if plan.graph.callers_first {
+            stack.reverse();
+        }
+
+        self.stamp += 1;
+        if let Some(tree) = own.filter(|_| !stack.is_empty()) {
+            self.stamps[tree as usize] = self.stamp;
+            self.piece.push(2 * tree + 1);
+            self.piece.extend(stack.iter().take_while(|step| step.token != NONE).map(|step| 2 * step.token));
+            self.end_piece(self.piece.len() > stack.len(), weight);
+        }
+        if plan.spec.children {
+            for step in &stack {
+                let stamp = self.stamps.get_mut(step.tree as usize);
+                let starts = stamp.is_some_and(|stamp| std::mem::replace(stamp, self.stamp) != self.stamp);
+                if step.token == NONE {
+                    self.end_piece(false, weight);
+                } else if starts || !self.piece.is_empty() {
+                    self.piece.push(2 * step.token + u32::from(starts));
+                }
+            }
+            self.end_piece(true, weight);
+        }
+        self.steps.stack = stack;
+        if self.local.words.len() > Self::LOCAL_WORDS {
+            self.flush();
+        }
+    }
+
+    #[inline(always)]
+    fn end_piece(&mut self, at_end_of_stack: bool, weight: Weight) {
+        if !self.piece.is_empty() {
+            self.add_piece(at_end_of_stack, weight);
+        }
+    }
+
+    #[inline(never)]
+    fn add_piece(&mut self, at_end_of_stack: bool, weight: Weight) {
         if at_end_of_stack && matches!(self.plan.graph.kind, GraphKind::Flat | GraphKind::Folded) {
             self.piece.push(2 * self.plan.trees.len() as u32);
         }
@@ -198,12 +266,12 @@ fn step_of(
     sites: SiteMaker<'_>,
     lists: &mut Vec<Step>,
     locator: &mut Locator<'_>,
-    sample: &Sample<'_>,
+    view: View,
     frame: Frame,
     context: u32,
 ) -> Step {
     let (place, start, by_function) =
-        (locator.place(sample, frame), lists.len(), SiteMaker { keys: BY_FUNCTION, ..sites });
+        (locator.place_in(view, frame), lists.len(), SiteMaker { keys: BY_FUNCTION, ..sites });
     lists.push(Step::default());
     sites.levels(
         &place,
@@ -246,66 +314,29 @@ fn step_of(
 }
 
 impl Sink for Collector<'_> {
+    #[inline(never)]
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
         if self.keyer.standing(sample, locator, true) != Standing::Shown {
             return;
         }
-        let (plan, sites, split) = (self.plan, self.keyer.sites, self.keyer.split(sample, locator));
+        let split = self.keyer.split(sample, locator);
         let context = self.keyer.context(sample, locator, split, &Branch::default());
-        let own = plan.trees.get(&RowKey { context, site: sites.own(&sample.place, locator) }).copied();
-        if own.is_none() && !(plan.spec.children && plan.contexts.contains(&context)) {
-            return;
+        if self.plan.contexts.contains(&context) {
+            self.collect(sample, locator, context);
         }
-        if self.steps.lists.len() > Self::LOCAL_WORDS {
-            self.steps.lists.clear();
-            self.frames.clear();
-        }
-        self.steps.stack.clear();
-        // Most leaves are too rare to show, and that can be told without the cache.
-        let is_plain = plan.spec.request.no_inline || !locator.may_have_chain(&sample.place);
-        let site = SiteMaker { keys: BY_FUNCTION, ..sites }.site(&sample.place, sample.place.function, None);
-        let is_rare = plan.frequent.as_ref().is_some_and(|frequent| !frequent.contains(&RowKey { context, site }));
-        let skip_leaf = is_plain && is_rare && sample.stack_starts_at_place();
-        if skip_leaf {
-            self.steps.stack.push(Step { token: NONE, tree: own.unwrap_or(NONE) });
-        }
-        let resolve =
-            |steps: &mut Steps, frame| step_of(plan, sites, &mut steps.lists, locator, sample, frame, context);
-        self.frames.walk_from(skip_leaf, sample, context, &mut self.steps, resolve, |Steps { stack, lists }, step| {
-            match step {
-                Step { token: LIST, tree: start } => {
-                    stack.extend_from_slice(&lists[start as usize + 1..][..lists[start as usize].token as usize])
-                }
-                _ => stack.push(step),
-            }
-        });
-        let (mut stack, weight) = (std::mem::take(&mut self.steps.stack), weight_of(sample, plan.spec.mode));
-        if plan.graph.callers_first {
-            stack.reverse();
-        }
+    }
 
-        self.stamp += 1;
-        if let Some(tree) = own.filter(|_| !stack.is_empty()) {
-            self.stamps[tree as usize] = self.stamp;
-            self.piece.push(2 * tree + 1);
-            self.piece.extend(stack.iter().take_while(|step| step.token != NONE).map(|step| 2 * step.token));
-            self.end_piece(self.piece.len() > stack.len(), weight);
+    fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
+        if !self.keyer.is_steady {
+            return streak.each(|_, sample| self.sample(sample, locator));
         }
-        if plan.spec.children {
-            for step in &stack {
-                let stamp = self.stamps.get_mut(step.tree as usize);
-                let starts = stamp.is_some_and(|stamp| std::mem::replace(stamp, self.stamp) != self.stamp);
-                if step.token == NONE {
-                    self.end_piece(false, weight);
-                } else if starts || !self.piece.is_empty() {
-                    self.piece.push(2 * step.token + u32::from(starts));
-                }
-            }
-            self.end_piece(true, weight);
-        }
-        self.steps.stack = stack;
-        if self.local.words.len() > Self::LOCAL_WORDS {
-            self.flush();
+        let split = self.keyer.split(streak.first, locator);
+        let context = self.keyer.context(streak.first, locator, split, &Branch::default());
+        if self.plan.contexts.contains(&context) {
+            streak.each(
+                #[inline(always)]
+                |_, sample| self.collect(sample, locator, context),
+            );
         }
     }
 

@@ -34,13 +34,17 @@ pub(super) struct Forest {
 }
 
 impl Forest {
+    pub fn has_graph(&self, row: &Row) -> bool {
+        self.trees.contains_key(&row.key)
+    }
+
     /// Among rows with the same Children, puts callers before the functions that they call.
     pub fn order_ties(&self, spec: &Spec, graph: &GraphSpec, section: &mut Section) {
         let Some(level) = section.levels.last_mut().filter(|_| spec.order[0] == Column::Measure(Measure::Children))
         else {
             return;
         };
-        let with_graphs = level.rows.iter().take_while(|row| self.trees.contains_key(&row.key)).count();
+        let with_graphs = level.rows.iter().take_while(|row| self.has_graph(row)).count();
         let depth = |row: &Row| self.trie.depths[self.trees[&row.key] as usize] as isize;
         for tied in level.rows[..with_graphs].chunk_by_mut(|a, b| a.sums.children.period == b.sums.children.period) {
             tied.sort_by_key(|row| {
