@@ -67,6 +67,7 @@ mod session;
 mod split;
 mod stack;
 mod trace;
+mod trail;
 
 pub use api::{Error, Location, Options, Recording, Sample};
 
@@ -76,7 +77,7 @@ pub mod internal {
     pub use crate::catalog::{Catalog, ChainId, EventKey, Function, FunctionId, Module, ModuleId, Spot, Text, TextId};
     pub use crate::error::Error;
     pub use crate::events::EventInfo;
-    pub use crate::frame_cache::{FrameCache, Trail};
+    pub use crate::frame_cache::FrameCache;
     pub use crate::locator::Locator;
     pub use crate::machine::Machine;
     pub use crate::pass1::RecordCounts;
@@ -89,5 +90,6 @@ pub mod internal {
     pub use crate::sample::{Bucket, Frame, Place, Rule, Sample, Unknown};
     pub use crate::session::{Options, Phase, Progress, Session};
     pub use crate::stack::{Run, Stack};
+    pub use crate::trail::Trail;
     pub use fastreport_hwtrace::{Command as ItraceDefaults, Flags as BranchFlags, Itrace, Kind as TraceEvent};
 }

@@ -168,7 +168,7 @@ impl<'a> Locator<'a> {
     }
 
     /// Whether [`Self::chain`] could have anything to say about a place.
-    #[inline]
+    #[inline(always)]
     pub fn may_have_chain(&self, place: &Place) -> bool {
         self.machine.saved.is_some() || self.object(place.object).chains().is_some()
     }
@@ -197,24 +197,22 @@ impl<'a> Locator<'a> {
     pub(crate) fn places_in(&mut self, frames: impl Iterator<Item = (View, Frame)> + Clone, places: &mut Vec<Place>) {
         let mut probes = std::mem::take(&mut self.probes);
         probes.clear();
-        probes.extend(frames.clone().map(
-            #[inline(always)]
-            |(view, frame)| self.probe(view, frame).inspect(|probe| probe.object.prefetch(probe.position)),
-        ));
+        for (view, frame) in frames.clone() {
+            probes.push(self.probe(view, frame).inspect(|probe| probe.object.prefetch(probe.position)));
+        }
         for probe in probes.iter_mut().flatten() {
             probe.symbol = probe.object.symbol(probe.position);
         }
         places.clear();
-        places.extend(probes.iter().zip(frames).map(
-            #[inline(always)]
-            |(probe, (view, frame))| {
-                let Some(Probe { target, object, position, symbol }) = *probe else {
-                    return self.place_by_rules(view, frame);
-                };
-                let found = symbol.and_then(|symbol| object.function_of(self.catalog(), symbol, position));
-                describe(target, object, frame, found, Bucket::Exact)
-            },
-        ));
+        for (probe, (view, frame)) in probes.iter().zip(frames) {
+            places.push(match *probe {
+                Some(Probe { target, object, position, symbol }) => {
+                    let found = symbol.and_then(|symbol| object.function_of(self.catalog(), symbol, position));
+                    describe(target, object, frame, found, Bucket::Exact)
+                }
+                None => self.place_by_rules(view, frame),
+            });
+        }
         self.probes = probes;
     }
 

@@ -45,14 +45,14 @@ pub struct Sample<'a> {
 
 impl Sample<'_> {
     /// Whether the first frame of the stack is the sample's own address, as it nearly always is.
-    #[inline]
+    #[inline(always)]
     pub fn stack_starts_at_place(&self) -> bool {
         let Frame { address, mode, .. } = self.place.frame;
         self.stack.runs().next().is_some_and(|run| (run.addresses[0], run.mode) == (address, mode))
     }
 
     /// The address space that addresses of this mode lie in.
-    #[inline]
+    #[inline(always)]
     pub fn view(&self, mode: CpuMode) -> View {
         match mode {
             CpuMode::User => self.user,
@@ -76,7 +76,7 @@ impl Frame {
     }
 
     /// A return address may lie past the end of the calling function, so the byte before it is what counts.
-    #[inline]
+    #[inline(always)]
     pub fn lookup_address(self) -> u64 {
         self.address.wrapping_sub(self.is_return.into())
     }

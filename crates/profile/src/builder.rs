@@ -6,6 +6,7 @@ use std::num::NonZeroU64;
 
 use foldhash::fast::FixedState;
 use hashbrown::HashMap;
+use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
 use crate::intern::{Interner, Trie, preorder, ranked};
@@ -27,22 +28,26 @@ pub struct Builder {
     rows: HashMap<(ContextId, StackId, Option<NonZeroU64>), Weight>,
     /// Sums on their way to `rows`, in slots chosen by a hash. Empty until it is first needed.
     recent: Vec<Recent>,
+    /// Sums whose slots in `recent` are being fetched.
+    waiting: Vec<(usize, Recent)>,
     recordings: BTreeMap<Recording, Activity>,
     trust: Trust,
 }
 
 /// The samples of one short stack. Code without frame pointers has little else, and its stacks jump about, so adding
-/// them here takes one cache miss where the trie and the rows would take five.
+/// them here takes one cache miss where the trie would take two for each frame.
 #[derive(Clone, Copy, Debug)]
-#[repr(align(32))]
+#[repr(align(64))]
 struct Recent {
-    /// The context, then the frames from the leaf, then as many `UNUSED` as fit.
-    key: [u32; 4],
+    /// The context, then the frames from the root, then as many `UNUSED` as fit.
+    key: [u32; SHORT + 1],
     weight: Weight,
 }
 
 const UNUSED: u32 = u32::MAX;
-const RECENT_SLOTS: usize = 1 << 14;
+const SHORT: usize = 11;
+const RECENT_SLOTS: usize = 1 << 15;
+const WAITING: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Identity {
@@ -96,30 +101,41 @@ impl Builder {
         *self.rows.entry((context, stack, time)).or_default() += weight;
     }
 
-    /// Adds samples of the stack that has these frames, from the sampled one to the root.
-    #[inline]
+    /// Adds samples of the stack that has these frames, from the root to the sampled one.
+    #[inline(always)]
     pub fn add_frames(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
-        if frames.len() > 3 || time.is_some() {
-            let stack = self.stack(frames.iter().rev().copied());
+        if frames.len() > SHORT || time.is_some() {
+            let stack = self.stack(frames.iter().copied());
             return self.add(context, stack, time, weight);
         }
-        if self.recent.is_empty() {
-            self.recent = vec![Recent { key: [UNUSED; 4], weight: Weight::default() }; RECENT_SLOTS];
+        let mut key = [UNUSED; SHORT + 1];
+        key[0] = context.0;
+        key[1..].iter_mut().zip(frames).for_each(|(word, frame)| *word = frame.0);
+        let slot = FixedState::default().hash_one(key) as usize % RECENT_SLOTS;
+        prefetch_index(&self.recent, slot);
+        self.waiting.push((slot, Recent { key, weight }));
+        if self.waiting.len() == WAITING {
+            self.add_waiting();
         }
-        let frame = |index| frames.get(index).map_or(UNUSED, |frame: &FrameId| frame.0);
-        let key = [context.0, frame(0), frame(1), frame(2)];
-        let slot = &mut self.recent[FixedState::default().hash_one(key) as usize % RECENT_SLOTS];
-        if slot.key == key {
-            slot.weight += weight;
-        } else {
-            let evicted = std::mem::replace(slot, Recent { key, weight });
-            self.settle(evicted);
+    }
+
+    #[inline(never)]
+    fn add_waiting(&mut self) {
+        self.recent.resize(RECENT_SLOTS, Recent { key: [UNUSED; SHORT + 1], weight: Weight::default() });
+        while let Some((slot, new)) = self.waiting.pop() {
+            let slot = &mut self.recent[slot];
+            if slot.key == new.key {
+                slot.weight += new.weight;
+            } else {
+                let evicted = std::mem::replace(slot, new);
+                self.settle(evicted);
+            }
         }
     }
 
     fn settle(&mut self, Recent { key: [context, frames @ ..], weight }: Recent) {
         if context != UNUSED {
-            let stack = self.stack(frames.into_iter().rev().filter(|&frame| frame != UNUSED).map(FrameId));
+            let stack = self.stack(frames.into_iter().take_while(|&frame| frame != UNUSED).map(FrameId));
             self.add(ContextId(context), stack, None, weight);
         }
     }
@@ -179,7 +195,8 @@ impl Builder {
     }
 
     fn into_unsorted(mut self) -> Profile {
-        std::mem::take(&mut self.recent).into_iter().for_each(|recent| self.settle(recent));
+        let waiting = std::mem::take(&mut self.waiting).into_iter().map(|(_, new)| new);
+        waiting.chain(std::mem::take(&mut self.recent)).for_each(|recent| self.settle(recent));
         let row = |((context, stack, time), weight)| Row { context, stack, time, weight };
         Profile {
             objects: self.objects,

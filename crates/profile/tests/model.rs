@@ -52,7 +52,7 @@ fn build(samples: &[Sample]) -> Profile {
         let (event, cpu) = (format!("e{}", sample.event), Some(u32::from(sample.task)).filter(|&cpu| cpu > 0));
         let pid = Some(i32::from(sample.task) - 1);
         let context = Context { event: event.as_str().into(), comm: "c".into(), pid, cpu, ..Context::default() };
-        let (context, frames) = (builder.context(context), Vec::from_iter(frames.into_iter().rev()));
+        let context = builder.context(context);
         let weight = Weight { samples: 1, period: sample.period };
         builder.add_frames(context, &frames, NonZeroU64::new(sample.time).filter(|_| sample.task == 0), weight);
         builder.recording(Recording::default()).add(&event, cpu, sample.time, weight);

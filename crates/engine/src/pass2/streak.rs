@@ -34,11 +34,12 @@ impl Streak<'_> {
         self.places.iter().zip(self.samples.iter().map(|sample| sample.period))
     }
 
-    /// Calls `visit` with each sample in full, and with its index.
+    /// Calls `visit` with each sample's place, and the sample in full. Where it is inlined and lends only the former
+    /// to other functions, the parts of the latter that it does not read are never built.
     #[inline(always)]
-    pub fn each(&mut self, mut visit: impl FnMut(usize, &Sample<'_>)) {
-        for (index, (plain, &place)) in self.samples.iter().zip(self.places).enumerate() {
-            let (&Plain { ip, time, period, .. }, mode) = (plain, place.frame.mode);
+    pub fn each(&mut self, mut visit: impl FnMut(&Place, &Sample<'_>)) {
+        for (plain, own) in self.samples.iter().zip(self.places) {
+            let (&Plain { ip, time, period, .. }, place, mode) = (plain, *own, own.frame.mode);
             if self.max_stack > 0 {
                 self.stack.clear();
                 self.stack.push_chain(plain.callchain(), self.max_stack);
@@ -47,7 +48,7 @@ impl Streak<'_> {
             let raw = &RawSample { time, moment: time, mode, ip, period, callchain, record, ..*self.first.raw };
             let user = if mode == CpuMode::Kernel { self.user } else { self.user.in_user_mode() };
             visit(
-                index,
+                own,
                 &Sample { time, moment: time, period, place, stack: self.stack, record, raw, user, ..*self.first },
             );
         }

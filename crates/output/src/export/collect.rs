@@ -2,7 +2,9 @@
 
 use std::num::NonZeroU64;
 
-use fastreport_engine::internal::{Error, EventInfo, FrameCache, Locator, Query, Recording, Sample, Sink, TextId};
+use fastreport_engine::internal::{
+    Error, EventInfo, FrameCache, Locator, Place, Query, Recording, Sample, Sink, Streak, TextId, Trail,
+};
 use fastreport_format::field;
 use fastreport_image::{Span, TaskId};
 use fastreport_profile::{self as profile, Activity, Builder, Context, ContextId, Detail, Profile, Trust, Weight};
@@ -105,6 +107,14 @@ struct Who {
     cpu: u32,
 }
 
+/// What is known of a sample before its stack has been looked up.
+struct Leaf {
+    /// What its own place adds to the frames in the trail.
+    levels: Option<Levels>,
+    time: Option<NonZeroU64>,
+    weight: Weight,
+}
+
 /// One worker's share of a profile.
 pub struct Collector<'a> {
     recording: &'a Recording,
@@ -112,7 +122,11 @@ pub struct Collector<'a> {
     sieve: Sieve<'a>,
     contexts: HashMap<Who, ContextId>,
     latest: Option<(Who, ContextId)>,
-    cache: FrameCache<Levels>,
+    trail: Trail<Levels>,
+    /// One for each stack in the trail.
+    leaves: Vec<Leaf>,
+    /// The length that the latest stack had before each frame was added.
+    lengths: Vec<usize>,
     frames: Frames<'a>,
     activity: Activity,
     /// For each event, the CPU, the slot of time and the weight of the samples that `activity` has yet to get.
@@ -128,7 +142,9 @@ impl<'a> Collector<'a> {
             sieve: Sieve::new(&collection.filters, catalog),
             contexts: HashMap::default(),
             latest: None,
-            cache: FrameCache::new(15),
+            trail: Trail::new(FrameCache::new(15)),
+            leaves: Vec::new(),
+            lengths: Vec::new(),
             frames: Frames::new(collection, catalog),
             activity: Activity::default(),
             pending: vec![Default::default(); recording.events.len()],
@@ -160,26 +176,72 @@ impl<'a> Collector<'a> {
         self.latest.insert((who, id)).1
     }
 
-    /// Leaves the sample's frames in `frames.stack`.
-    #[inline]
-    fn walk(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
-        self.frames.stack.clear();
-        let first = sample.stack.frames().next().filter(|_| self.frames.collection.detail.stacks);
+    /// The context of a sample. It starts a round of the trail.
+    fn start(&mut self, sample: &Sample<'_>) -> ContextId {
+        let detail = self.frames.collection.detail;
+        let who = Who {
+            event: sample.event.index,
+            comm: sample.comm,
+            origin: sample.origin,
+            task: detail.tasks.then_some((sample.pid, sample.tid, sample.task)),
+            cpu: if detail.cpus { sample.cpu } else { 0 },
+        };
+        self.trail.start(0);
+        self.leaves.clear();
+        match self.latest {
+            Some((latest, context)) if latest == who => context,
+            _ => self.context(who, sample),
+        }
+    }
+
+    /// Adds a sample to the trail. `place` is its own.
+    #[inline(always)]
+    fn add(&mut self, sample: &Sample<'_>, place: &Place, locator: &mut Locator<'_>) {
+        let (detail, weight) = (self.frames.collection.detail, Weight { samples: sample.count, period: sample.period });
         // A chain mostly starts where the sample was taken. A precise event's may start a little further on, and one
         // that was recorded for a single mode starts elsewhere altogether.
-        let starts_at_sample = first == Some(sample.place.frame);
-        if starts_at_sample {
-            let levels = self.frames.levels(&sample.place, locator);
-            self.frames.push(levels);
+        let starts_at_sample = detail.stacks && sample.stack_starts_at_place();
+        let levels = if starts_at_sample {
+            Some(self.frames.levels(place, locator))
         } else {
-            let own = self.frames.host(&sample.place, locator);
-            if first.is_none_or(|first| self.frames.host(&locator.place(sample, first), locator) != own) {
-                self.frames.stack.push(own);
-            }
+            let (own, first) =
+                (self.frames.host(place, locator), sample.stack.frames().next().filter(|_| detail.stacks));
+            let first = first.map(|first| locator.place_in(sample.view(first.mode), first));
+            first.is_none_or(|first| self.frames.host(&first, locator) != own).then_some(Levels::of(own))
+        };
+        if detail.stacks {
+            self.trail.add(sample, starts_at_sample)
+        } else {
+            self.trail.add_empty()
         }
-        if first.is_some() {
-            let resolve = |frames: &mut Frames<'_>, frame| frames.levels(&locator.place(sample, frame), locator);
-            self.cache.walk_from(starts_at_sample, sample, 0, &mut self.frames, resolve, Frames::push);
+        self.leaves.push(Leaf { levels, time: NonZeroU64::new(sample.time).filter(|_| detail.times), weight });
+
+        if detail.activity && sample.time != 0 {
+            let (event, place) = (sample.event.index, (sample.cpu, sample.time / Activity::RESOLUTION));
+            if (self.pending[event].0, self.pending[event].1) != place {
+                self.flush_activity(event);
+                self.pending[event] = (place.0, place.1, Weight::default());
+            }
+            self.pending[event].2 += weight;
+        }
+    }
+
+    /// Gives the stacks in the trail to the builder.
+    #[inline(never)]
+    fn collect(&mut self, context: ContextId, locator: &mut Locator<'_>) {
+        let Self { trail, frames, leaves, lengths, .. } = self;
+        trail.look_up(locator).iter().for_each(|place| frames.prefetch(place));
+        trail.fill(|place| frames.levels(place, locator));
+        for ((kept, new), leaf) in trail.moves().zip(&*leaves) {
+            frames.stack.truncate(lengths.get(kept).copied().unwrap_or(frames.stack.len()));
+            lengths.truncate(kept);
+            let mut push = |levels| {
+                lengths.push(frames.stack.len());
+                frames.push(levels);
+            };
+            new.iter().copied().for_each(&mut push);
+            leaf.levels.into_iter().for_each(push);
+            frames.builder.add_frames(context, &frames.stack, leaf.time, leaf.weight);
         }
     }
 
@@ -196,35 +258,26 @@ fn known_cpu(cpu: u32) -> Option<u32> {
 }
 
 impl Sink for Collector<'_> {
+    #[inline(never)]
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
-        let Collection { detail, hide_unresolved, .. } = *self.frames.collection;
-        if !self.sieve.keeps(sample) || (hide_unresolved && sample.place.function.is_none()) {
-            return;
+        if self.sieve.keeps(sample) && !(self.frames.collection.hide_unresolved && sample.place.function.is_none()) {
+            let context = self.start(sample);
+            self.add(sample, &sample.place, locator);
+            self.collect(context, locator);
         }
-        let (event, weight) = (sample.event.index, Weight { samples: sample.count, period: sample.period });
-        let who = Who {
-            event,
-            comm: sample.comm,
-            origin: sample.origin,
-            task: detail.tasks.then_some((sample.pid, sample.tid, sample.task)),
-            cpu: if detail.cpus { sample.cpu } else { 0 },
-        };
-        let context = match self.latest {
-            Some((latest, context)) if latest == who => context,
-            _ => self.context(who, sample),
-        };
-        self.walk(sample, locator);
-        let Frames { builder, stack, .. } = &mut self.frames;
-        builder.add_frames(context, stack, NonZeroU64::new(sample.time).filter(|_| detail.times), weight);
+    }
 
-        if detail.activity && sample.time != 0 {
-            let place = (sample.cpu, sample.time / Activity::RESOLUTION);
-            if (self.pending[event].0, self.pending[event].1) != place {
-                self.flush_activity(event);
-                self.pending[event] = (place.0, place.1, Weight::default());
-            }
-            self.pending[event].2 += weight;
+    fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
+        if self.frames.collection.hide_unresolved || !self.frames.collection.filters.is_empty() {
+            return streak.each(|_, sample| self.sample(sample, locator));
         }
+        let context = self.start(streak.first);
+        streak.places.iter().for_each(|place| self.frames.prefetch(place));
+        streak.each(
+            #[inline(always)]
+            |place, sample| self.add(sample, place, locator),
+        );
+        self.collect(context, locator);
     }
 
     fn finish(&mut self) {

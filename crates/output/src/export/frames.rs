@@ -7,6 +7,7 @@ use fastreport_engine::internal::{Catalog, ChainId, FunctionId, Locator, ModuleI
 use fastreport_format::CpuMode;
 use fastreport_profile::{self as profile, Builder, FrameId, Mode};
 use foldhash::HashMap;
+use prefetch_index::prefetch_index;
 
 use super::Collection;
 
@@ -27,13 +28,19 @@ pub(super) struct Levels {
     inlined: (u32, u32),
 }
 
+impl Levels {
+    pub fn of(host: FrameId) -> Self {
+        Self { host, inlined: (0, 0) }
+    }
+}
+
 /// A file and a line.
 type Source = Option<(TextId, u32)>;
 
 pub(super) struct Frames<'a> {
     pub collection: &'a Collection,
     pub builder: Builder,
-    /// The stack at hand, leaf first.
+    /// The stack at hand, from its root.
     pub stack: Vec<FrameId>,
     catalog: &'a Catalog,
     known: HashMap<(ModuleId, CpuMode, Option<FunctionId>, Source), FrameId>,
@@ -53,10 +60,16 @@ impl<'a> Frames<'a> {
 
     #[inline(always)]
     pub fn push(&mut self, Levels { host, inlined: (start, end) }: Levels) {
-        if start < end {
-            self.stack.extend_from_slice(&self.inlined[start as usize..end as usize]);
-        }
         self.stack.push(host);
+        if start < end {
+            self.stack.extend(self.inlined[start as usize..end as usize].iter().rev());
+        }
+    }
+
+    /// Makes a later [`Self::host`] quicker.
+    #[inline(always)]
+    pub fn prefetch(&self, at: &Place) {
+        prefetch_index(&self.by_function, at.function.map_or(0, |id| id.0 as usize));
     }
 
     /// The function at a place. Code without symbols is grouped by the functions that its unwind data describes.
@@ -68,6 +81,7 @@ impl<'a> Frames<'a> {
         }
     }
 
+    #[inline(never)]
     fn find_host(&mut self, at: &Place, locator: &Locator<'_>) -> FrameId {
         if let Some(FunctionId(id)) = at.function {
             let frame = self.named(at, at.function, None);
@@ -89,14 +103,23 @@ impl<'a> Frames<'a> {
         frame
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn levels(&mut self, at: &Place, locator: &Locator<'_>) -> Levels {
         let host = self.host(at, locator);
+        if self.collection.no_inline || !locator.may_have_chain(at) {
+            Levels::of(host)
+        } else {
+            self.inlined_in(host, at, locator)
+        }
+    }
+
+    #[inline(never)]
+    fn inlined_in(&mut self, host: FrameId, at: &Place, locator: &Locator<'_>) -> Levels {
         let find = if self.collection.detail.lines { Locator::chain } else { Locator::inlined_calls };
-        let chain = at.function.filter(|_| !self.collection.no_inline).and_then(|_| find(locator, at));
-        let Some(chain) = chain else { return Levels { host, inlined: (0, 0) } };
+        let chain = at.function.and_then(|_| find(locator, at));
+        let Some(chain) = chain else { return Levels::of(host) };
         self.chains.get(&(host, chain)).copied().unwrap_or_else(|| {
-            let (mut levels, start) = (Levels { host, inlined: (0, 0) }, self.inlined.len() as u32);
+            let (mut levels, start) = (Levels::of(host), self.inlined.len() as u32);
             for &Spot { inlined, file, line } in self.catalog.chain(chain) {
                 let source = (self.collection.detail.lines && line > 0).then_some((file, line));
                 let frame = self.named(at, inlined.or(at.function), source);

@@ -3,9 +3,8 @@
 use std::hash::BuildHasher;
 use std::sync::{Mutex, PoisonError};
 
-use fastreport_engine::internal::{EventKey, Frame, FrameCache, Locator, Recording, Sample, Sink, Streak, Trail};
+use fastreport_engine::internal::{EventKey, FrameCache, Locator, Place, Recording, Sample, Sink, Streak, Trail};
 use fastreport_format::Branch;
-use fastreport_image::View;
 use fastreport_profile::Weight;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
@@ -102,12 +101,14 @@ struct Local<'a> {
     called: Vec<Called>,
     /// The samples with stacks since the last flush, and their period.
     total: (u32, u64),
+    /// The rows of the latest stack, from its root.
+    path: Vec<u32>,
     /// For frames with inlined levels or with none to show: a count, then that many rows.
     lists: Vec<u32>,
     /// Samples wait here until there are enough to look their rows up together.
     waiting: Vec<(u32, RowKey, Weight)>,
-    /// The rows of those that waited last.
-    found: Vec<u32>,
+    /// The rows and weights of those that waited last.
+    found: Vec<(u32, Weight)>,
     /// Scratch space: for each shard, the hashes and places of the rows that belong to it.
     by_shard: Vec<Vec<(u32, u32)>>,
 }
@@ -138,7 +139,7 @@ impl Local<'_> {
         found.extend(waiting.iter().map(|&(hash, key, weight)| {
             let row = table.find_or_add(hash, key);
             table.rows[row].1.own += weight;
-            row as u32
+            (row as u32, weight)
         }));
         called.resize(table.rows.len(), Called::default());
         waiting.clear();
@@ -156,26 +157,30 @@ impl Local<'_> {
             .for_each(|&row| each(&mut self.called[row as usize]));
     }
 
+    /// Leaves all but the outermost `kept` frames of the latest stack, and enters `new` ones.
     #[inline(always)]
-    fn enter(&mut self, rows: u32) {
+    fn go(&mut self, kept: usize, new: &[u32]) {
         let (samples, period) = self.total;
-        self.each_row(rows, |called| {
-            called.add_unless_on_stack(samples.wrapping_neg(), period.wrapping_neg());
-            called.depth += 1;
-        });
-    }
-
-    #[inline(always)]
-    fn leave(&mut self, rows: u32) {
-        let (samples, period) = self.total;
-        self.each_row(rows, |called| {
-            called.depth -= 1;
-            called.add_unless_on_stack(samples, period);
-        });
+        while self.path.len() > kept
+            && let Some(rows) = self.path.pop()
+        {
+            self.each_row(rows, |called| {
+                called.depth -= 1;
+                called.add_unless_on_stack(samples, period);
+            });
+        }
+        for &rows in new {
+            self.path.push(rows);
+            self.each_row(rows, |called| {
+                called.add_unless_on_stack(samples.wrapping_neg(), period.wrapping_neg());
+                called.depth += 1;
+            });
+        }
     }
 
     #[inline(never)]
     fn flush(&mut self) {
+        self.go(0, &[]);
         self.add_waiting();
         for (index, (key, _)) in self.table.rows.iter().enumerate() {
             let hash = self.counts.hasher.hash_one(key);
@@ -231,6 +236,7 @@ impl<'a> Counter<'a> {
                 table: RowSet::default(),
                 called: Vec::new(),
                 total: (0, 0),
+                path: Vec::new(),
                 lists: Vec::new(),
                 waiting: Vec::new(),
                 found: Vec::new(),
@@ -271,39 +277,44 @@ impl<'a> Counter<'a> {
             || samples >= u64::from(u32::MAX - total.0)
         {
             self.flush();
-        } else if self.local.waiting.len() >= BATCH {
+        } else if self.local.waiting.len() >= if self.frames.is_some() { 1 } else { BATCH } {
             self.local.add_waiting();
         }
     }
 
     fn flush(&mut self) {
-        if let Some(frames) = &mut self.frames {
-            frames.clear(|rows| self.local.leave(rows));
-        }
+        self.frames.iter_mut().for_each(Trail::clear);
         self.local.flush();
     }
 
-    /// Adds a sample to the Children of its own row, which is `own`, and of the rows of its frames.
-    #[inline(always)]
-    fn count_stack(
-        &mut self,
-        sample: &Sample<'_>,
-        locator: &mut Locator<'_>,
-        context: u32,
-        own: usize,
-        weight: Weight,
-    ) {
-        let (Some(frames), sites) = (&mut self.frames, &self.keyer.sites) else { return };
-        // The first frame makes the sample's own row, unless something was inlined there.
-        let is_plain = self.spec.request.no_inline || !locator.may_have_chain(&sample.place);
-        let skip_leaf = is_plain && sample.stack_starts_at_place();
-        let resolve = |local: &mut Local<'_>, frame: Frame| {
-            rows_of(local, sites, locator, sample.view(frame.mode), frame, context)
-        };
-        frames.follow((sample, skip_leaf, context), &mut self.local, resolve, Local::leave, Local::enter);
-        let (Local { called, total, .. }, samples) = (&mut self.local, weight.samples as u32);
-        called[own].add_unless_on_stack(samples, weight.period);
-        *total = (total.0.wrapping_add(samples), total.1.wrapping_add(weight.period));
+    /// Counts the stacks in the trail. The own rows of their samples are all that is waiting.
+    #[inline(never)]
+    fn count_stacks(&mut self, locator: &mut Locator<'_>, context: u32) {
+        let (Some(trail), local, sites) = (&mut self.frames, &mut self.local, &self.keyer.sites) else { return };
+        let (request, samples) = (&self.spec.request, local.waiting.len());
+        let are_plain = !(sites.keys.line || sites.keys.file || request.hide_unresolved);
+        let has_one_row = |place: &Place, locator: &Locator<'_>| are_plain && sites.has_one_level(place, locator);
+        for place in trail.look_up(locator).iter().filter(|place| has_one_row(place, locator)) {
+            local.add_own(RowKey { context, site: sites.site(place, place.function, None) }, Weight::default());
+        }
+        local.add_waiting();
+        let mut next = samples;
+        trail.fill(|place| {
+            if !has_one_row(place, locator) {
+                return rows_of(local, sites, locator, place, context);
+            }
+            next += 1;
+            local.found[next - 1].0
+        });
+
+        let own_rows = local.found[..samples].iter().map(|(row, _)| row);
+        own_rows.chain(trail.values()).for_each(|&row| prefetch_index(&local.called, (row & !LIST) as usize));
+        for (index, (kept, new)) in trail.moves().enumerate() {
+            local.go(kept, new);
+            let (own, Weight { samples, period }) = local.found[index];
+            local.called[own as usize].add_unless_on_stack(samples as u32, period);
+            local.total = (local.total.0.wrapping_add(samples as u32), local.total.1.wrapping_add(period));
+        }
     }
 
     /// Each entry of the branch stack counts once. An object or symbol filter may fit either of its ends.
@@ -331,18 +342,11 @@ impl<'a> Counter<'a> {
 
 /// The row of a frame, or the list of its rows.
 #[inline(never)]
-fn rows_of(
-    local: &mut Local<'_>,
-    sites: &SiteMaker<'_>,
-    locator: &mut Locator<'_>,
-    view: View,
-    frame: Frame,
-    context: u32,
-) -> u32 {
-    let (place, start) = (locator.place_in(view, frame), local.lists.len());
+fn rows_of(local: &mut Local<'_>, sites: &SiteMaker<'_>, locator: &Locator<'_>, place: &Place, context: u32) -> u32 {
+    let start = local.lists.len();
     local.lists.push(0);
-    sites.levels(&place, locator, sites.keys.line || sites.keys.file, |function, spot| {
-        let row = local.row(RowKey { context, site: sites.site(&place, function, spot) });
+    sites.levels(place, locator, sites.keys.line || sites.keys.file, |function, spot| {
+        let row = local.row(RowKey { context, site: sites.site(place, function, spot) });
         local.lists.push(row as u32);
     });
     if let [_, only] = local.lists[start..] {
@@ -380,12 +384,11 @@ impl Sink for Counter<'_> {
         if shown {
             let context = self.keyer.context(sample, locator, table.1, &Branch::default());
             let site = self.keyer.sites.own(&sample.place, locator);
-            if self.frames.is_some() {
-                let own = self.local.row(RowKey { context, site });
-                self.local.table.rows[own].1.own += weight;
-                self.count_stack(sample, locator, context, own, weight);
-            } else {
-                self.local.add_own(RowKey { context, site }, weight);
+            self.local.add_own(RowKey { context, site }, weight);
+            if let Some(trail) = &mut self.frames {
+                trail.start(context);
+                trail.add(sample, self.keyer.sites.leaf_is_own(sample, locator));
+                self.count_stacks(locator, context);
             }
             if self.splits_modes {
                 self.local
@@ -408,16 +411,13 @@ impl Sink for Counter<'_> {
             all += Weight { samples: 1, period };
         }
         self.add_to_totals((streak.first.event.key, split), all, true);
-        if self.frames.is_some() {
-            self.local.add_waiting();
-            self.local.found.iter().for_each(|&row| prefetch_index(&self.local.called, row as usize));
+        if let Some(trail) = &mut self.frames {
+            trail.start(context);
             streak.each(
                 #[inline(always)]
-                |index, sample| {
-                    let weight = Weight { samples: 1, period: sample.period };
-                    self.count_stack(sample, locator, context, self.local.found[index] as usize, weight);
-                },
+                |_, sample| trail.add(sample, sites.leaf_is_own(sample, locator)),
             );
+            self.count_stacks(locator, context);
         }
     }
 

@@ -153,6 +153,18 @@ impl SiteMaker<'_> {
         self.site(place, place.function, chain.and_then(|chain| self.catalog.chain(chain).first()))
     }
 
+    /// Whether it is plain at a glance that nothing is inlined at a place, or that it is not to be shown.
+    #[inline(always)]
+    pub fn has_one_level(&self, place: &Place, locator: &Locator<'_>) -> bool {
+        self.spec.request.no_inline || !locator.may_have_chain(place)
+    }
+
+    /// Whether the first frame of a sample's stack makes the sample's own site and no other.
+    #[inline(always)]
+    pub fn leaf_is_own(&self, sample: &Sample<'_>, locator: &Locator<'_>) -> bool {
+        self.has_one_level(&sample.place, locator) && sample.stack_starts_at_place()
+    }
+
     /// Calls `each` with the function and source position of each level of a stack frame, innermost first.
     #[inline]
     pub fn levels(

@@ -4,9 +4,8 @@ use std::hash::BuildHasher;
 use std::sync::{Mutex, PoisonError};
 
 use dashmap::DashMap;
-use fastreport_engine::internal::{Frame, FrameCache, Locator, Recording, Sample, Sink, Streak};
+use fastreport_engine::internal::{FrameCache, Locator, Place, Recording, Sample, Sink, Streak, Trail};
 use fastreport_format::{Branch, CpuMode};
-use fastreport_image::View;
 use fastreport_profile::Weight;
 use foldhash::fast::RandomState;
 use foldhash::{HashMap, HashSet};
@@ -23,6 +22,8 @@ pub(super) const NONE: u32 = u32::MAX;
 /// The node of the word that follows the last frame of a stack.
 pub(super) const END: u32 = u32::MAX - 1;
 const SHARDS: usize = 64;
+/// How much a worker keeps to itself.
+const LOCAL_WORDS: usize = 1 << 16;
 
 /// A piece is a list of words. A word is a token's number, doubled, plus one where the token's tree starts there.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,6 +47,14 @@ impl<T: std::hash::Hash + Eq + Copy> Numbering<T> {
     }
 }
 
+/// The functions that appear often enough to be shown.
+pub(super) enum Frequent {
+    Any,
+    /// Each row is a function.
+    WithTrees,
+    Listed(HashSet<RowKey>),
+}
+
 pub(super) struct Plan<'a> {
     spec: &'a Spec,
     graph: &'a GraphSpec,
@@ -53,8 +62,7 @@ pub(super) struct Plan<'a> {
     trees: &'a HashMap<RowKey, u32>,
     /// The contexts that have any tree.
     contexts: HashSet<u32>,
-    /// The functions that appear often enough to be shown, or `None` if any may be.
-    frequent: Option<HashSet<RowKey>>,
+    frequent: Frequent,
     nodes: Numbering<Site>,
     tokens: Numbering<Token>,
 }
@@ -66,12 +74,21 @@ impl<'a> Plan<'a> {
         graph: &'a GraphSpec,
         layout: &'a Layout,
         trees: &'a HashMap<RowKey, u32>,
-        frequent: Option<HashSet<RowKey>>,
+        frequent: Frequent,
     ) -> Self {
         let (tokens, contexts) = (Numbering::new(), trees.keys().map(|key| key.context).collect());
         (0..trees.len() as u32).for_each(|tree| _ = tokens.1.push(Token { node: NONE, tree }));
         tokens.number(Token { node: END, tree: NONE });
         Self { spec, graph, layout, trees, contexts, frequent, nodes: Numbering::new(), tokens }
+    }
+
+    #[inline]
+    fn is_rare(&self, function: RowKey) -> bool {
+        match &self.frequent {
+            Frequent::Any => false,
+            Frequent::WithTrees => !self.trees.contains_key(&function),
+            Frequent::Listed(frequent) => !frequent.contains(&function),
+        }
     }
 
     pub fn finish(self) -> (Vec<Site>, Vec<Token>) {
@@ -136,20 +153,34 @@ struct Step {
 /// In the frame cache, a step with this token stands for the list of steps that starts at its `tree`.
 const LIST: u32 = u32::MAX - 1;
 
-#[derive(Default)]
-struct Steps {
-    /// The stack at hand, leaf first.
-    stack: Vec<Step>,
-    /// For frames with several levels or none: a step whose token is their count, then the steps.
-    lists: Vec<Step>,
+/// What is known of a sample before its stack has been looked up.
+#[derive(Clone, Copy)]
+struct Leaf {
+    /// The tree of its own row, or `NONE`.
+    tree: u32,
+    /// Whether its first frame was left out of the trail, as too rare to be shown.
+    is_skipped: bool,
+    weight: Weight,
 }
 
 pub(super) struct Collector<'a> {
     plan: &'a Plan<'a>,
-    shared: &'a Pieces,
     keyer: Keyer<'a>,
-    frames: FrameCache<Step>,
-    steps: Steps,
+    trail: Trail<Step>,
+    /// One for each stack in the trail.
+    leaves: Vec<Leaf>,
+    /// The latest stack from its root, and the length that it had before each frame was added.
+    path: Vec<Step>,
+    lengths: Vec<usize>,
+    /// For frames with several levels or none: a step whose token is their count, then the steps.
+    lists: Vec<Step>,
+    cutter: Cutter<'a>,
+}
+
+/// Cuts stacks into pieces, and counts those.
+struct Cutter<'a> {
+    plan: &'a Plan<'a>,
+    shared: &'a Pieces,
     /// For each tree, the last sample that has started it.
     stamps: Vec<u64>,
     stamp: u64,
@@ -158,60 +189,98 @@ pub(super) struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    const LOCAL_WORDS: usize = 1 << 16;
-
     pub fn new(plan: &'a Plan<'a>, shared: &'a Pieces, recording: &'a Recording) -> Self {
         let (keyer, stamps) = (Keyer::new(plan.spec, plan.layout, recording), vec![0; plan.trees.len()]);
-        let (frames, steps) = (FrameCache::for_worker(), Steps::default());
-        Self { plan, shared, keyer, frames, steps, stamps, stamp: 0, piece: Vec::new(), local: PieceSet::default() }
+        let (leaves, path, lengths, lists, piece, local) = Default::default();
+        let trail = Trail::new(FrameCache::for_worker());
+        Self {
+            plan,
+            keyer,
+            trail,
+            leaves,
+            path,
+            lengths,
+            lists,
+            cutter: Cutter { plan, shared, stamps, stamp: 0, piece, local },
+        }
     }
 
-    /// Adds the pieces of a sample whose context has trees.
+    /// The context of a sample, if that has any trees. It starts a round of the trail.
+    fn start(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) -> Option<u32> {
+        let split = self.keyer.split(sample, locator);
+        let context = self.keyer.context(sample, locator, split, &Branch::default());
+        if self.lists.len() > LOCAL_WORDS {
+            self.lists.clear();
+            self.trail.clear();
+        }
+        self.trail.start(context);
+        self.leaves.clear();
+        self.plan.contexts.contains(&context).then_some(context)
+    }
+
+    /// Adds a sample to the trail. `site` is its own.
     #[inline(always)]
-    fn collect(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, context: u32) {
+    fn add(&mut self, sample: &Sample<'_>, site: Site, locator: &Locator<'_>, context: u32) {
         let (plan, sites) = (self.plan, self.keyer.sites);
-        let own = plan.trees.get(&RowKey { context, site: sites.own(&sample.place, locator) }).copied();
-        if own.is_none() && !plan.spec.children {
+        let tree = plan.trees.get(&RowKey { context, site }).copied().unwrap_or(NONE);
+        if tree == NONE && !plan.spec.children {
             return;
         }
-        if self.steps.lists.len() > Self::LOCAL_WORDS {
-            self.steps.lists.clear();
-            self.frames.clear();
-        }
-        self.steps.stack.clear();
         // Most leaves are too rare to show, and that can be told without the cache.
-        let is_plain = plan.spec.request.no_inline || !locator.may_have_chain(&sample.place);
         let site = SiteMaker { keys: BY_FUNCTION, ..sites }.site(&sample.place, sample.place.function, None);
-        let is_rare = plan.frequent.as_ref().is_some_and(|frequent| !frequent.contains(&RowKey { context, site }));
-        let skip_leaf = is_plain && is_rare && sample.stack_starts_at_place();
-        if skip_leaf {
-            self.steps.stack.push(Step { token: NONE, tree: own.unwrap_or(NONE) });
-        }
-        let resolve = |steps: &mut Steps, frame: Frame| {
-            step_of(plan, sites, &mut steps.lists, locator, sample.view(frame.mode), frame, context)
+        let is_rare = match plan.frequent {
+            Frequent::WithTrees => tree == NONE,
+            _ => plan.is_rare(RowKey { context, site }),
         };
-        self.frames.walk_from(skip_leaf, sample, context, &mut self.steps, resolve, |Steps { stack, lists }, step| {
-            match step {
-                Step { token: LIST, tree: start } => {
-                    stack.extend_from_slice(&lists[start as usize + 1..][..lists[start as usize].token as usize])
-                }
-                _ => stack.push(step),
-            }
-        });
-        let (mut stack, weight) = (std::mem::take(&mut self.steps.stack), weight_of(sample, plan.spec.mode));
-        if plan.graph.callers_first {
-            stack.reverse();
-        }
+        let is_skipped = is_rare && sites.leaf_is_own(sample, locator);
+        self.trail.add(sample, is_skipped);
+        self.leaves.push(Leaf { tree, is_skipped, weight: weight_of(sample, plan.spec.mode) });
+    }
 
+    /// Cuts the stacks in the trail into pieces.
+    #[inline(never)]
+    fn collect(&mut self, locator: &mut Locator<'_>, context: u32) {
+        let Self { plan, keyer, trail, leaves, path, lengths, lists, cutter } = self;
+        trail.look_up(locator);
+        trail.fill(|place| step_of(plan, keyer.sites, lists, locator, place, context));
+        for ((kept, new), leaf) in trail.moves().zip(&*leaves) {
+            path.truncate(lengths.get(kept).copied().unwrap_or(path.len()));
+            lengths.truncate(kept);
+            for &step in new {
+                lengths.push(path.len());
+                match step {
+                    Step { token: LIST, tree: start } => {
+                        path.extend(lists[start as usize + 1..][..lists[start as usize].token as usize].iter().rev())
+                    }
+                    _ => path.push(step),
+                }
+            }
+            if leaf.is_skipped {
+                lengths.push(path.len());
+                path.push(Step { token: NONE, tree: leaf.tree });
+            }
+            if plan.graph.callers_first {
+                cutter.cut(path.iter().copied(), leaf);
+            } else {
+                cutter.cut(path.iter().copied().rev(), leaf);
+            }
+        }
+    }
+}
+
+impl Cutter<'_> {
+    /// `stack` is in the order that graphs have.
+    #[inline(always)]
+    fn cut(&mut self, stack: impl ExactSizeIterator<Item = Step> + Clone, &Leaf { tree, weight, .. }: &Leaf) {
         self.stamp += 1;
-        if let Some(tree) = own.filter(|_| !stack.is_empty()) {
+        if tree != NONE && stack.len() > 0 {
             self.stamps[tree as usize] = self.stamp;
             self.piece.push(2 * tree + 1);
-            self.piece.extend(stack.iter().take_while(|step| step.token != NONE).map(|step| 2 * step.token));
+            self.piece.extend(stack.clone().take_while(|step| step.token != NONE).map(|step| 2 * step.token));
             self.end_piece(self.piece.len() > stack.len(), weight);
         }
-        if plan.spec.children {
-            for step in &stack {
+        if self.plan.spec.children {
+            for step in stack {
                 let stamp = self.stamps.get_mut(step.tree as usize);
                 let starts = stamp.is_some_and(|stamp| std::mem::replace(stamp, self.stamp) != self.stamp);
                 if step.token == NONE {
@@ -221,10 +290,6 @@ impl<'a> Collector<'a> {
                 }
             }
             self.end_piece(true, weight);
-        }
-        self.steps.stack = stack;
-        if self.local.words.len() > Self::LOCAL_WORDS {
-            self.flush();
         }
     }
 
@@ -242,6 +307,9 @@ impl<'a> Collector<'a> {
         }
         self.local.add(self.shared.hasher.hash_one(&self.piece), &self.piece, weight);
         self.piece.clear();
+        if self.local.words.len() > LOCAL_WORDS {
+            self.flush();
+        }
     }
 
     fn flush(&mut self) {
@@ -265,23 +333,21 @@ fn step_of(
     plan: &Plan<'_>,
     sites: SiteMaker<'_>,
     lists: &mut Vec<Step>,
-    locator: &mut Locator<'_>,
-    view: View,
-    frame: Frame,
+    locator: &Locator<'_>,
+    place: &Place,
     context: u32,
 ) -> Step {
-    let (place, start, by_function) =
-        (locator.place_in(view, frame), lists.len(), SiteMaker { keys: BY_FUNCTION, ..sites });
+    let (start, by_function) = (lists.len(), SiteMaker { keys: BY_FUNCTION, ..sites });
     lists.push(Step::default());
     sites.levels(
-        &place,
+        place,
         locator,
         plan.graph.key != GraphKey::Function || sites.keys.line || sites.keys.file,
         |function, spot| {
-            let row = || RowKey { context, site: sites.site(&place, function, spot) };
+            let row = || RowKey { context, site: sites.site(place, function, spot) };
             let tree = if plan.spec.children { plan.trees.get(&row()).copied().unwrap_or(NONE) } else { NONE };
-            let site = by_function.site(&place, function, None);
-            if plan.frequent.as_ref().is_some_and(|frequent| !frequent.contains(&RowKey { context, site })) {
+            let site = by_function.site(place, function, None);
+            if plan.is_rare(RowKey { context, site }) {
                 return lists.push(Step { token: NONE, tree });
             }
             let object = Site::object(place.module_name);
@@ -296,7 +362,7 @@ fn step_of(
             if plan.graph.key != GraphKey::Function && function.is_some() {
                 let mut text = Vec::new();
                 match spot.filter(|spot| spot.line > 0) {
-                    Some(_) => source_line(&mut text, sites.catalog, &place, spot, plan.spec.request.full_source_path),
+                    Some(_) => source_line(&mut text, sites.catalog, place, spot, plan.spec.request.full_source_path),
                     None if plan.graph.key == GraphKey::Address => _ = text.bytes("+").decimal(place.within.into()),
                     None => _ = text.bytes("??:0"),
                 }
@@ -319,10 +385,9 @@ impl Sink for Collector<'_> {
         if self.keyer.standing(sample, locator, true) != Standing::Shown {
             return;
         }
-        let split = self.keyer.split(sample, locator);
-        let context = self.keyer.context(sample, locator, split, &Branch::default());
-        if self.plan.contexts.contains(&context) {
-            self.collect(sample, locator, context);
+        if let Some(context) = self.start(sample, locator) {
+            self.add(sample, self.keyer.sites.own(&sample.place, locator), locator, context);
+            self.collect(locator, context);
         }
     }
 
@@ -330,17 +395,16 @@ impl Sink for Collector<'_> {
         if !self.keyer.is_steady {
             return streak.each(|_, sample| self.sample(sample, locator));
         }
-        let split = self.keyer.split(streak.first, locator);
-        let context = self.keyer.context(streak.first, locator, split, &Branch::default());
-        if self.plan.contexts.contains(&context) {
+        if let Some(context) = self.start(streak.first, locator) {
             streak.each(
                 #[inline(always)]
-                |_, sample| self.collect(sample, locator, context),
+                |place, sample| self.add(sample, self.keyer.sites.own(place, locator), locator, context),
             );
+            self.collect(locator, context);
         }
     }
 
     fn finish(&mut self) {
-        self.flush();
+        self.cutter.flush();
     }
 }

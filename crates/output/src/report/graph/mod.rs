@@ -11,9 +11,9 @@ mod spec;
 mod trie;
 
 use fastreport_engine::internal::{Error, Query, Recording};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
-use self::collect::{Collector, Pieces, Plan};
+use self::collect::{Collector, Frequent, Pieces, Plan};
 pub use self::spec::{GraphKey, GraphKind, GraphSpec, GraphValue};
 use self::trie::Trie;
 use super::cell::Site;
@@ -92,8 +92,8 @@ pub(super) fn grow(
         .filter(|(key, period)| *period >= smallest && is_large(key, *period));
     let trees: HashMap<_, _> = large.map(|(key, _)| key).zip(0..).collect();
 
-    let frequent: Option<HashSet<_>> = match bounds {
-        Some(bounds) => Some(
+    let frequent = match bounds {
+        Some(bounds) => Frequent::Listed(
             bounds
                 .finish()
                 .0
@@ -103,7 +103,8 @@ pub(super) fn grow(
                 .map(|(key, _)| key)
                 .collect(),
         ),
-        None => graph.prunes_by_total().then(|| trees.keys().copied().collect()),
+        None if graph.prunes_by_total() => Frequent::WithTrees,
+        None => Frequent::Any,
     };
 
     let (plan, pieces) = (Plan::new(spec, graph, layout, &trees, frequent), Pieces::new());
