@@ -43,8 +43,7 @@ impl<T: Copy + Default> FrameCache<T> {
 
     /// A cache that is as large as is useful with few workers, and shrinks as they become many.
     pub fn for_worker() -> Self {
-        let entries = (2 << 20) / rayon::current_num_threads().min(8) / size_of::<Entry<T>>();
-        Self::new(entries.min(1 << 16).ilog2())
+        Self::new(if rayon::current_num_threads() <= 8 { 15 } else { 14 })
     }
 
     /// Forgets everything, in time that does not depend on the size.

@@ -64,6 +64,7 @@ mod rewrite;
 mod sample;
 mod saved;
 mod session;
+mod shortcut;
 mod split;
 mod stack;
 mod trace;

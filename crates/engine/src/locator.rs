@@ -11,9 +11,11 @@ use crate::machine::Machine;
 use crate::moved_text::is_moved_text;
 use crate::objects::{Addressing, Object};
 use crate::sample::{Bucket, Frame, Place, Rule, Sample, Unknown};
+use crate::shortcut::Shortcut;
 
 const TASK_SLOTS: usize = 64;
 const RANGE_SLOTS: usize = 1024;
+const HINT_SLOTS: usize = 4096;
 const CHAIN_SLOTS: usize = 1 << 14;
 
 /// A task, and the address spaces it sees, over a stretch of time.
@@ -30,23 +32,19 @@ pub(crate) struct Situation {
 /// What a stretch of addresses maps to.
 #[derive(Clone, Copy)]
 struct Range {
-    view: View,
     span: Span,
     target: Target,
     /// The file whose text the anonymous memory here is a copy of.
     moved_from: Target,
     route: Route,
-    /// Whether no rule or other source of names applies, so that the target's own symbols decide.
-    is_simple: bool,
 }
 
-/// A lookup in a simple range, between its steps.
+/// A range as it is cached.
 #[derive(Clone, Copy)]
-struct Probe<'a> {
-    target: Target,
-    object: &'a Object,
-    position: u64,
-    symbol: Result<u32, Unknown>,
+struct Known<'a> {
+    view: View,
+    range: Range,
+    shortcut: Option<Shortcut<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -82,23 +80,24 @@ struct Calls {
 pub struct Locator<'a> {
     pub machine: &'a Machine,
     tasks: Box<[Situation; TASK_SLOTS]>,
-    ranges: Box<[Range; RANGE_SLOTS]>,
+    ranges: Box<[Known<'a>; RANGE_SLOTS]>,
+    /// By view and region, the slot in `ranges` to try. A large mapping has many regions, but one slot.
+    hints: Box<[u16; HINT_SLOTS]>,
     /// Unlike a sink's frame cache, it serves every process. That spares most visits to the object's shared map.
     calls: OnceCell<Box<[Cell<Calls>]>>,
-    probes: Vec<Option<Probe<'a>>>,
 }
 
 impl<'a> Locator<'a> {
     pub fn new(machine: &'a Machine) -> Self {
         let (view, span, target) = (View::EMPTY, Span::EMPTY, Target::NONE);
         let task = Situation { ids: (0, 0), valid: span, task: None, comm: TextId::EMPTY, user: view, kernel: view };
-        let range = Range { view, span, target, moved_from: target, route: Route::Exact, is_simple: false };
+        let range = Range { span, target, moved_from: target, route: Route::Exact };
         Self {
             machine,
             tasks: Box::new([task; TASK_SLOTS]),
-            ranges: Box::new([range; RANGE_SLOTS]),
+            ranges: Box::new([Known { view, range, shortcut: None }; RANGE_SLOTS]),
+            hints: Box::new([0; HINT_SLOTS]),
             calls: OnceCell::new(),
-            probes: Vec::new(),
         }
     }
 
@@ -185,44 +184,29 @@ impl<'a> Locator<'a> {
 
     /// What lies at a frame in an address space.
     #[inline(always)]
-    pub fn place_in(&mut self, view: View, frame: Frame) -> Place {
-        let Some(Probe { target, object, position, .. }) = self.probe(view, frame) else {
-            return self.place_by_rules(view, frame);
-        };
-        describe(target, object, frame, object.function(self.catalog(), position), Bucket::Exact)
+    pub(crate) fn place_in(&mut self, view: View, frame: Frame) -> Place {
+        let catalog = self.catalog();
+        match self.shortcut(view, frame) {
+            Some(shortcut) => shortcut.place(catalog, frame),
+            None => self.place_by_rules(view, frame),
+        }
     }
 
-    /// [`Self::place_in`] for many frames, a step at a time, so that their cache misses overlap.
+    /// [`Self::place_in`] for many frames. In so short a loop, their cache misses overlap.
     #[inline(always)]
-    pub(crate) fn places_in(&mut self, frames: impl Iterator<Item = (View, Frame)> + Clone, places: &mut Vec<Place>) {
-        let mut probes = std::mem::take(&mut self.probes);
-        probes.clear();
-        for (view, frame) in frames.clone() {
-            probes.push(self.probe(view, frame).inspect(|probe| probe.object.prefetch(probe.position)));
+    pub(crate) fn places_in(&mut self, frames: impl ExactSizeIterator<Item = (View, Frame)>, places: &mut Vec<Place>) {
+        places.resize(frames.len(), Place::NOWHERE);
+        for (place, (view, frame)) in places.iter_mut().zip(frames) {
+            *place = self.place_in(view, frame);
         }
-        for probe in probes.iter_mut().flatten() {
-            probe.symbol = probe.object.symbol(probe.position);
-        }
-        places.clear();
-        for (probe, (view, frame)) in probes.iter().zip(frames) {
-            places.push(match *probe {
-                Some(Probe { target, object, position, symbol }) => {
-                    let found = symbol.and_then(|symbol| object.function_of(self.catalog(), symbol, position));
-                    describe(target, object, frame, found, Bucket::Exact)
-                }
-                None => self.place_by_rules(view, frame),
-            });
-        }
-        self.probes = probes;
     }
 
     #[inline(always)]
-    fn probe(&mut self, view: View, frame: Frame) -> Option<Probe<'a>> {
-        let range =
-            matches!(frame.mode, CpuMode::User | CpuMode::Kernel).then(|| self.range(view, frame.lookup_address()));
-        let target = range.filter(|range| range.is_simple)?.target;
-        let object = self.object(target.object);
-        Some(Probe { target, object, position: target.position(object, frame.lookup_address()), symbol: Ok(0) })
+    fn shortcut(&mut self, view: View, frame: Frame) -> Option<&Shortcut<'a>> {
+        if !matches!(frame.mode, CpuMode::User | CpuMode::Kernel) {
+            return None;
+        }
+        self.known(view, frame.lookup_address()).shortcut.as_ref()
     }
 
     #[inline(never)]
@@ -233,13 +217,7 @@ impl<'a> Locator<'a> {
         if !matches!(frame.mode, CpuMode::User | CpuMode::Kernel) {
             let object =
                 if frame.mode == CpuMode::GuestKernel { self.machine.guest_kernel } else { Machine::NO_OBJECT };
-            return describe(
-                Target { object, bias: 0 },
-                self.object(object),
-                frame,
-                Err(Unknown::Foreign),
-                Bucket::Exact,
-            );
+            return self.describe(Target { object, bias: 0 }, frame, Err(Unknown::Foreign), Bucket::Exact);
         }
         let range = self.range(view, frame.lookup_address());
         let (target, moved_from) = (range.target, range.moved_from);
@@ -262,7 +240,7 @@ impl<'a> Locator<'a> {
         } else if unmapped {
             found = Err(Unknown::NoMapping);
         }
-        describe(target, self.object(target.object), frame, found, bucket)
+        self.describe(target, frame, found, bucket)
     }
 
     /// The function at a frame in `last`, a perf map or the kernel, and the object that names it. Memory that a fork
@@ -278,6 +256,27 @@ impl<'a> Locator<'a> {
     fn function(&self, target: Target, frame: Frame) -> Result<(FunctionId, u32), Unknown> {
         let object = self.object(target.object);
         object.function(self.catalog(), target.position(object, frame.lookup_address()))
+    }
+
+    fn describe(
+        &self,
+        target: Target,
+        frame: Frame,
+        found: Result<(FunctionId, u32), Unknown>,
+        bucket: Bucket,
+    ) -> Place {
+        let object = self.object(target.object);
+        let bias = if object.addressing == Addressing::Absolute { 0 } else { target.bias };
+        Place {
+            frame,
+            offset: frame.address.wrapping_add(bias),
+            module: object.module,
+            module_name: object.name,
+            function: found.ok().map(|(function, _)| function),
+            within: found.map_or(0, |(_, within)| within.wrapping_add(frame.is_return.into())),
+            bucket: found.map_or_else(Bucket::Unresolved, |_| bucket),
+            object: target.object,
+        }
     }
 
     /// The object mapped at an address, and the position of the address in it.
@@ -302,36 +301,25 @@ impl<'a> Locator<'a> {
 
     #[inline(always)]
     fn range(&mut self, view: View, address: u64) -> &Range {
+        &self.known(view, address).range
+    }
+
+    #[inline(always)]
+    fn known(&mut self, view: View, address: u64) -> &Known<'a> {
         // Most of what a stray frame-pointer walk picks up lies far from any mapping, all in one gap.
-        let region = if matches!(address >> 48, 1..0xffff) { 1 << 31 } else { address >> 17 };
-        let hash = (region ^ view.hint() << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let slot = &mut self.ranges[(hash >> 48) as usize % RANGE_SLOTS];
-        if slot.view != view || !slot.span.contains(address) {
-            *slot = look_up_range(self.machine, view, address);
+        let region = if matches!(address >> 48, 1..0xffff) { 1 << 31 } else { address >> 16 };
+        let hint = &mut self.hints[spread(view, region) % HINT_SLOTS];
+        let known = &self.ranges[usize::from(*hint) % RANGE_SLOTS];
+        if known.view != view || !known.range.span.contains(address) {
+            *hint = learn(&mut self.ranges, self.machine, view, address);
         }
-        slot
+        &self.ranges[usize::from(*hint) % RANGE_SLOTS]
     }
 }
 
 #[inline(always)]
-fn describe(
-    target: Target,
-    object: &Object,
-    frame: Frame,
-    found: Result<(FunctionId, u32), Unknown>,
-    bucket: Bucket,
-) -> Place {
-    let bias = if object.addressing == Addressing::Absolute { 0 } else { target.bias };
-    Place {
-        frame,
-        offset: frame.address.wrapping_add(bias),
-        module: object.module,
-        module_name: object.name,
-        function: found.ok().map(|(function, _)| function),
-        within: found.map_or(0, |(_, within)| within.wrapping_add(frame.is_return.into())),
-        bucket: found.map_or_else(Bucket::Unresolved, |_| bucket),
-        object: target.object,
-    }
+fn spread(view: View, number: u64) -> usize {
+    ((number ^ view.hint() << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize
 }
 
 /// Where a place's instruction lies in its object.
@@ -360,9 +348,23 @@ fn look_up_range(machine: &Machine, view: View, address: u64) -> Range {
     let code = mapping.filter(|mapping| machine.objects[mapping.object as usize].source().is_some());
     let moved_from = beneath.filter(|file| code.is_some_and(|copy| is_moved_text(machine, copy, file)));
     let target = |mapping: Option<&Mapping>| mapping.map_or(Target::NONE, Target::of);
-    let stands_alone = mapping.is_some_and(|mapping| machine.objects[mapping.object as usize].perf_map.is_none());
-    let is_simple = stands_alone && route == Route::Exact && moved_from.is_none() && machine.saved.is_none();
-    Range { view, span: range, target: target(mapping), moved_from: target(moved_from), route, is_simple }
+    Range { span: range, target: target(mapping), moved_from: target(moved_from), route }
+}
+
+/// Looks up the range around an address, and returns its slot.
+#[inline(never)]
+fn learn<'a>(slots: &mut [Known<'a>; RANGE_SLOTS], machine: &'a Machine, view: View, address: u64) -> u16 {
+    let mut range = look_up_range(machine, view, address);
+    let Range { span, target, moved_from, route } = &mut range;
+    // An unmapped address of the kernel's may yet have a symbol.
+    let is_usual = *route == Route::Exact
+        && moved_from.object == Machine::NO_OBJECT
+        && (target.object != Machine::NO_OBJECT || view.is_process())
+        && machine.saved.is_none();
+    let shortcut = is_usual.then(|| Shortcut::new(machine, target.object, target.bias, address, span)).flatten();
+    let slot = spread(view, range.span.start.rotate_right(12)) % RANGE_SLOTS;
+    slots[slot] = Known { view, range, shortcut };
+    slot as u16
 }
 
 /// The object that holds the code at some addresses, for some time.

@@ -7,7 +7,6 @@ use dashmap::DashMap;
 use fastreport_symbols::{self as symbols, JitLine, Missing, SymbolTable};
 use fastreport_unwind::UnwindTable;
 use foldhash::fast::RandomState;
-use prefetch_index::prefetch_index;
 
 use crate::catalog::{Catalog, ChainId, Function, FunctionId, Module, ModuleId, Spot, TextId};
 use crate::sample::Unknown;
@@ -43,11 +42,11 @@ pub(crate) struct Listed {
 /// By position, and by whether lines were asked for.
 type Chains = DashMap<(u64, bool), Option<ChainId>, RandomState>;
 
-struct Symbols {
-    table: Option<SymbolTable>,
+pub(crate) struct Symbols {
+    pub table: Option<SymbolTable>,
     /// For each symbol, the low half of its start and its function plus one, or zero until it is first met. They share
     /// a word because on this path each cache miss counts.
-    met: Box<[AtomicU64]>,
+    pub met: Box<[AtomicU64]>,
 }
 
 pub(crate) struct Object {
@@ -92,44 +91,31 @@ impl Object {
     }
 
     /// The function at `position`, and how far into it that is.
-    #[inline(always)]
     pub fn function(&self, catalog: &Catalog, position: u64) -> Result<(FunctionId, u32), Unknown> {
-        self.function_of(catalog, self.symbol(position)?, position)
-    }
-
-    /// Makes a later [`Self::symbol`] quicker.
-    #[inline(always)]
-    pub fn prefetch(&self, position: u64) {
-        if let Some(table) = &self.symbols().table {
-            table.prefetch(position);
-        }
-    }
-
-    /// The first half of [`Self::function`]: the number of the symbol at `position`.
-    #[inline(always)]
-    pub fn symbol(&self, position: u64) -> Result<u32, Unknown> {
         let Symbols { table, met } = self.symbols();
         let index = match (table, &self.names) {
             (Some(table), _) => table.find(position).ok_or(Unknown::NoSymbolHere)?,
             (_, Names::Listed(_)) => (position >> LISTED_SHIFT) as u32,
             _ => return Err(Unknown::NoSymbols),
         };
-        prefetch_index(met, index as usize);
-        Ok(index)
+        self.function_of(catalog, met, index, position).ok_or(Unknown::NoSymbolHere)
     }
 
-    /// The second half.
+    /// The same for a position in symbol number `index`. `met` is the object's own.
     #[inline(always)]
-    pub fn function_of(&self, catalog: &Catalog, symbol: u32, position: u64) -> Result<(FunctionId, u32), Unknown> {
-        let Symbols { table, met } = self.symbols();
-        let slot = met.get(symbol as usize).ok_or(Unknown::NoSymbolHere)?;
-        let word = Some(slot.load(Ordering::Acquire)).filter(|&word| word != 0);
-        let word = word.unwrap_or_else(|| self.meet(catalog, table.as_ref(), symbol as usize, slot));
-        Ok((FunctionId(word as u32 - 1), (position as u32).wrapping_sub((word >> 32) as u32)))
+    pub fn function_of(
+        &self,
+        catalog: &Catalog,
+        met: &[AtomicU64],
+        index: u32,
+        position: u64,
+    ) -> Option<(FunctionId, u32)> {
+        let word = Some(met.get(index as usize)?.load(Ordering::Acquire)).filter(|&word| word != 0);
+        let word = word.unwrap_or_else(|| self.meet(catalog, index as usize));
+        Some((FunctionId(word as u32 - 1), (position as u32).wrapping_sub((word >> 32) as u32)))
     }
 
-    #[inline(always)]
-    fn symbols(&self) -> &Symbols {
+    pub fn symbols(&self) -> &Symbols {
         self.symbols.get_or_init(|| self.load())
     }
 
@@ -142,8 +128,9 @@ impl Object {
 
     /// Enters a symbol in the catalog, and fills its slot.
     #[cold]
-    fn meet(&self, catalog: &Catalog, table: Option<&SymbolTable>, index: usize, slot: &AtomicU64) -> u64 {
-        let (symbol, start, position) = match (table.map(|table| table.get(index as u32)), &self.names) {
+    fn meet(&self, catalog: &Catalog, index: usize) -> u64 {
+        let Symbols { table, met } = self.symbols();
+        let (symbol, start, position) = match (table.as_ref().map(|table| table.get(index as u32)), &self.names) {
             (Some(symbol), _) => (symbol.name.as_ref().into(), symbol.start, symbol.start),
             (_, Names::Listed(list)) => (list[index].name.clone(), list[index].start, 0),
             _ => Default::default(),
@@ -156,7 +143,7 @@ impl Object {
             demangle: self.demangle,
         });
         let word = position << 32 | u64::from(id.0 + 1);
-        slot.store(word, Ordering::Release);
+        met[index].store(word, Ordering::Release);
         word
     }
 

@@ -44,13 +44,6 @@ pub struct Sample<'a> {
 }
 
 impl Sample<'_> {
-    /// Whether the first frame of the stack is the sample's own address, as it nearly always is.
-    #[inline(always)]
-    pub fn stack_starts_at_place(&self) -> bool {
-        let Frame { address, mode, .. } = self.place.frame;
-        self.stack.runs().next().is_some_and(|run| (run.addresses[0], run.mode) == (address, mode))
-    }
-
     /// The address space that addresses of this mode lie in.
     #[inline(always)]
     pub fn view(&self, mode: CpuMode) -> View {
@@ -98,6 +91,17 @@ pub struct Place {
 }
 
 impl Place {
+    pub(crate) const NOWHERE: Self = Self {
+        frame: Frame { address: 0, mode: CpuMode::Unknown, is_return: false },
+        offset: 0,
+        module: ModuleId::UNKNOWN,
+        module_name: TextId::UNKNOWN,
+        function: None,
+        within: 0,
+        bucket: Bucket::Unresolved(Unknown::NoMapping),
+        object: 0,
+    };
+
     /// The same place under another name, such as that of a function inlined there.
     pub fn with_function(self, function: Option<FunctionId>) -> Self {
         Self { function, ..self }

@@ -4,7 +4,8 @@ use fastreport_format::{Branches, CpuMode, Words};
 
 use crate::sample::Frame;
 
-const FIRST_MARKER: u64 = -4095i64 as u64;
+pub(crate) const FIRST_MARKER: u64 = -4095i64 as u64;
+pub(crate) const USER_MARKER: i64 = -512;
 /// Ends a chain whose user part comes later. The word after it is the cookie to find that part by.
 const DEFERRED: u64 = -640i64 as u64;
 
@@ -65,7 +66,7 @@ impl Stack {
     }
 
     /// Adds a chain as the kernel writes it, up to `limit` frames in all.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn push_chain(&mut self, chain: Words<'_>, limit: usize) {
         let (mut mode, mut rest) = (CpuMode::User, chain);
         loop {
@@ -79,7 +80,7 @@ impl Stack {
             mode = match rest.get(length).map(|marker| marker as i64) {
                 Some(-32) => CpuMode::Hypervisor,
                 Some(-128) => CpuMode::Kernel,
-                Some(-512) => CpuMode::User,
+                Some(USER_MARKER) => CpuMode::User,
                 Some(-2048 | -2176) => CpuMode::GuestKernel,
                 Some(-2560) => CpuMode::GuestUser,
                 // The end, a deferred part, or garbage that a frame-pointer walk picked up.

@@ -11,7 +11,9 @@ use fastreport_image::View;
 
 use crate::frame_cache::FrameCache;
 use crate::locator::Locator;
-use crate::sample::{Frame, Place, Sample};
+use crate::pass2::Streak;
+use crate::sample::{Frame, Place};
+use crate::stack::{FIRST_MARKER, Run};
 
 #[derive(Clone, Copy)]
 struct NewFrame {
@@ -29,7 +31,8 @@ pub struct Trail<T> {
     root: (Vec<u64>, u32),
     /// For each stack, how many frames it keeps of the one before, and where its new ones end.
     moves: Vec<(u32, u32)>,
-    runs: Vec<(View, CpuMode)>,
+    /// Each with its tag.
+    runs: Vec<(View, CpuMode, u32)>,
     frames: Vec<NewFrame>,
     values: Vec<T>,
     /// The frames that the cache lacks, and their places.
@@ -61,38 +64,90 @@ impl<T: Copy + Default> Trail<T> {
         self.frames.clear();
     }
 
-    /// Adds a sample's stack, without its first frame if `skip_leaf` is set. Leaves repeat far less than callers do, so
-    /// a sink that knows the value of [`Sample::stack_starts_at_place`] keeps them out of the cache.
+    /// Adds the stack of one of a streak's samples, and returns its first frame. That is left out if it is `known`: leaves
+    /// repeat far less than callers do, so a sink that has the value of the sample's own place keeps it out of the cache.
     #[inline(always)]
-    pub fn add(&mut self, sample: &Sample<'_>, skip_leaf: bool) {
-        let (mut kept, count) = (0, sample.stack.runs().len());
-        if sample.stack.len() <= usize::from(skip_leaf) {
-            return self.add_empty();
-        }
-        for (index, run) in sample.stack.runs().enumerate().rev() {
-            let (view, number) = (sample.view(run.mode), self.runs.len() as u32);
-            let tag = self.cache.tag((view, run.mode, self.context));
-            self.runs.push((view, run.mode));
-            let mut callers = &run.addresses[1..];
-            if index + 1 == count {
-                let (root, known) = (&mut self.root.0, std::mem::replace(&mut self.root.1, tag));
-                if known == tag {
-                    kept = callers.iter().rev().zip(&*root).take_while(|(new, old)| new == old).count();
+    pub fn add(&mut self, streak: &mut Streak<'_>, index: usize, known: Option<Frame>) -> Option<Frame> {
+        // Most stacks lie wholly in user mode, and are read where they are.
+        if let Some([leaf, callers @ ..]) = streak.user_chain(index)
+            && let leaf = Frame::exact(u64::from_le_bytes(*leaf), CpuMode::User)
+            && leaf.address < FIRST_MARKER
+        {
+            let run = self.start_run(streak.views(index)(CpuMode::User), CpuMode::User);
+            let callers = callers.iter().rev().map(|&word| u64::from_le_bytes(word));
+            let kept = self.shared(run, callers.clone());
+            if callers.clone().skip(kept).all(|address| address < FIRST_MARKER) {
+                self.root.0.truncate(kept);
+                self.root.1 = run.tag;
+                for address in callers.skip(kept) {
+                    self.root.0.push(address);
+                    self.push(NewFrame { address, tag: run.tag + 1, ..run });
                 }
-                callers = &callers[..callers.len() - kept];
-                root.truncate(kept);
-                callers.iter().rev().for_each(|&address| root.push(address));
-            }
-            let mut push = |address, tag| {
-                self.cache.prefetch(address, tag);
-                self.frames.push(NewFrame { address, tag, run: number });
-            };
-            callers.iter().rev().for_each(|&address| push(address, tag + 1));
-            if index > 0 || !skip_leaf {
-                push(run.addresses[0], tag);
+                if known != Some(leaf) {
+                    self.push(NewFrame { address: leaf.address, ..run });
+                }
+                self.moves.push((kept as u32, self.frames.len() as u32));
+                return Some(leaf);
             }
         }
-        self.moves.push((kept as u32, self.frames.len() as u32));
+        self.add_runs(streak, index, known)
+    }
+
+    #[inline(never)]
+    fn add_runs(&mut self, streak: &mut Streak<'_>, index: usize, known: Option<Frame>) -> Option<Frame> {
+        let (views, stack) = (streak.views(index), streak.stack(index));
+        let Some(first) = stack.runs().next().map(|run| Frame::exact(run.addresses[0], run.mode)) else {
+            self.add_empty();
+            return None;
+        };
+        let mut kept = None;
+        for (number, Run { mode, addresses }) in stack.runs().enumerate().rev() {
+            let (run, callers) = (self.start_run(views(mode), mode), addresses[1..].iter().rev().copied());
+            let mut shared = 0;
+            if kept.is_none() {
+                shared = *kept.insert(self.shared(run, callers.clone()));
+                self.root.0.truncate(shared);
+                self.root.0.extend(callers.clone().skip(shared));
+                self.root.1 = run.tag;
+            }
+            callers.skip(shared).for_each(|address| self.push(NewFrame { address, tag: run.tag + 1, ..run }));
+            if number > 0 || known != Some(first) {
+                self.push(NewFrame { address: addresses[0], ..run });
+            }
+        }
+        self.moves.push((kept.unwrap_or(0) as u32, self.frames.len() as u32));
+        Some(first)
+    }
+
+    /// What the frames of a run have in common.
+    #[inline(always)]
+    fn start_run(&mut self, view: View, mode: CpuMode) -> NewFrame {
+        match self.runs.last() {
+            Some(&(known, known_mode, tag)) if known == view && known_mode == mode => {
+                NewFrame { address: 0, tag, run: self.runs.len() as u32 - 1 }
+            }
+            _ => self.start_other_run(view, mode),
+        }
+    }
+
+    #[inline(never)]
+    fn start_other_run(&mut self, view: View, mode: CpuMode) -> NewFrame {
+        let tag = self.cache.tag((view, mode, self.context));
+        self.runs.push((view, mode, tag));
+        NewFrame { address: 0, tag, run: self.runs.len() as u32 - 1 }
+    }
+
+    /// How many of an outermost run's `callers`, from the root, the latest stack has too.
+    #[inline(always)]
+    fn shared(&self, run: NewFrame, callers: impl Iterator<Item = u64>) -> usize {
+        let root = if self.root.1 == run.tag { &self.root.0[..] } else { &[] };
+        callers.zip(root).take_while(|&(new, &old)| new == old).count()
+    }
+
+    #[inline(always)]
+    fn push(&mut self, frame: NewFrame) {
+        self.cache.prefetch(frame.address, frame.tag);
+        self.frames.push(frame);
     }
 
     /// Adds a stack that has no frames.
@@ -117,7 +172,7 @@ impl<T: Copy + Default> Trail<T> {
         self.unknown.truncate(count);
         let frame = |&index: &u32| {
             let NewFrame { address, tag, run } = self.frames[index as usize];
-            let (view, mode) = self.runs[run as usize];
+            let (view, mode, _) = self.runs[run as usize];
             (view, Frame { address, mode, is_return: tag % 2 == 1 })
         };
         locator.places_in(self.unknown.iter().map(frame), &mut self.places);

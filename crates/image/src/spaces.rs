@@ -80,6 +80,10 @@ impl View {
         self.space.0.into()
     }
 
+    pub fn is_process(self) -> bool {
+        self.space != SpaceId::KERNEL
+    }
+
     /// The view for a sample taken in user mode, which cannot hold an earlier program's addresses.
     #[inline]
     pub fn in_user_mode(self) -> Self {

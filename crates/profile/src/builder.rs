@@ -1,10 +1,8 @@
 //! Collecting and merging samples into a canonical [`Profile`].
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 
-use foldhash::fast::FixedState;
 use hashbrown::HashMap;
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
@@ -109,9 +107,13 @@ impl Builder {
             return self.add(context, stack, time, weight);
         }
         let mut key = [UNUSED; SHORT + 1];
+        let (mut hash, mix) =
+            (u64::from(context.0), |hash: u64| hash.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32));
         key[0] = context.0;
-        key[1..].iter_mut().zip(frames).for_each(|(word, frame)| *word = frame.0);
-        let slot = FixedState::default().hash_one(key) as usize % RECENT_SLOTS;
+        for (word, frame) in key[1..].iter_mut().zip(frames) {
+            (*word, hash) = (frame.0, mix(hash) ^ u64::from(frame.0));
+        }
+        let slot = mix(hash) as usize % RECENT_SLOTS;
         prefetch_index(&self.recent, slot);
         self.waiting.push((slot, Recent { key, weight }));
         if self.waiting.len() == WAITING {
@@ -124,7 +126,7 @@ impl Builder {
         self.recent.resize(RECENT_SLOTS, Recent { key: [UNUSED; SHORT + 1], weight: Weight::default() });
         while let Some((slot, new)) = self.waiting.pop() {
             let slot = &mut self.recent[slot];
-            if slot.key == new.key {
+            if slot.key.iter().zip(new.key).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0 {
                 slot.weight += new.weight;
             } else {
                 let evicted = std::mem::replace(slot, new);

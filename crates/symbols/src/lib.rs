@@ -32,6 +32,7 @@ pub use crate::jitdump::{JitDump, JitLine, JitLoad};
 pub use crate::missing::{Missing, Reason};
 pub use crate::object::{Object, SourceFrame};
 pub use crate::request::{Inode, Options, Origin, Request};
+pub use crate::spans::Finder;
 pub use crate::store::Store;
 pub use crate::table::{Symbol, SymbolTable};
 

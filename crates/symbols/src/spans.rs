@@ -6,9 +6,7 @@
 //! spans that it points to.
 
 use std::collections::BinaryHeap;
-use std::ops::Range;
-
-use prefetch_index::prefetch_index;
+use std::ops::{Range, RangeInclusive};
 
 const GAP: u32 = u32::MAX;
 /// A longer step between spans starts a new cluster, so that buckets stay small.
@@ -51,24 +49,53 @@ impl Spans {
     /// The index of the winning item at `address`.
     #[inline(always)]
     pub fn find(&self, address: u64) -> Option<u32> {
-        let cluster = self.cluster(address)?;
-        Some(cluster.find(address - cluster.base)).filter(|&item| item != GAP)
+        self.around(address).0.find(address)
     }
 
-    /// Starts to fetch the memory that [`Self::find`] reads first.
-    #[inline(always)]
-    pub fn prefetch(&self, address: u64) {
-        if let Some(cluster) = self.cluster(address) {
-            prefetch_index(&cluster.buckets, ((address - cluster.base) >> cluster.shift) as usize);
+    /// The part of the index that holds `address`, and the addresses that it serves.
+    pub fn around(&self, address: u64) -> (Finder<'_>, RangeInclusive<u64>) {
+        let begun = self.clusters.partition_point(|cluster| cluster.base <= address);
+        let last = self.clusters.get(begun).map_or(u64::MAX, |next| next.base - 1);
+        match begun.checked_sub(1).map(|index| &self.clusters[index]) {
+            Some(&Cluster { base, shift, ref spans, ref buckets }) => {
+                (Finder { base, shift, spans, buckets }, base..=last)
+            }
+            None => (Finder::EMPTY, 0..=last),
         }
+    }
+}
+
+/// Looks up the addresses of one cluster.
+#[derive(Clone, Copy)]
+pub struct Finder<'a> {
+    base: u64,
+    shift: u32,
+    spans: &'a [Span],
+    buckets: &'a [u32],
+}
+
+impl Finder<'_> {
+    pub const EMPTY: Self = Self { base: 0, shift: 0, spans: &[Span { offset: 0, item: GAP }], buckets: &[0, 0] };
+
+    /// The same, for addresses that are greater by `distance`.
+    pub fn shifted(self, distance: u64) -> Self {
+        Self { base: self.base.wrapping_add(distance), ..self }
     }
 
     #[inline(always)]
-    fn cluster(&self, address: u64) -> Option<&Cluster> {
-        match &self.clusters[..] {
-            [first, second, ..] if address < second.base => Some(first).filter(|first| first.base <= address),
-            all => all.get(all.partition_point(|cluster| cluster.base <= address).checked_sub(1)?),
+    pub fn find(&self, address: u64) -> Option<u32> {
+        let offset = address.wrapping_sub(self.base);
+        let bucket = (offset >> self.shift).min(self.buckets.len() as u64 - 2) as usize;
+        let mut at = self.buckets[bucket] as usize;
+        // Most buckets hold two spans at most, and which of them it is cannot be predicted: step without branching.
+        let begun = |at: usize| self.spans.get(at + 1).is_some_and(|span| u64::from(span.offset) <= offset);
+        at += usize::from(begun(at));
+        at += usize::from(begun(at));
+        if begun(at) {
+            let later = &self.spans[at + 1..=self.buckets[bucket + 1] as usize];
+            at += later.partition_point(|span| u64::from(span.offset) <= offset);
         }
+        Some(self.spans[at].item).filter(|&item| item != GAP)
     }
 }
 
@@ -102,21 +129,6 @@ impl Cluster {
                 holder as u32
             })
             .collect();
-    }
-
-    #[inline(always)]
-    fn find(&self, offset: u64) -> u32 {
-        let bucket = (offset >> self.shift).min(self.buckets.len() as u64 - 2) as usize;
-        let mut at = self.buckets[bucket] as usize;
-        // Most buckets hold two spans at most, and which of them it is cannot be predicted: step without branching.
-        let begun = |at: usize| self.spans.get(at + 1).is_some_and(|span| u64::from(span.offset) <= offset);
-        at += usize::from(begun(at));
-        at += usize::from(begun(at));
-        if begun(at) {
-            let later = &self.spans[at + 1..=self.buckets[bucket + 1] as usize];
-            at += later.partition_point(|span| u64::from(span.offset) <= offset);
-        }
-        self.spans[at].item
     }
 }
 

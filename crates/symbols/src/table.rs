@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::bytes::{Slice, until_nul};
-use crate::spans::Spans;
+use crate::spans::{Finder, Spans};
 
 /// A symbol in its object's address domain. The range is half-open.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,10 +116,11 @@ impl SymbolTable {
         self.index.spans.find(address.wrapping_sub(self.bias))
     }
 
-    /// Makes a later [`Self::find`] of this address quicker.
-    #[inline(always)]
-    pub fn prefetch(&self, address: u64) {
-        self.index.spans.prefetch(address.wrapping_sub(self.bias));
+    /// A quicker [`Self::find`] for the addresses near this one, and how far down and up from it those reach.
+    pub fn around(&self, address: u64) -> (Finder<'_>, u64, u64) {
+        let stored = address.wrapping_sub(self.bias);
+        let (finder, served) = self.index.spans.around(stored);
+        (finder.shifted(self.bias), stored - served.start(), served.end() - stored)
     }
 
     /// # Panics

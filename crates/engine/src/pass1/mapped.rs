@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::thread::{self, Scope};
 
 use dashmap::DashMap;
 use fastreport_format::{AttrFlag, BuildIdEntry, Cause, Container, CpuMode, FileId, Ksymbol, Mmap, feature, limits};
@@ -138,13 +139,18 @@ impl<'a> Registry<'a> {
         What::Map { pid: u32::MAX, span, offset: 0, key, class: if symbol.removed { Class::Hole } else { Class::File } }
     }
 
-    /// Reading the running kernel's symbols takes as long as all of pass one, so the first thread to learn which kernel
-    /// it is does that while the others go on.
-    pub(super) fn load_kernel_early(&self) {
+    /// Reading the running kernel's symbols takes as long as all of pass one, so it starts as soon as the kernel is known.
+    /// It gets a thread of its own, because a worker that came late to a compressed file would hold up the whole pass.
+    pub(super) fn load_kernel_early<'s>(&'s self, scope: &'s Scope<'s, '_>) {
         if self.kernel.get().is_some() && self.kernel_wanted.swap(false, Relaxed) {
-            let factory =
-                Factory::new(self.session, self.container, self.kernel.get(), self.container.features.build_ids());
-            _ = self.session.store.object(&factory.origin, factory.kernel.clone()).symbols();
+            let load = || {
+                let factory =
+                    Factory::new(self.session, self.container, self.kernel.get(), self.container.features.build_ids());
+                _ = self.session.store.object(&factory.origin, factory.kernel.clone()).symbols();
+            };
+            if rayon::current_num_threads() == 1 || thread::Builder::new().spawn_scoped(scope, load).is_err() {
+                load();
+            }
         }
     }
 

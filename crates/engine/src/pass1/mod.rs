@@ -92,11 +92,14 @@ pub(crate) fn survey(
 ) -> Result<Survey, format::Error> {
     let surveyor = Surveyor { session, container, registry };
     let (mut lanes, mut found) = (Vec::new(), Findings::default());
-    let plain = surveyor.plain_lanes(files)?;
-    let packed: Vec<_> = plain.iter().enumerate().filter(|(_, plain)| !plain.pieces.is_empty()).collect();
-    let inflated =
-        packed.into_par_iter().with_max_len(1).map(|(stream, plain)| surveyor.compressed_lane(stream, plain));
-    let mut inflated = inflated.collect::<Result<Vec<_>, _>>()?.into_iter().peekable();
+    let (plain, inflated) = std::thread::scope(|scope| {
+        let plain = surveyor.plain_lanes(files, &|| registry.load_kernel_early(scope))?;
+        let packed: Vec<_> = plain.iter().enumerate().filter(|(_, plain)| !plain.pieces.is_empty()).collect();
+        let inflated =
+            packed.into_par_iter().with_max_len(1).map(|(stream, plain)| surveyor.compressed_lane(stream, plain));
+        inflated.collect::<Result<Vec<_>, _>>().map(|inflated| (plain, inflated))
+    })?;
+    let mut inflated = inflated.into_iter().peekable();
     registry.reserve(0).map_err(|cause| format::Error::new(&container.path, cause))?;
     for (stream, plain) in plain.into_iter().enumerate() {
         let own = (Lane { stream, compressed: None }, plain);
@@ -131,7 +134,8 @@ struct Scanned {
 }
 
 impl Surveyor<'_> {
-    fn plain_lanes(&self, files: usize) -> Result<Vec<Findings>, format::Error> {
+    /// Calls `after_span` as each span is done.
+    fn plain_lanes(&self, files: usize, after_span: &(dyn Fn() + Sync)) -> Result<Vec<Findings>, format::Error> {
         let streams = &self.container.streams[..files];
         let span = self.session.options.chunk_bytes.saturating_mul(SPAN_CHUNKS).max(1);
         // Hardware trace lies between the records, and searching it for a start would be slow and in vain.
@@ -142,7 +146,7 @@ impl Surveyor<'_> {
         });
         let stretches: Vec<_> = stretches.collect();
 
-        // Workers take spans in order, so that the one that stops to load the kernel's symbols holds none back.
+        // Workers take spans in order, so that the kernel, which is named first, is known early.
         let next = AtomicUsize::new(0);
         let work = |_| {
             let (mut buffer, mut done) = (Vec::new(), Vec::new());
@@ -152,7 +156,7 @@ impl Surveyor<'_> {
                 let guess = stretch.from > streams[stretch.stream].range.start;
                 done.push((index, self.scan(stretch, guess, &mut buffer)));
                 self.session.progress.advance(stretch.until.min(streams[stretch.stream].range.end) - stretch.from);
-                self.registry.load_kernel_early();
+                after_span();
             }
         };
         let workers = rayon::current_num_threads().min(stretches.len());

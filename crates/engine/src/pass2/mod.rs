@@ -96,7 +96,7 @@ pub trait Sink: Send {
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>);
     /// Takes several samples at once. A sink can do here, once, what depends only on their event, task and CPU.
     fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
-        streak.each(|_, sample| self.sample(sample, locator));
+        streak.each(|sample| self.sample(sample, locator));
     }
     fn note(&mut self, _note: &Note<'_>, _locator: &mut Locator<'_>) {}
     /// Called once, on the worker's thread, when there are no more samples.

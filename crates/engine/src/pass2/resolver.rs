@@ -117,7 +117,7 @@ impl<'a> Resolver<'a> {
             (views[usize::from(mode == CpuMode::Kernel)], Frame::exact(sample.ip, mode))
         };
         self.locator.places_in(samples.iter().map(leaf), &mut self.places);
-        self.places.iter().for_each(|place| self.tally.count(place, 1));
+        self.tally.count_each(&self.places);
         let max_stack = if self.reads_stacks { self.query.max_stack } else { 0 };
         for sample in samples.iter().filter(|_| max_stack > 0) {
             if self.inspector.picks(sample.time, sample.ip) {
@@ -128,7 +128,7 @@ impl<'a> Resolver<'a> {
         }
         let no_stack = Stack::default();
         let first = &situation.sample(event, first, self.places[0], &no_stack);
-        let (places, stack) = (&self.places[..], &mut self.stack);
+        let (places, stack) = (&self.places[..], (max_stack > 0).then_some(&mut self.stack));
         sink.streak(&mut Streak { first, places, samples, user: situation.user, stack, max_stack }, &mut self.locator);
     }
 

@@ -5,52 +5,95 @@
 
 use fastreport_format::{CpuMode, Plain, Words};
 use fastreport_image::View;
+use fastreport_profile::Weight;
 
 use super::RawSample;
-use crate::sample::{Place, Sample};
-use crate::stack::Stack;
+use crate::locator::Locator;
+use crate::sample::{Frame, Place, Sample};
+use crate::stack::{Stack, USER_MARKER};
 
 /// The most samples in a streak.
 pub(super) const LONGEST: usize = 64;
 
 /// Samples of one event, task and CPU, between which nothing in the image changed for that task.
 pub struct Streak<'a> {
-    /// The first sample, but for its stack.
+    /// The first sample. Its stack is not to be used.
     pub first: &'a Sample<'a>,
     /// Where each sample was taken.
     pub places: &'a [Place],
+    /// Empty if `first` is the only one, and complete.
     pub(super) samples: &'a [Plain<'a>],
     /// The user address space, as samples in the kernel see it.
     pub(super) user: View,
-    pub(super) stack: &'a mut Stack,
+    /// Room for the stack of one of `samples`.
+    pub(super) stack: Option<&'a mut Stack>,
     /// Zero if stacks are not read.
     pub(super) max_stack: usize,
 }
 
-impl Streak<'_> {
-    /// The place and the period of each sample.
-    #[inline(always)]
-    pub fn periods(&self) -> impl Iterator<Item = (&Place, u64)> {
-        self.places.iter().zip(self.samples.iter().map(|sample| sample.period))
+impl<'a> Streak<'a> {
+    /// A streak of one sample, of any kind.
+    #[inline]
+    pub fn of(sample: &'a Sample<'a>) -> Self {
+        let places = std::slice::from_ref(&sample.place);
+        Self { first: sample, places, samples: &[], user: sample.user, stack: None, max_stack: 0 }
     }
 
-    /// Calls `visit` with each sample's place, and the sample in full. Where it is inlined and lends only the former
-    /// to other functions, the parts of the latter that it does not read are never built.
     #[inline(always)]
-    pub fn each(&mut self, mut visit: impl FnMut(&Place, &Sample<'_>)) {
-        for (plain, own) in self.samples.iter().zip(self.places) {
-            let (&Plain { ip, time, period, .. }, place, mode) = (plain, *own, own.frame.mode);
-            if self.max_stack > 0 {
-                self.stack.clear();
-                self.stack.push_chain(plain.callchain(), self.max_stack);
-            }
+    pub fn weight(&self, index: usize) -> Weight {
+        let (samples, period) =
+            self.samples.get(index).map_or((self.first.count, self.first.period), |own| (1, own.period));
+        Weight { samples, period }
+    }
+
+    #[inline(always)]
+    pub fn time(&self, index: usize) -> u64 {
+        self.samples.get(index).map_or(self.first.time, |own| own.time)
+    }
+
+    /// What lies at a frame of a sample.
+    pub fn place(&self, index: usize, frame: Frame, locator: &mut Locator<'_>) -> Place {
+        locator.place_in(self.views(index)(frame.mode), frame)
+    }
+
+    /// Calls `visit` with each sample in full.
+    #[inline(always)]
+    pub fn each(&mut self, mut visit: impl FnMut(&Sample<'_>)) {
+        let first = self.first;
+        for (index, &place) in self.places.iter().enumerate() {
+            let Some(plain @ &Plain { ip, time, period, .. }) = self.samples.get(index) else { return visit(first) };
+            let (mode, user) = (place.frame.mode, self.views(index)(CpuMode::User));
             let (record, callchain) = (Some(&plain.record()), [plain.callchain(), Words::default()]);
-            let raw = &RawSample { time, moment: time, mode, ip, period, callchain, record, ..*self.first.raw };
-            let user = if mode == CpuMode::Kernel { self.user } else { self.user.in_user_mode() };
-            visit(
-                own,
-                &Sample { time, moment: time, period, place, stack: self.stack, record, raw, user, ..*self.first },
-            );
+            let raw = &RawSample { time, moment: time, mode, ip, period, callchain, record, ..*first.raw };
+            visit(&Sample { time, moment: time, period, place, stack: self.stack(index), record, raw, user, ..*first });
         }
+    }
+
+    /// The address space that a sample's addresses of each mode lie in.
+    #[inline(always)]
+    pub(crate) fn views(&self, index: usize) -> impl Fn(CpuMode) -> View + use<> {
+        let in_kernel = self.places[index].frame.mode == CpuMode::Kernel;
+        let (user, kernel) = (if in_kernel { self.user } else { self.user.in_user_mode() }, self.first.kernel);
+        move |mode| match mode {
+            CpuMode::User => user,
+            CpuMode::Kernel => kernel,
+            _ => View::EMPTY,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn stack(&mut self, index: usize) -> &Stack {
+        let (Some(sample), Some(stack)) = (self.samples.get(index), &mut self.stack) else { return self.first.stack };
+        stack.clear();
+        stack.push_chain(sample.callchain(), self.max_stack);
+        stack
+    }
+
+    /// The words after the first marker in a sample's call chain, if it starts in user mode and is short enough to be
+    /// read whole. Unless they hold further markers, they are its stack.
+    #[inline(always)]
+    pub(crate) fn user_chain(&self, index: usize) -> Option<&'a [[u8; 8]]> {
+        let (&marker, rest) = self.samples.get(index)?.callchain().bytes().as_chunks().0.split_first()?;
+        (i64::from_le_bytes(marker) == USER_MARKER && rest.len() <= self.max_stack).then_some(rest)
     }
 }

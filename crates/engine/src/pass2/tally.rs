@@ -31,6 +31,25 @@ impl Tally {
         }
     }
 
+    /// Counts one sample at each place.
+    #[inline(always)]
+    pub fn count_each(&mut self, places: &[Place]) {
+        let latest = self.latest.map(|(key, _)| key);
+        let (mut exact, mut again) = (0, 0);
+        // Which samples have names cannot be predicted, so the usual two cases take no branch.
+        for place in places {
+            exact += u64::from(place.bucket == Bucket::Exact);
+            again += u64::from(latest == Some((place.object, place.bucket)));
+        }
+        self.exact = self.exact.saturating_add(exact);
+        self.latest.iter_mut().for_each(|(_, sum)| *sum = sum.saturating_add(again));
+        if exact + again < places.len() as u64 {
+            let is_left =
+                |place: &&Place| place.bucket != Bucket::Exact && latest != Some((place.object, place.bucket));
+            places.iter().filter(is_left).for_each(|place| self.count(place, 1));
+        }
+    }
+
     pub fn cut_stack(&mut self, end: End) {
         match self.cut_stacks.iter_mut().find(|(known, _)| *known == end) {
             Some((_, count)) => *count += 1,

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use fastreport_engine::internal::{
-    Error, EventInfo, FrameCache, Locator, Place, Query, Recording, Sample, Sink, Streak, TextId, Trail,
+    Error, EventInfo, FrameCache, Locator, Query, Recording, Sample, Sink, Streak, TextId, Trail,
 };
 use fastreport_format::field;
 use fastreport_image::{Span, TaskId};
@@ -176,9 +176,10 @@ impl<'a> Collector<'a> {
         self.latest.insert((who, id)).1
     }
 
-    /// The context of a sample. It starts a round of the trail.
-    fn start(&mut self, sample: &Sample<'_>) -> ContextId {
-        let detail = self.frames.collection.detail;
+    /// Adds samples that all belong in the profile.
+    #[inline(never)]
+    fn add(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
+        let (detail, sample) = (self.frames.collection.detail, streak.first);
         let who = Who {
             event: sample.event.index,
             comm: sample.comm,
@@ -186,44 +187,42 @@ impl<'a> Collector<'a> {
             task: detail.tasks.then_some((sample.pid, sample.tid, sample.task)),
             cpu: if detail.cpus { sample.cpu } else { 0 },
         };
-        self.trail.start(0);
-        self.leaves.clear();
-        match self.latest {
+        let context = match self.latest {
             Some((latest, context)) if latest == who => context,
             _ => self.context(who, sample),
-        }
-    }
-
-    /// Adds a sample to the trail. `place` is its own.
-    #[inline(always)]
-    fn add(&mut self, sample: &Sample<'_>, place: &Place, locator: &mut Locator<'_>) {
-        let (detail, weight) = (self.frames.collection.detail, Weight { samples: sample.count, period: sample.period });
-        // A chain mostly starts where the sample was taken. A precise event's may start a little further on, and one
-        // that was recorded for a single mode starts elsewhere altogether.
-        let starts_at_sample = detail.stacks && sample.stack_starts_at_place();
-        let levels = if starts_at_sample {
-            Some(self.frames.levels(place, locator))
-        } else {
-            let (own, first) =
-                (self.frames.host(place, locator), sample.stack.frames().next().filter(|_| detail.stacks));
-            let first = first.map(|first| locator.place_in(sample.view(first.mode), first));
-            first.is_none_or(|first| self.frames.host(&first, locator) != own).then_some(Levels::of(own))
         };
-        if detail.stacks {
-            self.trail.add(sample, starts_at_sample)
-        } else {
-            self.trail.add_empty()
-        }
-        self.leaves.push(Leaf { levels, time: NonZeroU64::new(sample.time).filter(|_| detail.times), weight });
+        self.trail.start(0);
+        self.leaves.clear();
+        streak.places.iter().for_each(|place| self.frames.prefetch(place));
+        for (index, place) in streak.places.iter().enumerate() {
+            let first = if detail.stacks {
+                self.trail.add(streak, index, Some(place.frame))
+            } else {
+                self.trail.add_empty();
+                None
+            };
+            // A chain mostly starts where the sample was taken. A precise event's may start a little further on, and one
+            // that was recorded for a single mode starts elsewhere altogether.
+            let levels = if first == Some(place.frame) {
+                Some(self.frames.levels(place, locator))
+            } else {
+                let (own, first) =
+                    (self.frames.host(place, locator), first.map(|first| streak.place(index, first, locator)));
+                first.is_none_or(|first| self.frames.host(&first, locator) != own).then_some(Levels::of(own))
+            };
+            let (time, weight) = (streak.time(index), streak.weight(index));
+            self.leaves.push(Leaf { levels, time: NonZeroU64::new(time).filter(|_| detail.times), weight });
 
-        if detail.activity && sample.time != 0 {
-            let (event, place) = (sample.event.index, (sample.cpu, sample.time / Activity::RESOLUTION));
-            if (self.pending[event].0, self.pending[event].1) != place {
-                self.flush_activity(event);
-                self.pending[event] = (place.0, place.1, Weight::default());
+            if detail.activity && time != 0 {
+                let (event, slot) = (who.event, (sample.cpu, time / Activity::RESOLUTION));
+                if (self.pending[event].0, self.pending[event].1) != slot {
+                    self.flush_activity(event);
+                    self.pending[event] = (slot.0, slot.1, Weight::default());
+                }
+                self.pending[event].2 += weight;
             }
-            self.pending[event].2 += weight;
         }
+        self.collect(context, locator);
     }
 
     /// Gives the stacks in the trail to the builder.
@@ -261,23 +260,16 @@ impl Sink for Collector<'_> {
     #[inline(never)]
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
         if self.sieve.keeps(sample) && !(self.frames.collection.hide_unresolved && sample.place.function.is_none()) {
-            let context = self.start(sample);
-            self.add(sample, &sample.place, locator);
-            self.collect(context, locator);
+            self.add(&mut Streak::of(sample), locator);
         }
     }
 
     fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
         if self.frames.collection.hide_unresolved || !self.frames.collection.filters.is_empty() {
-            return streak.each(|_, sample| self.sample(sample, locator));
+            streak.each(|sample| self.sample(sample, locator));
+        } else {
+            self.add(streak, locator);
         }
-        let context = self.start(streak.first);
-        streak.places.iter().for_each(|place| self.frames.prefetch(place));
-        streak.each(
-            #[inline(always)]
-            |place, sample| self.add(sample, place, locator),
-        );
-        self.collect(context, locator);
     }
 
     fn finish(&mut self) {

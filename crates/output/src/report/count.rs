@@ -19,7 +19,7 @@ const SHARDS: usize = 64;
 /// How many lookups are prefetched at once.
 const BATCH: usize = 32;
 /// The rows that all workers together keep to themselves, and the least and the most for each.
-const LOCAL_ROWS: (usize, usize, usize) = (128_000, 6_000, 48_000);
+const LOCAL_ROWS: (usize, usize, usize) = (128_000, 5_000, 20_000);
 /// Events take turns from sample to sample, as those of one SPE record do.
 const LATEST_TABLES: usize = 16;
 /// In the frame cache, marks the start of a list of rows rather than one row.
@@ -186,10 +186,16 @@ impl Local<'_> {
             let hash = self.counts.hasher.hash_one(key);
             self.by_shard[(hash >> 40) as usize % SHARDS].push((hash as u32, index as u32));
         }
-        // Workers start at different shards, so that they seldom wait for each other.
+        // Workers start at different shards, and leave those that are in use for a second round.
         let first = rayon::current_thread_index().unwrap_or(0) * 37;
-        for number in (first..first + SHARDS).map(|number| number % SHARDS) {
-            let mut shard = self.counts.shards[number].lock().unwrap_or_else(PoisonError::into_inner);
+        for turn in 0..2 * SHARDS {
+            let (number, shards) = ((first + turn) % SHARDS, &self.counts.shards);
+            let shard = match turn {
+                _ if self.by_shard[number].is_empty() => None,
+                ..SHARDS => shards[number].try_lock().ok(),
+                _ => Some(shards[number].lock().unwrap_or_else(PoisonError::into_inner)),
+            };
+            let Some(mut shard) = shard else { continue };
             for batch in self.by_shard[number].chunks(BATCH) {
                 for &(hash, index) in batch {
                     shard.prefetch_slot(hash);
@@ -387,7 +393,7 @@ impl Sink for Counter<'_> {
             self.local.add_own(RowKey { context, site }, weight);
             if let Some(trail) = &mut self.frames {
                 trail.start(context);
-                trail.add(sample, self.keyer.sites.leaf_is_own(sample, locator));
+                trail.add(&mut Streak::of(sample), 0, self.keyer.sites.own_frame(&sample.place, locator));
                 self.count_stacks(locator, context);
             }
             if self.splits_modes {
@@ -400,23 +406,22 @@ impl Sink for Counter<'_> {
     #[inline(never)]
     fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
         if !self.keyer.is_steady {
-            return streak.each(|_, sample| self.sample(sample, locator));
+            return streak.each(|sample| self.sample(sample, locator));
         }
         self.make_room(streak.places.len() as u64);
         let (split, sites) = (self.keyer.split(streak.first, locator), self.keyer.sites);
         let (context, mut all) =
             (self.keyer.context(streak.first, locator, split, &Branch::default()), Weight::default());
-        for (place, period) in streak.periods() {
-            self.local.add_own(RowKey { context, site: sites.own(place, locator) }, Weight { samples: 1, period });
-            all += Weight { samples: 1, period };
+        for (index, place) in streak.places.iter().enumerate() {
+            self.local.add_own(RowKey { context, site: sites.own(place, locator) }, streak.weight(index));
+            all += streak.weight(index);
         }
         self.add_to_totals((streak.first.event.key, split), all, true);
         if let Some(trail) = &mut self.frames {
             trail.start(context);
-            streak.each(
-                #[inline(always)]
-                |_, sample| trail.add(sample, sites.leaf_is_own(sample, locator)),
-            );
+            for (index, place) in streak.places.iter().enumerate() {
+                trail.add(streak, index, sites.own_frame(place, locator));
+            }
             self.count_stacks(locator, context);
         }
     }

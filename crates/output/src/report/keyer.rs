@@ -159,10 +159,10 @@ impl SiteMaker<'_> {
         self.spec.request.no_inline || !locator.may_have_chain(place)
     }
 
-    /// Whether the first frame of a sample's stack makes the sample's own site and no other.
+    /// The frame of a sample's own place, if in a stack it would make the sample's own site and no other.
     #[inline(always)]
-    pub fn leaf_is_own(&self, sample: &Sample<'_>, locator: &Locator<'_>) -> bool {
-        self.has_one_level(&sample.place, locator) && sample.stack_starts_at_place()
+    pub fn own_frame(&self, place: &Place, locator: &Locator<'_>) -> Option<Frame> {
+        self.has_one_level(place, locator).then_some(place.frame)
     }
 
     /// Calls `each` with the function and source position of each level of a stack frame, innermost first.

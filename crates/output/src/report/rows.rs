@@ -169,10 +169,18 @@ fn distribute(
     shards: Vec<Vec<(RowKey, Sums)>>,
 ) -> Vec<Rows> {
     let mut levels: Vec<Rows> = sections.iter().map(|_| Rows::default()).collect();
-    if let [only] = &mut levels[..] {
-        only.rows.reserve(shards.iter().map(Vec::len).sum());
-    }
     let (mut joined, splits_modes) = (HashMap::default(), spec.splits_modes());
+    if let ([only], [Section { totals, .. }]) = (&mut levels[..], sections) {
+        only.rows.reserve(shards.iter().map(Vec::len).sum());
+        if totals.len() == 1 && !splits_modes && homes.iter().all(Option::is_some) {
+            // Each shard is freed before the next is copied.
+            for shard in shards {
+                let rows = shard.par_iter().with_min_len(1024);
+                only.rows.par_extend(rows.map(|&(key, sums)| Row { key, sums, parts: 0, rank: 0 }));
+            }
+            return levels;
+        }
+    }
     for (key, sums) in shards.into_iter().flatten() {
         let Some((section, member, mode)) = homes[key.context as usize] else { continue };
         let (Rows { rows, parts }, events) = (&mut levels[section], sections[section].totals.len());
@@ -257,7 +265,7 @@ fn rank(rows: &mut [Row], by_symbol: bool, compare: impl Fn(&Row, &Row) -> Order
     let class = |row: &Row| (row.key.context, row.key.site.object_name());
     let examples = |rows: &[Row]| {
         let mut examples = HashMap::default();
-        rows.iter().for_each(|row| _ = examples.entry(class(row)).or_insert(*row));
+        rows.iter().for_each(|row| _ = examples.entry(class(row)).or_insert_with(|| *row));
         examples.into_values()
     };
     let mut examples: Vec<Row> = rows.par_chunks(1 << 16).flat_map_iter(examples).collect();

@@ -205,36 +205,41 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// The context of a sample, if that has any trees. It starts a round of the trail.
-    fn start(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) -> Option<u32> {
-        let split = self.keyer.split(sample, locator);
-        let context = self.keyer.context(sample, locator, split, &Branch::default());
+    /// Adds samples that are all shown, in one context. `weigh` gives the weight of each.
+    #[inline(always)]
+    fn add(
+        &mut self,
+        streak: &mut Streak<'_>,
+        locator: &mut Locator<'_>,
+        weigh: impl Fn(&Streak<'_>, usize) -> Weight,
+    ) {
+        let (plan, sites, split) = (self.plan, self.keyer.sites, self.keyer.split(streak.first, locator));
+        let context = self.keyer.context(streak.first, locator, split, &Branch::default());
+        if !plan.contexts.contains(&context) {
+            return;
+        }
         if self.lists.len() > LOCAL_WORDS {
             self.lists.clear();
             self.trail.clear();
         }
         self.trail.start(context);
         self.leaves.clear();
-        self.plan.contexts.contains(&context).then_some(context)
-    }
-
-    /// Adds a sample to the trail. `site` is its own.
-    #[inline(always)]
-    fn add(&mut self, sample: &Sample<'_>, site: Site, locator: &Locator<'_>, context: u32) {
-        let (plan, sites) = (self.plan, self.keyer.sites);
-        let tree = plan.trees.get(&RowKey { context, site }).copied().unwrap_or(NONE);
-        if tree == NONE && !plan.spec.children {
-            return;
+        for (index, place) in streak.places.iter().enumerate() {
+            let tree = plan.trees.get(&RowKey { context, site: sites.own(place, locator) }).copied().unwrap_or(NONE);
+            if tree == NONE && !plan.spec.children {
+                continue;
+            }
+            // Most leaves are too rare to show, and that can be told without the cache.
+            let by_function = SiteMaker { keys: BY_FUNCTION, ..sites };
+            let is_rare = match plan.frequent {
+                Frequent::WithTrees => tree == NONE,
+                _ => plan.is_rare(RowKey { context, site: by_function.site(place, place.function, None) }),
+            };
+            let known = sites.own_frame(place, locator).filter(|_| is_rare);
+            let is_skipped = self.trail.add(streak, index, known) == known && known.is_some();
+            self.leaves.push(Leaf { tree, is_skipped, weight: weigh(streak, index) });
         }
-        // Most leaves are too rare to show, and that can be told without the cache.
-        let site = SiteMaker { keys: BY_FUNCTION, ..sites }.site(&sample.place, sample.place.function, None);
-        let is_rare = match plan.frequent {
-            Frequent::WithTrees => tree == NONE,
-            _ => plan.is_rare(RowKey { context, site }),
-        };
-        let is_skipped = is_rare && sites.leaf_is_own(sample, locator);
-        self.trail.add(sample, is_skipped);
-        self.leaves.push(Leaf { tree, is_skipped, weight: weight_of(sample, plan.spec.mode) });
+        self.collect(locator, context);
     }
 
     /// Cuts the stacks in the trail into pieces.
@@ -382,25 +387,18 @@ fn step_of(
 impl Sink for Collector<'_> {
     #[inline(never)]
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
-        if self.keyer.standing(sample, locator, true) != Standing::Shown {
-            return;
-        }
-        if let Some(context) = self.start(sample, locator) {
-            self.add(sample, self.keyer.sites.own(&sample.place, locator), locator, context);
-            self.collect(locator, context);
+        if self.keyer.standing(sample, locator, true) == Standing::Shown {
+            let weight = weight_of(sample, self.plan.spec.mode);
+            self.add(&mut Streak::of(sample), locator, |_, _| weight);
         }
     }
 
+    #[inline(never)]
     fn streak(&mut self, streak: &mut Streak<'_>, locator: &mut Locator<'_>) {
-        if !self.keyer.is_steady {
-            return streak.each(|_, sample| self.sample(sample, locator));
-        }
-        if let Some(context) = self.start(streak.first, locator) {
-            streak.each(
-                #[inline(always)]
-                |place, sample| self.add(sample, self.keyer.sites.own(place, locator), locator, context),
-            );
-            self.collect(locator, context);
+        if self.keyer.is_steady {
+            self.add(streak, locator, |streak, index| streak.weight(index));
+        } else {
+            streak.each(|sample| self.sample(sample, locator));
         }
     }
 
