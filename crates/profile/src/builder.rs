@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use hashbrown::HashMap;
-use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
 use crate::intern::{Interner, Trie, preorder, ranked};
+use crate::recent::{Recent, Sum};
 use crate::{
     Activity, Context, ContextId, Frame, FrameId, Object, ObjectId, Profile, Recording, Row, StackFold, StackId, Trust,
     Weight,
@@ -24,28 +24,11 @@ pub struct Builder {
     previous: Vec<(FrameId, StackId)>,
     contexts: Interner<Context>,
     rows: HashMap<(ContextId, StackId, Option<NonZeroU64>), Weight>,
-    /// Sums on their way to `rows`, in slots chosen by a hash. Empty until it is first needed.
-    recent: Vec<Recent>,
-    /// Sums whose slots in `recent` are being fetched.
-    waiting: Vec<(usize, Recent)>,
+    /// Sums on their way to `rows`.
+    recent: Recent,
     recordings: BTreeMap<Recording, Activity>,
     trust: Trust,
 }
-
-/// The samples of one short stack. Code without frame pointers has little else, and its stacks jump about, so adding
-/// them here takes one cache miss where the trie would take two for each frame.
-#[derive(Clone, Copy, Debug)]
-#[repr(align(64))]
-struct Recent {
-    /// The context, then the frames from the root, then as many `UNUSED` as fit.
-    key: [u32; SHORT + 1],
-    weight: Weight,
-}
-
-const UNUSED: u32 = u32::MAX;
-const SHORT: usize = 11;
-const RECENT_SLOTS: usize = 1 << 15;
-const WAITING: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Identity {
@@ -102,44 +85,28 @@ impl Builder {
     /// Adds samples of the stack that has these frames, from the root to the sampled one.
     #[inline(always)]
     pub fn add_frames(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
-        if frames.len() > SHORT || time.is_some() {
+        if frames.len() > Recent::MOST_FRAMES || time.is_some() {
             let stack = self.stack(frames.iter().copied());
-            return self.add(context, stack, time, weight);
-        }
-        let mut key = [UNUSED; SHORT + 1];
-        let (mut hash, mix) =
-            (u64::from(context.0), |hash: u64| hash.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32));
-        key[0] = context.0;
-        for (word, frame) in key[1..].iter_mut().zip(frames) {
-            (*word, hash) = (frame.0, mix(hash) ^ u64::from(frame.0));
-        }
-        let slot = mix(hash) as usize % RECENT_SLOTS;
-        prefetch_index(&self.recent, slot);
-        self.waiting.push((slot, Recent { key, weight }));
-        if self.waiting.len() == WAITING {
-            self.add_waiting();
+            self.add(context, stack, time, weight);
+        } else if self.recent.push(context, frames, weight) {
+            self.settle(Recent::add_waiting);
         }
     }
 
+    /// Adds the sums that `step` turns out of `recent`.
     #[inline(never)]
-    fn add_waiting(&mut self) {
-        self.recent.resize(RECENT_SLOTS, Recent { key: [UNUSED; SHORT + 1], weight: Weight::default() });
-        while let Some((slot, new)) = self.waiting.pop() {
-            let slot = &mut self.recent[slot];
-            if slot.key.iter().zip(new.key).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0 {
-                slot.weight += new.weight;
-            } else {
-                let evicted = std::mem::replace(slot, new);
-                self.settle(evicted);
-            }
-        }
+    fn settle(&mut self, step: fn(&mut Recent, &mut dyn FnMut(&Sum))) {
+        let mut recent = std::mem::take(&mut self.recent);
+        step(&mut recent, &mut |sum| {
+            let stack = self.stack(sum.frames());
+            self.add(sum.context(), stack, None, sum.weight);
+        });
+        self.recent = recent;
     }
 
-    fn settle(&mut self, Recent { key: [context, frames @ ..], weight }: Recent) {
-        if context != UNUSED {
-            let stack = self.stack(frames.into_iter().take_while(|&frame| frame != UNUSED).map(FrameId));
-            self.add(ContextId(context), stack, None, weight);
-        }
+    /// Does now, on this thread, work that [`Self::finish`] and [`Self::absorb`] would do.
+    pub fn flush(&mut self) {
+        self.settle(Recent::drain);
     }
 
     /// Notes that a recording is part of the profile, and returns its activity to add to.
@@ -197,8 +164,7 @@ impl Builder {
     }
 
     fn into_unsorted(mut self) -> Profile {
-        let waiting = std::mem::take(&mut self.waiting).into_iter().map(|(_, new)| new);
-        waiting.chain(std::mem::take(&mut self.recent)).for_each(|recent| self.settle(recent));
+        self.flush();
         let row = |((context, stack, time), weight)| Row { context, stack, time, weight };
         Profile {
             objects: self.objects,
@@ -319,6 +285,6 @@ fn canonical(profile: Profile) -> Profile {
     Profile { objects, frames, stacks, contexts, rows, recordings, trust }
 }
 
-fn rank_used<T: Ord>(items: Vec<T>, used: Vec<bool>) -> (Vec<T>, Vec<u32>) {
+fn rank_used<T: Ord + Send>(items: Vec<T>, used: Vec<bool>) -> (Vec<T>, Vec<u32>) {
     ranked(items.into_iter().zip(used).map(|(item, used)| used.then_some(item)))
 }

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, Hash};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use rayon::prelude::*;
 
 /// Gives each distinct value the next index.
 #[derive(Clone, Debug)]
@@ -58,14 +59,14 @@ impl<T: Hash + Eq> Interner<T> {
 }
 
 /// Sorts and deduplicates `items`, dropping each `None`. Also returns the new index of each old one.
-pub fn ranked<T: Ord>(items: impl IntoIterator<Item = Option<T>>) -> (Vec<T>, Vec<u32>) {
+pub fn ranked<T: Ord + Send>(items: impl IntoIterator<Item = Option<T>>) -> (Vec<T>, Vec<u32>) {
     let mut ranks = Vec::new();
     let mut pairs = Vec::new();
     for (old, item) in items.into_iter().enumerate() {
         ranks.push(u32::MAX);
         pairs.extend(item.map(|item| (item, old)));
     }
-    pairs.sort_unstable();
+    pairs.par_sort_unstable();
     let mut sorted: Vec<T> = Vec::with_capacity(pairs.len());
     for (item, old) in pairs {
         if sorted.last() != Some(&item) {

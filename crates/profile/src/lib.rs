@@ -7,6 +7,7 @@ mod builder;
 mod diff;
 mod intern;
 mod model;
+mod recent;
 #[cfg(feature = "parquet")]
 mod saved;
 mod table;

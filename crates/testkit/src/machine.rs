@@ -38,6 +38,27 @@ pub fn generate(seed: u64, steps: usize) -> Recording {
     generator.out
 }
 
+/// Follows some samples with many more of the same task, whose stacks drift from one to the next. They stay together in
+/// the list, while their times run on past the records after them.
+pub fn prolong(recording: &mut Recording, seed: u64) {
+    let mut generator = Generator { dice: Dice(seed), out: Recording::default(), live: Vec::new(), dead: Vec::new() };
+    for record in &recording.records {
+        generator.out.records.push(record.clone());
+        if matches!(record.body, Body::Sample(_)) && generator.dice.below(8) == 0 {
+            let mut user = Vec::new();
+            generator.out.at(record.time + 1000).on(record.cpu);
+            for _ in 0..generator.pick(&[2, 5, 20, 80]) {
+                user.drain(..user.len().min(1 + generator.dice.below(3) as usize));
+                (0..=generator.dice.below(3)).for_each(|_| user.insert(0, generator.address()));
+                generator.out.time += generator.pick(&[0, 0, 100_000, 2_000_000]);
+                let in_kernel = generator.dice.below(4) == 0;
+                generator.add_sample((record.pid, record.tid), in_kernel, user.clone());
+            }
+        }
+    }
+    recording.records = generator.out.records;
+}
+
 /// Moves records out of time order, as late writers and backward buffers do.
 pub fn disorder(records: &mut [Record], seed: u64) {
     let (mut dice, initial) = (Dice(seed), records.partition_point(|record| record.time == 0));
@@ -118,6 +139,10 @@ impl Generator {
     fn sample(&mut self, task: (u32, u32)) {
         let in_kernel = self.dice.below(3) == 0;
         let user: Vec<_> = (0..=self.dice.below(5)).map(|_| self.address()).collect();
+        self.add_sample(task, in_kernel, user);
+    }
+
+    fn add_sample(&mut self, task: (u32, u32), in_kernel: bool, user: Vec<u64>) {
         let (ip, period) =
             (if in_kernel { 0xffff_ffff_8100_0000 + self.dice.below(2) } else { user[0] }, 1 + self.dice.below(1000));
         let kernel = if in_kernel { vec![marker::KERNEL, ip] } else { Vec::new() };

@@ -17,6 +17,7 @@ use std::io;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use fastreport_image::Clock;
 use fastreport_profile::Trust;
+use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
 use super::resolver::Resolver;
@@ -177,7 +178,7 @@ impl Pass<'_> {
     ) -> Result<Vec<Tally>, Error> {
         let workers = rayon::current_num_threads().min(self.schedule.len());
         // The writer hands out a job for each batch that it takes in, which bounds the batches under way.
-        let ahead = workers + workers.min(8) + 2;
+        let ahead = workers + workers.min(8) + 4;
         let ((give_job, jobs), (give_back, done)) = (bounded(ahead), unbounded());
         std::thread::scope(|scope| {
             let writer = scope.spawn(move || self.merge(ahead, give_job, done, write));
@@ -250,6 +251,8 @@ impl Pass<'_> {
                 let Reverse((Rank { unit, .. }, index, slot)) = *head;
                 let batch = &mut open[slot];
                 let entry = batch.entries[index];
+                // The text is in another core's cache, and the writer is the one part that cannot be shared out.
+                (4..10).for_each(|line| prefetch_index(&batch.bytes, entry.end + 64 * line));
                 write(entry.time, &batch.bytes[entry.start..entry.end]).map_err(Error::Output)?;
                 if let Some(next) = batch.entries.get(index + 1) {
                     *head = Reverse((rank(unit, next), index + 1, slot));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastreport_testkit::recording::{Compression, Shape};
+use fastreport_testkit::records::{Body, Event, field, marker};
 use fastreport_testkit::{Dice, machine, naive};
 
 use crate::support::{Folder, cells, stdout};
@@ -18,6 +19,9 @@ fn the_engine_equals_the_naive_resolver() {
     machine::write_objects(folder.path());
     for seed in seeds(48) {
         let (mut dice, mut recording) = (Dice(seed), machine::generate(seed, 600));
+        if seed % 3 == 0 {
+            machine::prolong(&mut recording, seed);
+        }
         let wanted = naive::resolve(&recording.records);
         assert!(wanted.len() > 20);
         machine::disorder(&mut recording.records, seed);
@@ -57,5 +61,58 @@ fn the_engine_equals_the_naive_resolver() {
             wanted.keys().chain(got.keys()).filter(|key| wanted.get(*key) != got.get(*key)).take(4).collect();
         let shown: Vec<_> = differing.iter().map(|&key| (key, wanted.get(key), got.get(key))).collect();
         assert!(shown.is_empty(), "seed {seed}, {shape:?}: (row, wanted, got): {shown:#?}");
+    }
+}
+
+/// A task's consecutive samples take a quicker path, but never where each record is a chunk of its own.
+#[test]
+fn streaks_give_what_single_samples_give() {
+    const JOBS: [&str; 9] = [
+        "report -n -g graph,1 --sort pid,cpu,dso,sym",
+        "report -n -g graph,0.5,callee --no-children --max-stack 3",
+        "report -g folded,0 --sort sym --showcpuutilization",
+        "report --format json --time 10%-30%,50%-90% --split-by comm",
+        "report -g none --sort comm,time,sym --comms cc,make,init",
+        "report --format folded",
+        "report --format folded --max-stack 2 -U",
+        "report --format firefox",
+        "script --ns",
+    ];
+    let folder = Folder::new();
+    machine::write_objects(folder.path());
+    for seed in seeds(10) {
+        let (mut dice, mut recording) = (Dice(seed), machine::generate(seed, 400));
+        machine::prolong(&mut recording, seed);
+        let optional =
+            [0, field::PERIOD, field::CALLCHAIN, field::ID | field::STREAM_ID, field::IDENTIFIER | field::ID];
+        let fields = field::USUAL ^ optional[seed as usize % optional.len()];
+        recording.events = vec![Event::new("cpu-clock", fields), Event::new("task-clock", fields)];
+        recording.events.truncate(1 + dice.below(2) as usize);
+        for record in &mut recording.records {
+            let Body::Sample(sample) = &mut record.body else { continue };
+            let at = dice.below(sample.callchain.len() as u64) as usize;
+            match dice.below(40) {
+                0 => {
+                    sample.callchain[at] = [marker::USER, marker::KERNEL, u64::MAX, 0, 1 << 60][dice.below(5) as usize]
+                }
+                1 => sample.callchain.truncate(at),
+                2 => sample.ip += 0x400,
+                3 => sample.event = recording.events.len() - 1,
+                4 => sample.mode = 5,
+                5 => record.cpu = 0,
+                6 => record.time = 0,
+                _ => {}
+            }
+        }
+        for job in JOBS {
+            let (command, flags) = job.split_once(' ').unwrap();
+            let [together, apart] = ["--chunk-bytes=1000000", "--chunk-bytes=1"].map(|chunk| {
+                let output =
+                    folder.run(command, &recording, Shape::File).args(flags.split(' ')).arg(chunk).output().unwrap();
+                assert!(output.status.success() && output.stdout.len() > 200, "seed {seed}, {job}: {output:?}");
+                (output.stdout, output.stderr)
+            });
+            assert!(together == apart, "seed {seed}: {job}");
+        }
     }
 }

@@ -274,5 +274,6 @@ impl Sink for Collector<'_> {
 
     fn finish(&mut self) {
         (0..self.pending.len()).for_each(|event| self.flush_activity(event));
+        self.frames.builder.flush();
     }
 }

@@ -3,8 +3,10 @@
 use std::io::{self, Write};
 
 use fastreport_profile::{CallTree, Profile, UNKNOWN, ranked};
+use rayon::prelude::*;
 
 use super::visible;
+use crate::text::Append;
 
 pub fn write_folded(profile: &Profile, event: &str, out: &mut dyn Write) -> io::Result<()> {
     Folded::new(profile, event).write(out)
@@ -18,10 +20,10 @@ pub(super) struct Folded {
 
 impl Folded {
     pub fn new(profile: &Profile, event: &str) -> Self {
-        let frames = profile.frames().iter().map(|frame| frame_text(&profile.label(frame)));
+        let frames: Vec<_> = profile.frames().par_iter().map(|frame| frame_text(&profile.label(frame))).collect();
         // Other collapsers write commands without spaces too, and a line that starts with "# " is a comment.
         let comms = profile.contexts().iter().map(|context| frame_text(&context.comm).replace(' ', "_"));
-        let (names, keys) = ranked(frames.chain(comms).map(Some));
+        let (names, keys) = ranked(frames.into_iter().chain(comms).map(Some));
         let (frame_keys, comm_keys) = keys.split_at(profile.frames().len());
         let tree =
             CallTree::new(profile, frame_keys, |id, context| (&*context.event == event).then(|| comm_keys[id.index()]));
@@ -41,8 +43,7 @@ impl Folded {
             line.extend_from_slice(self.names[node.key as usize].as_bytes());
             ends.push(line.len());
             if node.own.samples > 0 || node.own.period > 0 {
-                writeln!(line, " {}", node.own.period)?;
-                out.write_all(&line)?;
+                out.write_all(line.bytes(" ").decimal(node.own.period).bytes("\n"))?;
             }
         }
         Ok(())

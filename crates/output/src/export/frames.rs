@@ -11,6 +11,8 @@ use prefetch_index::prefetch_index;
 
 use super::Collection;
 
+const NEARBY: usize = 1 << 12;
+
 /// Bytes as text. Those that are not UTF-8 become `\xNN`, which keeps different names different.
 pub(super) fn text(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
@@ -37,6 +39,9 @@ impl Levels {
 /// A file and a line.
 type Source = Option<(TextId, u32)>;
 
+/// A function without a name: its object and mode, its first and last offset, and its frame.
+type Unnamed = ((ModuleId, CpuMode), u64, u64, FrameId);
+
 pub(super) struct Frames<'a> {
     pub collection: &'a Collection,
     pub builder: Builder,
@@ -48,6 +53,8 @@ pub(super) struct Frames<'a> {
     by_function: Vec<Option<(ModuleId, CpuMode, FrameId)>>,
     /// The functions that have no name: for each object, by last offset, the first offset and the frame.
     unnamed: HashMap<(ModuleId, CpuMode), BTreeMap<u64, (u64, FrameId)>>,
+    /// By offset, the one of those that was last found there.
+    nearby: Vec<Option<Unnamed>>,
     chains: HashMap<(FrameId, ChainId), Levels>,
     inlined: Vec<FrameId>,
 }
@@ -55,7 +62,18 @@ pub(super) struct Frames<'a> {
 impl<'a> Frames<'a> {
     pub fn new(collection: &'a Collection, catalog: &'a Catalog) -> Self {
         let (builder, stack, known, by_function, unnamed, chains, inlined) = Default::default();
-        Self { collection, builder, stack, catalog, known, by_function, unnamed, chains, inlined }
+        Self {
+            collection,
+            builder,
+            stack,
+            catalog,
+            known,
+            by_function,
+            unnamed,
+            nearby: vec![None; NEARBY],
+            chains,
+            inlined,
+        }
     }
 
     #[inline(always)]
@@ -93,8 +111,14 @@ impl<'a> Frames<'a> {
             return self.named(at, None, None);
         }
         let (key, offset) = ((at.module, at.frame.mode), at.offset.wrapping_sub(at.frame.is_return.into()));
+        let slot = ((offset >> 8) as usize ^ (at.module.0 as usize) << 8) % NEARBY;
+        let holds = |(_, start, last, _): &Unnamed| (*start..=*last).contains(&offset);
+        if let Some((.., frame)) = self.nearby[slot].filter(|known| known.0 == key && holds(known)) {
+            return frame;
+        }
         let next = self.unnamed.get(&key).and_then(|functions| functions.range(offset..).next());
-        if let Some((_, &(_, frame))) = next.filter(|(_, (start, _))| *start <= offset) {
+        self.nearby[slot] = next.map(|(&last, &(start, frame))| (key, start, last, frame));
+        if let Some((.., frame)) = self.nearby[slot].filter(holds) {
             return frame;
         }
         let Some(range) = locator.function_range(at) else { return self.named(at, None, None) };
