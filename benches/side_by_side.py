@@ -4,9 +4,9 @@
 Usage: side_by_side.py FOLDER [PART...]
 
 The parts are perf, scaling, image, trace and exports; all are run if none is named. Workloads that FOLDER lacks are
-recorded into it first, which takes about four minutes and needs perf, g++, a JDK and python3. PERFS lists the perfs to
-race, separated by spaces. The figures for fastreport are medians of three runs (one, if it takes over five seconds),
-and those for perf are of one.
+recorded into it first, which takes about seven minutes and needs perf, g++, a JDK and python3. PERFS lists the perfs to
+race, separated by spaces. samply and inferno-collapse-perf take part if they are installed. The figures for fastreport
+are medians of three or five runs (one, if it takes over five seconds), and those for other programs are of one.
 """
 
 import os
@@ -15,7 +15,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +43,7 @@ Words = Sequence[str | Path]
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
     def __str__(self) -> str:
         return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
@@ -54,14 +55,24 @@ def once(command: Words) -> Cost:
         _, status, usage = os.wait4(child.pid, 0)
     if status != 0:
         raise SystemExit(f"failed: {' '.join(map(str, command))}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
 def ours(*arguments: str | Path) -> Cost:
     """The first run brings the files into memory, for both sides. It counts only if it is too long for that to show."""
     first = once([OURS, *arguments])
     runs = [first] if first.seconds > 5 else [once([OURS, *arguments]) for _ in range(3)]
-    return Cost(statistics.median(run.seconds for run in runs), statistics.median(run.megabytes for run in runs))
+    return median(runs)
+
+
+def median(runs: Iterable[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*runs, strict=True)))
+
+
+def in_turn(*commands: Words) -> list[Cost]:
+    """For runs that are compared with each other: a noisy spell then falls on all alike."""
+    rounds = [[once(command) for command in commands] for _ in range(5)]
+    return [median(runs) for runs in zip(*rounds, strict=True)]
 
 
 def row(*cells: object) -> None:
@@ -104,6 +115,13 @@ def beside_perf(folder: Path) -> None:
     table("With inlined functions", "fastreport")
     row("service, default report", ours(folder / "service"))
     row("dwarf", ours(folder / "dwarf", "--children", "-g", "none"))
+    if shutil.which("samply"):
+        table("To a Firefox profile", "fastreport", "fastreport's table", "samply import")
+        for name in ("flat", "build", "service"):
+            file = made(folder / f"{name}.data", [OURS, "rewrite", folder / name, "-o", folder / f"{name}.data"])
+            theirs = once(["samply", "import", "--save-only", "-o", folder / "samply.json", file])
+            own = ours(file, "--no-inline", "-o", folder / "firefox.json", "--format", "firefox")
+            row(name, own, ours(*TABLE, "-g", "none", "-i", file), theirs)
 
 
 def scaling(folder: Path) -> None:
@@ -112,20 +130,39 @@ def scaling(folder: Path) -> None:
     def dealt(name: str, copies: int, shares: list[int]) -> Path:
         return made(folder / name, [BUILT / "generate", "deal", build, folder / name, str(copies), *map(str, shares)])
 
+    def on_one_core(*arguments: str | Path) -> Words:
+        """`script` writes on a thread of its own, which must not have a second core."""
+        return ["taskset", "-c", str(min(os.sched_getaffinity(0))), OURS, *arguments, "-j1"]
+
+    wide, jobs = dealt("wide", 10, [1] * 20), (JOBS[1], JOBS[2], JOBS[6])
+    table("Job", "Ten times the samples: time", "Memory", "Two threads on it")
+    for job, _, arguments in jobs:
+        usual, two, one = in_turn(
+            [OURS, *arguments, "-i", build, "-j2"],
+            [OURS, *arguments, "-i", wide, "-j2"],
+            on_one_core(*arguments, "-i", wide),
+        )
+        memory = f"{usual.megabytes:.0f} to {two.megabytes:.0f} MB"
+        row(job, f"{two.seconds / usual.seconds:.1f}x", memory, f"{one.seconds / two.seconds:.2f}x")
     inputs = {
-        "build": build,
-        "ten times the samples, in 20 files": dealt("wide", 10, [1] * 20),
         "one file": made(folder / "single", [OURS, "rewrite", build, "-o", folder / "single"]),
         "90% in one of two files": dealt("skewed", 1, [9, 1]),
     }
     table("Input", "Job", "One thread", "Two threads", "Gain")
     for name, path in inputs.items():
-        for job, _, arguments in (JOBS[1], JOBS[2], JOBS[6]):
-            one, two = (ours(*arguments, "-i", path, "-j", jobs) for jobs in "12")
+        for job, _, arguments in jobs:
+            one, two = in_turn(on_one_core(*arguments, "-i", path), [OURS, *arguments, "-i", path, "-j2"])
             row(name, job, one, two, f"{one.seconds / two.seconds:.2f}x")
+    # While one of two threads works alone, the other core is idle.
+    table("Job", "Serial share")
+    for job, name, arguments in JOBS:
+        [two] = in_turn([OURS, *arguments, "-i", workload(folder, name), "-j2"])
+        row(job, f"{2 * two.seconds / two.cpu_seconds - 1:.0%}")
+    table("Job", "40 seconds", "160 seconds")
+    row("deep", *(ours(*CHILDREN, "-i", workload(folder, name)) for name in ("service", "long")))
     table("Job on 256 files", "2 workers", "256 workers", "Added by each")
-    for job, _, arguments in (JOBS[1], JOBS[2], JOBS[6]):
-        few, many = (ours(*arguments, "-i", dealt("many", 1, [1] * 256), "-j", jobs) for jobs in ("2", "256"))
+    for job, _, arguments in jobs:
+        few, many = (ours(*arguments, "-i", dealt("many", 1, [1] * 256), "-j", count) for count in ("2", "256"))
         row(job, few, many, f"{(many.megabytes - few.megabytes) / 254:.2f} MB")
 
 
@@ -152,17 +189,21 @@ def exports(folder: Path) -> None:
         row(name, own, other, f"{other.seconds / own.seconds:.1f}x")
 
     def shell(line: str, *words: str | Path) -> Cost:
-        return min(once(["bash", "-eo", "pipefail", "-c", line, perf, *words]) for perf in PERFS)
+        return once(["bash", "-eo", "pipefail", "-c", line, *words])
 
     build, packed, small = (workload(folder, name) for name in ("build", "zstd", "small"))
     if shutil.which("inferno-collapse-perf"):
-        own = ours(build, "--no-inline", "--format", "folded")
-        compare("folded stacks", own, shell('"$0" script -f --no-inline -i "$1" | inferno-collapse-perf', build))
+        for flags in ([], ["--no-inline"]):
+            own = ours(build, *flags, "--format", "folded")
+            for perf, version in zip(PERFS, versions(), strict=True):
+                line = 'path=$1; shift; "$0" script -f -i "$path" "$@" | inferno-collapse-perf'
+                compare(" ".join(["folded stacks,", version, *flags]), own, shell(line, perf, build, *flags))
     shutil.rmtree(folder / "reports", ignore_errors=True)
     own = once([OURS, "batch", small, "-o", folder / "reports", "--no-inline"])
-    compare("batch", own, shell('for each in "$1"/*; do "$0" report -f --stdio --no-inline -i "$each"; done', small))
+    loop = 'for each in "$1"/*; do "$0" report -f --stdio --no-inline -i "$each"; done'
+    compare("batch", own, min(shell(loop, perf, small) for perf in PERFS))
     split = made(folder / "split", [OURS, "rewrite", "--split", "-z", packed, "-o", folder / "split"])
-    compare("zstd, split", ours(*CHILDREN, "-i", split), ours(*CHILDREN, "-i", packed))
+    compare("zstd, split", *in_turn([OURS, *CHILDREN, "-i", split], [OURS, *CHILDREN, "-i", packed]))
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
