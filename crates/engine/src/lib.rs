@@ -59,6 +59,7 @@ mod moved_text;
 mod objects;
 mod pass1;
 mod pass2;
+mod ranges;
 mod recording;
 mod rewrite;
 mod sample;

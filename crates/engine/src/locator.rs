@@ -3,19 +3,17 @@
 use std::cell::{Cell, OnceCell};
 
 use fastreport_format::CpuMode;
-use fastreport_image::{Found, Mapping, Route, SpaceId, Span, TaskId, View};
+use fastreport_image::{Route, SpaceId, Span, TaskId, View};
 use fastreport_unwind::Code;
 
 use crate::catalog::{Catalog, ChainId, FunctionId, TextId};
 use crate::machine::Machine;
-use crate::moved_text::is_moved_text;
 use crate::objects::{Addressing, Object};
+use crate::ranges::{Range, Ranges, Target, look_up_range};
 use crate::sample::{Bucket, Frame, Place, Rule, Sample, Unknown};
 use crate::shortcut::Shortcut;
 
 const TASK_SLOTS: usize = 64;
-const RANGE_SLOTS: usize = 1024;
-const HINT_SLOTS: usize = 4096;
 const CHAIN_SLOTS: usize = 1 << 14;
 
 /// A task, and the address spaces it sees, over a stretch of time.
@@ -27,45 +25,6 @@ pub(crate) struct Situation {
     pub comm: TextId,
     pub user: View,
     pub kernel: View,
-}
-
-/// What a stretch of addresses maps to.
-#[derive(Clone, Copy)]
-struct Range {
-    span: Span,
-    target: Target,
-    /// The file whose text the anonymous memory here is a copy of.
-    moved_from: Target,
-    route: Route,
-}
-
-/// A range as it is cached.
-#[derive(Clone, Copy)]
-struct Known<'a> {
-    view: View,
-    range: Range,
-    shortcut: Option<Shortcut<'a>>,
-}
-
-#[derive(Clone, Copy)]
-struct Target {
-    object: u32,
-    /// Added to an address, it gives the position in the object.
-    bias: u64,
-}
-
-impl Target {
-    const NONE: Self = Self { object: Machine::NO_OBJECT, bias: 0 };
-
-    fn of(mapping: &Mapping) -> Self {
-        Self { object: mapping.object, bias: mapping.offset.wrapping_sub(mapping.span.start) }
-    }
-
-    /// The number that the symbol at an address is found by.
-    #[inline(always)]
-    fn position(self, object: &Object, address: u64) -> u64 {
-        address.wrapping_add(if object.addressing == Addressing::File { self.bias } else { 0 })
-    }
 }
 
 /// The inlined calls at a position in an object.
@@ -80,25 +39,16 @@ struct Calls {
 pub struct Locator<'a> {
     pub machine: &'a Machine,
     tasks: Box<[Situation; TASK_SLOTS]>,
-    ranges: Box<[Known<'a>; RANGE_SLOTS]>,
-    /// By view and region, the slot in `ranges` to try. A large mapping has many regions, but one slot.
-    hints: Box<[u16; HINT_SLOTS]>,
+    ranges: Ranges<'a>,
     /// Unlike a sink's frame cache, it serves every process. That spares most visits to the object's shared map.
     calls: OnceCell<Box<[Cell<Calls>]>>,
 }
 
 impl<'a> Locator<'a> {
     pub fn new(machine: &'a Machine) -> Self {
-        let (view, span, target) = (View::EMPTY, Span::EMPTY, Target::NONE);
+        let (view, span) = (View::EMPTY, Span::EMPTY);
         let task = Situation { ids: (0, 0), valid: span, task: None, comm: TextId::EMPTY, user: view, kernel: view };
-        let range = Range { span, target, moved_from: target, route: Route::Exact };
-        Self {
-            machine,
-            tasks: Box::new([task; TASK_SLOTS]),
-            ranges: Box::new([Known { view, range, shortcut: None }; RANGE_SLOTS]),
-            hints: Box::new([0; HINT_SLOTS]),
-            calls: OnceCell::new(),
-        }
+        Self { machine, tasks: Box::new([task; TASK_SLOTS]), ranges: Ranges::new(machine), calls: OnceCell::new() }
     }
 
     #[inline]
@@ -206,7 +156,7 @@ impl<'a> Locator<'a> {
         if !matches!(frame.mode, CpuMode::User | CpuMode::Kernel) {
             return None;
         }
-        self.known(view, frame.lookup_address()).shortcut.as_ref()
+        self.ranges.at(view, frame.lookup_address()).shortcut.as_ref()
     }
 
     #[inline(never)]
@@ -219,7 +169,7 @@ impl<'a> Locator<'a> {
                 if frame.mode == CpuMode::GuestKernel { self.machine.guest_kernel } else { Machine::NO_OBJECT };
             return self.describe(Target { object, bias: 0 }, frame, Err(Unknown::Foreign), Bucket::Exact);
         }
-        let range = self.range(view, frame.lookup_address());
+        let range = &self.ranges.at(view, frame.lookup_address()).range;
         let (target, moved_from) = (range.target, range.moved_from);
         let bucket = match range.route {
             Route::Exact => Bucket::Exact,
@@ -281,7 +231,7 @@ impl<'a> Locator<'a> {
 
     /// The object mapped at an address, and the position of the address in it.
     pub(crate) fn object_at(&mut self, view: View, address: u64) -> Option<(&'a Object, u64)> {
-        let range = self.range(view, address);
+        let range = &self.ranges.at(view, address).range;
         let target = [range.moved_from, range.target].into_iter().find(|target| target.object != Machine::NO_OBJECT)?;
         let object = self.object(target.object);
         Some((object, target.position(object, address)))
@@ -298,28 +248,6 @@ impl<'a> Locator<'a> {
     fn object(&self, index: u32) -> &'a Object {
         &self.machine.objects[index as usize]
     }
-
-    #[inline(always)]
-    fn range(&mut self, view: View, address: u64) -> &Range {
-        &self.known(view, address).range
-    }
-
-    #[inline(always)]
-    fn known(&mut self, view: View, address: u64) -> &Known<'a> {
-        // Most of what a stray frame-pointer walk picks up lies far from any mapping, all in one gap.
-        let region = if matches!(address >> 48, 1..0xffff) { 1 << 31 } else { address >> 16 };
-        let hint = &mut self.hints[spread(view, region) % HINT_SLOTS];
-        let known = &self.ranges[usize::from(*hint) % RANGE_SLOTS];
-        if known.view != view || !known.range.span.contains(address) {
-            *hint = learn(&mut self.ranges, self.machine, view, address);
-        }
-        &self.ranges[usize::from(*hint) % RANGE_SLOTS]
-    }
-}
-
-#[inline(always)]
-fn spread(view: View, number: u64) -> usize {
-    ((number ^ view.hint() << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize
 }
 
 /// Where a place's instruction lies in its object.
@@ -338,33 +266,6 @@ fn look_up_task(machine: &Machine, pid: u32, tid: u32, moment: u64) -> Situation
     let kernel = image.spaces.view(SpaceId::KERNEL, moment, &mut valid);
     let comm = who.name.map_or_else(|| machine.placeholder_name(tid), |name| TextId(name.0));
     Situation { ids: (pid, tid), valid, task: who.task, comm, user, kernel }
-}
-
-#[inline(never)]
-fn look_up_range(machine: &Machine, view: View, address: u64) -> Range {
-    let spaces = &machine.image.spaces;
-    let Found { mapping, beneath, route, range } = spaces.find(view, address);
-    let (mapping, beneath) = (mapping.map(|id| spaces.mapping(id)), beneath.map(|id| spaces.mapping(id)));
-    let code = mapping.filter(|mapping| machine.objects[mapping.object as usize].source().is_some());
-    let moved_from = beneath.filter(|file| code.is_some_and(|copy| is_moved_text(machine, copy, file)));
-    let target = |mapping: Option<&Mapping>| mapping.map_or(Target::NONE, Target::of);
-    Range { span: range, target: target(mapping), moved_from: target(moved_from), route }
-}
-
-/// Looks up the range around an address, and returns its slot.
-#[inline(never)]
-fn learn<'a>(slots: &mut [Known<'a>; RANGE_SLOTS], machine: &'a Machine, view: View, address: u64) -> u16 {
-    let mut range = look_up_range(machine, view, address);
-    let Range { span, target, moved_from, route } = &mut range;
-    // An unmapped address of the kernel's may yet have a symbol.
-    let is_usual = *route == Route::Exact
-        && moved_from.object == Machine::NO_OBJECT
-        && (target.object != Machine::NO_OBJECT || view.is_process())
-        && machine.saved.is_none();
-    let shortcut = is_usual.then(|| Shortcut::new(machine, target.object, target.bias, address, span)).flatten();
-    let slot = spread(view, range.span.start.rotate_right(12)) % RANGE_SLOTS;
-    slots[slot] = Known { view, range, shortcut };
-    slot as u16
 }
 
 /// The object that holds the code at some addresses, for some time.

@@ -29,7 +29,7 @@ pub fn check<'a>(outputs: impl Iterator<Item = &'a Path>, inputs: &[PathBuf]) ->
         if is_input(&path) || (is_data && path.parent().is_some_and(is_input)) {
             return Err(Failure::Usage(format!("{shown}: the output would overwrite an input")));
         }
-        if path.is_dir() {
+        if path.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/") {
             return Err(anyhow!("{shown}: is a directory; name a file").into());
         }
         if seen.contains(&path) {

@@ -139,6 +139,11 @@ impl Attr {
         self.samples(field::REGS_USER) && self.samples(field::STACK_USER)
     }
 
+    /// Whether each sample is one branch, from its `ip` to its `addr`, as those decoded from a trace are.
+    pub fn is_each_branch(&self) -> bool {
+        (self.kind, self.config, self.sample_period) == (Self::HARDWARE, 4, 1) && !self.is(AttrFlag::Frequency)
+    }
+
     /// The event that perf adds only to carry side-band records.
     pub fn is_dummy(&self) -> bool {
         self.kind == Self::SOFTWARE && self.config == 9

@@ -5,6 +5,7 @@ mod content;
 mod pipe;
 mod sniff;
 mod spool;
+mod xz;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};

@@ -26,7 +26,10 @@ pub enum Cause {
     NotARecording(&'static str),
     #[error("{0}")]
     Archive(String),
-    #[error("cannot make a temporary copy in {}: {error}; set TMPDIR to a place with more room", shown(folder))]
+    #[error(
+        "cannot make a temporary copy in {}: {error}; set TMPDIR to a writable place with more room",
+        shown(folder)
+    )]
     Scratch { folder: PathBuf, error: io::Error },
     #[error("unusable header: {0}")]
     Header(&'static str),

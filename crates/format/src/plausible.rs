@@ -170,7 +170,9 @@ fn is_time(time: u64) -> bool {
     time < MAX_TIME || time == u64::MAX
 }
 
-fn is_timed(time: u64) -> bool {
+/// Whether a recorded time is one. Injected samples have 0 or all ones instead.
+#[inline(always)]
+pub fn is_timed(time: u64) -> bool {
     time != 0 && time != u64::MAX
 }
 

@@ -56,7 +56,7 @@ impl Shape {
     }
 
     /// The sample at the start of `bytes`, which must be of this shape's event, and those directly after it that have its
-    /// event, task and CPU. It may stop early.
+    /// event, task and CPU. It leaves out those that start in the last `WINDOW` words.
     #[inline(always)]
     pub fn alike(self, mut bytes: &[u8]) -> impl Iterator<Item = Plain<'_>> {
         let word = |window: &[[u8; 8]; WINDOW], at: u8| u64::from_le_bytes(window[usize::from(at) % WINDOW]);

@@ -80,8 +80,8 @@ impl View {
         self.space.0.into()
     }
 
-    pub fn is_process(self) -> bool {
-        self.space != SpaceId::KERNEL
+    pub fn is_kernel(self) -> bool {
+        self.space == SpaceId::KERNEL
     }
 
     /// The view for a sample taken in user mode, which cannot hold an earlier program's addresses.

@@ -27,6 +27,10 @@ pub fn text(explanation: &Explanation, catalog: &Catalog) -> Vec<u8> {
         ("Symbol", symbol(place, catalog)),
         ("Bucket", bucket(place.bucket, explanation.unresolved.as_ref().map(|entry| entry.reason.as_str()))),
     ];
+    // The summary's advice for an address without a mapping is to come here.
+    let why = |entry: &fastreport_profile::Unresolved| {
+        if entry.remedy.contains("fastreport explain") { entry.detail.clone() } else { why(entry) }
+    };
     facts.extend(explanation.unresolved.as_ref().map(|entry| ("Why", why(entry))));
     facts.extend(explanation.mapping.map(|mapping| {
         let since = if explanation.is_timed { format!(", made at {}", time(mapping.time)) } else { String::new() };

@@ -36,7 +36,7 @@ pub fn bad_stacks(trust: &Trust) -> u64 {
 }
 
 pub fn percent(part: u64, whole: u64) -> f64 {
-    100.0 * part as f64 / whole.max(1) as f64
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
 }
 
 /// One line for each other thing that is notably off. There are none for a clean recording.
@@ -85,7 +85,9 @@ pub(crate) fn losses(trust: &Trust) -> Vec<String> {
         lines.push(format!("the kernel throttled sampling {} times; record with a lower -F", trust.throttles));
     }
     let gaps = trust.trace_losses.iter();
-    lines.extend(gaps.map(|(cause, count)| format!("{count} gaps in the hardware trace: {cause}")));
+    lines.extend(gaps.map(|(cause, count)| {
+        format!("{count} {} in the hardware trace: {cause}", if *count == 1 { "gap" } else { "gaps" })
+    }));
     lines
 }
 

@@ -95,7 +95,7 @@ impl Builder {
 
     /// Adds the sums that `step` turns out of `recent`.
     #[inline(never)]
-    fn settle(&mut self, step: fn(&mut Recent, &mut dyn FnMut(&Sum))) {
+    fn settle(&mut self, step: impl FnOnce(&mut Recent, &mut dyn FnMut(&Sum))) {
         let mut recent = std::mem::take(&mut self.recent);
         step(&mut recent, &mut |sum| {
             let stack = self.stack(sum.frames());

@@ -54,16 +54,14 @@ impl Recent {
     #[inline(always)]
     pub fn push(&mut self, context: ContextId, frames: &[FrameId], weight: Weight) -> bool {
         let mix = |hash: u64| hash.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
-        self.waiting.push((0, Sum { weight, ..Sum::EMPTY }));
-        if let Some((hash, Sum { key: [first, rest @ ..], .. })) = self.waiting.last_mut() {
-            *first = context.0;
-            let mut mixed = mix(context.0.into());
-            for (word, frame) in rest.iter_mut().zip(frames) {
-                (*word, mixed) = (frame.0, mix(mixed ^ u64::from(frame.0)));
-            }
-            *hash = mixed as usize;
-            prefetch_index(&self.slots, *hash & self.slots.len().wrapping_sub(1));
+        let (hash, Sum { key: [first, rest @ ..], .. }) = self.waiting.push_mut((0, Sum { weight, ..Sum::EMPTY }));
+        *first = context.0;
+        let mut mixed = mix(context.0.into());
+        for (word, frame) in rest.iter_mut().zip(frames) {
+            (*word, mixed) = (frame.0, mix(mixed ^ u64::from(frame.0)));
         }
+        *hash = mixed as usize;
+        prefetch_index(&self.slots, *hash & self.slots.len().wrapping_sub(1));
         self.waiting.len() == WAITING
     }
 

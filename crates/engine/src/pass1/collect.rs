@@ -2,13 +2,13 @@
 
 use fastreport_format::write::is_hint;
 use fastreport_format::{
-    Container, Damage, Defect, Endian, Layout, Piece, Record, Sample, SideBand, Stamp, Visitor, field, kind,
+    Container, Damage, Defect, Endian, Layout, Piece, Record, Sample, SideBand, Stamp, Visitor, field, is_timed, kind,
 };
 use fastreport_image::Clock;
 
 use super::changes::{Change, What};
 use super::{Key, Lane, RecordCounts, Registry, clock_of};
-use crate::pass2::{CounterLog, DeferredLog, exit_place, is_timed};
+use crate::pass2::{CounterLog, DeferredLog, exit_place};
 use crate::session::Session;
 
 /// A file can be damaged in more places than anyone wants to hear of. Beyond this, they are reported as one.

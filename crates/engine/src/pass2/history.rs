@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use fastreport_format::{self as format, CpuMode, SideBand, shown};
+use fastreport_format::{self as format, CpuMode, SideBand, is_timed, shown};
 use fastreport_image::{Clock, Mapping, Span, View};
 use fastreport_profile::Unresolved;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::{Query, Records, Sink, is_timed, tally};
+use super::{Query, Records, Sink, tally};
 use crate::catalog::{FunctionId, ModuleId, TextId};
 use crate::error::Error;
 use crate::locator::Locator;

@@ -72,7 +72,7 @@ impl Query {
         self.times.is_empty() || first == 0 || self.times.iter().any(|&(from, to)| from <= last && first <= to)
     }
 
-    /// Times around `time` that are all wanted, and all [`is_timed`]. There are none if it is not wanted itself.
+    /// Times around `time` that are all wanted, and none of which stands for no time. There are none if it is not wanted itself.
     #[inline]
     fn wanted_around(&self, time: u64) -> Span {
         let span = |&(from, to): &(u64, u64)| Span { start: from.max(1), end: to.saturating_add(1) };
@@ -223,12 +223,6 @@ pub trait Feed: Send + Sync {
         losses: &mut Trust,
         emit: &mut dyn FnMut(&RawSample<'_>),
     ) -> Result<(), Error>;
-}
-
-/// Whether a recorded time is one. Injected samples have 0 or all ones instead.
-#[inline(always)]
-pub(crate) fn is_timed(time: u64) -> bool {
-    time.wrapping_add(1) > 1
 }
 
 /// What identifies the CPU that a task exited on: its number, or else its ring buffer's file.

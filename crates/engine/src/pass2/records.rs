@@ -3,7 +3,8 @@
 use std::sync::{Mutex, PoisonError};
 
 use fastreport_format::{
-    self as format, Cause, Container, Extras, Inflater, Layout, Plain, ReadAt, Record, SideBand, Words, field, kind,
+    self as format, Cause, Container, Extras, Inflater, Layout, Plain, ReadAt, Record, SideBand, Words, field,
+    is_timed, kind,
 };
 use fastreport_image::Clock;
 use foldhash::{HashMap, HashSet};
@@ -12,7 +13,7 @@ use rayon::prelude::*;
 use super::counters::{CounterStarts, Periods};
 use super::deferred::{DeferredLog, Ticket, ticket};
 use super::resolver::Resolver;
-use super::{Note, RawSample, Sink, is_timed, streak};
+use super::{Note, RawSample, Sink, streak};
 use crate::pass1::{Chunk, Findings, KeptRecord, Key, Lane};
 
 /// The sample fields that lie after the call chain.

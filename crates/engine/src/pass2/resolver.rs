@@ -85,7 +85,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Resolves `first` and as many of the samples like it as make a streak. `alike` starts with `first`, and `room` is
+    /// Resolves `first` and the samples like it, if they are at least two. `alike` starts with `first`, and `room` is
     /// scratch space. Returns the length of their records and the last one's time, or `None` if it took none.
     #[inline(always)]
     pub fn resolve_streak<'b>(
@@ -148,8 +148,9 @@ impl<'a> Resolver<'a> {
         if reaped.is_some() && place.bucket == Bucket::Exact {
             place.bucket = Bucket::Recovered(Rule::ReapedTask);
         }
-        // The branch that begins a trace comes from nowhere, so no name is missing.
-        let is_edge = raw.flags & BranchFlags::TRACE_BEGIN.0 != 0;
+        // The branch that begins a trace comes from nowhere, so no name is missing. A recorded one has no flags.
+        let is_edge = raw.flags & BranchFlags::TRACE_BEGIN.0 != 0
+            || (raw.ip == 0 && event.attr.samples(field::ADDR) && event.attr.is_each_branch());
         self.tally.count(&if is_edge { Place { bucket: Bucket::Exact, ..place } } else { place }, raw.count);
         if self.reads_stacks {
             self.stack.clear();

@@ -17,11 +17,11 @@ pub(super) const LONGEST: usize = 64;
 
 /// Samples of one event, task and CPU, between which nothing in the image changed for that task.
 pub struct Streak<'a> {
-    /// The first sample. Its stack is not to be used.
+    /// The first sample, for what they have in common. Only [`Self::each`] gives its stack.
     pub first: &'a Sample<'a>,
     /// Where each sample was taken.
     pub places: &'a [Place],
-    /// Empty if `first` is the only one, and complete.
+    /// Empty in a streak made by [`Self::of`], where `first` has everything.
     pub(super) samples: &'a [Plain<'a>],
     /// The user address space, as samples in the kernel see it.
     pub(super) user: View,

@@ -143,7 +143,7 @@ pub(crate) fn explain(recording: &Recording, index: u32, why: Unknown) -> Unreso
             "nothing is known to be mapped at the address",
             match has_lost_records {
                 true => "its record may be among those lost, so record again",
-                false => "`fastreport explain` shows what the process had mapped",
+                false => "`fastreport explain` shows what was mapped there at other times",
             },
         ),
         (Unknown::Foreign, _) => ("guest or hypervisor", "the address lies outside the recorded system", ""),

@@ -44,6 +44,8 @@ pub enum Target<'a> {
 
 pub struct Rewritten {
     pub samples: u64,
+    /// Whether the copy holds hardware trace that was not decoded.
+    pub keeps_trace: bool,
     /// That of the original, with notes on what the copy has lost or made up.
     pub trust: Trust,
 }
@@ -72,8 +74,8 @@ impl Recording {
         let write = |time, bytes: &[u8]| narrator.tell(time, Entry::decode(bytes, &plan)?);
         let mut trust = self.run_ordered(&query, || Encoder::new(&plan), write)?;
         let samples = narrator.finish().map_err(Error::Output)?;
-        trust.notes.extend(plan.notes());
+        trust.notes.extend(plan.notes(matches!(target, Target::Split(..))));
         trust.notes.extend(companions::carry(&plan, target).map_err(Error::Output)?);
-        Ok(Rewritten { samples, trust })
+        Ok(Rewritten { samples, keeps_trace: plan.keeps_trace, trust })
     }
 }

@@ -75,8 +75,16 @@ impl<'a> Plan<'a> {
     }
 
     /// What the user should know about the copy.
-    pub fn notes(&self) -> Vec<String> {
+    pub fn notes(&self, is_split: bool) -> Vec<String> {
+        const CORESIGHT: u32 = 3;
         let mut notes = Vec::new();
+        let mut traces = self.records.kept.iter().filter(|kept| kept.kind == kind::AUXTRACE_INFO);
+        if is_split && self.keeps_trace && traces.any(|info| self.endian.u32(&info.body, 0) == Some(CORESIGHT)) {
+            notes.push(
+                "perf decodes no CoreSight trace in a directory; for perf, add --itrace or leave out --split"
+                    .to_owned(),
+            );
+        }
         if self.times == Times::MadeUp {
             notes.push("it has no times; those of the copy are made up, and keep only the order".to_owned());
         }

@@ -59,14 +59,19 @@ impl Verdict {
         match self {
             Self::NoMarker => {}
             Self::Fits(marker) => add_samples(marker, lanes, found),
-            // A file that is cut between two records shows no damage of its own.
+            // A file that is cut cannot tell how much is missing, or even that anything is.
             Self::Stale(marker) => {
                 for stream in &container.streams[1..] {
                     let written = number_of(stream)
                         .and_then(|number| marker.files.get(number))
                         .map_or(0, |blocks| size_of(blocks));
                     let (path, offset) = (stream.path.clone(), stream.range.end);
-                    if offset < written && !found.damage.iter().any(|known| known.path == path) {
+                    if offset < written {
+                        let is_own_cut = |known: &Damage| known.path == path && known.defect == Defect::Cut;
+                        let offset = found
+                            .damage
+                            .extract_if(.., |known| is_own_cut(known))
+                            .fold(offset, |at, cut| at.min(cut.offset));
                         found.damage.push(Damage { path, offset, length: written - offset, defect: Defect::Cut });
                     }
                 }

@@ -95,6 +95,10 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Command, Failure> {
     let word = words.get(at).and_then(|word| word.to_str()).unwrap_or_default();
     if definition.find_subcommand(word).is_some() {
         words[1..=at].rotate_right(1);
+    } else if perf_only::COMMANDS.contains(&word) && !Path::new(word).exists() {
+        return Err(Failure::Usage(format!(
+            "{word} is not a command of fastreport, nor a file; use `perf {word}`, or see --help"
+        )));
     } else if at > 1 || !matches!(word, "help" | "-h" | "--help" | "-V" | "--version") {
         words.insert(words.len().min(1), "report".into());
     }

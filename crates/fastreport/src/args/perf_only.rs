@@ -3,6 +3,24 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
+/// The commands of perf's that its users are likely to try here.
+pub const COMMANDS: [&str; 14] = [
+    "annotate",
+    "archive",
+    "buildid-cache",
+    "buildid-list",
+    "c2c",
+    "evlist",
+    "inject",
+    "list",
+    "mem",
+    "record",
+    "sched",
+    "stat",
+    "top",
+    "trace",
+];
+
 /// Flags as `name`, `name/letter`, and either with a final `=` if it takes a value or `?` if it may; then the reason
 /// for refusing them, if any.
 type Flags = (&'static str, Option<&'static str>);

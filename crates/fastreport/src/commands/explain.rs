@@ -17,8 +17,13 @@ pub fn run(args: &ExplainArgs) -> Result<(), Failure> {
     let explanation = with_progress(&session.progress, false, || recording.explain(question))?;
     // What was lost may be the very record that the answer lacks.
     conclude(&session, &args.run, &recording.trust, false);
-    let unknown =
-        || anyhow!("{}: nothing is known of a task {}; `-s pid` lists them", recording.name, question.pid as i32);
+    let unknown = || {
+        anyhow!(
+            "{}: nothing is known of a task {}; `fastreport report -s pid` lists them",
+            recording.name,
+            question.pid as i32
+        )
+    };
     let text = explain::text(&explanation.ok_or_else(unknown)?, &session.catalog);
     with_output(!args.run.no_pager, |out| out.write_all(&text).map_err(Failure::output))
 }

@@ -22,7 +22,7 @@ pub fn run(args: &RewriteArgs) -> Result<(), Failure> {
         return Err(anyhow!("{}: a saved profile has no records to rewrite", input.display()).into());
     }
     let session = args.run.start(args.options()?)?;
-    let Rewritten { samples, trust } = with_progress(&session.progress, args.quiet, || {
+    let Rewritten { samples, keeps_trace, trust } = with_progress(&session.progress, args.quiet, || {
         let recording = session.open(&input)?;
         write(&recording, args, &output).map_err(|error| match error {
             Error::Output(cause) => Failure::from(anyhow::Error::new(cause).context(shown.to_string())),
@@ -33,7 +33,8 @@ pub fn run(args: &RewriteArgs) -> Result<(), Failure> {
     let Trust { damage, notes, trace_losses, .. } = trust;
     conclude(&session, &args.run, &Trust { damage, notes, trace_losses, ..Trust::default() }, args.quiet);
     if !args.quiet {
-        say(&format!("wrote {samples} samples to {shown}"));
+        let trace = if keeps_trace { ", and the hardware trace as it was (--itrace decodes it)" } else { "" };
+        say(&format!("wrote {samples} samples to {shown}{trace}"));
     }
     Ok(())
 }
@@ -56,7 +57,9 @@ fn check(args: &RewriteArgs, input: &Path) -> Result<PathBuf, Failure> {
         return Err(anyhow!("{shown}: already exists; --split makes a new directory").into());
     }
     if !(args.split && output.exists()) {
-        destination::check([args.output.as_path()].into_iter(), &inputs)?;
+        // Only a directory may be named with a slash at its end.
+        let name = if args.split { args.output.components().as_path() } else { &args.output };
+        destination::check([name].into_iter(), &inputs)?;
     }
     Ok(output)
 }

@@ -74,6 +74,11 @@ fn a_cut_archive_gives_what_precedes_the_cut() {
         assert!((11_000..16_000).contains(&kept), "{tool}: {kept}");
         let warnings = stderr(&on(&folder, "report", &sent).output().unwrap());
         assert!(warnings.contains("sent/perf.data/data.0: the file is cut short"), "{tool}: {warnings}");
+        if tool != "cat" {
+            shell(&folder, &format!("{tool} -dc <sent >expanded || true"));
+            let by_its_own_tool = counts(&mut on(&folder, "report", &folder.path().join("expanded")), "comm")["sh"];
+            assert!(kept + 20 >= by_its_own_tool, "{tool}: {kept} of {by_its_own_tool}");
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fastreport_testkit::recording::{Compression, Shape};
+use fastreport_testkit::recording::{Compression, Recording, Shape};
 use fastreport_testkit::records::{Body, Event, field, marker};
 use fastreport_testkit::{Dice, machine, naive};
 
@@ -114,5 +114,21 @@ fn streaks_give_what_single_samples_give() {
             });
             assert!(together == apart, "seed {seed}: {job}");
         }
+    }
+}
+
+#[test]
+fn sums_too_large_to_hold_saturate_however_the_work_is_cut() {
+    let (folder, mut recording) = (Folder::with_objects(&["/bin/sh"]), Recording::default());
+    recording.exec(100, "sh").mmap(100, 0x40_0000, 0x4000, "/bin/sh");
+    for _ in 0..64 {
+        recording.sample_with((100, 100), 0x40_0010, |sample| {
+            (sample.period, sample.callchain) = (1 << 60, vec![marker::USER, 0x40_0010, 0x40_0410])
+        });
+    }
+    for flags in [["-j1", "--chunk-bytes=100000"], ["-j1", "--chunk-bytes=500"], ["-j3", "--chunk-bytes=1"]] {
+        let mut report = folder.run("report", &recording, Shape::File);
+        let rows = cells(&stdout(report.args(flags).args(["-g", "none", "-t", "\t", "-s", "sym"])));
+        assert_eq!(rows, [["100.00%", "100.00%", "[.] sh_0"], ["100.00%", "0.00%", "[.] sh_1"]], "{flags:?}");
     }
 }

@@ -209,7 +209,7 @@ fn choose(members: &Members, is_whole: bool) -> Result<(&Path, &Member), Cause> 
             Cause::Archive("the archive is damaged, and the recording's header is not in what is left".into())
         }
         [] if is_bundle() => Cause::NotARecording("it is a `perf archive` bundle; give it to --buildid-dir"),
-        [] => Cause::NotARecording("it is an archive with no recording in it"),
+        [] => Cause::NotARecording("it is an archive with no recording in it; compressed members are not opened"),
         [(first, _), (second, _), ..] => Cause::Archive(format!(
             "the archive holds {} recordings, such as {} and {}; unpack it and name those you want",
             found.len(),

@@ -95,7 +95,7 @@ pub(super) fn decoder<'a>(codec: Option<Codec>, input: impl io::BufRead + 'a) ->
         None => Box::new(input),
         Some(Codec::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
         Some(Codec::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
-        Some(Codec::Xz) => Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, 1 << (limits::WINDOW_LOG - 10))),
+        Some(Codec::Xz) => Box::new(super::xz::Decoder::new(input)),
         Some(Codec::Zstd) => {
             let mut decoder = zstd::Decoder::with_buffer(input)?;
             decoder.window_log_max(limits::WINDOW_LOG)?;

@@ -9,6 +9,8 @@ use super::key::Key;
 use crate::memory::page_size;
 use crate::text::{Append, function_name};
 
+pub(super) const ADDRESS_DIGITS: usize = 16;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Cell(pub u64, pub u64);
 
@@ -166,7 +168,7 @@ impl Key {
     ) -> usize {
         match (self.shape(), Site::of(cell).target()) {
             (Shape::Text, _) => catalog.text(TextId(cell.0 as u32)).safe().len(),
-            (Shape::Site { .. }, Err(1..)) => "[.] 0x".len() + 16,
+            (Shape::Site { .. }, Err(1..)) => "[.] 0x".len() + ADDRESS_DIGITS,
             _ => {
                 scratch.clear();
                 self.write(scratch, cell, samples, catalog, nanoseconds);
@@ -209,6 +211,6 @@ fn write_site(out: &mut Vec<u8>, site: Site, with_offset: bool, catalog: &Catalo
                 out.bytes("+0x").hex(within, 0, b' ');
             }
         }
-        Err(offset) => _ = out.bytes(if offset == 0 { "" } else { "0x" }).hex(offset, 16, b'0'),
+        Err(offset) => _ = out.bytes(if offset == 0 { "" } else { "0x" }).hex(offset, ADDRESS_DIGITS, b'0'),
     }
 }

@@ -12,6 +12,7 @@ mod print;
 mod row_set;
 mod rows;
 mod spec;
+mod sums;
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -19,12 +20,13 @@ use std::sync::Arc;
 use fastreport_engine::internal::{Catalog, Error, Query, Recording, Sink};
 use fastreport_profile::{Table, Trust};
 
-use self::count::{Counter, Counts};
+use self::count::Counter;
 pub use self::graph::{GraphKey, GraphKind, GraphSpec, GraphValue};
 pub use self::key::{Column, Key, Measure};
 use self::keyer::Layout;
 use self::rows::Section;
 pub use self::spec::{Mode, Request, Spec, Style};
+use self::sums::Counts;
 
 /// The counted and sorted rows of one or more recordings of one session.
 pub struct Report {

@@ -7,11 +7,12 @@ use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::Report;
-use super::cell::Cell;
+use super::cell::{ADDRESS_DIGITS, Cell};
 use super::key::{Column, Key, Measure};
-use super::rows::{Row, Section, percent};
+use super::rows::{Row, Section};
 use super::spec::{Mode, Style};
 use crate::text::{Append, safe};
+use crate::trust::percent;
 
 /// Rows are formatted in parallel, this many to a task.
 const BLOCK: usize = 1024;
@@ -212,12 +213,11 @@ impl<'a> Printer<'a> {
         for alike in lines.chunk_by(|a, b| self.ends_in_address && a.1.differs_only_in_address(b.1)) {
             let start = out.len();
             self.row(out, alike[0]);
-            let head =
-                (alike.len() > 1 && !has_graph(alike[0].1)).then(|| start..out.len() - "0123456789abcdef\n".len());
+            let head = (alike.len() > 1 && !has_graph(alike[0].1)).then(|| start..out.len() - ADDRESS_DIGITS - 1);
             for &line in &alike[1..] {
                 if let (Some(head), Err(address)) = (&head, line.1.key.site.target()) {
                     out.extend_from_within(head.clone());
-                    out.hex(address, 16, b'0').bytes("\n");
+                    out.hex(address, ADDRESS_DIGITS, b'0').bytes("\n");
                 } else {
                     self.row(out, line);
                 }

@@ -5,8 +5,8 @@
 
 use prefetch_index::prefetch_index;
 
-use super::count::Sums;
 use super::keyer::RowKey;
+use super::sums::Sums;
 
 pub(super) struct RowSet {
     /// Open addressing. A slot has a hash in its high half and a place in `rows`, plus one, in its low half.

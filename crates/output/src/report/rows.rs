@@ -10,10 +10,11 @@ use rayon::prelude::*;
 
 use super::Report;
 use super::cell::Cell;
-use super::count::{Counts, Sums, Totals};
 use super::key::{Column, Key, Measure};
 use super::keyer::{Layout, RowKey};
 use super::spec::Spec;
+use super::sums::{Counts, Sums, Totals};
+use crate::trust::percent;
 
 /// The events that share a table.
 #[derive(Clone)]
@@ -88,10 +89,6 @@ impl Row {
     pub fn weight(&self, children: bool) -> Weight {
         if children { self.sums.children } else { self.sums.own }
     }
-}
-
-pub(super) fn percent(part: u64, whole: u64) -> f64 {
-    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
 }
 
 /// The tables in the order of their events, and for each event its table and its place in it.

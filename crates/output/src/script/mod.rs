@@ -8,7 +8,7 @@ mod notes;
 use std::io::Write;
 
 use fastreport_engine::internal::{Error, Query, Recording};
-use fastreport_format::{Attr, AttrFlag, field};
+use fastreport_format::{Attr, field};
 use fastreport_profile::Trust;
 
 pub use self::fields::FieldChoice;
@@ -91,8 +91,7 @@ impl<'a> Script<'a> {
             let has_stack = !settings.hide_stacks && (attr.samples(field::CALLCHAIN) || attr.copies_stacks());
             let kind = Kind::of(attr, pmus.iter().find(|pmu| pmu.0 == attr.kind).map(|pmu| pmu.1.as_str()));
             let (fields, changed) = fields_of(event, kind, &settings.fields, has_stack, has_trace)?;
-            let is_branch =
-                (attr.kind, attr.config, attr.sample_period) == (Attr::HARDWARE, 4, 1) && !attr.is(AttrFlag::Frequency);
+            let is_branch = attr.is_each_branch();
             let is_fault = attr.kind == Attr::SOFTWARE && matches!(attr.config, 2 | 5 | 6);
             layouts.push(Layout {
                 fields,

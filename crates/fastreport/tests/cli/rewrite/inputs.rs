@@ -206,6 +206,8 @@ fn trace_is_kept_decodable_or_replaced_by_samples() {
                 .for_each(|path| assert_eq!(rows(path), wanted, "{path}, {setup:?}"));
             let has_trace = |path| stdout(&mut run(&["report", "--stats", path])).contains("AUXTRACE");
             assert!(has_trace("kept") && !has_trace("decoded"));
+            stdout(&mut run(&["rewrite", "-o", "calls", "--itrace=c"]));
+            stdout(&mut run(&["report", "calls", "--max-unresolved=0%"]));
             let Some(mut report) = crate::support::perf() else { continue };
             report.current_dir(folder.path()).args(["report", "-f", "-i", "decoded", "--symfs", "symfs"]);
             assert_eq!(counts(&mut report, "comm,dso,sym"), wanted, "{setup:?}");

@@ -50,6 +50,7 @@ fn no_output_changes_the_input_or_an_existing_directory() {
         "perf.data -o bin --split",
         "perf.data -o bin/sh --split",
         "perf.data -o bin",
+        "perf.data -o new/",
         "perf.data -o -",
         "perf.data -o /dev/null",
         "perf.data -o nowhere/copy",

@@ -92,6 +92,20 @@ fn a_marker_that_does_not_fit_gives_a_note_and_the_results_of_two_passes() {
 }
 
 #[test]
+fn the_marker_tells_how_much_a_cut_file_has_lost() {
+    let folder = machine_folder();
+    let (split, _) = machine_split(&folder, &[]);
+    let file = fs::File::options().write(true).open(split.join("data.1")).unwrap();
+    let whole = file.metadata().unwrap().len();
+    file.set_len(1001).unwrap();
+    let info: serde_json::Value =
+        serde_json::from_str(&stdout(ours(&folder, "info", &split).arg("--format=json"))).unwrap();
+    let [cut] = &info["trust"]["damage"].as_array().unwrap()[..] else { panic!("{info}") };
+    let [offset, lost] = ["offset", "bytes_lost"].map(|field| cut[field].as_u64().unwrap());
+    assert!((800..=1001).contains(&offset) && offset + lost == whole, "{cut}");
+}
+
+#[test]
 fn a_marker_still_fits_files_that_were_copied() {
     let folder = machine_folder();
     let (split, input) = machine_split(&folder, &[]);

@@ -50,7 +50,7 @@ impl<T: std::hash::Hash + Eq + Copy> Numbering<T> {
 /// The functions that appear often enough to be shown.
 pub(super) enum Frequent {
     Any,
-    /// Each row is a function.
+    /// The table has Children and a row for each function, so they are the rows that have trees.
     WithTrees,
     Listed(HashSet<RowKey>),
 }

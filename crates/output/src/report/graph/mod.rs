@@ -17,11 +17,11 @@ use self::collect::{Collector, Frequent, Pieces, Plan};
 pub use self::spec::{GraphKey, GraphKind, GraphSpec, GraphValue};
 use self::trie::Trie;
 use super::cell::Site;
-use super::count::Counts;
 use super::key::{Column, Measure};
 use super::keyer::{FrameKeys, Layout, RowKey};
 use super::rows::{Row, Section};
 use super::spec::Spec;
+use super::sums::Counts;
 
 const BY_FUNCTION: FrameKeys = FrameKeys { dso: false, symbol: true, offset: false, line: false, file: false };
 

@@ -9,9 +9,10 @@ use super::trie::Branch;
 use super::{Forest, GraphKind, GraphSpec, GraphValue};
 use crate::report::cell::Site;
 use crate::report::print::share;
-use crate::report::rows::{Row, percent};
+use crate::report::rows::Row;
 use crate::report::{Report, Style};
 use crate::text::{Append, function_name};
+use crate::trust::percent;
 
 const MARGIN: usize = 12;
 
