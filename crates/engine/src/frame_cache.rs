@@ -67,7 +67,7 @@ impl<T: Copy + Default> FrameCache<T> {
             let scope = self.tag((sample.view(run.mode), run.mode, context));
             let mut tag = scope;
             for &address in run.addresses {
-                let entry = &mut self.entries[self.slot(address, tag)];
+                let entry = &mut self.entries[slot(address, tag, self.shift)];
                 if entry.address != address || entry.tag != tag {
                     let value = resolve(state, Frame { address, mode: run.mode, is_return: tag != scope });
                     *entry = Entry { address, tag, value };
@@ -79,25 +79,23 @@ impl<T: Copy + Default> FrameCache<T> {
     }
 
     #[inline(always)]
-    fn slot(&self, address: u64, tag: u32) -> usize {
-        ((address ^ u64::from(tag) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> self.shift) as usize
+    pub(crate) fn prefetch(&self, addresses: impl Iterator<Item = u64>, tag: u32) {
+        addresses.for_each(|address| prefetch_index(&self.entries, slot(address, tag, self.shift)));
     }
 
+    /// Gives the value in a frame's slot, and whether it is that frame's.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, address: u64, tag: u32) {
-        prefetch_index(&self.entries, self.slot(address, tag));
-    }
-
-    /// The value in a frame's slot, and whether it is that frame's.
-    #[inline(always)]
-    pub(crate) fn peek(&self, address: u64, tag: u32) -> (T, bool) {
-        let entry = &self.entries[self.slot(address, tag)];
-        (entry.value, (entry.address == address) & (entry.tag == tag))
+    pub(crate) fn peeker(&self) -> impl Fn(u64, u32) -> (T, bool) {
+        let (entries, shift) = (&self.entries[..], self.shift);
+        move |address, tag| {
+            let entry = &entries[slot(address, tag, shift)];
+            (entry.value, (entry.address == address) & (entry.tag == tag))
+        }
     }
 
     #[inline(always)]
     pub(crate) fn put(&mut self, address: u64, tag: u32, value: T) {
-        self.entries[self.slot(address, tag)] = Entry { address, tag, value };
+        self.entries[slot(address, tag, self.shift)] = Entry { address, tag, value };
     }
 
     /// Starts afresh if half of all tags have been used, and says whether it did.
@@ -129,4 +127,9 @@ impl<T: Copy + Default> FrameCache<T> {
         }
         self.scopes[slot].1
     }
+}
+
+#[inline(always)]
+fn slot(address: u64, tag: u32, shift: u32) -> usize {
+    ((address ^ u64::from(tag) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
 }

@@ -6,6 +6,8 @@
 //! A round is [`Trail::start`], [`Trail::add`] for each sample, [`Trail::look_up`], [`Trail::fill`] and
 //! [`Trail::moves`].
 
+use std::convert::identity;
+
 use fastreport_format::CpuMode;
 use fastreport_image::View;
 
@@ -27,7 +29,7 @@ struct NewFrame {
 pub struct Trail<T> {
     cache: FrameCache<T>,
     context: u32,
-    /// The return addresses in the outermost run of the latest stack, from the root, and their tag.
+    /// The return addresses in the outermost run of the latest stack, and their tag.
     root: (Vec<u64>, u32),
     /// For each stack, how many frames it keeps of the one before, and where its new ones end.
     moves: Vec<(u32, u32)>,
@@ -73,18 +75,18 @@ impl<T: Copy + Default> Trail<T> {
             && let leaf = Frame::exact(u64::from_le_bytes(*leaf), CpuMode::User)
             && leaf.address < FIRST_MARKER
         {
+            if callers.is_empty() && known == Some(leaf) {
+                self.add_empty();
+                return known;
+            }
             let run = self.start_run(streak.views(index)(CpuMode::User), CpuMode::User);
-            let callers = callers.iter().rev().map(|&word| u64::from_le_bytes(word));
-            let kept = self.shared(run, callers.clone());
-            if callers.clone().skip(kept).all(|address| address < FIRST_MARKER) {
-                self.root.0.truncate(kept);
-                self.root.1 = run.tag;
-                for address in callers.skip(kept) {
-                    self.root.0.push(address);
-                    self.push(NewFrame { address, tag: run.tag + 1, ..run });
-                }
+            let kept = self.shared(run, callers, u64::from_le_bytes);
+            let new = &callers[..callers.len() - kept];
+            if new.iter().all(|&word| u64::from_le_bytes(word) < FIRST_MARKER) {
+                self.set_root(run, callers, u64::from_le_bytes);
+                self.push_callers(run, new, u64::from_le_bytes);
                 if known != Some(leaf) {
-                    self.push(NewFrame { address: leaf.address, ..run });
+                    self.frames.push(NewFrame { address: leaf.address, ..run });
                 }
                 self.moves.push((kept as u32, self.frames.len() as u32));
                 return Some(leaf);
@@ -102,17 +104,15 @@ impl<T: Copy + Default> Trail<T> {
         };
         let mut kept = None;
         for (number, Run { mode, addresses }) in stack.runs().enumerate().rev() {
-            let (run, callers) = (self.start_run(views(mode), mode), addresses[1..].iter().rev().copied());
-            let mut shared = 0;
+            let (run, mut callers) = (self.start_run(views(mode), mode), &addresses[1..]);
             if kept.is_none() {
-                shared = *kept.insert(self.shared(run, callers.clone()));
-                self.root.0.truncate(shared);
-                self.root.0.extend(callers.clone().skip(shared));
-                self.root.1 = run.tag;
+                let shared = *kept.insert(self.shared(run, callers, identity));
+                self.set_root(run, callers, identity);
+                callers = &callers[..callers.len() - shared];
             }
-            callers.skip(shared).for_each(|address| self.push(NewFrame { address, tag: run.tag + 1, ..run }));
+            self.push_callers(run, callers, identity);
             if number > 0 || known != Some(first) {
-                self.push(NewFrame { address: addresses[0], ..run });
+                self.frames.push(NewFrame { address: addresses[0], ..run });
             }
         }
         self.moves.push((kept.unwrap_or(0) as u32, self.frames.len() as u32));
@@ -139,15 +139,31 @@ impl<T: Copy + Default> Trail<T> {
 
     /// How many of an outermost run's `callers`, from the root, the latest stack has too.
     #[inline(always)]
-    fn shared(&self, run: NewFrame, callers: impl Iterator<Item = u64>) -> usize {
+    fn shared<W: Copy>(&self, run: NewFrame, callers: &[W], address: impl Fn(W) -> u64) -> usize {
         let root = if self.root.1 == run.tag { &self.root.0[..] } else { &[] };
-        callers.zip(root).take_while(|&(new, &old)| new == old).count()
+        let all_equal =
+            |(new, old): &(&[W; 4], &[u64; 4])| (0..4).fold(0, |differ, at| differ | (address(new[at]) ^ old[at])) == 0;
+        let fours = callers.as_rchunks().1.iter().rev().zip(root.as_rchunks().1.iter().rev());
+        let count = 4 * fours.take_while(all_equal).count();
+        let rest = callers[..callers.len() - count].iter().rev().zip(root[..root.len() - count].iter().rev());
+        count + rest.take_while(|&(&new, &old)| address(new) == old).count()
     }
 
     #[inline(always)]
-    fn push(&mut self, frame: NewFrame) {
-        self.cache.prefetch(frame.address, frame.tag);
-        self.frames.push(frame);
+    fn set_root<W: Copy>(&mut self, run: NewFrame, callers: &[W], address: impl Fn(W) -> u64) {
+        self.root.0.clear();
+        self.root.0.extend(callers.iter().map(|&word| address(word)));
+        self.root.1 = run.tag;
+    }
+
+    #[inline(always)]
+    fn push_callers<W: Copy>(&mut self, run: NewFrame, callers: &[W], address: impl Fn(W) -> u64) {
+        self.cache.prefetch(callers.iter().map(|&word| address(word)), run.tag + 1);
+        self.frames.extend(callers.iter().rev().map(|&word| NewFrame {
+            address: address(word),
+            tag: run.tag + 1,
+            ..run
+        }));
     }
 
     /// Adds a stack that has no frames.
@@ -160,15 +176,16 @@ impl<T: Copy + Default> Trail<T> {
     /// The places of the frames whose values are not known.
     #[inline(never)]
     pub fn look_up(&mut self, locator: &mut Locator<'_>) -> &[Place] {
-        self.values.clear();
+        self.values.resize(self.frames.len(), T::default());
         self.unknown.resize(self.frames.len(), 0);
-        let mut count = 0;
-        self.values.extend(self.frames.iter().zip(0..).map(|(frame, index)| {
-            let (value, is_known) = self.cache.peek(frame.address, frame.tag);
-            self.unknown[count] = index;
+        // Without branches, the loop's cache misses overlap.
+        let (peek, unknown, mut count) = (self.cache.peeker(), &mut self.unknown[..], 0);
+        for ((frame, value), index) in self.frames.iter().zip(&mut self.values).zip(0..) {
+            let is_known;
+            (*value, is_known) = peek(frame.address, frame.tag);
+            unknown[count] = index;
             count += usize::from(!is_known);
-            value
-        }));
+        }
         self.unknown.truncate(count);
         let frame = |&index: &u32| {
             let NewFrame { address, tag, run } = self.frames[index as usize];

@@ -5,7 +5,6 @@ use crate::attr::field;
 use crate::bytes::Endian;
 use crate::decoder::{Decoder, least_body};
 use crate::record::{CpuMode, Record, kind};
-use crate::sample::Sample;
 
 /// How many records in a row confirm a place to resume.
 pub(crate) const CONFIRMING_RECORDS: usize = 4;
@@ -75,8 +74,8 @@ pub(crate) fn hides_records(decoder: &Decoder, bytes: &[u8], inspections: &mut u
 
 /// Whether a sample deserves a closer look. It is asked of every one, so it looks at two fields only.
 #[inline(always)]
-pub(crate) fn is_odd(sample: &Sample<'_>) -> bool {
-    (sample.period / MAX_PERIOD) | u64::from(sample.tid.wrapping_add(1) / (2 * MAX_PID)) != 0
+pub(crate) fn is_odd(period: u64, tid: u32) -> bool {
+    (period / MAX_PERIOD) | u64::from(tid.wrapping_add(1) / (2 * MAX_PID)) != 0
 }
 
 /// Judges the sample that `bytes` start with, which is odd in some way or is followed by damage.

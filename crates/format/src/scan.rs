@@ -11,7 +11,6 @@ use crate::decoder::{Decoder, Stamp};
 use crate::error::Defect;
 use crate::plausible::{self, CONFIRMING_RECORDS, Verdict, is_framed, starts_a_record};
 use crate::record::{Record, kind};
-use crate::sample::Sample;
 use crate::stream::ReadAt;
 
 const BLOCK: usize = 256 << 10;
@@ -20,7 +19,7 @@ const INSPECTIONS: u32 = 64;
 
 /// Receives what a [`Scanner`] finds, in order of offset.
 pub trait Visitor {
-    fn sample(&mut self, offset: u64, record: &Record<'_>, event: usize, sample: &Sample<'_>);
+    fn sample(&mut self, offset: u64, record: &Record<'_>, event: usize, time: u64);
     fn record(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp);
     fn damage(&mut self, offset: u64, length: u64, defect: Defect);
     /// The part of a record that precedes the end of the stream, or zeroed bytes.
@@ -133,15 +132,15 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
                 if let Some((event, attr, sample)) = decoder.sample(&record)
                     && followed
                     && sample.slack(attr, endian).is_some_and(|slack| slack == 0 || decoder.open_ended)
-                    && !plausible::is_odd(&sample)
+                    && !plausible::is_odd(sample.period, sample.tid)
                 {
                     *last_time = sample.time;
-                    visitor.sample(*at, &record, event, &sample);
+                    visitor.sample(*at, &record, event, sample.time);
                 } else {
                     match (plausible::judge_sample(decoder, *at, rest, *last_time), decoder.sample(&record)) {
                         (Verdict::Sound, Some((event, _, sample))) => {
                             *last_time = sample.time;
-                            visitor.sample(*at, &record, event, &sample);
+                            visitor.sample(*at, &record, event, sample.time);
                         }
                         (Verdict::Malformed, _) => visitor.damage(*at, record.size() as u64, Defect::Malformed),
                         _ => return Stop::Damage,
@@ -252,11 +251,27 @@ fn ordinary_samples(
         && starts_a_record(&bytes[done + record.size()..], LITTLE)
         && let Some((event, attr, sample)) = decoder.sample(&record)
         && sample.slack(attr, LITTLE).is_some_and(|slack| slack == 0 || decoder.open_ended)
-        && !plausible::is_odd(&sample)
+        && !plausible::is_odd(sample.period, sample.tid)
     {
+        let start = done;
         time = sample.time;
-        visitor.sample(offset + done as u64, &record, event, &sample);
+        visitor.sample(offset + done as u64, &record, event, time);
         done += record.size();
+        let Some(mut alike) = decoder.shape(event).map(|shape| shape.alike(&bytes[start..])) else { continue };
+        if alike.next().is_none() {
+            continue;
+        }
+        for next in alike {
+            if done >= room
+                || plausible::is_odd(next.period, sample.tid)
+                || !starts_a_record(&bytes[done + next.size()..], LITTLE)
+            {
+                break;
+            }
+            time = next.time;
+            visitor.sample(offset + done as u64, &next.record(), event, time);
+            done += next.size();
+        }
     }
     *last_time = time;
     done

@@ -23,7 +23,7 @@ impl Code for Fixed {
 struct Noter(Notes);
 
 impl Visitor for Noter {
-    fn sample(&mut self, _: u64, _: &Record<'_>, _: usize, _: &fastreport_format::Sample<'_>) {}
+    fn sample(&mut self, _: u64, _: &Record<'_>, _: usize, _: u64) {}
 
     fn record(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp) {
         self.0.note(0, offset, record, stamp);

@@ -2,7 +2,7 @@
 
 use fastreport_format::write::is_hint;
 use fastreport_format::{
-    Container, Damage, Defect, Endian, Layout, Piece, Record, Sample, SideBand, Stamp, Visitor, field, is_timed, kind,
+    Container, Damage, Defect, Endian, Layout, Piece, Record, SideBand, Stamp, Visitor, field, is_timed, kind,
 };
 use fastreport_image::Clock;
 
@@ -199,7 +199,6 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// It parses the sample again, because lending it out would keep every sample from staying in registers.
     #[inline(never)]
     fn note_state(&mut self, record: Record<'_>) {
         if let Some((_, attr, sample)) = self.container.decoder.sample(&record) {
@@ -257,8 +256,8 @@ impl<'a> Collector<'a> {
 
 impl Visitor for Collector<'_> {
     #[inline(always)]
-    fn sample(&mut self, offset: u64, record: &Record<'_>, event: usize, sample: &Sample<'_>) {
-        self.add_to_chunk(offset, record, sample.time);
+    fn sample(&mut self, offset: u64, record: &Record<'_>, event: usize, time: u64) {
+        self.add_to_chunk(offset, record, time);
         self.samples[event] += 1;
         self.chunk.samples += 1;
         match self.chunk.last_time {

@@ -7,7 +7,6 @@ use crate::error::{Cause, Defect};
 use crate::features::{Features, feature};
 use crate::limits;
 use crate::record::{Record, kind};
-use crate::sample::Sample;
 use crate::scan::{Scanner, Visitor};
 use crate::stream::Stream;
 
@@ -75,7 +74,7 @@ impl Descriptions {
 }
 
 impl Visitor for Descriptions {
-    fn sample(&mut self, _: u64, _: &Record<'_>, _: usize, _: &Sample<'_>) {}
+    fn sample(&mut self, _: u64, _: &Record<'_>, _: usize, _: u64) {}
 
     fn record(&mut self, offset: u64, record: &Record<'_>, _: Stamp) {
         self.note(offset, record);

@@ -212,33 +212,19 @@ impl<'a> Local<'a> {
         waiting.clear();
     }
 
-    /// Calls `each` for the row or the list of rows of a frame.
-    #[inline(always)]
-    fn each_row(&mut self, rows: u32, mut each: impl FnMut(&mut Called)) {
-        if rows & LIST == 0 {
-            return each(&mut self.called[rows as usize]);
-        }
-        let start = (rows & !LIST) as usize;
-        self.lists[start + 1..][..self.lists[start] as usize]
-            .iter()
-            .for_each(|&row| each(&mut self.called[row as usize]));
-    }
-
     /// Leaves all but the outermost `kept` frames of the latest stack, and enters `new` ones.
     #[inline(always)]
     fn go(&mut self, kept: usize, new: &[u32]) {
         let (samples, period) = self.total;
-        while self.path.len() > kept
-            && let Some(rows) = self.path.pop()
-        {
-            self.each_row(rows, |called| {
-                called.depth -= 1;
-                called.add_unless_on_stack(samples, period);
-            });
-        }
-        for &rows in new {
-            self.path.push(rows);
-            self.each_row(rows, |called| {
+        let (called, lists) = (&mut self.called[..], &self.lists[..]);
+        each_row(called, lists, &self.path[kept..], |called| {
+            called.depth -= 1;
+            called.add_unless_on_stack(samples, period);
+        });
+        self.path.truncate(kept);
+        if !new.is_empty() {
+            self.path.extend_from_slice(new);
+            each_row(called, lists, new, |called| {
                 called.add_unless_on_stack(samples.wrapping_neg(), period.wrapping_neg());
                 called.depth += 1;
             });
@@ -284,5 +270,19 @@ impl<'a> Local<'a> {
         self.called.clear();
         self.lists.clear();
         self.total = (0, 0);
+    }
+}
+
+/// Calls `each` for the row or the list of rows of each frame.
+#[inline(always)]
+fn each_row(called: &mut [Called], lists: &[u32], frames: &[u32], each: impl Fn(&mut Called)) {
+    for &rows in frames {
+        match called.get_mut(rows as usize) {
+            Some(only) => each(only),
+            None => {
+                let start = (rows & !LIST) as usize;
+                lists[start + 1..][..lists[start] as usize].iter().for_each(|&row| each(&mut called[row as usize]));
+            }
+        }
     }
 }
