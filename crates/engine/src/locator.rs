@@ -216,10 +216,9 @@ impl<'a> Locator<'a> {
         bucket: Bucket,
     ) -> Place {
         let object = self.object(target.object);
-        let bias = if object.addressing == Addressing::Absolute { 0 } else { target.bias };
         Place {
             frame,
-            offset: frame.address.wrapping_add(bias),
+            offset: target.offset(object, frame.address),
             module: object.module,
             module_name: object.name,
             function: found.ok().map(|(function, _)| function),
@@ -282,9 +281,9 @@ pub(crate) fn look_up_mapped(machine: &Machine, pid: u32, tid: u32, moment: u64,
     let Situation { user, kernel, valid, .. } = look_up_task(machine, pid, tid, moment);
     [user.in_user_mode(), kernel].into_iter().find_map(|view| {
         let Range { span, target, moved_from, .. } = look_up_range(machine, view, address);
-        let Target { object, bias } =
+        let target @ Target { object, .. } =
             [moved_from, target].into_iter().find(|target| target.object != Machine::NO_OBJECT)?;
-        let bias = if machine.objects[object as usize].addressing == Addressing::File { bias } else { 0 };
+        let bias = target.position(&machine.objects[object as usize], 0);
         Some(Mapped { object, bias, span, valid })
     })
 }

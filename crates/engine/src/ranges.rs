@@ -47,6 +47,12 @@ impl Target {
     pub fn position(self, object: &Object, address: u64) -> u64 {
         address.wrapping_add(if object.addressing == Addressing::File { self.bias } else { 0 })
     }
+
+    /// The number that is shown for an address.
+    #[inline(always)]
+    pub fn offset(self, object: &Object, address: u64) -> u64 {
+        address.wrapping_add(if object.addressing == Addressing::Absolute { 0 } else { self.bias })
+    }
 }
 
 pub(crate) struct Ranges<'a> {
@@ -102,7 +108,7 @@ fn learn<'a>(slots: &mut [Known<'a>; RANGE_SLOTS], machine: &'a Machine, view: V
         && moved_from.object == Machine::NO_OBJECT
         && (target.object != Machine::NO_OBJECT || !view.is_kernel())
         && machine.saved.is_none();
-    let shortcut = is_usual.then(|| Shortcut::new(machine, target.object, target.bias, address, span)).flatten();
+    let shortcut = is_usual.then(|| Shortcut::new(machine, *target, address, span)).flatten();
     let slot = spread(view, range.span.start.rotate_right(12)) % RANGE_SLOTS;
     slots[slot] = Known { view, range, shortcut };
     slot as u16

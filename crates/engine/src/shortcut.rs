@@ -7,7 +7,8 @@ use fastreport_symbols::Finder;
 
 use crate::catalog::{Catalog, ModuleId, TextId};
 use crate::machine::Machine;
-use crate::objects::{Addressing, Names, Object, Symbols};
+use crate::objects::{Names, Object, Symbols};
+use crate::ranges::Target;
 use crate::sample::{Bucket, Frame, Place, Unknown};
 
 /// All that it takes to make a [`Place`], copied from the object so that it lies together.
@@ -28,14 +29,14 @@ pub(crate) struct Shortcut<'a> {
 }
 
 impl<'a> Shortcut<'a> {
-    /// The shortcut for `address` in object `number`, which is mapped with `bias`. Narrows `span` to where it holds.
-    pub fn new(machine: &'a Machine, number: u32, bias: u64, address: u64, span: &mut Span) -> Option<Self> {
-        let object = &machine.objects[number as usize];
+    /// The shortcut for `address` in `target`. Narrows `span` to where it holds.
+    pub fn new(machine: &'a Machine, target: Target, address: u64, span: &mut Span) -> Option<Self> {
+        let (number, object) = (target.object, &machine.objects[target.object as usize]);
         if object.perf_map.is_some() || matches!(object.names, Names::Listed(_)) {
             return None;
         }
         let Symbols { table, met } = object.symbols();
-        let position_bias = if object.addressing == Addressing::File { bias } else { 0 };
+        let (position_bias, shown_bias) = (target.position(object, 0), target.offset(object, 0));
         let (finder, unknown) = match table {
             Some(table) => {
                 let (finder, down, up) = table.around(address.wrapping_add(position_bias));
@@ -46,7 +47,6 @@ impl<'a> Shortcut<'a> {
             None if number == Machine::NO_OBJECT => (Finder::EMPTY, Unknown::NoMapping),
             None => (Finder::EMPTY, Unknown::NoSymbols),
         };
-        let shown_bias = if object.addressing == Addressing::Absolute { 0 } else { bias };
         let (module, module_name) = (object.module, object.name);
         Some(Self { finder, met, object, position_bias, shown_bias, number, module, module_name, unknown })
     }

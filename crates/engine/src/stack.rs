@@ -70,11 +70,10 @@ impl Stack {
     pub(crate) fn push_chain(&mut self, chain: Words<'_>, limit: usize) {
         let (mut mode, mut rest) = (CpuMode::User, chain);
         loop {
-            let start = self.len();
             let length = rest.iter().position(|word| word >= FIRST_MARKER).unwrap_or(rest.len());
-            let taken = length.min(limit.saturating_sub(start));
+            let taken = length.min(limit.saturating_sub(self.len()));
             if taken > 0 {
-                self.starts.push((start, mode));
+                self.starts.push((self.addresses.len(), mode));
                 self.addresses.extend(rest.iter().take(taken));
             }
             mode = match rest.get(length).map(|marker| marker as i64) {

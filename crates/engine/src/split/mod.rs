@@ -67,11 +67,9 @@ impl Verdict {
                         .map_or(0, |blocks| size_of(blocks));
                     let (path, offset) = (stream.path.clone(), stream.range.end);
                     if offset < written {
-                        let is_own_cut = |known: &Damage| known.path == path && known.defect == Defect::Cut;
-                        let offset = found
-                            .damage
-                            .extract_if(.., |known| is_own_cut(known))
-                            .fold(offset, |at, cut| at.min(cut.offset));
+                        let cuts =
+                            found.damage.extract_if(.., |known| known.path == path && known.defect == Defect::Cut);
+                        let offset = cuts.fold(offset, |at, cut| at.min(cut.offset));
                         found.damage.push(Damage { path, offset, length: written - offset, defect: Defect::Cut });
                     }
                 }
