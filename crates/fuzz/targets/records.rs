@@ -47,7 +47,7 @@ fn report(bytes: &[u8]) {
     let (file, root) = (fastreport_fuzz::file_of(bytes), NO_FILES.path());
     let mut options = Options { chunk_bytes: 1024, ..Options::default() };
     options.symbols.symfs = Some(root.into());
-    options.symbols.buildid_dir = Some(root.into());
+    options.symbols.buildid_dirs = vec![root.into()];
     options.symbols.kallsyms = Some(root.join("kallsyms"));
     let Ok(recording) = Session::new(options).open(file.path()) else { return };
     if bytes.len().is_multiple_of(7) {

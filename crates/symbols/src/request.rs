@@ -12,8 +12,8 @@ pub struct Options {
     pub symfs: Option<PathBuf>,
     pub kallsyms: Option<PathBuf>,
     pub vmlinux: Option<PathBuf>,
-    /// A build-id cache, or a `perf archive` bundle. `None` is `~/.debug`.
-    pub buildid_dir: Option<PathBuf>,
+    /// Build-id caches and `perf archive` bundles. With none, `~/.debug` is searched.
+    pub buildid_dirs: Vec<PathBuf>,
     /// debuginfod servers, separated by spaces. `None` is off.
     pub debuginfod: Option<String>,
     /// Where downloads are kept. `None` is the cache that other debuginfod clients use.

@@ -43,9 +43,9 @@ pub struct NameArgs {
     /// The recorded kernel's vmlinux
     #[arg(short = 'k', long, value_name = "FILE")]
     pub vmlinux: Option<PathBuf>,
-    /// A build-id cache or a `perf archive` bundle [default: ~/.debug]
+    /// A build-id cache or a `perf archive` bundle; may be repeated [default: ~/.debug]
     #[arg(long, value_name = "PATH")]
-    pub buildid_dir: Option<PathBuf>,
+    pub buildid_dir: Vec<PathBuf>,
     /// Fetch missing files from debuginfod servers [default: those in DEBUGINFOD_URLS]
     #[arg(long, value_name = "URLS", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     pub debuginfod: Option<String>,
@@ -135,7 +135,7 @@ impl RunArgs {
 
 impl NameArgs {
     pub fn options(&self) -> Result<Options, Failure> {
-        for path in [&self.symfs, &self.kallsyms, &self.vmlinux, &self.buildid_dir].into_iter().flatten() {
+        for path in [&self.symfs, &self.kallsyms, &self.vmlinux].into_iter().flatten().chain(&self.buildid_dir) {
             path.metadata().with_context(|| path.display().to_string())?;
         }
         let from_environment = || std::env::var("DEBUGINFOD_URLS").ok().filter(|urls| !urls.trim().is_empty());
@@ -148,7 +148,7 @@ impl NameArgs {
             symfs: self.symfs.clone(),
             kallsyms: self.kallsyms.clone(),
             vmlinux: self.vmlinux.clone(),
-            buildid_dir: self.buildid_dir.clone(),
+            buildid_dirs: self.buildid_dir.clone(),
             debuginfod: debuginfod.transpose()?,
             ignore_inodes: self.ignore_inodes,
             group_stripped: self.group_stripped,

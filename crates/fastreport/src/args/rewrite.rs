@@ -60,9 +60,9 @@ struct CodeArgs {
     /// The recorded kernel's vmlinux
     #[arg(short = 'k', long, value_name = "FILE")]
     vmlinux: Option<PathBuf>,
-    /// A build-id cache or a `perf archive` bundle [default: ~/.debug]
+    /// A build-id cache or a `perf archive` bundle; may be repeated [default: ~/.debug]
     #[arg(long, value_name = "PATH")]
-    buildid_dir: Option<PathBuf>,
+    buildid_dir: Vec<PathBuf>,
 }
 
 impl RewriteArgs {
@@ -72,11 +72,15 @@ impl RewriteArgs {
 
     pub fn options(&self) -> Result<Options, Failure> {
         let CodeArgs { symfs, vmlinux, buildid_dir } = &self.code;
-        for path in [symfs, vmlinux, buildid_dir].into_iter().flatten() {
+        for path in [symfs, vmlinux].into_iter().flatten().chain(buildid_dir) {
             path.metadata().with_context(|| path.display().to_string())?;
         }
-        let (symfs, vmlinux, buildid_dir) = (symfs.clone(), vmlinux.clone(), buildid_dir.clone());
-        let symbols = fastreport_symbols::Options { symfs, vmlinux, buildid_dir, ..Default::default() };
+        let symbols = fastreport_symbols::Options {
+            symfs: symfs.clone(),
+            vmlinux: vmlinux.clone(),
+            buildid_dirs: buildid_dir.clone(),
+            ..Default::default()
+        };
         Ok(Options { symbols, itrace: self.itrace, ..Options::default() })
     }
 }

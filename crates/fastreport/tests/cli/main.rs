@@ -5,6 +5,7 @@ mod attribution;
 mod batch;
 mod beside_perf;
 mod binary;
+mod buildid_dirs;
 mod consumers;
 mod damage;
 mod diff;

@@ -37,11 +37,13 @@ struct Member {
 }
 
 impl Context {
-    /// The bundles that may add to the cache's files of build `id`: the one given as `--buildid-dir`,
+    /// The bundles that may add to the cache's files of build `id`: those given as `--buildid-dir`,
     /// then those beside the recording. Each is read when it is reached.
     pub(super) fn bundles(&self, id: BuildId) -> impl Iterator<Item = Arc<Bundle>> {
         // Expanding takes seconds. It is spared if the bundle was made from this cache, or unpacked into it.
-        let entries = id.spellings().into_iter().filter_map(|name| Some(self.cache()?.join(build_id_link(&name))));
+        let caches = self.caches();
+        let links = id.spellings().into_iter().map(|name| build_id_link(&name));
+        let entries = links.flat_map(|link| caches.iter().map(move |cache| cache.join(&link)));
         let cached_at = entries
             .filter(|entry| entry.exists())
             .find_map(|entry| entry.symlink_metadata().ok())
@@ -50,7 +52,7 @@ impl Context {
             let is_older = |time| bundle.metadata().is_ok_and(|status| status.mtime() <= time);
             cached_at.is_some_and(|time| self.origin.hostname.is_some() && HOST.made(&self.origin) || is_older(time))
         };
-        let mut paths = Vec::from_iter(self.options().buildid_dir.clone());
+        let mut paths = self.options().buildid_dirs.clone();
         if let Some(recording) = &self.origin.recording {
             let recording = recording.components().as_path();
             paths.extend(SUFFIXES.map(|suffix| recording.with_added_extension(suffix)));

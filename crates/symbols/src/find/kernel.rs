@@ -126,21 +126,23 @@ impl<'a> Kernel<'a> {
     }
 
     fn cached_copies(&self, id: BuildId) -> Vec<PathBuf> {
-        let Some(cache) = self.context.cache() else { return Vec::new() };
         let mut paths: Vec<PathBuf> = self.cached_kcores().into_iter().map(|folder| folder.join("kallsyms")).collect();
-        for name in id.spellings() {
-            let entry = cache.join(NAME).join(name);
-            paths.push(if entry.is_dir() { entry.join("kallsyms") } else { entry });
+        for cache in self.context.caches() {
+            for name in id.spellings() {
+                let entry = cache.join(NAME).join(name);
+                paths.push(if entry.is_dir() { entry.join("kallsyms") } else { entry });
+            }
         }
         paths
     }
 
     /// The folders that `perf buildid-cache --kcore` made for this kernel, newest first.
     fn cached_kcores(&self) -> Vec<PathBuf> {
-        let Some((cache, id)) = self.context.cache().zip(self.build_id) else { return Vec::new() };
-        let entries = cache.join("[kernel.kcore]").join(id.to_string()).read_dir().into_iter().flatten();
+        let Some(id) = self.build_id else { return Vec::new() };
+        let list = |cache: PathBuf| cache.join("[kernel.kcore]").join(id.to_string()).read_dir();
+        let entries = self.context.caches().into_iter().flat_map(list).flatten();
         let mut folders: Vec<PathBuf> = entries.filter_map(|entry| Some(entry.ok()?.path())).collect();
-        folders.sort_by(|a, b| b.cmp(a));
+        folders.sort_by(|a, b| b.file_name().cmp(&a.file_name()));
         folders
     }
 

@@ -95,9 +95,12 @@ impl Context {
         Err(Missing::new(Reason::Mismatch, path, cause, remedy))
     }
 
-    /// The build-id cache that `perf record` fills.
-    fn cache(&self) -> Option<PathBuf> {
-        self.options().buildid_dir.clone().or_else(|| Some(std::env::home_dir()?.join(".debug")))
+    /// The build-id caches that were given, or else the one that `perf record` fills.
+    fn caches(&self) -> Vec<PathBuf> {
+        match &self.options().buildid_dirs[..] {
+            [] => Vec::from_iter(std::env::home_dir().map(|home| home.join(".debug"))),
+            given => given.to_vec(),
+        }
     }
 
     /// The files on this machine that are stored under a build id and really have it.
@@ -106,7 +109,7 @@ impl Context {
         for name in id.spellings() {
             let link = build_id_link(&name);
             let debug_link = format!("{link}.debug");
-            if let Some(cache) = self.cache() {
+            for cache in self.caches() {
                 let entry = cache.join(&link);
                 if entry.is_dir() {
                     paths.extend(["elf", "vdso", "debug"].map(|member| entry.join(member)));

@@ -120,9 +120,9 @@ impl Search<'_> {
     /// The builds of this path in the build-id cache. perf puts them there as hard links where it
     /// can, so one may still have the recorded inode.
     fn cached_versions(&self) -> impl Iterator<Item = Found> {
-        let folder = self.inode.and(self.context.cache()).zip(self.path.strip_prefix("/").ok());
-        let versions = folder.and_then(|(cache, path)| fs::read_dir(cache.join(path)).ok());
-        versions.into_iter().flatten().filter_map(|entry| self.context.try_open(entry.ok()?.path().join("elf")))
+        let path = self.inode.and(self.path.strip_prefix("/").ok());
+        let versions = self.context.caches().into_iter().filter_map(move |cache| fs::read_dir(cache.join(path?)).ok());
+        versions.flatten().filter_map(|entry| self.context.try_open(entry.ok()?.path().join("elf")))
     }
 }
 

@@ -156,7 +156,7 @@ fn bundles_are_read_beside_the_recording_or_as_the_cache() {
         folder.run(&format!("tar -caf {suffix}.data.{suffix} -C in ."));
         let beside = Origin { recording: Some(folder.path(&format!("{suffix}.data/"))), ..Origin::default() };
         let as_cache =
-            Options { buildid_dir: Some(folder.path(&format!("{suffix}.data.{suffix}"))), ..Options::default() };
+            Options { buildid_dirs: vec![folder.path(&format!("{suffix}.data.{suffix}"))], ..Options::default() };
         for (origin, options) in [(beside, folder.options()), (Origin::default(), as_cache)] {
             assert_eq!(name(&load_from(origin.clone(), options.clone(), file("/opt/app", Some(id(1)))), TEXT), "work");
             assert_eq!(name(&load_from(origin, options, kernel.clone()), 0x5010), "schedule");
@@ -167,7 +167,7 @@ fn bundles_are_read_beside_the_recording_or_as_the_cache() {
 #[test]
 fn a_broken_bundle_gives_a_warning() {
     let folder = Folder::new();
-    let store = Store::new(Options { buildid_dir: Some(folder.write("bundle", [b'x'; 2000])), ..Options::default() });
+    let store = Store::new(Options { buildid_dirs: vec![folder.write("bundle", [b'x'; 2000])], ..Options::default() });
     assert_eq!(reason(&store.object(&Arc::default(), file("/no/such/app", Some(id(1))))), Reason::NoFile);
     assert!(store.warnings()[0].detail.contains("bundle: cannot be read"));
 }

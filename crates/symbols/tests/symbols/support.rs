@@ -28,7 +28,7 @@ impl Folder {
     }
 
     pub fn options(&self) -> Options {
-        Options { buildid_dir: Some(self.path("cache")), ..Options::default() }
+        Options { buildid_dirs: vec![self.path("cache")], ..Options::default() }
     }
 
     /// Runs a shell script here, and returns what it prints.

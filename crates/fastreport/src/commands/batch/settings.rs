@@ -45,7 +45,7 @@ impl Settings {
         // Debug text follows these types as they grow, where a list of fields would fall behind.
         let (names, version) = (&args.names, env!("CARGO_PKG_VERSION"));
         let text = format!("{:?}", (version, &request, &style, &formats, &args.select, names, &args.checks));
-        let given = [&names.kallsyms, &names.vmlinux, &names.buildid_dir].into_iter().flatten();
+        let given = [&names.kallsyms, &names.vmlinux].into_iter().flatten().chain(&names.buildid_dir);
         // The files of /proc have no size, and times that say nothing.
         let files = given.filter_map(|path| path.metadata().ok()).filter(|file| file.is_file() && file.len() > 0);
         let stamp = files.fold(Stamp::of(text), |stamp, file| stamp.with_file(&file));
