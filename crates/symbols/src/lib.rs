@@ -1,6 +1,6 @@
 //! Turns an address in an object into a name. This crate finds the files that a recording refers
 //! to, checks that they are the ones that ran, and reads their symbol tables, source lines and
-//! inlined calls. It also reads kallsyms, perf maps and jitdump files, and demangles names. It knows
+//! inlined calls. It also reads kallsyms, perf maps and jitdump files. It knows
 //! nothing of processes. It is internal to fastreport and has no stable API.
 //!
 //! A [`Store`] hands out one [`Object`] per [`Request`]. An object does no I/O until it is asked a
@@ -9,7 +9,6 @@
 mod build_id;
 mod bytes;
 mod compression;
-mod demangle;
 mod dwarf;
 mod elf;
 mod find;
@@ -25,9 +24,10 @@ mod spans;
 mod store;
 mod table;
 
+pub use fastreport_demangle::demangle;
+
 pub use crate::build_id::BuildId;
 pub use crate::bytes::Bytes;
-pub use crate::demangle::demangle;
 pub use crate::jitdump::{JitDump, JitLine, JitLoad};
 pub use crate::missing::{Missing, Reason};
 pub use crate::object::{Object, SourceFrame};

@@ -2,11 +2,12 @@
 
 use std::cmp::{Ordering, Reverse};
 
+use fastreport_demangle::demangle;
 use object::elf;
 
 use super::{Elf, Layout, RawSymbol, SymbolSection, Table, plt, unwind_ranges};
 use crate::table::{Entry, Names};
-use crate::{SymbolTable, demangle};
+use crate::SymbolTable;
 
 /// What one table is made from.
 pub(crate) struct Recipe<'a> {

@@ -2,7 +2,6 @@
 
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
-mod demangle;
 mod elf_file;
 mod identity;
 mod jit;

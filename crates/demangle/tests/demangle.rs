@@ -1,8 +1,10 @@
-use fastreport_symbols::demangle;
+use std::path::Path;
+use std::process::Command;
+
+use fastreport_demangle::demangle;
+use fastreport_testkit::find_program;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-
-use crate::support::*;
 
 #[test]
 fn each_language_is_demangled() {
@@ -61,19 +63,27 @@ fn cpp_is_spelled_as_perf_spells_it() {
     }
 }
 
-/// The C++ library's own symbols, and those of an unoptimised program full of templates.
-fn real_names(folder: &Folder) -> String {
-    folder.write("inlines.cpp", include_str!("../programs/inlines.cpp"));
-    folder.run("g++ -c inlines.cpp; nm -j inlines.o $(g++ -print-file-name=libstdc++.a) 2>/dev/null | grep ^_Z | sort -u | tee names")
+/// Runs a shell script in `folder`, and returns what it prints. `$PROGRAMS` holds the tests' sources.
+fn shell(folder: &Path, script: &str) -> String {
+    let programs = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
+    let output = Command::new("sh").args(["-ec", script]).current_dir(folder).env("PROGRAMS", programs).output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
 }
 
+/// The C++ library's own symbols, and those of an unoptimised program full of templates.
 #[test]
 fn real_cpp_names_agree_with_cxxfilt() {
-    if !have(&["g++", "nm", "c++filt"]) {
+    if !["g++", "nm", "c++filt"].iter().all(|program| find_program(program).is_some()) {
         return;
     }
-    let folder = Folder::new();
-    let (names, theirs) = (real_names(&folder), folder.run("c++filt --no-verbose < names"));
+    let folder = tempfile::tempdir().unwrap();
+    let names = shell(
+        folder.path(),
+        r#"g++ -c "$PROGRAMS/templates.cpp"
+           nm -j templates.o $(g++ -print-file-name=libstdc++.a) 2>/dev/null | grep ^_Z | sort -u | tee names"#,
+    );
+    let theirs = shell(folder.path(), "c++filt --no-verbose < names");
     let known: Vec<_> = names.lines().zip(theirs.lines()).filter(|(name, theirs)| name != theirs).collect();
     let wrong: Vec<_> =
         known.iter().filter(|(name, theirs)| demangle(name.as_bytes()).as_deref() != Some(theirs)).collect();

@@ -5,7 +5,7 @@
 use std::fmt::Write;
 
 use super::{DEEPEST, Id, Node};
-use crate::demangle::Bounded;
+use crate::Bounded;
 
 /// How many nodes may be visited. Empty packs let a name take time without producing text.
 const MOST_STEPS: u32 = 1 << 19;

@@ -1,4 +1,5 @@
-//! Readable names for Rust, C++, OCaml and Java symbols.
+//! Turns the link names of Rust, C++, OCaml and Java into the names that their source uses. It knows
+//! nothing of files or addresses. It is internal to fastreport and has no stable API.
 
 mod cpp;
 mod java;
