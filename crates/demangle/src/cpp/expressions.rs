@@ -85,7 +85,13 @@ impl<'a> Parser<'a> {
         self.deeper(|this| match this.rest.as_bytes() {
             [b'L', ..] => this.take(1).and_then(|_| this.literal()),
             [b'T', ..] => this.template_parameter(),
-            [b'0'..=b'9', ..] | [b'o', b'n', ..] => this.unresolved_name(None),
+            [b'0'..=b'9', ..] | [b'o' | b'd', b'n', ..] => this.unresolved_name(None),
+            [b'f', b'p', ..] | [b'f', b'L', b'0'..=b'9', ..] => this.function_parameter(),
+            [b'u', ..] => {
+                let name = this.take(1).and_then(|_| this.identifier())?;
+                let arguments = this.list("E", Self::template_argument)?;
+                Some(this.format("%(%)", &[name, arguments]))
+            }
             _ => match this.look_up(OPERATORS) {
                 Some((sign, form)) => this.operation(sign, form),
                 None => this.keyword_expression(),
@@ -98,7 +104,60 @@ impl<'a> Parser<'a> {
     }
 
     fn unresolved_name(&mut self, scope: Option<Id>) -> Option<Id> {
-        self.name_in(scope).and_then(|name| self.with_arguments(name))
+        if !self.eat("dn") {
+            return self.name_in(scope).and_then(|name| self.with_arguments(name));
+        }
+        let class = if self.peek().is_ascii_digit() {
+            self.identifier().and_then(|name| self.with_arguments(name))?
+        } else {
+            self.any_type()?
+        };
+        let destructor = self.format("~%", &[class]);
+        Some(self.add(scope.map_or(Node::Plain(destructor), |scope| Node::Nested(scope, destructor))))
+    }
+
+    /// A function's parameter, by position. Its qualifiers, and how far out its function is, are not shown.
+    fn function_parameter(&mut self) -> Option<Id> {
+        let id = if self.eat("fpT") {
+            self.text("this")
+        } else {
+            if !self.eat("fp") {
+                self.expect("fL")?;
+                self.digits();
+                self.expect("p")?;
+            }
+            self.take_while(|byte| matches!(byte, b'r' | b'V' | b'K'));
+            let position = self.ordinal()?;
+            self.format("{parm#%}", &[position])
+        };
+        Some(self.add(Node::Plain(id)))
+    }
+
+    /// What a designator in braces is followed by: another designator, or `=` and a value.
+    fn designated(&mut self) -> Option<Id> {
+        if let [b'd', b'i' | b'x' | b'X', ..] = self.rest.as_bytes() {
+            return self.expression();
+        }
+        self.operand().map(|value| self.format("=%", &[value]))
+    }
+
+    /// A part of an object, as a template argument: its type, the object, its offset, and the path through unions.
+    fn subobject(&mut self) -> Option<Vec<Id>> {
+        let part = self.any_type()?;
+        let object = self.expression()?;
+        let offset = self.offset();
+        while self.eat("_") {
+            self.digits();
+        }
+        self.eat("p");
+        self.expect("E").map(|()| vec![object, part, offset])
+    }
+
+    fn offset(&mut self) -> Id {
+        let pattern = if self.eat("n") { "-%" } else { "%" };
+        let digits = self.digits();
+        let digits = self.text(if digits.is_empty() { "0" } else { digits });
+        self.format(pattern, &[digits])
     }
 
     fn operation(&mut self, sign: &'a str, form: Form) -> Option<Id> {
@@ -163,8 +222,23 @@ impl<'a> Parser<'a> {
             }
             "sp" => return self.expression().map(|pattern| self.add(Node::Expansion(pattern))),
             "sZ" => return self.expression().map(|pack| self.add(Node::PackLength(pack))),
-            "fp" if self.eat("T") => ("this", Vec::new()),
-            "fp" => ("{parm#%}", vec![self.ordinal()?]),
+            "sP" => ("sizeof...(%)", vec![self.list("E", Self::template_argument)?]),
+            "sy" => ("%...[%]", vec![self.operand()?, self.expression()?]),
+            "rq" => ("requires {% }", vec![self.requirements()?]),
+            "rQ" => ("requires (%) {% }", vec![self.list("_", Self::any_type)?, self.requirements()?]),
+            "di" => (".%%", vec![self.identifier()?, self.designated()?]),
+            "dx" => ("[%]%", vec![self.expression()?, self.designated()?]),
+            "dX" => ("[% ... %]%", vec![self.expression()?, self.expression()?, self.designated()?]),
+            "so" => ("%.<% at offset %>", self.subobject()?),
+            "mc" => {
+                let parts = vec![self.any_type()?, self.operand()?];
+                self.offset();
+                self.expect("E")?;
+                ("(%)%", parts)
+            }
+            "cp" => ("(%)(%)", vec![self.expression()?, self.list("E", Self::expression)?]),
+            "ti" => ("typeid (%)", vec![self.any_type()?]),
+            "te" => ("typeid (%)", vec![self.expression()?]),
             "il" => ("{%}", vec![self.list("E", Self::expression)?]),
             "tl" => ("%{%}", vec![self.any_type()?, self.list("E", Self::expression)?]),
             "cv" => {
@@ -188,7 +262,7 @@ impl<'a> Parser<'a> {
             _ => return None,
         };
         let id = self.format(pattern, &parts);
-        Some(if matches!(code, "fp" | "il" | "tl") { self.add(Node::Plain(id)) } else { id })
+        Some(if matches!(code, "il" | "tl") { self.add(Node::Plain(id)) } else { id })
     }
 
     /// What follows `L`, up to and including `E`.

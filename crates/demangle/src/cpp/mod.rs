@@ -6,6 +6,7 @@
 //! A name is parsed into a graph, since the mangling refers back to earlier parts, and then printed.
 //! Template parameters are resolved while printing: one part can mean different types in two places.
 
+mod constraints;
 mod expressions;
 mod names;
 mod print;
@@ -35,6 +36,8 @@ enum Node<'a> {
     Template(Id, Id),
     /// A constructor or destructor.
     Structor(Id),
+    /// The name of a C++20 module. A later name can refer back to it, to say that it belongs there too.
+    Module(Id),
     /// `operator T`
     Conversion(Id),
     /// A closure's signature, in which template parameters are its own: the listed ones, then `auto`.
@@ -61,6 +64,8 @@ enum Node<'a> {
     },
     /// A template parameter, by position.
     Parameter(usize),
+    /// A parameter of a template that is nested in another's signature or constraints, by position.
+    InnerParameter(usize),
     /// A pattern that is repeated for each element of a pack.
     Expansion(Id),
     /// `sizeof...`
@@ -71,7 +76,7 @@ enum Node<'a> {
 }
 
 pub(super) fn demangle(name: &str) -> Option<String> {
-    let rest = name.strip_prefix("_Z").filter(|rest| rest.is_ascii())?;
+    let rest = name.strip_prefix("_Z")?;
     [false, true].into_iter().find_map(|has_old_scopes| {
         let mut parser = Parser { rest, has_old_scopes, ..Parser::default() };
         let root = parser.symbol()?;
@@ -107,7 +112,7 @@ impl<'a> Parser<'a> {
     fn clone_suffix(&mut self) -> Option<&'a str> {
         let start = self.rest;
         self.expect(".")?;
-        if self.take_while(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')).is_empty() {
+        if self.take_while(|byte| byte.is_ascii_alphanumeric() || byte == b'_').is_empty() {
             return None;
         }
         while matches!(self.rest.as_bytes(), [b'.', b'0'..=b'9', ..]) {

@@ -45,6 +45,14 @@ const STANDARD: [(&str, [&str; 3]); 7] = [
 pub(super) struct Name {
     pub id: Id,
     qualifiers: Vec<Id>,
+    /// The method's first parameter is declared with `this`.
+    has_explicit_object: bool,
+}
+
+impl Name {
+    fn plain(id: Id) -> Self {
+        Self { id, qualifiers: Vec::new(), has_explicit_object: false }
+    }
 }
 
 impl<'a> Parser<'a> {
@@ -54,12 +62,19 @@ impl<'a> Parser<'a> {
             if matches!(this.peek(), b'T' | b'G') {
                 return this.special_name();
             }
-            let Name { id, qualifiers } = this.name()?;
+            let Name { id, qualifiers, has_explicit_object } = this.name()?;
             if matches!(this.peek(), 0 | b'E' | b'.') {
                 return Some(id);
             }
+            if this.eat("Ua9enable_ifI") {
+                this.list("E", Self::template_argument)?;
+            }
             let result = if this.has_result(id) { Some(this.any_type()?) } else { None };
-            let parameters = this.parameters()?;
+            let mut parameters = this.parameters()?;
+            if has_explicit_object {
+                parameters = this.format("this %", &[parameters]);
+            }
+            this.skip_requires_clause()?;
             let qualifiers = this.add(Node::Join(qualifiers));
             let function = this.add(Node::Function { result: result.filter(|_| shows_result), parameters, qualifiers });
             Some(this.add(Node::Encoding(id, function)))
@@ -89,6 +104,17 @@ impl<'a> Parser<'a> {
             self.skip_offsets(1)?;
             let base = self.any_type()?;
             return Some(self.format("construction vtable for %-in-%", &[base, derived]));
+        }
+        if self.eat("GR") {
+            let variable = self.name()?.id;
+            // The name may have taken a lone `_` for its discriminator.
+            let number = if matches!(self.peek(), 0 | b'.' | b'E') { 0 } else { self.index(36)? };
+            let number = self.add(Node::Number(number));
+            return Some(self.format("reference temporary #% for %", &[number, variable]));
+        }
+        if self.eat("GI") {
+            let module = self.module()??;
+            return Some(self.format("initializer for module %", &[module]));
         }
         let (pattern, subject) = self.look_up(&SPECIAL)?;
         let subject = match subject {
@@ -123,21 +149,22 @@ impl<'a> Parser<'a> {
 
     pub(super) fn name(&mut self) -> Option<Name> {
         if self.eat("N") {
+            let has_explicit_object = self.eat("H");
             let mut qualifiers = self.function_qualifiers()?;
             qualifiers.extend(self.look_up(&[("R", " &"), ("O", " &&")]).map(|text| self.text(text)));
-            return Some(Name { id: self.scopes(true)?, qualifiers });
+            return Some(Name { id: self.scopes(true)?, qualifiers, has_explicit_object });
         }
         if self.eat("Z") {
             return self.deeper(Self::local_name);
         }
         let scope = self.eat("St").then(|| self.add(Node::Name("std")));
-        let is_substitution = self.peek() == b'S';
+        let is_substitution = self.is_at_substitution();
         let mut id = if is_substitution { self.substitution()? } else { self.name_in(scope)? };
         if self.peek() == b'I' {
             self.substitutions.extend((!is_substitution).then_some(id));
             id = self.with_arguments(id)?;
         }
-        Some(Name { id, qualifiers: Vec::new() })
+        Some(Name::plain(id))
     }
 
     /// The parts of `a::b<c>::d`, up to and including the closing `E`.
@@ -145,7 +172,7 @@ impl<'a> Parser<'a> {
         let mut scope = None;
         loop {
             let id = match (self.rest.as_bytes(), scope) {
-                ([b'S', ..], None) => {
+                (_, None) if self.is_at_substitution() => {
                     scope = Some(self.substitution()?);
                     continue;
                 }
@@ -171,7 +198,7 @@ impl<'a> Parser<'a> {
         let mut function = self.encoding(false)?;
         self.expect("E")?;
         let inner = if self.eat("s") {
-            Name { id: self.add(Node::Name("string literal")), qualifiers: Vec::new() }
+            Name::plain(self.add(Node::Name("string literal")))
         } else {
             if self.eat("d") {
                 let number = self.ordinal()?;
@@ -194,13 +221,12 @@ impl<'a> Parser<'a> {
 
     /// One unqualified name, joined to its scope.
     pub(super) fn name_in(&mut self, scope: Option<Id>) -> Option<Id> {
-        let mut module = None;
-        while let Some(separator) = self.look_up(&[("WP", "%:%"), ("W", "%.%")]) {
-            let part = self.identifier()?;
-            module = Some(module.map_or(part, |outer| self.format(separator, &[outer, part])));
-            self.substitutions.extend(module);
-        }
+        let module = self.module()?;
+        let is_friend = self.eat("F");
         let mut id = self.unqualified_name()?;
+        if is_friend {
+            id = self.format("%[friend]", &[id]);
+        }
         if let Some(module) = module {
             id = self.format("%@%", &[id, module]);
         }
@@ -208,9 +234,34 @@ impl<'a> Parser<'a> {
         Some(scope.map_or(id, |scope| self.add(Node::Nested(scope, id))))
     }
 
+    /// The module that the next name belongs to, if it belongs to one.
+    fn module(&mut self) -> Option<Option<Id>> {
+        let mut module = if self.is_at_earlier_module() { Some(self.substitution()?) } else { None };
+        while let Some(separator) = self.look_up(&[("WP", "%:%"), ("W", "%.%")]) {
+            let part = self.identifier()?;
+            let name = module.map_or(part, |outer| self.format(separator, &[outer, part]));
+            module = Some(self.add(Node::Module(name)));
+            self.substitutions.extend(module);
+        }
+        Some(module)
+    }
+
+    fn is_at_earlier_module(&mut self) -> bool {
+        let start = self.rest;
+        let earlier = self.numbered_substitution();
+        self.rest = start;
+        earlier.is_some_and(|id| matches!(self.nodes[id], Node::Module(_)))
+    }
+
+    /// Whether an earlier name or type comes next. An earlier module is only the start of a new name.
+    pub(super) fn is_at_substitution(&mut self) -> bool {
+        self.peek() == b'S' && !self.is_at_earlier_module()
+    }
+
     fn unqualified_name(&mut self) -> Option<Id> {
         match self.rest.as_bytes() {
             [b'0'..=b'9', ..] => self.identifier(),
+            [b'L', b'a'..=b'z', ..] => self.take(1).and_then(|_| self.operator_name()),
             [b'L', ..] => {
                 let id = self.take(1).and_then(|_| self.identifier());
                 self.skip_discriminator();
@@ -234,6 +285,10 @@ impl<'a> Parser<'a> {
                 Some(id)
             }
             [b'U', b'l', ..] => self.take(2).and_then(|_| self.closure()),
+            [b'U', b'b', ..] => {
+                let number = self.take(2).and_then(|_| self.ordinal())?;
+                Some(self.format("{block#%}", &[number]))
+            }
             _ => self.operator_name(),
         }
     }
@@ -247,8 +302,10 @@ impl<'a> Parser<'a> {
             names.push(name);
             declarations.push(self.format("% %", &[kind, name]));
         }
+        self.skip_requires_clause()?;
         let pattern = if names.is_empty() { "%(%)" } else { "<%>(%)" };
         let parts = [self.add(Node::List(declarations)), self.parameters()?];
+        self.skip_requires_clause()?;
         let (signature, names) = (self.format(pattern, &parts), self.add(Node::List(names)));
         let parts = [self.add(Node::Closure { signature, names }), self.expect("E").and_then(|()| self.ordinal())?];
         Some(self.format("{lambda%#%}", &parts))
@@ -265,7 +322,7 @@ impl<'a> Parser<'a> {
             "Tn" => this.any_type(),
             "Tk" => Some(this.name()?.id),
             "Tp" => this.declaration().map(|kind| this.format("%...", &[kind])),
-            "Tt" => this.list("E", Self::declaration).map(|kinds| this.format("template<%> class", &[kinds])),
+            "Tt" => this.constrained_list(Self::declaration).map(|kinds| this.format("template<%> class", &[kinds])),
             _ => None,
         })
     }
@@ -287,6 +344,10 @@ impl<'a> Parser<'a> {
         if self.eat("li") {
             let suffix = self.identifier()?;
             return Some(self.format("operator\"\" %", &[suffix]));
+        }
+        if let [b'v', b'0'..=b'9', ..] = self.rest.as_bytes() {
+            let name = self.take(2).and_then(|_| self.identifier())?;
+            return Some(self.format("operator %", &[name]));
         }
         let (sign, _) = self.look_up(OPERATORS)?;
         let pattern = if sign.starts_with(char::is_alphabetic) { "operator %" } else { "operator%" };
@@ -319,10 +380,14 @@ impl<'a> Parser<'a> {
         Some(id)
     }
 
+    fn numbered_substitution(&mut self) -> Option<Id> {
+        let index = self.expect("S").and_then(|()| self.index(36))?;
+        self.substitutions.get(index).copied()
+    }
+
     pub(super) fn substitution(&mut self) -> Option<Id> {
         let Some([short, full, class_name]) = self.look_up(&STANDARD) else {
-            let index = self.expect("S").and_then(|()| self.index(36))?;
-            return self.substitutions.get(index).copied();
+            return self.numbered_substitution();
         };
         self.class_name = class_name;
         let plain =
@@ -338,7 +403,7 @@ impl<'a> Parser<'a> {
             return Some(name);
         }
         let outer = (self.class_name, std::mem::take(&mut self.in_conversion));
-        let arguments = self.list("E", Self::template_argument)?;
+        let arguments = self.constrained_list(Self::template_argument)?;
         (self.class_name, self.in_conversion) = outer;
         Some(self.add(Node::Template(name, arguments)))
     }

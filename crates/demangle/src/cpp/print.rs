@@ -24,13 +24,19 @@ enum Shape {
     Array,
 }
 
+/// The C++ runtime gives a parameter behind a reference the meaning that it had where it was first printed. Where
+/// that leads to no argument, the runtime gives up, and here the parameter gets the meaning of its own place.
 pub(super) fn print(nodes: &[Node], root: Id) -> Option<String> {
+    print_with(nodes, root, Some(vec![None; nodes.len()])).or_else(|| print_with(nodes, root, None))
+}
+
+fn print_with(nodes: &[Node], root: Id, first_scopes: Option<Vec<Option<Scope>>>) -> Option<String> {
     let mut printer = Printer {
         nodes,
         text: Bounded::default(),
         last: 0,
         templates: Vec::new(),
-        first_scopes: vec![None; nodes.len()],
+        first_scopes,
         arguments: None,
         element: None,
         closure: None,
@@ -48,8 +54,8 @@ struct Printer<'n> {
     last: u8,
     /// The arguments of each function template that was entered, and the scope around it.
     templates: Vec<At>,
-    /// A parameter behind a reference keeps the scope in which it was first printed.
-    first_scopes: Vec<Option<Scope>>,
+    /// The scope in which each parameter behind a reference was first printed, if it is to keep that.
+    first_scopes: Option<Vec<Option<Scope>>>,
     /// The arguments of the template whose name is being printed.
     arguments: Option<Id>,
     /// Which element of each pack is being printed.
@@ -103,8 +109,8 @@ impl<'n> Printer<'n> {
     /// What a modifier applies to, and how it is written once references have collapsed.
     fn modified(&mut self, inner: Id, mut scope: Scope, sign: &'n str) -> Option<(At, &'n str)> {
         let is_reference = sign.starts_with('&');
-        if is_reference && self.closure.is_none() && matches!(self.nodes[inner], Node::Parameter(_)) {
-            scope = *self.first_scopes[inner].get_or_insert(scope);
+        if is_reference && self.closure.is_none() && matches!(self.nodes[inner], Node::Parameter(_)) && let Some(first_scopes) = &mut self.first_scopes {
+            scope = *first_scopes[inner].get_or_insert(scope);
         }
         let inner = self.resolve(At(inner, scope))?;
         Some(match self.nodes[inner.0] {
@@ -220,13 +226,13 @@ impl<'n> Printer<'n> {
         match self.nodes[id] {
             Node::Name(text) | Node::Text(text) => self.write(text),
             Node::Number(number) => self.write(&number.to_string()),
-            Node::Parameter(position) => match self.closure?.get(position) {
+            Node::Parameter(position) | Node::InnerParameter(position) => match self.closure?.get(position) {
                 Some(&name) => self.whole(At(name, scope)),
                 None => self.write(&format!("auto:{}", position + 1)),
             },
             Node::Join(ref parts) => parts.iter().try_for_each(|&part| self.whole(At(part, scope))),
             Node::List(ref items) => self.list(items, scope),
-            Node::Structor(inner) | Node::Plain(inner) => self.whole(At(inner, scope)),
+            Node::Structor(inner) | Node::Module(inner) | Node::Plain(inner) => self.whole(At(inner, scope)),
             Node::Nested(outer, inner) | Node::Local(outer, inner) => {
                 self.whole(At(outer, scope))?;
                 self.enclosed("::", At(inner, scope), "")
@@ -343,6 +349,8 @@ impl<'n> Printer<'n> {
                 Node::Name(_)
                 | Node::Text(_)
                 | Node::Number(_)
+                | Node::InnerParameter(_)
+                | Node::Module(_)
                 | Node::Structor(_)
                 | Node::Closure { .. }
                 | Node::Expansion(_) => {}

@@ -50,7 +50,13 @@ impl Parser<'_> {
             let pattern = self.look_up(&[("_", "_Float%"), ("x", "_Float%x")])?;
             return Some(self.format(pattern, &[bits]));
         }
-        let id = if self.peek() == b'S' && !self.rest.starts_with("St") {
+        if let Some(pattern) = self.look_up(&[("DB", "_BitInt(%)"), ("DU", "unsigned _BitInt(%)")]) {
+            let bits = self.length()?;
+            let id = self.format(pattern, &[bits]);
+            self.substitutions.push(id);
+            return Some(id);
+        }
+        let id = if self.is_at_substitution() && !self.rest.starts_with("St") {
             let earlier = self.substitution()?;
             if self.peek() != b'I' {
                 return Some(earlier);
@@ -77,6 +83,10 @@ impl Parser<'_> {
             let inner = self.any_type()?;
             return Some(qualifiers.into_iter().rfold(inner, |inner, text| self.add(Node::Modified(inner, text))));
         }
+        if let Some(pattern) = self.look_up(&[("Ts", "struct %"), ("Tu", "union %"), ("Te", "enum %")]) {
+            let name = self.name()?.id;
+            return Some(self.format(pattern, &[name]));
+        }
         match self.rest.as_bytes() {
             [b'T', ..] => {
                 let parameter = self.template_parameter()?;
@@ -96,7 +106,15 @@ impl Parser<'_> {
                 Some(self.add(Node::MemberPointer { member, class }))
             }
             [b'D', ..] => self.extended_type(),
-            [b'u', ..] => self.take(1).and_then(|_| self.identifier()),
+            [b'u', ..] => {
+                let name = self.take(1).and_then(|_| self.identifier())?;
+                if !self.eat("I") {
+                    return Some(name);
+                }
+                // A trait that is built into the compiler, such as `__decay(T)`.
+                let arguments = self.list("E", Self::template_argument)?;
+                Some(self.format("%(%)", &[name, arguments]))
+            }
             [b'U', b'0'..=b'9', ..] => {
                 let qualifier = self.take(1).and_then(|_| self.identifier())?;
                 let (qualifier, inner) = (self.with_arguments(qualifier)?, self.any_type()?);
@@ -113,6 +131,12 @@ impl Parser<'_> {
                 let value = self.expression()?;
                 self.expect("E").map(|()| self.format("decltype (%)", &[value]))
             }
+            "Dk" => self.name().map(|concept| self.format("% auto", &[concept.id])),
+            "Dy" => {
+                let parts = [self.any_type()?, self.expression()?];
+                Some(self.format("(%)...[%]", &parts))
+            }
+            "DK" => self.name().map(|concept| self.format("% decltype(auto)", &[concept.id])),
             "Dv" => {
                 self.eat("_");
                 let (length, element) = (self.length()?, self.any_type()?);
@@ -163,7 +187,7 @@ impl Parser<'_> {
 
     pub(super) fn parameters(&mut self) -> Option<Id> {
         let mut types = vec![self.any_type()?];
-        while !matches!(self.rest.as_bytes(), [] | [b'E' | b'.', ..] | [b'R' | b'O', b'E', ..]) {
+        while !matches!(self.rest.as_bytes(), [] | [b'E' | b'Q' | b'.', ..] | [b'R' | b'O', b'E', ..]) {
             types.push(self.any_type()?);
         }
         if matches!(types[..], [only] if matches!(self.nodes[only], Node::Text("void"))) {
@@ -173,6 +197,11 @@ impl Parser<'_> {
     }
 
     pub(super) fn template_parameter(&mut self) -> Option<Id> {
+        if self.eat("TL") {
+            let _level = self.index(10)?;
+            let position = self.index(10)?;
+            return Some(self.add(Node::InnerParameter(position)));
+        }
         let position = self.expect("T").and_then(|()| self.index(10))?;
         Some(self.add(Node::Parameter(position)))
     }
