@@ -115,7 +115,8 @@ fn rarer_cpp_is_demangled() {
 /// Runs a shell script in `folder`, and returns what it prints. `$PROGRAMS` holds the tests' sources.
 fn shell(folder: &Path, script: &str) -> String {
     let programs = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs");
-    let output = Command::new("sh").args(["-ec", script]).current_dir(folder).env("PROGRAMS", programs).output().unwrap();
+    let output =
+        Command::new("sh").args(["-ec", script]).current_dir(folder).env("PROGRAMS", programs).output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
@@ -158,7 +159,8 @@ fn what_llvm_cxxfilt_demangles_is_demangled() {
            { nm -j *.o; nm -jD "$(clang++-19 -print-resource-dir)"/../../libclang-cpp.so.19*; } | grep ^_Z | sed s/@.*// | tee names"#,
     );
     let theirs = shell(folder.path(), "llvm-cxxfilt-19 < names");
-    let known: Vec<&str> = names.lines().zip(theirs.lines()).filter(|(name, theirs)| name != theirs).map(|(name, _)| name).collect();
+    let known: Vec<&str> =
+        names.lines().zip(theirs.lines()).filter(|(name, theirs)| name != theirs).map(|(name, _)| name).collect();
     let mangled: Vec<_> = known.iter().filter(|name| demangle(name.as_bytes()).is_none()).collect();
     assert!(known.len() > 10_000 && mangled.is_empty(), "{} of {}: {:?}", mangled.len(), known.len(), mangled.first());
 }

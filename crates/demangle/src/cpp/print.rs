@@ -109,7 +109,11 @@ impl<'n> Printer<'n> {
     /// What a modifier applies to, and how it is written once references have collapsed.
     fn modified(&mut self, inner: Id, mut scope: Scope, sign: &'n str) -> Option<(At, &'n str)> {
         let is_reference = sign.starts_with('&');
-        if is_reference && self.closure.is_none() && matches!(self.nodes[inner], Node::Parameter(_)) && let Some(first_scopes) = &mut self.first_scopes {
+        if is_reference
+            && self.closure.is_none()
+            && matches!(self.nodes[inner], Node::Parameter(_))
+            && let Some(first_scopes) = &mut self.first_scopes
+        {
             scope = *first_scopes[inner].get_or_insert(scope);
         }
         let inner = self.resolve(At(inner, scope))?;

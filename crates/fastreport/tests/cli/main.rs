@@ -8,6 +8,8 @@ mod binary;
 mod buildid_dirs;
 mod consumers;
 mod damage;
+#[cfg(feature = "debuginfod")]
+mod debuginfod;
 mod diff;
 mod export;
 mod inputs;

@@ -6,8 +6,8 @@ use fastreport_demangle::demangle;
 use object::elf;
 
 use super::{Elf, Layout, RawSymbol, SymbolSection, Table, plt, unwind_ranges};
-use crate::table::{Entry, Names};
 use crate::SymbolTable;
+use crate::table::{Entry, Names};
 
 /// What one table is made from.
 pub(crate) struct Recipe<'a> {
