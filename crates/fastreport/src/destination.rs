@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 
-use crate::draft::Draft;
+use crate::draft::FileDraft;
 use crate::failure::Failure;
 use crate::terminal::with_output;
 
@@ -47,7 +47,10 @@ pub fn write(
     print: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Failure> {
     match path {
-        Some(path) => Ok(write_file(path, print).with_context(|| path.display().to_string())?),
+        Some(path) => match write_file(path, print) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::ClosedPipe),
+            written => Ok(written.with_context(|| path.display().to_string())?),
+        },
         None => with_output(pager, |out| print(out).map_err(Failure::output)),
     }
 }
@@ -62,10 +65,10 @@ fn write_file(path: &Path, print: impl FnOnce(&mut dyn Write) -> io::Result<()>)
     }
     let path = resolve(path)?;
     let permissions = fs::metadata(&path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
-    let (draft, file) = Draft::file(&path, permissions)?;
-    fill(&file)?;
+    let draft = FileDraft::new(&path, permissions)?;
+    fill(draft.file())?;
     // A network file system may report a full disk only now.
-    file.sync_data()?;
+    draft.file().sync_data()?;
     draft.publish()
 }
 

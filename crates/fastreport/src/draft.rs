@@ -1,91 +1,92 @@
-//! An output under a temporary name beside its own. An error or a signal that ends the run removes it.
+//! An output that is not yet whole. However the run ends, it does not stay.
+//!
+//! A file is written without a name (`O_TMPFILE`), so even `kill -9` leaves nothing. A directory, or a file on a file
+//! system such as NFS, needs a [`Staging`] folder.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{DirBuilder, File, Permissions};
 use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-use signal_hook::iterator::Signals;
+use rustix::fs::{AtFlags, CWD, OFlags, linkat};
 
-const PREFIX: &str = ".fastreport-";
+use crate::staging::{self, Staging};
 
-/// `None` until signals are being watched.
-static DRAFTS: Mutex<Option<Vec<PathBuf>>> = Mutex::new(None);
+/// Only through its entry here can an ordinary user give a name to a file that has none.
+const DESCRIPTORS: &str = "/proc/self/fd";
 
-pub struct Draft {
-    path: PathBuf,
+pub struct FileDraft {
+    file: File,
+    /// `None` if the file has no name.
+    staging: Option<Staging>,
     destination: PathBuf,
 }
 
-impl Draft {
-    pub fn file(destination: &Path, permissions: Permissions) -> io::Result<(Self, File)> {
-        Self::new(destination, |parent| {
-            let made = tempfile::Builder::new().prefix(PREFIX).permissions(permissions).tempfile_in(parent)?;
-            made.keep().map_err(|failed| failed.error)
-        })
+impl FileDraft {
+    pub fn new(destination: &Path, permissions: Permissions) -> io::Result<Self> {
+        let folder = folder_of(destination);
+        staging::remove_abandoned(folder);
+        let mut options = File::options();
+        options.read(true).write(true).mode(permissions.mode());
+        let destination = destination.to_owned();
+        if Path::new(DESCRIPTORS).is_dir()
+            && let Ok(file) = options.clone().custom_flags(OFlags::TMPFILE.bits().cast_signed()).open(folder)
+        {
+            return Ok(Self { file, staging: None, destination });
+        }
+        let staging = Staging::new(folder)?;
+        let file = options.create_new(true).open(staging.output())?;
+        Ok(Self { file, staging: Some(staging), destination })
     }
 
-    pub fn directory(destination: &Path, permissions: Permissions) -> io::Result<Self> {
-        let make = |parent: &Path| tempfile::Builder::new().prefix(PREFIX).permissions(permissions).tempdir_in(parent);
-        Ok(Self::new(destination, |parent| Ok(((), make(parent)?.keep())))?.0)
+    pub fn file(&self) -> &File {
+        &self.file
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// Gives it its own name. What it holds must be on disk by now.
+    /// Gives it its name. What it holds must be on disk by now.
     pub fn publish(self) -> io::Result<()> {
-        let _no_signal_meanwhile = drafts();
-        fs::rename(&self.path, &self.destination)
-    }
-
-    fn new<T>(destination: &Path, make: impl FnOnce(&Path) -> io::Result<(T, PathBuf)>) -> io::Result<(Self, T)> {
-        let mut drafts = drafts();
-        if drafts.is_none() {
-            watch_signals()?;
+        if let Some(staging) = self.staging {
+            return staging.publish(&self.destination);
         }
-        let drafts = drafts.get_or_insert_default();
-        let (made, path) = make(destination.parent().unwrap_or(destination))?;
-        drafts.push(path.clone());
-        Ok((Self { path, destination: destination.to_owned() }, made))
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        let mut drafts = drafts();
-        remove(&self.path);
-        drafts.iter_mut().for_each(|drafts| drafts.retain(|path| *path != self.path));
-    }
-}
-
-fn drafts() -> MutexGuard<'static, Option<Vec<PathBuf>>> {
-    DRAFTS.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn remove(path: &Path) {
-    // Another thread may still be adding files to a directory.
-    while fs::remove_file(path)
-        .or_else(|_| fs::remove_dir_all(path))
-        .is_err_and(|error| error.kind() == io::ErrorKind::DirectoryNotEmpty)
-    {}
-}
-
-fn watch_signals() -> io::Result<()> {
-    // Those that the caller has us ignore, as `nohup` does, stay ignored.
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    let heeded =
-        [SIGHUP, SIGINT, SIGQUIT, SIGTERM].into_iter().filter(|signal| mask.unwrap_or(0) >> (signal - 1) & 1 == 0);
-    let mut signals = Signals::new(heeded)?;
-    let watch = move || {
-        for signal in signals.forever() {
-            let drafts = drafts();
-            drafts.iter().flatten().for_each(|path| remove(path));
-            _ = signal_hook::low_level::emulate_default_handler(signal);
+        let descriptor = format!("{DESCRIPTORS}/{}", self.file.as_raw_fd());
+        let link = |name: &Path| linkat(CWD, &descriptor, CWD, name, AtFlags::SYMLINK_FOLLOW).map_err(io::Error::from);
+        match link(&self.destination) {
+            // Only renaming replaces a file in one step.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                let staging = Staging::new(folder_of(&self.destination))?;
+                link(&staging.output())?;
+                staging.publish(&self.destination)
+            }
+            linked => linked,
         }
-    };
-    std::thread::Builder::new().spawn(watch).map(drop)
+    }
+}
+
+pub struct DirectoryDraft {
+    staging: Staging,
+    destination: PathBuf,
+}
+
+impl DirectoryDraft {
+    pub fn new(destination: &Path, permissions: Permissions) -> io::Result<Self> {
+        let folder = folder_of(destination);
+        staging::remove_abandoned(folder);
+        let staging = Staging::new(folder)?;
+        DirBuilder::new().mode(permissions.mode()).create(staging.output())?;
+        Ok(Self { staging, destination: destination.to_owned() })
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.staging.output()
+    }
+
+    /// Gives it its name. What it holds must be on disk by now.
+    pub fn publish(self) -> io::Result<()> {
+        self.staging.publish(&self.destination)
+    }
+}
+
+fn folder_of(destination: &Path) -> &Path {
+    destination.parent().unwrap_or(destination)
 }

@@ -52,13 +52,26 @@ impl std::fmt::Display for Failure {
     }
 }
 
-/// Writes one line to standard error. Paths in it may hold any bytes.
+/// For what follows an output, which does not depend on whether its reader stayed to the end.
+pub fn outlive_reader(written: Result<(), Failure>) -> Result<(), Failure> {
+    match written {
+        Err(Failure::ClosedPipe) => Ok(()),
+        written => written,
+    }
+}
+
+/// Writes one line to standard error.
 pub fn say(message: &str) {
+    // If standard error is gone, there is nobody left to tell.
+    _ = io::stderr().write_all(&line(message));
+}
+
+/// A message as a line for a terminal. Paths in it may hold any bytes.
+pub fn line(message: &str) -> Vec<u8> {
     let mut line = b"fastreport: ".to_vec();
     Text::escape(message.as_bytes(), &mut line);
     line.push(b'\n');
-    // If standard error is gone, there is nobody left to tell.
-    _ = io::stderr().write_all(&line);
+    line
 }
 
 impl From<anyhow::Error> for Failure {

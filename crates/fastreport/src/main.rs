@@ -6,7 +6,10 @@ mod destination;
 mod draft;
 mod failure;
 mod input;
+mod pager;
+mod staging;
 mod terminal;
+mod warnings;
 
 use std::process::ExitCode;
 use std::sync::Arc;

@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, bounded};
@@ -13,6 +12,8 @@ use fastreport_engine::internal::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::Failure;
+use crate::pager::{self, WarningsFirst};
+use crate::warnings;
 
 /// A run that is over sooner than this shows no progress bar.
 const PATIENCE: Duration = Duration::from_millis(400);
@@ -67,32 +68,20 @@ pub fn with_output<T>(
     pager: bool,
     print: impl FnOnce(&mut (dyn Write + Send)) -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    let mut child = pager_command().filter(|_| pager && is_interactive()).and_then(|mut command| command.spawn().ok());
+    let mut child =
+        if pager && is_interactive() { pager::command().and_then(|mut command| command.spawn().ok()) } else { None };
     let target: Box<dyn Write + Send> = match child.as_mut().and_then(|child| child.stdin.take()) {
+        Some(input) if io::stderr().is_terminal() => Box::new(WarningsFirst::new(input, &warnings::so_far())),
         Some(input) => Box::new(input),
         None => Box::new(stdout().map_err(Failure::output)?),
     };
     let mut out = BufWriter::with_capacity(64 << 10, target);
-    let printed = print(&mut out).and_then(|value| out.flush().map(|()| value).map_err(Failure::output));
+    let printed = print(&mut out);
+    let flushed = out.flush().map_err(Failure::output);
     drop(out);
     if let Some(mut child) = child {
         // How the pager ended is its own business.
         _ = child.wait();
     }
-    printed
-}
-
-fn pager_command() -> Option<Command> {
-    let mut command = match env::var_os("PERF_PAGER").or_else(|| env::var_os("PAGER")) {
-        Some(line) if line.is_empty() || line == "cat" => return None,
-        Some(line) => {
-            let mut shell = Command::new("sh");
-            shell.arg("-c").arg(line);
-            shell
-        }
-        None => Command::new("less"),
-    };
-    // Quit if all fits on one screen, pass colour through, and do not wrap rows.
-    command.env("LESS", env::var_os("LESS").unwrap_or_else(|| "FRSX".into())).stdin(Stdio::piped());
-    Some(command)
+    printed.and_then(|value| flushed.map(|()| value))
 }

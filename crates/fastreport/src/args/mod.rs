@@ -18,7 +18,8 @@ use std::path::{Path, PathBuf};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::failure::{Failure, say};
+use crate::failure::Failure;
+use crate::warnings::warn;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -146,7 +147,7 @@ fn pipe_has_data() -> bool {
     let stdin = std::io::stdin();
     let mut watched = [PollFd::new(&stdin, PollFlags::IN)];
     if poll(&mut watched, Some(&Timespec { tv_sec: 3, tv_nsec: 0 })) == Ok(0) {
-        say("warning: nothing came on standard input, so perf.data is read; name either with -i");
+        warn("nothing came on standard input, so perf.data is read; name either with -i");
     }
     watched[0].revents().contains(PollFlags::IN)
 }

@@ -88,7 +88,7 @@ pub struct ExplainArgs {
 }
 
 impl CheckArgs {
-    fn are_given(&self) -> bool {
+    pub fn are_given(&self) -> bool {
         self.strict || self.max_lost.is_some() || self.need_samples()
     }
 
@@ -107,14 +107,6 @@ impl CheckArgs {
     /// Makes a query read what the checks are about.
     pub fn widen(&self, query: Query) -> Query {
         Query { stacks: query.stacks || self.max_broken_stacks.is_some(), ..query }
-    }
-
-    /// A reader that has seen enough ends a run with status 0, unless checks are still to be made.
-    pub fn outlive_reader<T>(&self, written: Result<T, Failure>) -> Result<Option<T>, Failure> {
-        match written {
-            Err(Failure::ClosedPipe) if self.are_given() => Ok(None),
-            written => written.map(Some),
-        }
     }
 
     /// `samples` is how many the run has read.

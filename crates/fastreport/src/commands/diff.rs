@@ -9,11 +9,12 @@ use fastreport_engine::internal::{Options, Session};
 use fastreport_output::export::{Collection, diff as views};
 use fastreport_profile::{Comparison, Detail, DiffOptions, Profile, Trust};
 
-use super::conclude;
+use super::print_timings;
 use crate::args::diff::{By, DiffArgs};
 use crate::args::output::Format;
-use crate::failure::{Failure, say};
+use crate::failure::{Failure, outlive_reader};
 use crate::terminal::with_progress;
+use crate::warnings::{warn, warn_of};
 use crate::{destination, input};
 
 /// How many rows within noise the text shows.
@@ -40,16 +41,17 @@ pub fn run(args: &DiffArgs) -> Result<(), Failure> {
     let read = |paths| read(&session, paths, &collection, args);
     let (before, after) =
         with_progress(&session.progress, args.quiet, || Ok::<_, Failure>((read(&before)?, read(&after)?)))?;
+    let trust = [&before, &after].map(|side| merged(side.iter().map(Profile::trust)));
+    warn_of(&merged(&trust), args.quiet);
     let compare =
         |event, by_stack| Comparison::new(event, &before, &after, DiffOptions { by_stack, assumed_spread: args.noise });
     let events = shared_events(&before, &after)?;
     let tables: Vec<_> = events.iter().filter_map(|event| compare(event, by_stack)).collect();
     let stacks = (draws && !by_stack).then(|| compare(events[0], true)).flatten();
     if draws && events.len() > 1 {
-        say(&format!("warning: a flame graph holds one event, {}; --event chooses another", events[0]));
+        warn(&format!("a flame graph holds one event, {}; --event chooses another", events[0]));
     }
 
-    let trust = [&before, &after].map(|side| merged(side.iter().map(Profile::trust)));
     let graph = stacks.as_ref().unwrap_or(&tables[0]);
     let print = |format, out: &mut dyn Write| match format {
         Format::Json => views::write_json(&tables, &trust, out),
@@ -60,13 +62,11 @@ pub fn run(args: &DiffArgs) -> Result<(), Failure> {
         _ => views::write_text(&tables, if args.all { usize::MAX } else { NOISE_ROWS }, out),
     };
     for target in &targets {
-        match destination::write(target.path.as_deref(), !args.run.no_pager, |out| print(target.format, out)) {
-            // The threshold holds even if nobody read to the end.
-            Err(Failure::ClosedPipe) => {}
-            written => written?,
-        }
+        outlive_reader(destination::write(target.path.as_deref(), !args.run.no_pager, |out| {
+            print(target.format, out)
+        }))?;
     }
-    conclude(&session, &args.run, &merged(&trust), args.quiet);
+    print_timings(&session, &args.run);
     args.threshold
         .and_then(|threshold| regression(&tables, threshold))
         .map_or(Ok(()), |what| Err(Failure::Regression(what)))
@@ -132,7 +132,7 @@ fn shared_events<'a>(before: &'a [Profile], after: &'a [Profile]) -> Result<Vec<
     } else if shared.is_empty() {
         return Err(anyhow!("the two sides have no event in common ({others}); record both with the same -e").into());
     } else if !others.is_empty() {
-        say(&format!("warning: not compared, as only one side has them: {others}"));
+        warn(&format!("not compared, as only one side has them: {others}"));
     }
     Ok(shared)
 }

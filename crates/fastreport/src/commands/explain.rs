@@ -3,10 +3,11 @@
 use anyhow::anyhow;
 use fastreport_output::explain;
 
-use super::conclude;
+use super::print_timings;
 use crate::args::trust::ExplainArgs;
 use crate::failure::Failure;
 use crate::terminal::{with_output, with_progress};
+use crate::warnings::warn_of;
 
 pub fn run(args: &ExplainArgs) -> Result<(), Failure> {
     let (session, question) = (args.run.start(args.names.options()?)?, args.question());
@@ -16,7 +17,8 @@ pub fn run(args: &ExplainArgs) -> Result<(), Failure> {
     }
     let explanation = with_progress(&session.progress, false, || recording.explain(question))?;
     // What was lost may be the very record that the answer lacks.
-    conclude(&session, &args.run, &recording.trust, false);
+    warn_of(&recording.trust, false);
+    print_timings(&session, &args.run);
     let unknown = || {
         anyhow!(
             "{}: nothing is known of a task {}; `fastreport report -s pid` lists them",

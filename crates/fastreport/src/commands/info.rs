@@ -4,8 +4,9 @@ use fastreport_output::info::Info;
 
 use super::print_timings;
 use crate::args::trust::{InfoArgs, InfoFormat};
-use crate::failure::Failure;
+use crate::failure::{Failure, outlive_reader};
 use crate::terminal::with_progress;
+use crate::warnings::warn_of;
 use crate::{destination, input};
 
 pub fn run(args: &InfoArgs) -> Result<(), Failure> {
@@ -14,7 +15,8 @@ pub fn run(args: &InfoArgs) -> Result<(), Failure> {
     let session = args.run.start(args.names.options()?)?;
     let read = || Ok::<_, Failure>(Info::read(&input::open(&session, &path)?)?);
     let info = with_progress(&session.progress, false, read)?;
-    args.checks.outlive_reader(destination::write(args.output(), !args.run.no_pager, |out| match args.format() {
+    warn_of(&info.trust, false);
+    outlive_reader(destination::write(args.output(), !args.run.no_pager, |out| match args.format() {
         InfoFormat::Text => info.write_text(out),
         InfoFormat::Json => info.write_json(out),
     }))?;

@@ -2,6 +2,7 @@
 
 pub mod batch;
 pub mod diff;
+mod empty;
 pub mod explain;
 pub mod generate;
 pub mod info;
@@ -11,20 +12,9 @@ pub mod rewrite;
 pub mod script;
 
 use fastreport_engine::internal::Session;
-use fastreport_output::trust;
-use fastreport_profile::Trust;
 
 use crate::args::common::RunArgs;
 use crate::failure::say;
-
-/// Says on standard error what was off, and what the phases took if that was asked for.
-fn conclude(session: &Session, run: &RunArgs, trust: &Trust, quiet: bool) {
-    let others = if quiet { Vec::new() } else { trust::warnings(trust) };
-    for line in trust::damage(trust).into_iter().chain(others) {
-        say(&format!("warning: {line}"));
-    }
-    print_timings(session, run);
-}
 
 fn print_timings(session: &Session, run: &RunArgs) {
     for phase in session.progress.finished().iter().filter(|_| run.timings) {

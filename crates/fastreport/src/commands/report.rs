@@ -3,16 +3,18 @@
 use std::path::PathBuf;
 
 use fastreport_engine::internal::{Error, Options, Recording, Session};
-use fastreport_format::Container;
+use fastreport_format::{Container, shown};
 use fastreport_output::header;
-use fastreport_profile::Trust;
+use fastreport_profile::{Damage, Trust};
 
-use super::conclude;
+use super::empty::Selection;
+use super::print_timings;
 use super::results::Results;
 use crate::args::output::{Format, Target};
 use crate::args::report::ReportArgs;
-use crate::failure::{Failure, say};
+use crate::failure::{Failure, outlive_reader};
 use crate::terminal::{with_output, with_progress};
+use crate::warnings::{warn, warn_of};
 use crate::{destination, input};
 
 pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
@@ -33,12 +35,20 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     }
 
     let formats: Vec<_> = targets.iter().map(|target| target.format).collect();
-    let (recordings, report) = with_progress(&session.progress, args.quiet, || {
+    let (recordings, selection, report) = with_progress(&session.progress, args.quiet, || {
         let recordings = open()?;
-        let report =
-            Results::read(&recordings, request, &args.checks.widen(args.select.query(&recordings)?), &formats)?;
-        Ok::<_, Failure>((recordings, report))
+        let query = args.checks.widen(args.select.query(&recordings)?);
+        let selection = Selection::new(&request, &query);
+        let report = Results::read(&recordings, request, &query, &formats)?;
+        Ok::<_, Failure>((recordings, selection, report))
     })?;
+    warn_of(&report.trust, args.quiet);
+    formats.iter().filter_map(|&format| report.warning(format)).for_each(|warning| warn(&warning));
+    if !args.quiet && selection.left_nothing(&report) {
+        let warning = with_progress(&session.progress, false, || selection.warning(&recordings))?;
+        let names = Vec::from_iter(recordings.iter().map(|recording| recording.name.as_str()));
+        warn(&format!("{}: {warning}", names.join(", ")));
+    }
     for Target { path, format } in targets {
         let (style, is_text) = (args.style(path.is_none())?, format == Format::Text);
         let written = destination::write(path.as_deref(), pager, |out| {
@@ -46,13 +56,9 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
             containers.map(header::header).try_for_each(|header| out.write_all(&header))?;
             session.progress.phase("output", 0, || report.write(format, &style, out))
         });
-        args.checks.outlive_reader(written)?;
-        report.warning(format).inspect(|warning| say(&format!("warning: {warning}")));
+        outlive_reader(written)?;
     }
-    if report.trust.samples == 0 && !args.quiet {
-        recordings.iter().for_each(|recording| say(&format!("warning: {}: no samples to report", recording.name)));
-    }
-    conclude(&session, &args.run, &report.trust, args.quiet);
+    print_timings(&session, &args.run);
     let verdict = args.checks.judge(&report.trust, report.trust.samples);
     // The process is about to end, and freeing every row and symbol first would only delay that.
     std::mem::forget((report, recordings, session));
@@ -60,9 +66,19 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
 }
 
 pub fn print_headers(inputs: &[PathBuf], pager: bool) -> Result<(), Failure> {
-    let headers = inputs.iter().map(|path| Ok(header::header(&Container::open(path)?)));
-    let headers = headers.collect::<Result<Vec<_>, Error>>()?;
-    with_output(pager, |out| out.write_all(&headers.concat()).map_err(Failure::output))
+    let mut text = Vec::new();
+    for path in inputs {
+        let container = Container::open(path).map_err(Error::from)?;
+        let damage = container.damage.iter().map(|damage| Damage {
+            file: shown(&damage.path),
+            offset: damage.offset,
+            bytes_lost: damage.length,
+            cause: damage.defect.to_string(),
+        });
+        warn_of(&Trust { damage: damage.collect(), ..Trust::default() }, true);
+        text.extend(header::header(&container));
+    }
+    with_output(pager, |out| out.write_all(&text).map_err(Failure::output))
 }
 
 fn print_stats(session: &Session, args: &ReportArgs, recordings: &[Recording]) -> Result<(), Failure> {
@@ -71,8 +87,9 @@ fn print_stats(session: &Session, args: &ReportArgs, recordings: &[Recording]) -
         text.extend(header::stats(recording));
         trust.merge(&recording.trust);
     }
-    with_output(!args.run.no_pager, |out| out.write_all(&text).map_err(Failure::output))?;
-    conclude(session, &args.run, &trust, args.quiet);
+    warn_of(&trust, args.quiet);
+    outlive_reader(with_output(!args.run.no_pager, |out| out.write_all(&text).map_err(Failure::output)))?;
+    print_timings(session, &args.run);
     let samples = recordings.iter().flat_map(|recording| recording.counts.events.values()).map(|counts| counts.0).sum();
     args.checks.judge(&trust, samples)
 }

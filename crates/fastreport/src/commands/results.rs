@@ -66,6 +66,14 @@ impl Results {
         self.profile.as_ref().map(|(profile, _)| profile)
     }
 
+    /// This spells out every row of a table. Without filters, `trust.samples` tells the same at no cost.
+    pub fn has_no_rows(&self) -> bool {
+        match &self.report {
+            Some(report) => report.table().sections.iter().all(|section| section.rows.is_empty()),
+            None => self.profile().is_none_or(|profile| profile.rows().is_empty()),
+        }
+    }
+
     /// What a format leaves out of these results.
     pub fn warning(&self, format: Format) -> Option<String> {
         let (profile, _) = self.profile.as_ref()?;

@@ -8,11 +8,12 @@ use anyhow::{Context, anyhow};
 use fastreport_engine::internal::{Error, Recording, Rewritten, Target};
 use fastreport_profile::Trust;
 
-use super::conclude;
+use super::print_timings;
 use crate::args::rewrite::RewriteArgs;
-use crate::draft::Draft;
+use crate::draft::{DirectoryDraft, FileDraft};
 use crate::failure::{Failure, say};
 use crate::terminal::with_progress;
+use crate::warnings::warn_of;
 use crate::{destination, input};
 
 pub fn run(args: &RewriteArgs) -> Result<(), Failure> {
@@ -31,7 +32,8 @@ pub fn run(args: &RewriteArgs) -> Result<(), Failure> {
     })?;
     // Samples without names are no fault of the copy, which may well be read where the binaries are.
     let Trust { damage, notes, trace_losses, .. } = trust;
-    conclude(&session, &args.run, &Trust { damage, notes, trace_losses, ..Trust::default() }, args.quiet);
+    warn_of(&Trust { damage, notes, trace_losses, ..Trust::default() }, args.quiet);
+    print_timings(&session, &args.run);
     if !args.quiet {
         let trace = if keeps_trace { ", and the hardware trace as it was (--itrace decodes it)" } else { "" };
         say(&format!("wrote {samples} samples to {shown}{trace}"));
@@ -66,13 +68,13 @@ fn check(args: &RewriteArgs, input: &Path) -> Result<PathBuf, Failure> {
 
 /// Recordings can hold stacks and kernel addresses, so only their owner may read them, as with perf.
 fn write(recording: &Recording, args: &RewriteArgs, output: &Path) -> Result<Rewritten, Error> {
-    let (draft, rewritten) = if args.split {
-        let draft = Draft::directory(output, Permissions::from_mode(0o700)).map_err(Error::Output)?;
-        let rewritten = recording.rewrite(Target::Split(draft.path(), args.compress))?;
-        (draft, rewritten)
+    if args.split {
+        let draft = DirectoryDraft::new(output, Permissions::from_mode(0o700)).map_err(Error::Output)?;
+        let rewritten = recording.rewrite(Target::Split(&draft.path(), args.compress))?;
+        draft.publish().map(|()| rewritten).map_err(Error::Output)
     } else {
-        let (draft, file) = Draft::file(output, Permissions::from_mode(0o600)).map_err(Error::Output)?;
-        (draft, recording.rewrite(Target::File(&file, output))?)
-    };
-    draft.publish().map(|()| rewritten).map_err(Error::Output)
+        let draft = FileDraft::new(output, Permissions::from_mode(0o600)).map_err(Error::Output)?;
+        let rewritten = recording.rewrite(Target::File(draft.file(), output))?;
+        draft.publish().map(|()| rewritten).map_err(Error::Output)
+    }
 }

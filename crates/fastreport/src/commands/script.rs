@@ -1,15 +1,19 @@
 //! `fastreport script`.
 
+use std::io::{self, Write};
+
 use anyhow::anyhow;
-use fastreport_engine::internal::{ItraceDefaults, Options};
+use fastreport_engine::internal::{ItraceDefaults, Options, Query};
 use fastreport_output::header::header;
 use fastreport_output::script::Script;
 
-use super::conclude;
+use super::empty::Selection;
+use super::print_timings;
 use super::report::print_headers;
 use crate::args::script::ScriptArgs;
 use crate::failure::Failure;
 use crate::terminal::{is_interactive, with_output, with_progress};
+use crate::warnings::{warn, warn_of};
 
 pub fn run(args: &ScriptArgs) -> Result<(), Failure> {
     let (input, settings, pager) = (args.input(), args.settings()?, !args.run.no_pager);
@@ -21,19 +25,60 @@ pub fn run(args: &ScriptArgs) -> Result<(), Failure> {
     let recording = with_progress(&session.progress, args.quiet, || session.open(&input))?;
     let query = args.checks.widen(args.select.query(std::slice::from_ref(&recording))?);
     let script = Script::new(&recording, &settings).map_err(|cause| anyhow!("{}: {cause}", recording.name))?;
-    let trust = with_output(pager, |out| {
+    warn_of(&recording.trust, args.quiet);
+
+    // What is off with names and stacks is known only once every sample has been resolved.
+    let survey = || {
+        let stacks = query.stacks || !settings.hide_stacks;
+        let pass = || recording.run(&Query { stacks, ..query.clone() }, || ());
+        with_progress(&session.progress, args.quiet, pass).map(|(_, trust)| trust)
+    };
+    // Decoding all of a hardware trace can take minutes, which a look at its start should not.
+    let is_survey_quick = recording.events.iter().all(|event| event.synthesized.is_none());
+    let mut surveyed = None;
+    if is_interactive() && is_survey_quick {
+        warn_of(surveyed.insert(survey()?), args.quiet);
+    }
+
+    let mut has_entries = false;
+    let written = with_output(pager, |out| {
         if let Some(container) = recording.container().filter(|_| args.header) {
             out.write_all(&header(container)).map_err(Failure::output)?;
         }
+        let mut out = Noting { out, is_used: &mut has_entries };
         // On a terminal the text itself shows the progress.
-        Ok(with_progress(&session.progress, args.quiet || is_interactive(), || script.write(&query, out))?)
+        Ok(with_progress(&session.progress, args.quiet || is_interactive(), || script.write(&query, &mut out))?)
     });
-    let trust = match args.checks.outlive_reader(trust)? {
-        Some(trust) => trust,
-        None => recording.run(&query, || ())?.1,
+    let is_empty = written.is_ok() && !has_entries;
+    let trust = match (written, surveyed) {
+        (Err(Failure::ClosedPipe), Some(trust)) => trust,
+        (Err(Failure::ClosedPipe), None) if is_survey_quick || args.checks.are_given() => survey()?,
+        (written, _) => written?,
     };
-    conclude(&session, &args.run, &trust, args.quiet);
+    warn_of(&trust, args.quiet);
+    if is_empty && !args.quiet {
+        let selection = Selection::of_samples(&settings.filters, &query);
+        warn(&format!("{}: {}", recording.name, selection.warning(std::slice::from_ref(&recording))?));
+    }
+    print_timings(&session, &args.run);
     // The process is about to end, and freeing every symbol first would only delay that.
     std::mem::forget((recording, session));
     args.checks.judge(&trust, trust.samples)
+}
+
+/// Notes whether anything was written.
+struct Noting<'a> {
+    out: &'a mut (dyn Write + Send),
+    is_used: &'a mut bool,
+}
+
+impl Write for Noting<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        *self.is_used |= !bytes.is_empty();
+        self.out.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
+    }
 }

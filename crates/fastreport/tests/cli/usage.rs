@@ -139,7 +139,8 @@ fn a_closed_pipe_ends_the_run_quietly() {
         let mut child = run.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         child.stdout.take().unwrap().read_exact(&mut [0; 10]).unwrap();
         let output = child.wait_with_output().unwrap();
-        assert_eq!((output.status.code(), stderr(&output).as_str()), (Some(0), ""));
+        assert!(output.status.success(), "{}", stderr(&output));
+        assert!(stderr(&output).lines().all(|line| line.starts_with("fastreport: warning: ")), "{}", stderr(&output));
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use fastreport_testkit::recording::Shape;
+use rustix::fs::OFlags;
 
 use super::{AT, FORMS, MAIN, folder, ours, rewrite, shell};
+use crate::signals::{signal, stop};
 use crate::support::{Folder, counts, expect, fastreport, isolated, stderr, stdout};
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
@@ -99,28 +101,69 @@ fn running_out_of_room_is_an_error_that_leaves_nothing() {
     }
 }
 
+/// Starts a rewrite to `copy`, and returns it stopped, with a draft open and nothing published.
+fn stopped_midway(input: &Path, copy: &Path, flags: &[&str]) -> Child {
+    let folder = copy.parent().unwrap().canonicalize().unwrap();
+    for _ in 0..10 {
+        // Whoever started the tests may have had signals ignored.
+        let mut command = isolated("env");
+        command.args(["--default-signal", env!("CARGO_BIN_EXE_fastreport"), "rewrite", "-j1", "--chunk-bytes=64"]);
+        let mut child = command.arg(input).arg("-o").arg(copy).args(flags).stderr(Stdio::null()).spawn().unwrap();
+        let descriptors = format!("/proc/{}/fd", child.id());
+        let is_writing = || {
+            let open = fs::read_dir(&descriptors).into_iter().flatten().flatten().map(|entry| entry.path());
+            open.filter(|path| path.metadata().is_ok_and(|file| file.is_file()))
+                .any(|path| fs::read_link(path).is_ok_and(|path| path.starts_with(&folder) && !path.ends_with("lock")))
+        };
+        while !is_writing() && child.try_wait().unwrap().is_none() {
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        if child.try_wait().unwrap().is_none() && stop(&child) && !copy.exists() {
+            return child;
+        }
+        _ = child.kill();
+        child.wait().unwrap();
+        _ = fs::remove_dir_all(copy).or_else(|_| fs::remove_file(copy));
+    }
+    panic!("every run ended before it was stopped");
+}
+
 #[test]
 fn a_signal_leaves_nothing() {
-    let (folder, target) = (folder(), Folder::new());
-    let (input, copy) = (busy(&folder, 100_000, 2), target.path().join("copy"));
-    let entries = || fs::read_dir(target.path()).unwrap().count();
-    for (flags, signal) in FORMS.into_iter().zip([2, 15, 1]) {
-        let was_interrupted = || {
-            // Whoever started the tests may have had the signal ignored.
-            let mut command = isolated("env");
-            command.args(["--default-signal", env!("CARGO_BIN_EXE_fastreport"), "rewrite", "-j1", "--chunk-bytes=64"]);
-            let mut child = command.arg(&input).arg("-o").arg(&copy).args(flags).stderr(Stdio::null()).spawn().unwrap();
-            while entries() == 0 {
-                assert!(child.try_wait().unwrap().is_none_or(|status| status.success()));
-                std::thread::sleep(std::time::Duration::from_millis(1));
-            }
-            isolated("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).output().unwrap();
-            let (status, is_whole) = (child.wait().unwrap(), copy.exists());
-            _ = fs::remove_dir_all(&copy).or_else(|_| fs::remove_file(&copy));
-            assert!(entries() == 0 && (is_whole || status.signal() == Some(signal)), "{status}");
-            !is_whole
-        };
-        assert!((0..10).any(|_| was_interrupted()), "every run ended before its signal came");
+    let folder = folder();
+    let input = busy(&folder, 100_000, 2);
+    for (flags, number) in FORMS.into_iter().zip([2, 15, 1]) {
+        let target = Folder::new();
+        let mut child = stopped_midway(&input, &target.path().join("copy"), flags);
+        signal(&child, &number.to_string());
+        signal(&child, "CONT");
+        assert_eq!(child.wait().unwrap().signal(), Some(number));
+        assert_eq!(fs::read_dir(target.path()).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn what_a_killed_run_leaves_is_removed_by_the_next_and_a_live_draft_is_not() {
+    let (large, small) = (folder(), folder());
+    let input = busy(&large, 100_000, 2);
+    let other = busy(&small, 10, 2);
+    for flags in FORMS {
+        let target = Folder::new();
+        let entries = || fs::read_dir(target.path()).unwrap().count();
+        let write_beside = || stdout(ours(&small, "report", &other).arg("-o").arg(target.path().join("other.txt")));
+        let mut child = stopped_midway(&input, &target.path().join("copy"), flags);
+        let drafts = entries();
+        let mut nameless = fs::File::options();
+        nameless.write(true).custom_flags(OFlags::TMPFILE.bits().cast_signed());
+        let needs_name = flags.contains(&"--split") || nameless.open(target.path()).is_err();
+        assert_eq!(drafts, usize::from(needs_name), "{flags:?}");
+        write_beside();
+        assert_eq!(entries(), drafts + 1, "{flags:?}");
+
+        child.kill().unwrap();
+        child.wait().unwrap();
+        write_beside();
+        assert_eq!(entries(), 1, "{flags:?}");
     }
 }
 
