@@ -45,13 +45,27 @@ impl Input {
 /// The inputs under `folder`, sorted by path. What a batch wrote there is left out, as is all that leads into the
 /// results in `out`.
 pub fn find(folder: &Path, out: &Path) -> Result<Vec<Input>, Error> {
-    let real = folder.canonicalize().map_err(at(folder))?;
     let results = out.canonicalize().map(|out| out::FOLDERS.map(|name| out.join(name)).to_vec()).unwrap_or_default();
+    find_outside(folder, results)
+}
+
+/// Like [`find`], for a caller that writes no results.
+pub fn find_all(folder: &Path) -> Result<Vec<Input>, Error> {
+    find_outside(folder, Vec::new())
+}
+
+/// Whether a folder is a recording, and not a folder of them.
+pub fn is_one_recording(folder: &Path) -> bool {
+    folder.canonicalize().is_ok_and(|real| list(&real).is_ok_and(|entries| holds_one_recording(&real, &entries)))
+}
+
+fn find_outside(folder: &Path, results: Vec<PathBuf>) -> Result<Vec<Input>, Error> {
+    let real = folder.canonicalize().map_err(at(folder))?;
     if results.iter().any(|results| real.starts_with(results)) {
         return Err(Error::refusal(folder, "is among the results that this batch replaces; choose another -o"));
     }
     let entries = list(folder).map_err(at(folder))?;
-    if is_one_recording(&real, &entries) {
+    if holds_one_recording(&real, &entries) {
         return Err(Error::refusal(folder, "is one recording; give the folder that holds it"));
     }
     let seen = results.into_iter().chain([real]).collect();
@@ -121,7 +135,7 @@ impl Finder<'_> {
         let metadata = fs::metadata(&whole)?;
         if metadata.is_dir() {
             let entries = list(&whole)?;
-            if is_one_recording(&whole, &entries) {
+            if holds_one_recording(&whole, &entries) {
                 let files = entries.keys().filter_map(|name| fs::metadata(whole.join(name)).ok());
                 self.add(path, Kind::Recording, &files.collect::<Vec<_>>());
             } else {
@@ -159,7 +173,7 @@ fn list(folder: &Path) -> io::Result<Entries> {
 }
 
 /// Whether a folder is what `perf record --threads` or `--kcore` writes, or what is left of that.
-fn is_one_recording(folder: &Path, entries: &Entries) -> bool {
+fn holds_one_recording(folder: &Path, entries: &Entries) -> bool {
     let has = |name: &str| entries.contains_key(OsStr::new(name));
     let has_header = has("data") && folder.join("data").is_file();
     let buffer = entries.keys().find(|name| name.as_bytes().strip_prefix(b"data.").is_some_and(is_number));

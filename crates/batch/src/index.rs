@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Write as _};
+use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Input, Outcome, Slot, Status};
+use crate::{Error, Input, Outcome, Slot, Status, at};
 
 /// Raised when a field is removed or changes its meaning; not when one is added.
 const SCHEMA_VERSION: u32 = 1;
+const SCHEMA: &str = "fastreport.batch";
+pub(crate) const JSON: &str = "index.json";
 const HEAD: &str = include_str!("index.html");
 
 /// A line of the index.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub path: String,
     /// The bytes of a path that is not UTF-8.
@@ -24,7 +28,7 @@ pub struct Entry {
     /// Whether an earlier run made the report.
     pub reused: bool,
     /// The folder of the report's files.
-    report: Option<String>,
+    pub report: Option<String>,
     #[serde(flatten)]
     pub outcome: Outcome,
 }
@@ -43,7 +47,7 @@ impl Entry {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize)]
 pub struct Index {
     pub folder: String,
     /// Whether the run came to its end.
@@ -63,6 +67,30 @@ struct Document<'a> {
     inputs: &'a [Entry],
 }
 
+/// The index in a batch's output folder, or `None` if `out` is another folder.
+pub fn read_index(out: &Path) -> Result<Option<Index>, Error> {
+    #[derive(Deserialize)]
+    struct Schema {
+        schema: String,
+        schema_version: u32,
+    }
+    let path = out.join(JSON);
+    if !path.is_file() {
+        return Ok(None);
+    }
+    let text = fs::read(&path).map_err(at(&path))?;
+    match serde_json::from_slice::<Schema>(&text) {
+        Ok(Schema { schema, schema_version }) if schema == SCHEMA => {
+            if schema_version != SCHEMA_VERSION {
+                let why = format!("has version {schema_version}, but this fastreport reads version {SCHEMA_VERSION}");
+                return Err(Error::refusal(&path, why));
+            }
+            serde_json::from_slice(&text).map(Some).map_err(|error| at(&path)(error.into()))
+        }
+        _ => Ok(None),
+    }
+}
+
 impl Index {
     pub fn counts(&self) -> BTreeMap<Status, usize> {
         let mut counts = BTreeMap::new();
@@ -77,7 +105,7 @@ impl Index {
 
     pub(crate) fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { folder, complete, merged, inputs } = self;
-        let (schema, schema_version, counts) = ("fastreport.batch", SCHEMA_VERSION, self.counts());
+        let (schema, schema_version, counts) = (SCHEMA, SCHEMA_VERSION, self.counts());
         let document = Document { schema, schema_version, folder, complete: *complete, counts, merged, inputs };
         serde_json::to_writer_pretty(&mut *out, &document)?;
         writeln!(out)

@@ -14,8 +14,8 @@ use std::path::{Path, PathBuf};
 
 use fastreport_format::shown;
 
-pub use find::{Input, Kind, find};
-pub use index::{Entry, Index};
+pub use find::{Input, Kind, find, find_all, is_one_recording};
+pub use index::{Entry, Index, read_index};
 pub use lanes::{fold_tree, for_each_input};
 pub use out::{Lock, Out, Slot, Staged};
 pub use receipt::{Outcome, Status, Total};

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ pub(crate) const STATE: &str = ".fastreport-batch";
 const REPORTS: &str = "reports";
 const MERGED: &str = "merged";
 pub(crate) const FOLDERS: [&str; 3] = [STATE, REPORTS, MERGED];
-const INDEXES: [&str; 2] = ["index.html", "index.json"];
+const INDEXES: [&str; 2] = ["index.html", crate::index::JSON];
 const WORK: &str = "work-";
 const LONGEST_NAME: usize = 120;
 
@@ -182,11 +182,45 @@ pub struct Staged {
 
 impl Staged {
     pub fn write(&mut self, name: &str, print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Error> {
+        self.try_write(name, print)?.map_err(at(&self.folder.path().join(name)))
+    }
+
+    /// The outer error is the file system's. The inner one is that of `print` itself, and the file is then left out.
+    pub fn try_write(
+        &mut self,
+        name: &str,
+        print: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<io::Result<()>, Error> {
         let path = self.folder.path().join(name);
-        let mut out = BufWriter::with_capacity(64 << 10, File::create(&path).map_err(at(&path))?);
-        let size = print(&mut out).and_then(|()| out.stream_position()).map_err(at(&path))?;
-        self.files.push((name.to_owned(), size));
-        out.flush().map_err(at(&path))
+        let file = Watched { file: File::create(&path).map_err(at(&path))?, size: 0, has_failed: false };
+        let mut out = BufWriter::with_capacity(64 << 10, file);
+        let printed = print(&mut out).and_then(|()| out.flush());
+        let (Watched { size, has_failed, .. }, _) = out.into_parts();
+        match printed {
+            Ok(()) => self.files.push((name.to_owned(), size)),
+            Err(error) if has_failed => return Err(at(&path)(error)),
+            Err(_) => fs::remove_file(&path).map_err(at(&path))?,
+        }
+        Ok(printed)
+    }
+}
+
+/// A file that remembers a failure to write, which the libraries above it may pass on in any form.
+struct Watched {
+    file: File,
+    size: u64,
+    has_failed: bool,
+}
+
+impl Write for Watched {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.write(bytes).inspect_err(|_| self.has_failed = true)?;
+        self.size += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
     }
 }
 

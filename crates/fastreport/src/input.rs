@@ -5,7 +5,8 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::Context;
-use fastreport_engine::internal::{Recording, Session};
+use fastreport_engine::internal::{Error, Recording, Session};
+use fastreport_format::Cause;
 use fastreport_profile::Profile;
 
 use crate::failure::Failure;
@@ -30,4 +31,22 @@ pub fn load(path: &Path) -> anyhow::Result<Profile> {
     #[cfg(not(feature = "parquet"))]
     let profile = Err(anyhow::anyhow!("saved profiles need a build with the cargo feature `parquet`"));
     profile.with_context(|| path.display().to_string())
+}
+
+/// Whether a file is a sound archive or Parquet file of other things, rather than a broken input.
+pub fn is_something_else(failure: &Failure, path: &Path) -> bool {
+    let Failure::Error(error) = failure else { return false };
+    #[cfg(feature = "parquet")]
+    if let Some(fastreport_profile::LoadError::NotAProfile) = error.downcast_ref() {
+        return ends_like_parquet(path).unwrap_or(false);
+    }
+    let Some(Error::Recording(error)) = error.downcast_ref() else { return false };
+    error.path == path && matches!(error.cause, Cause::NotARecording(_))
+}
+
+#[cfg(feature = "parquet")]
+fn ends_like_parquet(path: &Path) -> std::io::Result<bool> {
+    let (file, mut magic) = (File::open(path)?, [0; 4]);
+    std::os::unix::fs::FileExt::read_exact_at(&file, &mut magic, file.metadata()?.len().saturating_sub(4))?;
+    Ok(magic == *b"PAR1")
 }

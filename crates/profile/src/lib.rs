@@ -16,7 +16,7 @@ mod trust;
 
 pub use activity::{Activity, Buckets};
 pub use builder::{Builder, Detail};
-pub use diff::{Change, Comparison, DiffOptions, DiffRow, DiffStack, Verdict};
+pub use diff::{Change, Comparison, DiffOptions, DiffRow, DiffStack, OneSidedNames, Verdict};
 pub use intern::{Interner, ranked};
 pub use model::{
     Context, ContextId, Frame, FrameId, Mode, Object, ObjectId, Place, Profile, Recording, Row, StackFold, StackId,

@@ -6,10 +6,11 @@ use clap::{ArgAction, Args, ValueEnum};
 
 use super::common::{NameArgs, RunArgs, SelectArgs};
 use super::output::OutputArgs;
+use super::trust::CheckArgs;
 
 #[derive(Args, Debug)]
 pub struct DiffArgs {
-    /// A recording, a saved profile, or a folder with one for each run before the change
+    /// A recording, a saved profile, a folder with one for each run before the change, or a batch's output
     #[arg(value_name = "BEFORE", requires = "second", conflicts_with_all = ["before", "after"])]
     #[arg(required_unless_present_any = ["before", "after"])]
     first: Option<PathBuf>,
@@ -46,6 +47,8 @@ pub struct DiffArgs {
     pub dsos: Option<String>,
     #[command(flatten)]
     pub names: NameArgs,
+    #[command(flatten)]
+    pub checks: CheckArgs,
     #[command(flatten)]
     pub run: RunArgs,
 }

@@ -61,6 +61,11 @@ impl Format {
         ENDINGS.iter().find(|(_, format)| *format == self).map_or("", |(ending, _)| ending)
     }
 
+    /// The file of this format in a report's folder of a batch.
+    pub fn report_name(self) -> String {
+        format!("report{}", self.ending())
+    }
+
     /// The cargo feature that the format needs and this build lacks.
     pub fn missing_feature(self) -> Option<&'static str> {
         match self {

@@ -106,7 +106,16 @@ impl CheckArgs {
 
     /// Makes a query read what the checks are about.
     pub fn widen(&self, query: Query) -> Query {
-        Query { stacks: query.stacks || self.max_broken_stacks.is_some(), ..query }
+        Query { stacks: query.stacks || self.need_stacks(), ..query }
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.strict
+    }
+
+    /// Whether a check is about stacks.
+    pub fn need_stacks(&self) -> bool {
+        self.max_broken_stacks.is_some()
     }
 
     /// `samples` is how many the run has read.

@@ -7,16 +7,17 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
 use fastreport_testkit::machine;
-use fastreport_testkit::recording::Shape;
+use fastreport_testkit::recording::{Recording, Shape};
 use serde_json::{Value, json};
 
 use crate::export::{fails, json_of, periods, run_in};
-use crate::support::{Folder, stdout};
+use crate::support::{Folder, isolated, stdout};
 
 /// Writes a recording to `in/NAME`.
 fn add(folder: &Folder, name: impl AsRef<Path>, seed: u64, shape: Shape) -> PathBuf {
@@ -163,6 +164,43 @@ fn inputs_are_found_by_content_and_a_bad_one_stops_no_other() {
 }
 
 #[test]
+#[cfg(feature = "flamegraph")]
+fn no_input_in_any_format_stops_the_rest() {
+    let folder = night(1);
+    for (name, samples, period) in [("none.data", 0, 1), ("weightless.data", 3, 0), ("enormous.data", 3, u64::MAX)] {
+        let mut recording = Recording::default();
+        recording.exec(7, "app");
+        (0..samples).for_each(|step| _ = recording.sample_with((7, 7), 0x1000 + step, |sample| sample.period = period));
+        fs::rename(recording.write(folder.path(), Shape::File), folder.path().join("in").join(name)).unwrap();
+    }
+    let batch = "batch in -o out --format text,json,csv,folded,svg,pprof,firefox,html";
+    stdout(&mut run_in(&folder, batch));
+    let index = parse(&folder, "out/index.json");
+    assert_eq!((&index["complete"], &index["counts"]), (&json!(true), &json!({"ok": 4})));
+    let files = |report: &str| tree(&folder.path().join("out").join(report)).len();
+    assert_eq!(["reports/0.data", "reports/enormous.data", "merged", "reports/none.data"].map(files), [10, 10, 10, 9]);
+    let warnings = column(&index, "warnings")["none.data"].to_string();
+    assert!(warnings.contains("report.svg was not made") && warnings.contains("no samples to report"), "{warnings}");
+    assert!(read(&folder, "out/reports/enormous.data/report.svg").contains("x 1e3 ns, 100"));
+    fails(&mut run_in(&folder, batch), 0, "4 ok (4 from an earlier run)");
+
+    fails(&mut run_in(&folder, &format!("{batch} --comms nobody")), 0, "merged report: no samples to report");
+    assert!(
+        column(&parse(&folder, "out/index.json"), "warnings")["0.data"].to_string().contains("--comms leaves none")
+    );
+}
+
+#[test]
+fn a_full_disk_is_not_blamed_on_an_input() {
+    let folder = night(1);
+    let mut command = isolated("sh");
+    command.args(["-c", "ulimit -f 16 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_fastreport")]);
+    command.current_dir(folder.path()).args("batch in -o out --format html --symfs .".split(' '));
+    fails(&mut command, 1, "report.html: File too large");
+    assert_eq!(parse(&folder, "out/index.json")["complete"], false);
+}
+
+#[test]
 fn checks_reject_an_input_on_every_run() {
     let folder = night(2);
     let path = folder.path().join("in/1.data");
@@ -237,13 +275,22 @@ fn a_run_that_was_killed_is_finished_by_two_at_once() {
     let (out, fresh) = (folder.path().join("out"), folder.path().join("fresh"));
     let start = || run_in(&folder, "batch in -o out -j 1").stderr(Stdio::piped()).spawn().unwrap();
     let done = || fs::read_dir(out.join("reports")).map_or(0, Iterator::count);
-    let mut killed = start();
-    while done() < 3 && killed.try_wait().unwrap().is_none() {
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    killed.kill().unwrap();
-    killed.wait().unwrap();
+    // A run that gets to its end before the signal shows nothing, and is tried again.
+    let kill_midway = || {
+        _ = fs::remove_dir_all(&out);
+        let mut killed = start();
+        while done() < 3 && killed.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        killed.kill().unwrap();
+        killed.wait().unwrap().signal() == Some(9) && done() < 30
+    };
+    assert!((0..10).any(|_| kill_midway()), "every run ended before it was killed");
     let kept = done();
+    assert!((3..30).contains(&kept));
+    assert_eq!(parse(&folder, "out/index.json")["complete"], false);
+    let state = || fs::read_dir(out.join(".fastreport-batch")).unwrap().count();
+    assert_eq!(state(), 3, "the version, the lock and the work in progress");
 
     let lock = File::open(out.join(".fastreport-batch/lock")).unwrap();
     lock.lock().unwrap();
@@ -262,6 +309,7 @@ fn a_run_that_was_killed_is_finished_by_two_at_once() {
     for reused in [kept, 30] {
         assert!(summaries.concat().contains(&format!("30 ok ({reused} from an earlier run)")), "{summaries:?}");
     }
+    assert_eq!(state(), 2);
     stdout(&mut run_in(&folder, "batch in -o fresh"));
     for part in ["reports", "merged", ".fastreport-batch"] {
         assert!(tree(&out.join(part)) == tree(&fresh.join(part)), "{part}");

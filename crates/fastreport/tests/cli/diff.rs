@@ -116,24 +116,22 @@ fn repeated_runs_show_what_one_cannot() {
     }
 }
 
-/// Four functions that compute, branch or wait for memory. `WORK` scales `parse`, and `LOOK_UPS` `look_up`.
+/// Four functions that compute, branch or wait for memory. `WORK` scales `parse`.
 const PROGRAM: &str = "
     #include <stdlib.h>
     #define FUNCTION __attribute__((noinline)) unsigned long
     static unsigned table[1 << 18];
     FUNCTION parse(unsigned long x) { for (long i = 0; i < WORK * 600000; i++) x = x * 6364136223846793005 + (x >> 29); return x; }
     FUNCTION hash(unsigned long x) { for (long i = 0; i < 500000; i++) x ^= x << 13, x ^= x >> 7, x ^= x << 17; return x; }
-    FUNCTION look_up(unsigned long x) { for (long i = 0; i < LOOK_UPS; i++) x = x * 31 + table[x >> 8 & 0x3ffff]++; return x; }
+    FUNCTION look_up(unsigned long x) { for (long i = 0; i < 40000; i++) x = x * 31 + table[x >> 8 & 0x3ffff]++; return x; }
     FUNCTION divide(unsigned long x) { for (long i = 1; i < 200000; i++) x += ~x / i; return x; }
     int main() { unsigned long x = 1; for (int i = 0; i < 50; i++) x = divide(look_up(hash(parse(x)))); return x == 42; }";
 
 /// In how many of `trials` exactly the right functions are blamed, if `parse` does `work` times as much.
 #[expect(clippy::print_stdout, reason = "a test shows what it got wrong")]
-fn right_in(trials: usize, runs: usize, work: f64, look_ups: u32) -> Option<usize> {
+fn right_in(trials: usize, runs: usize, work: f64) -> Option<usize> {
     let folder = Folder::new();
-    let build = |name, work: f64| {
-        folder.compile("gcc", name, PROGRAM, &["-O1", &format!("-DWORK={work}"), &format!("-DLOOK_UPS={look_ups}")])
-    };
+    let build = |name, work: f64| folder.compile("gcc", name, PROGRAM, &["-O1", &format!("-DWORK={work}")]);
     let after = if work == 1.0 { "./one" } else { "./two" };
     build("one", 1.0).and(build("two", work))?;
     let (truth, mut right) = (if work == 1.0 { json!([]) } else { json!([[["parse"], "more"]]) }, 0);
@@ -158,17 +156,34 @@ fn right_in(trials: usize, runs: usize, work: f64, look_ups: u32) -> Option<usiz
     Some(right)
 }
 
+/// Page faults, unlike time, are the same on every run and every machine.
 #[test]
 fn a_real_regression_is_found() {
-    // The other tests share the caches, so a function that waits for memory would really be slower in some runs.
-    right_in(3, 1, 5.0, 0).inspect(|&right| assert!(right >= 2));
+    const TOUCHES_PAGES: &str = "
+        #include <sys/mman.h>
+        #define TOUCH(name, count) __attribute__((noinline)) void name(void) { \\
+            char *pages = mmap(0, (count) * 65536, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); \\
+            madvise(pages, (count) * 65536, MADV_NOHUGEPAGE); \\
+            for (int i = 0; i < (count); i++) ((volatile char *)pages)[i * 65536] = 1; }
+        TOUCH(parse, WORK * 400) TOUCH(hash, 1000) TOUCH(emit, 600)
+        int main(void) { parse(); hash(); emit(); }";
+    let folder = Folder::new();
+    for (name, work) in [("one", "-DWORK=1"), ("same", "-DWORK=1"), ("five", "-DWORK=5")] {
+        let Some(program) = folder.compile("gcc", name, TOUCHES_PAGES, &["-O1", work]) else { return };
+        let flags = ["-B", "--no-bpf-event", "-e", "page-faults:u", "-c", "1"];
+        let Some(_) = folder.record(&format!("{name}.data"), &flags, &[program.to_str().unwrap()]) else { return };
+    }
+    let diff = |after| json_of(fastreport().current_dir(folder.path()).args(["diff", "one.data", after]));
+    assert_eq!(blamed(&diff("same.data")), json!([]));
+    assert_eq!(blamed(&diff("five.data")), json!([[["parse"], "more"]]));
 }
 
+/// A measurement for the docs, which depends on how busy the machine is.
 #[test]
 #[ignore = "records 240 runs, which takes minutes"]
 fn real_trials_are_right_nine_times_in_ten() {
     let cases = std::thread::scope(|scope| {
-        let start = |(runs, work)| scope.spawn(move || (runs, work, right_in(10, runs, work, 40_000)));
+        let start = |(runs, work)| scope.spawn(move || (runs, work, right_in(10, runs, work)));
         [(1, 5.0), (5, 1.5), (1, 1.0), (5, 1.0)].map(start).map(|case| case.join().unwrap())
     });
     println!("runs a side, times the work, right of 10: {cases:?}");

@@ -12,6 +12,7 @@ mod damage;
 mod debuginfod;
 mod diff;
 mod export;
+mod gates;
 mod inputs;
 mod jit;
 mod merge;

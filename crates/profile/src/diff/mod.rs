@@ -2,6 +2,7 @@
 
 mod names;
 mod noise;
+mod one_sided;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +12,7 @@ use crate::intern::{Node, Trie, preorder, ranked};
 use crate::{Profile, Row, StackFold, Weight};
 use names::Names;
 use noise::{Noise, Runs};
+pub use one_sided::OneSidedNames;
 
 #[derive(Clone, Copy, Debug)]
 pub struct DiffOptions {
@@ -82,8 +84,16 @@ impl Change {
 /// A stack with its mean period before and after.
 pub type DiffStack<'a> = (Vec<&'a str>, [f64; 2]);
 
+impl Profile {
+    /// Whether each sample's recording is known. A batch's merged profile by default has only their sum.
+    pub fn tells_runs_apart(&self) -> bool {
+        self.contexts().iter().all(|context| !context.recording.is_empty())
+    }
+}
+
 impl Comparison {
-    /// Compares one event, unless a side has no samples of it. Each recording in a profile is one run.
+    /// Compares one event, unless a side has no samples of it. Each recording in a profile is one run, so a profile
+    /// must [tell them apart](Profile::tells_runs_apart).
     pub fn new(event: &str, before: &[Profile], after: &[Profile], options: DiffOptions) -> Option<Self> {
         let (functions, keys) = match_functions(before, after);
         let mut trie = Trie::default();

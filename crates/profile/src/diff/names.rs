@@ -17,6 +17,11 @@ static UNSTABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r" \[clone [^\]]*\]|(?:{suffix})+$|{rust_hash}|{java_hidden_class}")).expect("a valid pattern")
 });
 
+/// A function's name without the parts that change from build to build.
+pub(super) fn stable(name: &str) -> String {
+    UNSTABLE.replace_all(name, "").into_owned()
+}
+
 /// The objects that both sides have.
 pub(super) struct Names<'a> {
     build_ids: BTreeSet<&'a str>,
@@ -41,7 +46,7 @@ impl<'a> Names<'a> {
         let same_build = object.build_id.as_deref().filter(|id| self.build_ids.contains(id));
         let same_name = self.objects.contains(object.name.as_str());
         match (&frame.place, same_build) {
-            (Place::Function(name), _) => UNSTABLE.replace_all(name, "").into_owned(),
+            (Place::Function(name), _) => stable(name),
             // An offset means the same code only in the same build.
             (Place::Offset(_), Some(_)) if same_name => profile.label(frame).into_owned(),
             (Place::Offset(offset), Some(id)) => format!("{id:.12}+{offset:#x}"),

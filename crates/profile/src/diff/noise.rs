@@ -16,9 +16,9 @@ const LASTING_SPREAD: f64 = 0.2;
 /// Samples a side that make a row fit to estimate drift from.
 const ANCHOR_SAMPLES: u64 = 50;
 /// Samples below which a row cannot stand out, and so does not count as a chance of a false alarm.
-const TESTED_SAMPLES: u64 = 10;
+pub(super) const TESTED_SAMPLES: u64 = 10;
 /// The share of the total below which no change is blamed.
-const LEAST_SHARE: f64 = 0.005;
+pub(super) const LEAST_SHARE: f64 = 0.005;
 
 /// The weight of a row, or of all rows, in each run before and in each run after.
 pub(super) type Runs<'a> = [&'a [Weight]; 2];

@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use fastreport_batch::{Input, Kind, Out, Outcome, Slot, Staged, Status, Total, fold_tree, for_each_input};
-use fastreport_engine::internal::{Error, Recording, Session};
-use fastreport_format::{Cause, shown};
+use fastreport_engine::internal::{Recording, Session};
+use fastreport_format::shown;
 use fastreport_output::report::Request;
 use fastreport_output::trust;
 use fastreport_profile::{Builder, Profile};
@@ -14,6 +14,7 @@ use fastreport_profile::{Builder, Profile};
 use super::settings::Settings;
 use crate::args::batch::BatchArgs;
 use crate::args::output::Format;
+use crate::commands::empty::Selection;
 use crate::commands::results::Results;
 use crate::failure::Failure;
 use crate::input;
@@ -50,20 +51,21 @@ impl Job<'_> {
 
     fn report(&self, input: &Input) -> Result<(), Failure> {
         let path = self.args.folder.join(&input.path);
-        let results = match &input.kind {
+        let read = match &input.kind {
             Kind::Skipped(reason) => return self.pass_over(input, Status::Skipped, reason),
             Kind::Unreadable(reason) => return self.pass_over(input, Status::Failed, reason),
             Kind::Recording | Kind::Unsure => self.results(input, &path),
         };
-        let results = match results {
-            Ok(results) => results,
+        let (results, why_empty) = match read {
+            Ok(read) => read,
             Err(failure) => {
-                let is_other = input.kind == Kind::Unsure && is_something_else(&failure, &path);
+                let is_other = input.kind == Kind::Unsure && input::is_something_else(&failure, &path);
                 let status = if is_other { Status::Skipped } else { Status::Failed };
                 return self.pass_over(input, status, without_path(&failure.to_string(), &path));
             }
         };
         let (staged, mut outcome) = self.write(&results, &self.settings.formats)?;
+        outcome.warnings.extend(why_empty);
         let damage = trust::damage(&results.trust);
         if let Err(failure) = self.args.checks.judge(&results.trust, results.trust.samples) {
             (outcome.status, outcome.reason) = (Status::Rejected, Some(failure.to_string()));
@@ -74,11 +76,17 @@ impl Job<'_> {
         Ok(self.out.publish(&self.slot(input), staged, outcome)?)
     }
 
-    fn results(&self, input: &Input, path: &Path) -> Result<Results, Failure> {
+    /// With a warning if they are empty.
+    fn results(&self, input: &Input, path: &Path) -> Result<(Results, Option<String>), Failure> {
         let mut recordings = [input::open(&self.session.with_new_catalog(), path)?];
         recordings[0].name = input.name();
         let query = self.args.checks.widen(self.args.select.query(&recordings)?);
-        Results::read(&recordings, self.settings.request.clone(), &query, &self.settings.formats)
+        let results = Results::read(&recordings, self.settings.request.clone(), &query, &self.settings.formats)?;
+        if results.profile().is_some_and(|profile| profile.rows().is_empty()) {
+            let warning = Selection::new(&self.settings.request, &query).warning(&recordings)?;
+            return Ok((results, Some(warning)));
+        }
+        Ok((results, None))
     }
 
     fn pass_over(&self, input: &Input, status: Status, reason: &str) -> Result<(), Failure> {
@@ -88,9 +96,11 @@ impl Job<'_> {
     fn write(&self, results: &Results, formats: &[Format]) -> Result<(Staged, Outcome), Failure> {
         let (mut staged, trust) = (self.out.stage()?, &results.trust);
         let mut warnings = trust::warnings(trust);
-        warnings.extend((trust.samples == 0).then(|| "no samples to report".to_owned()));
         for &format in formats {
-            staged.write(&file_name(format), |out| results.write(format, &self.settings.style, out))?;
+            // What one format cannot show, such as a flame graph of nothing, costs only that file.
+            let written =
+                staged.try_write(&format.report_name(), |out| results.write(format, &self.settings.style, out))?;
+            warnings.extend(written.err().map(|cause| format!("{} was not made: {cause}", format.report_name())));
             warnings.extend(results.warning(format));
         }
         let recordings = results.profile().into_iter().flat_map(|profile| profile.recordings().keys());
@@ -119,7 +129,7 @@ impl Job<'_> {
             if !self.out.outcome(&slot).is_some_and(|outcome| outcome.status.has_report()) {
                 return Ok(());
             }
-            input::load(&self.out.path(&slot).join(file_name(Format::Parquet)))
+            input::load(&self.out.path(&slot).join(Format::Parquet.report_name()))
                 .map(|profile| sum.merge_reduced(&profile, detail))
                 .or_else(|error| {
                     self.out.clear(&slot)?;
@@ -147,33 +157,14 @@ impl Job<'_> {
         };
         let (staged, mut outcome) = self.session.progress.phase("output", 0, || self.write(&results, &formats))?;
         outcome.warnings.extend(note);
+        if outcome.events.is_empty() {
+            outcome.warnings.push("no samples to report; the index says why for each input".to_owned());
+        }
         Ok(self.out.publish(slot, staged, outcome)?)
     }
-}
-
-fn file_name(format: Format) -> String {
-    format!("report{}", format.ending())
 }
 
 /// The index names the input already.
 fn without_path<'a>(message: &'a str, path: &Path) -> &'a str {
     message.strip_prefix(&format!("{}: ", shown(path))).unwrap_or(message)
-}
-
-/// Whether a file is a sound archive or Parquet file of other things, rather than a broken input.
-fn is_something_else(failure: &Failure, path: &Path) -> bool {
-    let Failure::Error(error) = failure else { return false };
-    #[cfg(feature = "parquet")]
-    if let Some(fastreport_profile::LoadError::NotAProfile) = error.downcast_ref() {
-        return ends_like_parquet(path).unwrap_or(false);
-    }
-    let Some(Error::Recording(error)) = error.downcast_ref() else { return false };
-    error.path == path && matches!(error.cause, Cause::NotARecording(_))
-}
-
-#[cfg(feature = "parquet")]
-fn ends_like_parquet(path: &Path) -> std::io::Result<bool> {
-    let (file, mut magic) = (std::fs::File::open(path)?, [0; 4]);
-    std::os::unix::fs::FileExt::read_exact_at(&file, &mut magic, file.metadata()?.len().saturating_sub(4))?;
-    Ok(magic == *b"PAR1")
 }

@@ -1,29 +1,31 @@
 //! `fastreport diff`.
 
-use std::fs;
-use std::io::{self, Write};
-use std::path::PathBuf;
+mod runs;
 
-use anyhow::{Context, anyhow};
-use fastreport_engine::internal::{Options, Session};
+use std::io::Write;
+
+use anyhow::anyhow;
+use fastreport_engine::internal::Options;
 use fastreport_output::export::{Collection, diff as views};
-use fastreport_profile::{Comparison, Detail, DiffOptions, Profile, Trust};
+use fastreport_profile::{Comparison, Detail, DiffOptions, OneSidedNames, Profile, Trust};
 
+use self::runs::Side;
 use super::print_timings;
 use crate::args::diff::{By, DiffArgs};
 use crate::args::output::Format;
+use crate::args::trust::CheckArgs;
+use crate::destination;
 use crate::failure::{Failure, outlive_reader};
 use crate::terminal::with_progress;
 use crate::warnings::{warn, warn_of};
-use crate::{destination, input};
 
 /// How many rows within noise the text shows.
 const NOISE_ROWS: usize = 10;
 
 pub fn run(args: &DiffArgs) -> Result<(), Failure> {
-    let [before, after] = args.sides().map(runs);
-    let (before, after) = (before?, after?);
-    let targets = args.output.targets(&[&before[..], &after].concat())?;
+    let [before, after] = args.sides().map(|paths| runs::find(&paths, args.quiet));
+    let inputs = [before?, after?];
+    let targets = args.output.targets(&Vec::from_iter(inputs.iter().flatten().map(|input| input.path.clone())))?;
     let is_graph = |format| matches!(format, Format::Svg | Format::Folded);
     let is_table = |format| matches!(format, Format::Text | Format::Json | Format::Csv);
     if let Some(target) = targets.iter().find(|target| !is_graph(target.format) && !is_table(target.format)) {
@@ -33,19 +35,27 @@ pub fn run(args: &DiffArgs) -> Result<(), Failure> {
         )));
     }
     let (by_stack, draws) = (args.by == By::Stack, targets.iter().any(|target| is_graph(target.format)));
-    let detail = Detail { stacks: by_stack || draws, origins: true, ..Detail::default() };
+    let detail = Detail { stacks: by_stack || draws || args.checks.need_stacks(), origins: true, ..Detail::default() };
     let filters = args.select.filters(args.dsos.as_deref())?;
     let collection = Collection { detail, filters, no_inline: true, hide_unresolved: false };
 
     let session = args.run.start(Options { merge_by_name: true, ..args.names.options()? })?;
-    let read = |paths| read(&session, paths, &collection, args);
-    let (before, after) =
-        with_progress(&session.progress, args.quiet, || Ok::<_, Failure>((read(&before)?, read(&after)?)))?;
-    let trust = [&before, &after].map(|side| merged(side.iter().map(Profile::trust)));
+    let read = |inputs| runs::read(&session, inputs, &collection, args);
+    let sides =
+        with_progress(&session.progress, args.quiet, || Ok::<_, Failure>([read(&inputs[0])?, read(&inputs[1])?]))?;
+    let trust = sides.each_ref().map(|side| merged(side.profiles.iter().map(Profile::trust)));
     warn_of(&merged(&trust), args.quiet);
+    refuse_empty(&sides)?;
+    if let Some(cause) = one_sided_names(&sides, by_stack) {
+        return Err(anyhow!("cannot compare: {cause}").into());
+    } else if draws && let Some(cause) = one_sided_names(&sides, true) {
+        warn(&format!("the flame graph is misleading: {cause}"));
+    }
+
+    let [before, after] = sides.each_ref().map(|side| &side.profiles[..]);
     let compare =
-        |event, by_stack| Comparison::new(event, &before, &after, DiffOptions { by_stack, assumed_spread: args.noise });
-    let events = shared_events(&before, &after)?;
+        |event, by_stack| Comparison::new(event, before, after, DiffOptions { by_stack, assumed_spread: args.noise });
+    let events = shared_events(before, after)?;
     let tables: Vec<_> = events.iter().filter_map(|event| compare(event, by_stack)).collect();
     let stacks = (draws && !by_stack).then(|| compare(events[0], true)).flatten();
     if draws && events.len() > 1 {
@@ -67,52 +77,59 @@ pub fn run(args: &DiffArgs) -> Result<(), Failure> {
         }))?;
     }
     print_timings(&session, &args.run);
+    judge(&sides, &args.checks)?;
     args.threshold
         .and_then(|threshold| regression(&tables, threshold))
         .map_or(Ok(()), |what| Err(Failure::Regression(what)))
 }
 
-/// Replaces each folder that is not itself a recording by what it holds.
-fn runs(paths: Vec<PathBuf>) -> Result<Vec<PathBuf>, Failure> {
-    let mut runs = Vec::new();
-    for path in paths {
-        if !path.is_dir() || path.join("data").is_file() {
-            runs.push(path);
-            continue;
+/// A run that the filters leave empty still counts, as the code that they choose may really not have run.
+fn refuse_empty(sides: &[Side; 2]) -> Result<(), Failure> {
+    let is_all_empty = sides.iter().flat_map(|side| &side.profiles).all(|profile| profile.rows().is_empty());
+    for side in sides {
+        for ((name, profile), why_empty) in side.names.iter().zip(&side.profiles).zip(&side.why_empty) {
+            match why_empty {
+                Some(cause) if is_all_empty || profile.trust().samples == 0 => {
+                    return Err(anyhow!("{name}: the filters leave no samples to compare: {cause}").into());
+                }
+                Some(cause) => warn(&format!("{name}: counts as a run that costs nothing: {cause}")),
+                None if profile.rows().is_empty() => return Err(anyhow!("{name}: no samples to compare").into()),
+                None => {}
+            }
         }
-        let entries =
-            fs::read_dir(&path).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>());
-        let mut entries: Vec<PathBuf> = entries.with_context(|| path.display().to_string())?;
-        // perf keeps the previous recording as `.old`, which may well be of the other build.
-        entries.retain(|entry| {
-            let name = entry.file_name().unwrap_or_default().as_encoded_bytes();
-            !name.starts_with(b".") && !name.ends_with(b".old")
-        });
-        if entries.is_empty() {
-            return Err(anyhow!("{}: the folder holds no runs", path.display()).into());
-        }
-        entries.sort();
-        runs.extend(entries);
     }
-    Ok(runs)
+    Ok(())
 }
 
-/// A profile for each input. Only one recording is open at a time.
-fn read(
-    session: &Session,
-    paths: &[PathBuf],
-    collection: &Collection,
-    args: &DiffArgs,
-) -> Result<Vec<Profile>, Failure> {
-    let profile = |path: &PathBuf| {
-        let recording = [input::open(session, path)?];
-        let profile = collection.read(&recording, &args.select.query(&recording)?)?;
-        if profile.trust().samples == 0 {
-            return Err(anyhow!("{}: no samples to compare", path.display()).into());
-        }
-        Ok(profile)
+/// Each input's name and profile: those before, and then those after.
+fn each_input(sides: &[Side; 2]) -> impl Iterator<Item = (&String, &Profile)> {
+    sides.iter().flat_map(|side| side.names.iter().zip(&side.profiles))
+}
+
+/// Describes code that has its names on one side only.
+fn one_sided_names(sides: &[Side; 2], by_stack: bool) -> Option<String> {
+    let OneSidedNames { profile, object, share } =
+        OneSidedNames::find(&sides[0].profiles, &sides[1].profiles, by_stack)?;
+    let (name, profile) = each_input(sides).nth(profile)?;
+    let why = match profile.trust().unresolved.iter().find(|entry| entry.object == object) {
+        Some(entry) if !entry.remedy.is_empty() => format!("{}; {}", entry.detail, entry.remedy),
+        _ => "supply its symbols with --symfs, --buildid-dir or --debuginfod".to_owned(),
     };
-    paths.iter().map(profile).collect()
+    let place = if by_stack { "pass through" } else { "are in" };
+    Some(format!(
+        "{:.1}% of the samples of {name} {place} {object}, which has names only on the other side: {why}",
+        100.0 * share
+    ))
+}
+
+/// Makes the checks on each input by itself, so that good runs cannot hide a bad one.
+fn judge(sides: &[Side; 2], checks: &CheckArgs) -> Result<(), Failure> {
+    let failures = each_input(sides).filter_map(|(name, profile)| {
+        let samples = if profile.rows().is_empty() && checks.is_strict() { 0 } else { profile.trust().samples };
+        checks.judge(profile.trust(), samples).err().map(|failure| format!("{name}: {failure}"))
+    });
+    let failures = Vec::from_iter(failures).join("; ");
+    if failures.is_empty() { Ok(()) } else { Err(anyhow!(failures).into()) }
 }
 
 /// The sampled events that both sides recorded, the most sampled first. There is at least one.
@@ -127,9 +144,7 @@ fn shared_events<'a>(before: &'a [Profile], after: &'a [Profile]) -> Result<Vec<
     let (shared, others): (Vec<_>, Vec<_>) =
         sampled.iter().partition(|event| recorded(before, event) && recorded(after, event));
     let others = others.join(", ");
-    if sampled.is_empty() {
-        return Err(anyhow!("the filters leave no samples to compare").into());
-    } else if shared.is_empty() {
+    if shared.is_empty() {
         return Err(anyhow!("the two sides have no event in common ({others}); record both with the same -e").into());
     } else if !others.is_empty() {
         warn(&format!("not compared, as only one side has them: {others}"));
