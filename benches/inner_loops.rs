@@ -4,12 +4,15 @@ use std::hint::black_box;
 use std::io;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use fastreport_engine::internal::{Options, Query, Session};
-use fastreport_image::{Builder, Class, Clock, Mapping, Name, Span};
-use fastreport_output::report::{Report, Request};
+use fastreport_analysis::table::{GraphOptions, TableQuery};
+use fastreport_analysis::{Query, Report};
+use fastreport_image::{Builder, Clock, Mapping, MappingClass, Name, ObjectId};
 use fastreport_output::script::{Script, Settings};
+use fastreport_passes::open;
+use fastreport_passes::session::{Options, Session};
 use fastreport_testkit::recording::Shape;
 use fastreport_testkit::{Dice, stress};
+use fastreport_units::{FileOffset, Moment, Pid, RuntimeAddr, Span, TaskIds};
 
 /// Lookups in one process with many mappings, and at the end of a long chain of forks.
 fn image(criterion: &mut Criterion) {
@@ -17,22 +20,25 @@ fn image(criterion: &mut Criterion) {
     for (name, count, forks) in
         [("mappings", 1000, false), ("mappings", 1_000_000, false), ("chain", 1000, true), ("chain", 100_000, true)]
     {
-        let (mut builder, mut pid) = (Builder::new(Clock::Nanoseconds, Name(0)), 1);
+        let (mut builder, mut pid) = (Builder::new(Clock::Nanoseconds, Name(0)), Pid::new(1));
         for time in 1..=count {
             let start = if time % 10 == 0 { 0 } else { time << 12 };
+            let span = Span::with_length(RuntimeAddr(start), 4096);
+            let made = Moment(time);
             builder.map(
                 Some(pid),
-                Mapping { span: Span { start, end: start + 4096 }, offset: 0, time, object: 0, class: Class::File },
+                Mapping { span, offset: FileOffset(0), made, object: ObjectId(1), class: MappingClass::File },
             );
             if forks {
-                builder.fork(time, (pid + 1, pid + 1), (pid, pid), false);
-                pid += 1;
+                let child = Pid::new(pid.raw() + 1);
+                builder.fork(made, TaskIds::leader_of(child), TaskIds::leader_of(pid), false);
+                pid = child;
             }
         }
         let (spaces, mut dice) = (builder.finish().spaces, Dice(1));
-        let view = spaces.process_at(pid, count, &mut { Span::ALL });
+        let maps = spaces.process_at(pid, Moment(count), &mut { Span::ALL });
         group.bench_function(format!("{name}/{count}"), |bencher| {
-            bencher.iter(|| spaces.find(view, dice.below(count) << 12))
+            bencher.iter(|| spaces.find(maps, RuntimeAddr(dice.below(count) << 12)))
         });
     }
 }
@@ -51,15 +57,17 @@ fn passes(criterion: &mut Criterion) {
     let mut options = Options::default();
     options.symbols.symfs = Some(folder.path().into());
     let (session, query) = (Session::new(options), Query::default());
-    let recordings = [session.open(&path).expect("a sound recording")];
+    let recordings = [open::recording(&session, &path).expect("a sound recording")];
 
     let mut group = criterion.benchmark_group("samples");
     group.throughput(Throughput::Elements(SAMPLES)).sample_size(20);
-    group.bench_function("pass one", |bencher| bencher.iter(|| black_box(session.open(&path)).is_ok()));
-    for (name, children, graph) in [("self", false, "none"), ("children", true, "none"), ("graph", true, "graph")] {
-        let request = Request { children: Some(children), call_graph: Some(graph.into()), ..Request::default() };
-        let spec = request.resolve(&recordings).expect("sound settings");
-        group.bench_function(name, |bencher| bencher.iter(|| Report::new(&recordings, spec.clone(), &query)));
+    group.bench_function("pass one", |bencher| bencher.iter(|| black_box(open::recording(&session, &path)).is_ok()));
+    for (name, children, graph) in
+        [("self", false, None), ("children", true, None), ("graph", true, Some(GraphOptions::default()))]
+    {
+        let table = TableQuery { children: Some(children), call_graphs: graph, ..TableQuery::default() };
+        let spec = table.resolve(&recordings, &query).expect("sound settings");
+        group.bench_function(name, |bencher| bencher.iter(|| Report::new(&recordings, spec.clone()).is_ok()));
     }
     let settings = Settings::default();
     let script = Script::new(&recordings[0], &settings).expect("sound settings");

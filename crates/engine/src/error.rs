@@ -1,12 +1,26 @@
-//! Why a recording could not be reported on.
+//! The library's one error.
 
-use std::io;
+use fastreport_analysis::table::TableError;
+use fastreport_passes::model;
+
+/// Why a recording could not be read, or a question about it not be answered. It displays as the cause, with the file
+/// if that is at fault.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Cause);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub(crate) enum Cause {
     #[error(transparent)]
-    Recording(#[from] fastreport_format::Error),
-    /// The receiver of ordered output failed.
+    Reading(#[from] model::Error),
     #[error(transparent)]
-    Output(io::Error),
+    Table(#[from] TableError),
+    #[error(transparent)]
+    Pattern(#[from] regex::Error),
+}
+
+impl Error {
+    pub(crate) fn new(cause: impl Into<Cause>) -> Self {
+        Self(cause.into())
+    }
 }

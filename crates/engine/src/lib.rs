@@ -1,11 +1,26 @@
 //! Resolves the samples of a perf recording on every core.
 //!
-//! Pass one streams the side-band records (FORK, COMM, MMAP, EXIT) into a time-versioned image of the machine, and
-//! notes where the files can be cut into chunks. Pass two resolves chunks in parallel against that image. This crate
-//! owns the two passes and their scheduling, and knows nothing of text layout. It is the library behind `fastreport`,
-//! and what is documented here is the project's whole public Rust API.
+//! This is the library behind `fastreport`, and what is documented here is the project's whole public Rust API. It is
+//! kept from release to release, so it is kept small.
 //!
-//! Fold over the samples:
+//! Make a table, as `perf report` does, and follow a row to what it calls:
+//!
+//! ```
+//! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
+//! use fastreport_engine::{Filter, Key, Recording};
+//!
+//! let recording = Recording::open("testdata/perf.data.dir")?;
+//! let table = recording.table(&[Key::Function], &Filter::default().commands(["pipeline"]))?;
+//! let parse = table.rows().find(|row| row.function() == Some("parse")).unwrap();
+//! assert!(parse.own().period < parse.total().period);
+//!
+//! let callees = parse.callees()?;
+//! assert_eq!(callees.cost(), parse.total());
+//! assert_eq!(callees.children().next().unwrap().function(), Some("checksum"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! Fold over the samples yourself:
 //!
 //! ```
 //! # std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))?;
@@ -47,51 +62,20 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#[warn(missing_docs)]
-mod api;
-mod catalog;
+#![warn(missing_docs)]
+
+mod call_tree;
+mod cost;
 mod error;
-mod events;
-mod frame_cache;
-mod locator;
-mod machine;
-mod moved_text;
-mod objects;
-mod pass1;
-mod pass2;
-mod ranges;
+mod filter;
 mod recording;
-mod rewrite;
 mod sample;
-mod saved;
-mod session;
-mod shortcut;
-mod split;
-mod stack;
-mod trace;
-mod trail;
+mod table;
 
-pub use api::{Error, Location, Options, Recording, Sample};
-
-/// What fastreport's own crates build on. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::catalog::{Catalog, ChainId, EventKey, Function, FunctionId, Module, ModuleId, Spot, Text, TextId};
-    pub use crate::error::Error;
-    pub use crate::events::EventInfo;
-    pub use crate::frame_cache::FrameCache;
-    pub use crate::locator::Locator;
-    pub use crate::machine::Machine;
-    pub use crate::pass1::RecordCounts;
-    pub use crate::pass2::{
-        Explanation, Feed, Focus, Formatter, Note, Query, Question, RawSample, Role, Sighting, Sink, Source, Step,
-        Streak,
-    };
-    pub use crate::recording::Recording;
-    pub use crate::rewrite::{Rewritten, Target};
-    pub use crate::sample::{Bucket, Frame, Place, Rule, Sample, Unknown};
-    pub use crate::session::{Options, Phase, Progress, Session};
-    pub use crate::stack::{Run, Stack};
-    pub use crate::trail::Trail;
-    pub use fastreport_hwtrace::{Command as ItraceDefaults, Flags as BranchFlags, Itrace, Kind as TraceEvent};
-}
+pub use call_tree::CallTree;
+pub use cost::Cost;
+pub use error::Error;
+pub use filter::Filter;
+pub use recording::{Options, Recording};
+pub use sample::{Location, Sample};
+pub use table::{Key, Row, Table};

@@ -1,125 +1,112 @@
-//! A recording after pass one.
+//! Opening a recording, and the questions that it answers.
 
-use fastreport_format::{AttrFlag, Container, Damage, Defect, feature, kind, shown};
-use fastreport_image::Clock;
-use fastreport_profile::{self as profile, Trust};
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use fastreport_analysis::Query;
+use fastreport_format::CpuMode;
+use fastreport_passes::model::Frame;
+use fastreport_passes::resolve::{Locator, TaskContext};
+use fastreport_passes::session::{self, Session};
+use fastreport_passes::{open, pass2, recording};
+use fastreport_units::{Moment, Pid, RuntimeAddr, TaskIds, Tid, Timestamp};
 
 use crate::error::Error;
-use crate::events::EventInfo;
-use crate::machine::Machine;
-use crate::pass1::{self, KeptRecord, RecordCounts, Registry, Survey};
-use crate::pass2::{Feed, Records};
-use crate::session::Session;
-use crate::split;
+use crate::filter::Filter;
+use crate::sample::{Folder, Location, Sample, text};
+use crate::table::{Key, Table};
 
-pub struct Recording {
-    pub session: Session,
-    /// The path, as it is shown.
-    pub name: String,
-    pub host: String,
-    pub events: Vec<EventInfo>,
-    pub machine: Machine,
-    pub counts: RecordCounts,
-    /// What is known before any sample has been resolved: damage, losses and notes.
-    pub trust: Trust,
-    /// `None` if there are no files of records behind it.
-    pub(crate) records: Option<Records>,
-    /// Sources of samples other than SAMPLE records.
-    pub(crate) feeds: Vec<Box<dyn Feed>>,
+/// Where names come from.
+///
+/// ```
+/// let mut options = fastreport_engine::Options::default();
+/// options.symfs = Some("/srv/images/web-1".into());
+/// ```
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// A directory that stands in for the recorded machine's root.
+    pub symfs: Option<PathBuf>,
+    /// The recorded kernel's `/proc/kallsyms`.
+    pub kallsyms: Option<PathBuf>,
+    /// Leaves names as the symbol tables spell them.
+    pub no_demangle: bool,
 }
+
+/// A recording whose side-band records have been read, and which can say what ran where at any time.
+///
+/// Work runs on the current [rayon](https://docs.rs/rayon) pool. Times are the recording's own nanoseconds. In all
+/// names, control characters and invalid UTF-8 are written as `\xNN`.
+pub struct Recording(recording::Recording);
 
 impl Recording {
-    pub(crate) fn read(session: &Session, container: Container) -> Result<Self, Error> {
-        let progress = &session.progress;
-        let registry = Registry::new(session, &container, true);
-        let mut notes = Vec::new();
-        let split = split::Verdict::on(&container, &mut notes);
-        let files = split.files_to_walk(&container);
-        let bytes = container.streams[..files].iter().map(|stream| stream.range.end - stream.range.start).sum();
-        let Survey { mut lanes, mut found } =
-            progress.phase("side-band", bytes, || pass1::survey(session, &container, &registry, files))?;
-        split.complete(&container, &mut lanes, &mut found);
+    /// Opens a `perf.data` file, a pipe-mode stream or a `perf record --threads` directory.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::open_with(path, &Options::default())
+    }
 
-        let events = EventInfo::of(&container, &session.catalog, &mut notes);
-        let machine =
-            progress.phase("image", 0, || pass1::build_machine(session, &container, registry, &mut found, &mut notes));
-        let counts = std::mem::take(&mut found.counts);
-        notes.extend(unknown_parts(&container, &counts));
-        if machine.clock != Clock::Nanoseconds && events.iter().any(|event| event.attr.is(AttrFlag::WriteBackward)) {
-            notes.push(
-                "an --overwrite recording without times cannot be put in order, so names may be wrong; record with -T"
-                    .into(),
-            );
+    /// Like [`Self::open`], with other sources of names.
+    pub fn open_with(path: impl AsRef<Path>, options: &Options) -> Result<Self, Error> {
+        let mut settings = session::Options { demangle: !options.no_demangle, ..session::Options::default() };
+        settings.symbols.demangled_aliases = settings.demangle;
+        settings.symbols.symfs = options.symfs.clone();
+        settings.symbols.kallsyms = options.kallsyms.clone();
+        open::recording(&Session::new(settings), path.as_ref()).map(Self).map_err(Error::new)
+    }
+
+    /// The names of the events, in the order of [`Sample::event`].
+    pub fn events(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.0.events.iter().map(|event| event.name.as_str())
+    }
+
+    /// Whether any part of the recording could not be read. All that could is still used.
+    pub fn is_damaged(&self) -> bool {
+        !self.0.trust.damage.is_empty()
+    }
+
+    /// The name that a thread had at a time, or `:TID` if it is not known.
+    pub fn command_at(&self, pid: u32, tid: u32, time: u64) -> &str {
+        let comm = self.task_context(TaskIds { pid: Pid::new(pid), tid: Tid::new(tid) }, time).comm;
+        text(self.0.machine.catalog.text(comm))
+    }
+
+    /// What lay at a user-space address of a process at a time.
+    pub fn locate(&self, pid: u32, address: u64, time: u64) -> Location<'_> {
+        let mut locator = Locator::new(&self.0.machine);
+        let maps = self.task_context(TaskIds::leader_of(Pid::new(pid)), time).spaces.user.in_user_mode();
+        Location {
+            location: locator.locate_in(maps, Frame::exact(RuntimeAddr(address), CpuMode::User)),
+            catalog: locator.catalog(),
         }
-
-        let missing = container.missing_files(highest_buffer(&container, &found.kept).max(split.highest_buffer()));
-        // A file that is shorter than its header says ends in the middle of a record too. Once is enough to say so.
-        let said = |damage: &&Damage| {
-            container.damage.iter().any(|known| (&known.path, known.defect) == (&damage.path, Defect::Cut))
-        };
-        let in_records = found.damage.iter().filter(|damage| damage.defect != Defect::Cut || !said(damage));
-        let damage = container.damage.iter().chain(&missing).chain(in_records).map(|damage| profile::Damage {
-            file: shown(&damage.path),
-            offset: damage.offset,
-            bytes_lost: damage.length,
-            cause: damage.defect.to_string(),
-        });
-        let trust = Trust {
-            lost_samples: counts.events.values().fold(0, |sum, &(_, lost)| lost.saturating_add(sum)),
-            lost_records: counts.lost_records,
-            throttles: counts.records.get(&kind::THROTTLE).copied().unwrap_or(0),
-            damage: damage.collect(),
-            notes: notes.into_iter().collect(),
-            ..Trust::default()
-        };
-        let trace = std::mem::take(&mut found.trace);
-        let mut recording = Self {
-            session: session.clone(),
-            name: shown(&container.path),
-            host: container.features.text(feature::HOSTNAME).unwrap_or_default(),
-            events,
-            machine,
-            counts,
-            trust,
-            records: Some(Records::new(container, lanes, found)?),
-            feeds: Vec::new(),
-        };
-        crate::trace::attach(&mut recording, trace);
-        Ok(recording)
     }
 
-    pub fn container(&self) -> Option<&Container> {
-        self.records.as_ref().map(|records| &records.container)
+    /// Counts the samples that `filter` lets through into a row for each distinct value of the `keys`.
+    pub fn table(&self, keys: &[Key], filter: &Filter) -> Result<Table<'_>, Error> {
+        Table::new(&self.0, keys, filter)
     }
 
-    /// The times of the first and the last sample: as the recorder noted them, or else as found.
-    pub fn sample_times(&self) -> Option<(u64, u64)> {
-        let found = || {
-            let records = self.records.iter().flat_map(|records| &records.chunks).filter(|chunk| chunk.samples > 0);
-            let feeds = self.feeds.iter().flat_map(|feed| (0..feed.units()).map(|unit| feed.times(unit)));
-            records.map(|chunk| chunk.times).chain(feeds).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
-        };
-        self.container().and_then(|container| container.features.sample_times()).or_else(found)
+    /// Folds all samples into one value, in parallel and in no particular order. Each thread starts from a value of
+    /// `start`, gives its samples to `step`, and the threads' values are joined by `merge`.
+    pub fn fold<T: Send>(
+        &self,
+        start: impl Fn() -> T + Sync,
+        step: impl Fn(&mut T, &mut Sample<'_, '_>) + Sync,
+        merge: impl FnMut(T, T) -> T,
+    ) -> Result<T, Error> {
+        let pass = Query::default().pass(true);
+        let (folders, _) = pass2::run(&self.0, &pass, || Folder { value: start(), step: &step }).map_err(Error::new)?;
+        Ok(folders.into_iter().map(|folder| folder.value).reduce(merge).unwrap_or_else(&start))
+    }
+
+    fn task_context(&self, ids: TaskIds, time: u64) -> TaskContext {
+        // A recording without times can only be asked about its end.
+        let moment = if self.0.machine.has_times() { Moment::at(Timestamp(time)) } else { Moment::END };
+        *Locator::new(&self.0.machine).task_context(ids, moment)
     }
 }
 
-/// The highest ring buffer that the recorder opened.
-pub(crate) fn highest_buffer(container: &Container, kept: &[KeptRecord]) -> Option<u64> {
-    let indexes = kept.iter().filter(|kept| kept.kind == kind::ID_INDEX).filter_map(|kept| {
-        let mut from = kept.record(container.decoder.endian).reader();
-        let count = from.u64()?;
-        from.words(count.checked_mul(4)?)?.iter().skip(1).step_by(4).filter(|&index| index < u32::MAX.into()).max()
-    });
-    indexes.max()
-}
-
-/// Notes on what a later perf wrote and this version skips.
-fn unknown_parts(container: &Container, counts: &RecordCounts) -> Vec<String> {
-    let unknown = |kind: &u32| kind::name(*kind).is_none() && !kind::SIMPLEPERF.contains(kind);
-    let records = counts.records.iter().filter(|(kind, _)| unknown(kind));
-    let records = records.map(|(kind, count)| format!("skipped {count} records of unknown type {kind}"));
-    // simpleperf keeps its own features from bit 128 up.
-    let features = container.features.sections.keys().filter(|&&bit| bit < 128 && feature::name(bit).is_none());
-    let notes = records.chain(features.map(|bit| format!("skipped unknown header feature {bit}")));
-    notes.map(|note| format!("{}: {note}", shown(&container.path))).collect()
+impl fmt::Debug for Recording {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Recording").field(&self.0.name).finish()
+    }
 }

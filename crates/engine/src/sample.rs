@@ -1,147 +1,117 @@
-//! What sinks are given: a sample whose task and address have been resolved.
+//! Samples and locations, as [`Recording::fold`](crate::Recording::fold) lends them.
 
-use fastreport_format::{CpuMode, Extras, Record};
-use fastreport_image::{TaskId, View};
+use std::fmt;
 
-use crate::catalog::{FunctionId, ModuleId, TextId};
-use crate::events::EventInfo;
-use crate::pass2::RawSample;
-use crate::stack::Stack;
+use fastreport_format::CpuMode;
+use fastreport_passes::model::{self, Catalog, Text};
+use fastreport_passes::pass2::Sink;
+use fastreport_passes::resolve::Locator;
+use fastreport_units::Timestamp;
 
-/// An absent pid, tid or cpu is `u32::MAX`.
+pub(crate) struct Folder<T, F> {
+    pub value: T,
+    pub step: F,
+}
+
+impl<T: Send, F: Fn(&mut T, &mut Sample<'_, '_>) + Send> Sink for Folder<T, F> {
+    fn sample(&mut self, sample: &model::Sample<'_>, locator: &mut Locator<'_>) {
+        (self.step)(&mut self.value, &mut Sample { sample, locator });
+    }
+}
+
+/// One sample, lent to the `step` of [`Recording::fold`](crate::Recording::fold).
+pub struct Sample<'s, 'r> {
+    sample: &'s model::Sample<'s>,
+    locator: &'s mut Locator<'r>,
+}
+
+impl<'r> Sample<'_, 'r> {
+    /// Its place among [`Recording::events`](crate::Recording::events).
+    pub fn event(&self) -> usize {
+        self.sample.event.index
+    }
+
+    /// When it was taken, if times were recorded.
+    pub fn time(&self) -> Option<u64> {
+        (self.sample.time != Timestamp::NONE).then_some(self.sample.time.0)
+    }
+
+    /// The CPU that it was taken on, if that was recorded.
+    pub fn cpu(&self) -> Option<u32> {
+        self.sample.cpu.known()
+    }
+
+    /// Its process, if that is known.
+    pub fn pid(&self) -> Option<u32> {
+        self.sample.ids.pid.known()
+    }
+
+    /// Its thread, if that is known.
+    pub fn tid(&self) -> Option<u32> {
+        self.sample.ids.tid.known()
+    }
+
+    /// The thread's name at the time.
+    pub fn command(&self) -> &'r str {
+        text(self.locator.catalog().text(self.sample.comm))
+    }
+
+    /// How many events it stands for.
+    pub fn period(&self) -> u64 {
+        self.sample.period
+    }
+
+    /// Where it was taken.
+    pub fn location(&self) -> Location<'r> {
+        Location { location: self.sample.location, catalog: self.locator.catalog() }
+    }
+
+    /// Its call stack, from the leaf outwards, without inlined functions. It is empty if no stacks were recorded.
+    pub fn frames(&mut self) -> impl Iterator<Item = Location<'r>> {
+        let sample = self.sample;
+        let locator = &mut *self.locator;
+        sample
+            .stack
+            .frames()
+            .map(move |frame| Location { location: locator.locate(sample, frame), catalog: locator.catalog() })
+    }
+}
+
+/// What lies at an address.
 #[derive(Clone, Copy)]
-pub struct Sample<'a> {
-    pub event: &'a EventInfo,
-    /// Nanoseconds, or 0 in a recording that has no times.
-    pub time: u64,
-    /// Where the sample stands in the image: its time, or its position if the recording has no times.
-    pub moment: u64,
-    pub cpu: u32,
-    pub pid: u32,
-    pub tid: u32,
-    pub task: Option<TaskId>,
-    /// The task's name at that time.
-    pub comm: TextId,
-    /// The host and the recording that it was taken in, if it is replayed from a profile that merges several.
-    pub origin: Option<(TextId, TextId)>,
-    /// How many samples this stands for; more than one only when it is replayed from a saved profile.
-    pub count: u64,
-    pub period: u64,
-    /// Where the sample was taken. Its bucket is the sample's.
-    pub place: Place,
-    pub addr: u64,
-    /// Empty unless the query asks for stacks, or chooses samples by them.
-    pub stack: &'a Stack,
-    pub extras: &'a Extras<'a>,
-    /// `PERF_IP_FLAG_*` of a branch that was decoded from a trace.
-    pub flags: u32,
-    /// The record that it came from, unless it was synthesized.
-    pub record: Option<&'a Record<'a>>,
-    /// What it was before anything was looked up.
-    pub(crate) raw: &'a RawSample<'a>,
-    pub(crate) user: View,
-    pub(crate) kernel: View,
+pub struct Location<'r> {
+    pub(crate) location: model::Location,
+    pub(crate) catalog: &'r Catalog,
 }
 
-impl Sample<'_> {
-    /// The address space that addresses of this mode lie in.
-    #[inline(always)]
-    pub fn view(&self, mode: CpuMode) -> View {
-        match mode {
-            CpuMode::User => self.user,
-            CpuMode::Kernel => self.kernel,
-            _ => View::EMPTY,
-        }
+impl<'r> Location<'r> {
+    /// The address as it was recorded.
+    pub fn address(&self) -> u64 {
+        self.location.frame.address.0
+    }
+
+    /// Whether it is the kernel's.
+    pub fn is_kernel(&self) -> bool {
+        self.location.frame.mode == CpuMode::Kernel
+    }
+
+    /// The object as reports name it: a base name, `[kernel.kallsyms]`, or `[unknown]` where nothing was mapped.
+    pub fn object(&self) -> &'r str {
+        text(self.catalog.text(self.location.module_name))
+    }
+
+    /// The function, unless no file that can be trusted names one.
+    pub fn function(&self) -> Option<&'r str> {
+        self.location.function.map(|function| text(self.catalog.function_name(function)))
     }
 }
 
-/// An address to be looked up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Frame {
-    pub address: u64,
-    pub mode: CpuMode,
-    pub is_return: bool,
-}
-
-impl Frame {
-    pub fn exact(address: u64, mode: CpuMode) -> Self {
-        Self { address, mode, is_return: false }
-    }
-
-    /// A return address may lie past the end of the calling function, so the byte before it is what counts.
-    #[inline(always)]
-    pub fn lookup_address(self) -> u64 {
-        self.address.wrapping_sub(self.is_return.into())
+impl fmt::Debug for Location<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x} {} ({})", self.address(), self.function().unwrap_or("[unknown]"), self.object())
     }
 }
 
-/// What lies at a [`Frame`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
-    pub frame: Frame,
-    /// The frame's address as an offset in its file, or as it is where there is no file.
-    pub offset: u64,
-    pub module: ModuleId,
-    pub module_name: TextId,
-    pub function: Option<FunctionId>,
-    /// The distance of the frame's address from the start of the function.
-    pub within: u32,
-    pub bucket: Bucket,
-    pub(crate) object: u32,
-}
-
-impl Place {
-    pub(crate) const NOWHERE: Self = Self {
-        frame: Frame { address: 0, mode: CpuMode::Unknown, is_return: false },
-        offset: 0,
-        module: ModuleId::UNKNOWN,
-        module_name: TextId::UNKNOWN,
-        function: None,
-        within: 0,
-        bucket: Bucket::Unresolved(Unknown::NoMapping),
-        object: 0,
-    };
-
-    /// The same place under another name, such as that of a function inlined there.
-    pub fn with_function(self, function: Option<FunctionId>) -> Self {
-        Self { function, ..self }
-    }
-}
-
-/// How an attribution was reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Bucket {
-    Exact,
-    Recovered(Rule),
-    Unresolved(Unknown),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Rule {
-    ReapedTask,
-    BeforeExec,
-    LateMapping,
-    MovedText,
-}
-
-impl Rule {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::ReapedTask => "task already reaped",
-            Self::BeforeExec => "program from before the exec",
-            Self::LateMapping => "mapping stamped after the sample",
-            Self::MovedText => "text moved to anonymous memory",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Unknown {
-    NoMapping,
-    /// The object has no usable symbols; its source knows why.
-    NoSymbols,
-    /// The object has symbols, but none covers the address.
-    NoSymbolHere,
-    /// A guest's or a hypervisor's address.
-    Foreign,
+pub(crate) fn text(text: &Text) -> &str {
+    std::str::from_utf8(text.safe()).unwrap_or_default()
 }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use fastreport_engine::internal::{Error, Text};
+use fastreport_passes::model::{Error, Text};
 
 pub enum Failure {
     /// No report could be made. Status 1.

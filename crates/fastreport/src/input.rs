@@ -5,18 +5,21 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::Context;
-use fastreport_engine::internal::{Error, Recording, Session};
 use fastreport_format::Cause;
+use fastreport_passes::model::Error;
+use fastreport_passes::open;
+use fastreport_passes::recording::Recording;
+use fastreport_passes::session::Session;
 use fastreport_profile::Profile;
 
 use crate::failure::Failure;
 
 pub fn open(session: &Session, path: &Path) -> Result<Recording, Failure> {
     if !is_saved(path) {
-        return Ok(session.open(path)?);
+        return Ok(open::recording(session, path)?);
     }
     let profile = session.progress.phase("load", 0, || load(path))?;
-    Ok(Recording::replay(session, path.display().to_string(), profile))
+    Ok(open::saved_profile(session, path.display().to_string(), profile))
 }
 
 /// Whether `path` is a Parquet file. A pipe is not looked into, as that would consume its start.

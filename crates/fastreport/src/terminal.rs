@@ -8,7 +8,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, bounded};
-use fastreport_engine::internal::Progress;
+use fastreport_passes::session::Progress;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::failure::Failure;

@@ -1,5 +1,7 @@
 //! Bounds-checked reading of integers and strings, in the recorder's byte order and at any alignment.
 
+use fastreport_units::{Cpu, Pid, TaskIds, Tid};
+
 /// The byte order of the machine that made a recording.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Endian {
@@ -67,6 +69,20 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     pub fn words(&mut self, count: u64) -> Option<Words<'a>> {
         Some(Words::new(self.take(count.checked_mul(8)?)?, self.endian))
+    }
+
+    /// A pid, then a tid.
+    #[inline(always)]
+    pub fn task_ids(&mut self) -> Option<TaskIds> {
+        Some(TaskIds { pid: Pid::new(self.u32()?), tid: Tid::new(self.u32()?) })
+    }
+
+    /// A CPU's number, and the padding after it.
+    #[inline(always)]
+    pub fn cpu(&mut self) -> Option<Cpu> {
+        let number = self.u32()?;
+        self.u32()?;
+        Some(Cpu::new(number))
     }
 
     /// A string of a feature section: a length, then that many bytes, padded with NULs.

@@ -1,5 +1,6 @@
 //! Finding the event that a record belongs to, and with it the record's layout.
 
+use fastreport_units::{Cpu, TaskIds, Timestamp};
 use foldhash::HashMap;
 
 use crate::attr::{Attr, AttrFlag, Event, field};
@@ -8,18 +9,17 @@ use crate::record::{Record, kind};
 use crate::sample::Sample;
 use crate::shape::Shape;
 
-/// Who wrote a record, when and where. An absent pid, tid or cpu is `u32::MAX`, and an absent time 0.
+/// Who wrote a record, when and where. An absent task, CPU or time is its type's `NONE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub event: usize,
-    pub pid: u32,
-    pub tid: u32,
-    pub time: u64,
-    pub cpu: u32,
+    pub ids: TaskIds,
+    pub time: Timestamp,
+    pub cpu: Cpu,
 }
 
 impl Stamp {
-    pub const NONE: Self = Self { event: 0, pid: u32::MAX, tid: u32::MAX, time: 0, cpu: u32::MAX };
+    pub const NONE: Self = Self { event: 0, ids: TaskIds::NONE, time: Timestamp::NONE, cpu: Cpu::NONE };
 }
 
 #[derive(Clone, Debug)]
@@ -98,14 +98,14 @@ impl Decoder {
         let mut from = Reader::new(&record.body[start..], self.endian);
         let mut stamp = Stamp { event, ..Stamp::NONE };
         if attr.samples(field::TID) {
-            (stamp.pid, stamp.tid) = (from.u32()?, from.u32()?);
+            stamp.ids = from.task_ids()?;
         }
         if attr.samples(field::TIME) {
-            stamp.time = from.u64()?;
+            stamp.time = Timestamp(from.u64()?);
         }
         from.words((attr.sample_type & (field::ID | field::STREAM_ID)).count_ones().into())?;
         if attr.samples(field::CPU) {
-            stamp.cpu = from.u32()?;
+            stamp.cpu = from.cpu()?;
         }
         Some(stamp)
     }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use fastreport_units::{TimeRange, Timestamp};
+
 use crate::attr::{Attr, Event};
 use crate::bytes::{Endian, Reader, until_nul};
 use crate::limits;
@@ -127,9 +129,10 @@ impl Features {
     }
 
     /// The times of the first and the last sample.
-    pub fn sample_times(&self) -> Option<(u64, u64)> {
+    pub fn sample_times(&self) -> Option<TimeRange> {
         let mut from = self.reader(feature::SAMPLE_TIME)?;
-        Some((from.u64()?, from.u64()?)).filter(|&(_, last)| last > 0)
+        let times = TimeRange { first: Timestamp(from.u64()?), last: Timestamp(from.u64()?) };
+        (times.last != Timestamp::NONE).then_some(times)
     }
 
     /// One moment as (wall-clock time, the recording's time), in nanoseconds.

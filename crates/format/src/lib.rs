@@ -29,10 +29,10 @@ pub use error::{Cause, Damage, Defect, Error, shown};
 pub use features::{BuildIdEntry, Features, Group, feature};
 pub use header::FileHeader;
 pub use inflate::{Inflater, Piece};
-pub use plausible::is_timed;
+
 pub use record::{CpuMode, Record, Records, kind};
 pub use sample::{Branch, Branches, Counter, Extras, Registers, Sample, Weight};
 pub use scan::{Scanner, Visitor};
-pub use shape::{Plain, Shape};
+pub use shape::{PlainSample, Shape};
 pub use sideband::{Comm, FileId, Ksymbol, Mmap, SideBand, TaskChange};
 pub use stream::{ReadAt, Stream};

@@ -1,6 +1,8 @@
 //! Telling records from damage. Records carry no checksum, so all that can be asked is whether a recorder could have
 //! written these bytes. One odd value in a record with sound neighbours proves nothing; next to damage, it does.
 
+use fastreport_units::{Cpu, TaskIds, Tid, Timestamp};
+
 use crate::attr::field;
 use crate::bytes::Endian;
 use crate::decoder::{Decoder, least_body};
@@ -45,7 +47,7 @@ pub(crate) fn starts_a_record(bytes: &[u8], endian: Endian) -> bool {
 
 /// Whether `bytes` start with enough plausible records, or with some that reach the end of the stream.
 pub(crate) fn confirms(decoder: &Decoder, mut bytes: &[u8], at_end: bool) -> bool {
-    let mut last_time = 0;
+    let mut last_time = Timestamp::NONE;
     for seen in 0..CONFIRMING_RECORDS {
         let Some(record) = Record::parse(bytes, decoder.endian) else {
             return at_end && seen > 0 && (bytes.is_empty() || (seen > 1 && starts_a_record(bytes, decoder.endian)));
@@ -54,7 +56,7 @@ pub(crate) fn confirms(decoder: &Decoder, mut bytes: &[u8], at_end: bool) -> boo
         if record.payload() > 0 {
             return seen > 1 || (record.kind, record.misc, record.size()) == (kind::AUXTRACE, 0, AUXTRACE_SIZE);
         }
-        last_time = if time == 0 { last_time } else { time };
+        last_time = if time == Timestamp::NONE { last_time } else { time };
         bytes = &bytes[record.size()..];
     }
     true
@@ -74,13 +76,13 @@ pub(crate) fn hides_records(decoder: &Decoder, bytes: &[u8], inspections: &mut u
 
 /// Whether a sample deserves a closer look. It is asked of every one, so it looks at two fields only.
 #[inline(always)]
-pub(crate) fn is_odd(period: u64, tid: u32) -> bool {
-    (period / MAX_PERIOD) | u64::from(tid.wrapping_add(1) / (2 * MAX_PID)) != 0
+pub(crate) fn is_odd(period: u64, tid: Tid) -> bool {
+    (period / MAX_PERIOD) | u64::from(tid.raw().wrapping_add(1) / (2 * MAX_PID)) != 0
 }
 
 /// Judges the sample that `bytes` start with, which is odd in some way or is followed by damage.
 #[cold]
-pub(crate) fn judge_sample(decoder: &Decoder, offset: u64, bytes: &[u8], last_time: u64) -> Verdict {
+pub(crate) fn judge_sample(decoder: &Decoder, offset: u64, bytes: &[u8], last_time: Timestamp) -> Verdict {
     let endian = decoder.endian;
     let Some(record) = Record::parse(bytes, endian) else { return Verdict::Damaged };
     let after = &bytes[record.size()..];
@@ -96,15 +98,15 @@ pub(crate) fn judge_sample(decoder: &Decoder, offset: u64, bytes: &[u8], last_ti
         if next.is_some_and(|next| strictly(decoder, &next).is_some()) {
             return Verdict::Damaged;
         }
-        if followed && (sample.time == 0 && attr.samples(field::TIME)) && slack >= SECTOR as usize {
+        if followed && (sample.time == Timestamp::NONE && attr.samples(field::TIME)) && slack >= SECTOR as usize {
             return Verdict::Malformed;
         }
     }
-    let ids = [sample.pid, sample.tid].map(|id| !is_within(id, MAX_PID));
+    let ids = [sample.ids.pid.known(), sample.ids.tid.known()].map(|id| !is_within(id, MAX_PID));
     let oddities = [
         ids[0] || ids[1],
-        ids[0] && ids[1] && sample.pid.abs_diff(sample.tid) > MAX_PID,
-        !is_within(sample.cpu, MAX_CPU),
+        ids[0] && ids[1] && sample.ids.pid.raw().abs_diff(sample.ids.tid.raw()) > MAX_PID,
+        !is_within(sample.cpu.known(), MAX_CPU),
         !is_time(sample.time),
         sample.period >= MAX_PERIOD,
     ];
@@ -118,7 +120,13 @@ pub(crate) fn judge_sample(decoder: &Decoder, offset: u64, bytes: &[u8], last_ti
 
 /// Whether the damage that follows a record evidently began inside it.
 #[cold]
-pub(crate) fn is_spoilt(decoder: &Decoder, offset: u64, record: &Record<'_>, after: &[u8], last_time: u64) -> bool {
+pub(crate) fn is_spoilt(
+    decoder: &Decoder,
+    offset: u64,
+    record: &Record<'_>,
+    after: &[u8],
+    last_time: Timestamp,
+) -> bool {
     let Some(time) = strictly(decoder, record).filter(|&time| are_close(time, last_time)) else { return true };
     // File systems lose whole sectors. A record may also end in zeros of its own, so zeros alone prove nothing.
     let in_last_sector = ((offset + record.size() as u64) % SECTOR) as usize;
@@ -126,7 +134,7 @@ pub(crate) fn is_spoilt(decoder: &Decoder, offset: u64, record: &Record<'_>, aft
     let zeroed = match record.kind {
         kind::COMPRESSED | kind::COMPRESSED2 => zeros >= 8,
         kind::FIRST_USER.. => (1..=zeros).contains(&in_last_sector),
-        _ => (1..=zeros).contains(&in_last_sector) || (is_timed(last_time) && time < last_time / 2),
+        _ => (1..=zeros).contains(&in_last_sector) || (last_time.is_known() && time.0 < last_time.0 / 2),
     };
     zeroed && after.starts_with(&[0; 8])
 }
@@ -135,46 +143,46 @@ pub(crate) fn before_zeros(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 
-/// The time, or 0, of a record that is exactly what a recorder writes.
-fn strictly(decoder: &Decoder, record: &Record<'_>) -> Option<u64> {
-    kind::name(record.kind).filter(|_| is_framed(record.kind, record.size()))?;
+/// The time, if it has one, of a record that is exactly what a recorder writes.
+fn strictly(decoder: &Decoder, record: &Record<'_>) -> Option<Timestamp> {
+    if kind::name(record.kind).is_none() || !is_framed(record.kind, record.size()) {
+        return None;
+    }
     match record.kind {
         kind::SAMPLE => {
             let (_, attr, sample) = decoder.sample(record)?;
             let exact = sample.slack(attr, record.endian)? == 0 || decoder.open_ended;
             let period = sample.period < MAX_PERIOD || !attr.samples(field::PERIOD);
-            let stamp = is_stamp(sample.pid, sample.tid, sample.cpu, sample.time);
+            let stamp = is_stamp(sample.ids, sample.cpu, sample.time);
             (exact && period && stamp && record.mode() != CpuMode::Unknown).then_some(sample.time)
         }
-        kind::FINISHED_ROUND | kind::FINISHED_INIT => record.body.is_empty().then_some(0),
-        kind::COMPRESSED2 => (record.body.len() as u64 - 8).checked_sub(record.reader().u64()?).map(|_| 0),
+        kind::FINISHED_ROUND | kind::FINISHED_INIT => record.body.is_empty().then_some(Timestamp::NONE),
+        kind::COMPRESSED2 => {
+            (record.body.len() as u64 - 8).checked_sub(record.reader().u64()?).map(|_| Timestamp::NONE)
+        }
         _ if decoder.has_trailer(record) => {
             let stamp = decoder.read_trailer(record)?;
-            is_stamp(stamp.pid, stamp.tid, stamp.cpu, stamp.time).then_some(stamp.time)
+            is_stamp(stamp.ids, stamp.cpu, stamp.time).then_some(stamp.time)
         }
-        _ => Some(0),
+        _ => Some(Timestamp::NONE),
     }
 }
 
-fn is_stamp(pid: u32, tid: u32, cpu: u32, time: u64) -> bool {
-    is_within(pid, MAX_PID) && is_within(tid, MAX_PID) && is_within(cpu, MAX_CPU) && is_time(time)
+fn is_stamp(ids: TaskIds, cpu: Cpu, time: Timestamp) -> bool {
+    is_within(ids.pid.known(), MAX_PID)
+        && is_within(ids.tid.known(), MAX_PID)
+        && is_within(cpu.known(), MAX_CPU)
+        && is_time(time)
 }
 
-/// All ones stand for an absent value.
-fn is_within(value: u32, most: u32) -> bool {
-    value <= most || value == u32::MAX
+fn is_within(value: Option<u32>, most: u32) -> bool {
+    value.is_none_or(|value| value <= most)
 }
 
-fn is_time(time: u64) -> bool {
-    time < MAX_TIME || time == u64::MAX
+fn is_time(time: Timestamp) -> bool {
+    time.0 < MAX_TIME || time == Timestamp::MAX
 }
 
-/// Whether a recorded time is one. Injected samples have 0 or all ones instead.
-#[inline(always)]
-pub fn is_timed(time: u64) -> bool {
-    time != 0 && time != u64::MAX
-}
-
-fn are_close(time: u64, other: u64) -> bool {
-    !is_timed(time) || !is_timed(other) || time.abs_diff(other) < MAX_GAP_NS
+fn are_close(time: Timestamp, other: Timestamp) -> bool {
+    !time.is_known() || !other.is_known() || time.0.abs_diff(other.0) < MAX_GAP_NS
 }

@@ -1,5 +1,7 @@
 //! SAMPLE records. The common fields are read at once; the rest only when asked for.
 
+use fastreport_units::{Cpu, RuntimeAddr, TaskIds, Timestamp};
+
 use crate::attr::{Attr, field};
 use crate::bytes::{Endian, Reader, Words};
 use crate::record::Record;
@@ -11,16 +13,15 @@ const READ_LOST: u64 = 1 << 4;
 pub(crate) const BRANCH_HW_INDEX: u64 = 1 << 17;
 pub(crate) const BRANCH_COUNTERS: u64 = 1 << 19;
 
-/// A sample up to its call chain. An absent pid, tid or cpu is `u32::MAX`, and an absent time 0.
+/// A sample up to its call chain.  An absent task, CPU or time is its type's `NONE`.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample<'a> {
-    pub ip: u64,
-    pub pid: u32,
-    pub tid: u32,
-    pub time: u64,
-    pub addr: u64,
+    pub ip: RuntimeAddr,
+    pub ids: TaskIds,
+    pub time: Timestamp,
+    pub addr: RuntimeAddr,
     pub id: u64,
-    pub cpu: u32,
+    pub cpu: Cpu,
     pub period: u64,
     /// Leaf first, context markers included.
     pub callchain: Words<'a>,
@@ -40,17 +41,15 @@ impl<'a> Sample<'a> {
     pub fn parse(record: &Record<'a>, attr: &Attr) -> Option<Self> {
         let mut from = record.reader();
         let word = |from: &mut Reader<'_>, field, absent| if attr.samples(field) { from.u64() } else { Some(absent) };
-        let pair = |from: &mut Reader<'_>, field| {
-            if attr.samples(field) { Some((from.u32()?, from.u32()?)) } else { Some((u32::MAX, u32::MAX)) }
-        };
+
         let identifier = word(&mut from, field::IDENTIFIER, 0)?;
-        let ip = word(&mut from, field::IP, 0)?;
-        let (pid, tid) = pair(&mut from, field::TID)?;
-        let time = word(&mut from, field::TIME, 0)?;
-        let addr = word(&mut from, field::ADDR, 0)?;
+        let ip = RuntimeAddr(word(&mut from, field::IP, 0)?);
+        let ids = if attr.samples(field::TID) { from.task_ids()? } else { TaskIds::NONE };
+        let time = Timestamp(word(&mut from, field::TIME, 0)?);
+        let addr = RuntimeAddr(word(&mut from, field::ADDR, 0)?);
         let id = word(&mut from, field::ID, identifier)?;
         word(&mut from, field::STREAM_ID, 0)?;
-        let (cpu, _) = pair(&mut from, field::CPU)?;
+        let cpu = if attr.samples(field::CPU) { from.cpu()? } else { Cpu::NONE };
         let period = word(&mut from, field::PERIOD, attr.sample_period)?;
         let read = if attr.samples(field::READ) { read_field(&mut from, attr.read_format)? } else { Words::default() };
         let callchain = if attr.samples(field::CALLCHAIN) {
@@ -59,7 +58,7 @@ impl<'a> Sample<'a> {
         } else {
             Words::default()
         };
-        Some(Self { ip, pid, tid, time, addr, id, cpu, period, callchain, read, tail: from })
+        Some(Self { ip, ids, time, addr, id, cpu, period, callchain, read, tail: from })
     }
 
     /// The values of the READ field. A value with no id of its own has the sample's.
@@ -202,8 +201,8 @@ pub struct Branches<'a> {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Branch {
-    pub from: u64,
-    pub to: u64,
+    pub from: RuntimeAddr,
+    pub to: RuntimeAddr,
     pub mispredicted: bool,
     pub predicted: bool,
     pub in_transaction: bool,
@@ -227,8 +226,8 @@ impl<'a> Branches<'a> {
             let [from, to, flags] = [0, 8, 16].map(|at| self.endian.u64(entry, at).unwrap_or(0));
             let bits = |first, width| self.endian.bitfield(flags, first, width);
             Branch {
-                from,
-                to,
+                from: RuntimeAddr(from),
+                to: RuntimeAddr(to),
                 mispredicted: bits(0, 1) == 1,
                 predicted: bits(1, 1) == 1,
                 in_transaction: bits(2, 1) == 1,

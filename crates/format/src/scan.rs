@@ -6,6 +6,8 @@
 
 use std::io;
 
+use fastreport_units::Timestamp;
+
 use crate::bytes::Endian;
 use crate::decoder::{Decoder, Stamp};
 use crate::error::Defect;
@@ -19,7 +21,7 @@ const INSPECTIONS: u32 = 64;
 
 /// Receives what a [`Scanner`] finds, in order of offset.
 pub trait Visitor {
-    fn sample(&mut self, offset: u64, record: &Record<'_>, event: usize, time: u64);
+    fn sample(&mut self, offset: u64, record: &Record<'_>, event: usize, time: Timestamp);
     fn record(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp);
     fn damage(&mut self, offset: u64, length: u64, defect: Defect);
     /// The part of a record that precedes the end of the stream, or zeroed bytes.
@@ -54,7 +56,7 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
     /// The record before damage is judged by the one before it. So that the verdict does not depend on `until`, the
     /// walk goes on rather than stop between the two.
     pub fn scan(&mut self, mut at: u64, mut until: u64, visitor: &mut impl Visitor) -> io::Result<Option<u64>> {
-        let mut last_time = 0;
+        let mut last_time = Timestamp::NONE;
         while !visitor.has_had_enough() {
             self.load(at, 2 * Record::MAX_SIZE)?;
             let (window, endian) = (self.window(at), self.decoder.endian);
@@ -74,7 +76,7 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
                 Stop::Damage => self.recover(at, visitor)?,
             };
             let Some(next) = next else { break };
-            (at, last_time) = (next, 0);
+            (at, last_time) = (next, Timestamp::NONE);
         }
         Ok(None)
     }
@@ -109,8 +111,8 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         Ok(None)
     }
 
-    /// Visits the sound records of the loaded window. `last_time` is that of the record before `at`, or 0.
-    fn run(&self, at: &mut u64, until: u64, last_time: &mut u64, visitor: &mut impl Visitor) -> Stop {
+    /// Visits the sound records of the loaded window. `last_time` is that of the record before `at`, if that had one.
+    fn run(&self, at: &mut u64, until: u64, last_time: &mut Timestamp, visitor: &mut impl Visitor) -> Stop {
         let (decoder, endian) = (self.decoder, self.decoder.endian);
         let mut rest = self.window(*at);
         let reserve = if self.at_end { 1 } else { Record::MAX_SIZE + Record::HEADER };
@@ -132,7 +134,7 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
                 if let Some((event, attr, sample)) = decoder.sample(&record)
                     && followed
                     && sample.slack(attr, endian).is_some_and(|slack| slack == 0 || decoder.open_ended)
-                    && !plausible::is_odd(sample.period, sample.tid)
+                    && !plausible::is_odd(sample.period, sample.ids.tid)
                 {
                     *last_time = sample.time;
                     visitor.sample(*at, &record, event, sample.time);
@@ -239,7 +241,7 @@ fn ordinary_samples(
     offset: u64,
     bytes: &[u8],
     room: usize,
-    last_time: &mut u64,
+    last_time: &mut Timestamp,
     visitor: &mut impl Visitor,
 ) -> usize {
     const LITTLE: Endian = Endian::Little;
@@ -251,7 +253,7 @@ fn ordinary_samples(
         && starts_a_record(&bytes[done + record.size()..], LITTLE)
         && let Some((event, attr, sample)) = decoder.sample(&record)
         && sample.slack(attr, LITTLE).is_some_and(|slack| slack == 0 || decoder.open_ended)
-        && !plausible::is_odd(sample.period, sample.tid)
+        && !plausible::is_odd(sample.period, sample.ids.tid)
     {
         let start = done;
         time = sample.time;
@@ -263,7 +265,7 @@ fn ordinary_samples(
         }
         for next in alike {
             if done >= room
-                || plausible::is_odd(next.period, sample.tid)
+                || plausible::is_odd(next.period, sample.ids.tid)
                 || !starts_a_record(&bytes[done + next.size()..], LITTLE)
             {
                 break;

@@ -3,6 +3,8 @@
 //! A task that keeps its CPU leaves a long row of samples that differ only in address, time, period and call chain. The
 //! general parser reads the first, and the rest need only be compared with it.
 
+use fastreport_units::{RuntimeAddr, Timestamp};
+
 use crate::attr::{Attr, field};
 use crate::bytes::{Endian, Words};
 use crate::record::{Record, kind};
@@ -19,20 +21,26 @@ pub struct Shape {
     time: u8,
     /// The task, the event's id and the CPU. An absent one is the task again.
     identity: [u8; 3],
-    period: Result<u8, u64>,
+    period: Period,
     has_chain: bool,
     /// The words up to the first of the call chain.
     head: u8,
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Period {
+    InWord(u8),
+    Fixed(u64),
+}
+
 /// A sample that a [`Shape`] has read.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Plain<'a> {
+pub struct PlainSample<'a> {
     bytes: &'a [u8],
     pub misc: u16,
     head: u8,
-    pub ip: u64,
-    pub time: u64,
+    pub ip: RuntimeAddr,
+    pub time: Timestamp,
     pub period: u64,
 }
 
@@ -45,9 +53,9 @@ impl Shape {
             if attr.samples(field::CPU) { after(ALLOWED & !(field::PERIOD | field::CALLCHAIN)) - 1 } else { ip + 1 };
         let id = id_at.map_or(ip + 1, |at| 1 + (at / 8) as u8);
         let period = if attr.samples(field::PERIOD) {
-            Ok(after(ALLOWED & !field::CALLCHAIN) - 1)
+            Period::InWord(after(ALLOWED & !field::CALLCHAIN) - 1)
         } else {
-            Err(attr.sample_period)
+            Period::Fixed(attr.sample_period)
         };
         let fits =
             endian == Endian::Little && attr.sample_type & NEEDED == NEEDED && !attr.samples(!ALLOWED) && id < head;
@@ -58,7 +66,7 @@ impl Shape {
     /// The sample at the start of `bytes`, which must be of this shape's event, and those directly after it that have its
     /// event, task and CPU. It leaves out those that start in the last `WINDOW` words.
     #[inline(always)]
-    pub fn alike(self, mut bytes: &[u8]) -> impl Iterator<Item = Plain<'_>> {
+    pub fn alike(self, mut bytes: &[u8]) -> impl Iterator<Item = PlainSample<'_>> {
         let word = |window: &[[u8; 8]; WINDOW], at: u8| u64::from_le_bytes(window[usize::from(at) % WINDOW]);
         let first = bytes.as_chunks().0.first_chunk().map_or([0; 3], |window| self.identity.map(|at| word(window, at)));
         std::iter::from_fn(move || {
@@ -75,19 +83,22 @@ impl Shape {
             }
             let own;
             (own, bytes) = bytes.split_at_checked(size as usize)?;
-            Some(Plain {
+            Some(PlainSample {
                 bytes: own,
                 misc: (header >> 32) as u16,
                 head: self.head,
-                ip: word(window, self.ip),
-                time: word(window, self.time),
-                period: self.period.map_or_else(|fixed| fixed, |at| word(window, at)),
+                ip: RuntimeAddr(word(window, self.ip)),
+                time: Timestamp(word(window, self.time)),
+                period: match self.period {
+                    Period::InWord(at) => word(window, at),
+                    Period::Fixed(period) => period,
+                },
             })
         })
     }
 }
 
-impl<'a> Plain<'a> {
+impl<'a> PlainSample<'a> {
     #[inline(always)]
     pub fn size(&self) -> usize {
         self.bytes.len()

@@ -1,5 +1,7 @@
 //! Views of the records that describe the machine rather than sample it.
 
+use fastreport_units::{FileOffset, Pid, RuntimeAddr, Span, TaskIds, Tid};
+
 use crate::bytes::{Words, until_nul};
 use crate::record::{Record, kind};
 
@@ -16,8 +18,7 @@ pub enum SideBand<'a> {
     },
     /// A device and an inode for each of net, uts, ipc, pid, user, mnt and cgroup.
     Namespaces {
-        pid: u32,
-        tid: u32,
+        ids: TaskIds,
         links: Words<'a>,
     },
     Lost {
@@ -25,11 +26,11 @@ pub enum SideBand<'a> {
         records: u64,
     },
     LostSamples(u64),
-    /// `other` is the (pid, tid) that runs next or ran before, in CPU-wide records.
+    /// `other` is the task that runs next or ran before, in CPU-wide records.
     Switch {
         out: bool,
         preempted: bool,
-        other: Option<(u32, u32)>,
+        other: Option<TaskIds>,
     },
     DeferredCallchain {
         cookie: u64,
@@ -39,11 +40,10 @@ pub enum SideBand<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Mmap<'a> {
-    pub pid: u32,
-    pub tid: u32,
-    pub start: u64,
+    pub ids: TaskIds,
+    pub start: RuntimeAddr,
     pub length: u64,
-    pub offset: u64,
+    pub offset: FileOffset,
     pub file: FileId<'a>,
     /// `PROT_*` bits. A plain MMAP tells only whether the memory is executable.
     pub protection: u32,
@@ -53,6 +53,10 @@ pub struct Mmap<'a> {
 }
 
 impl Mmap<'_> {
+    pub fn span(&self) -> Span<RuntimeAddr> {
+        Span::with_length(self.start, self.length)
+    }
+
     pub fn is_executable(&self) -> bool {
         self.protection & 4 != 0
     }
@@ -76,29 +80,32 @@ pub enum FileId<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Comm<'a> {
-    pub pid: u32,
-    pub tid: u32,
+    pub ids: TaskIds,
     pub name: &'a [u8],
     pub exec: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct TaskChange {
-    pub pid: u32,
-    pub parent_pid: u32,
-    pub tid: u32,
-    pub parent_tid: u32,
+    pub ids: TaskIds,
+    pub parent: TaskIds,
     /// Made up by the recorder for a task that was already running.
     pub synthesized: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Ksymbol<'a> {
-    pub start: u64,
+    pub start: RuntimeAddr,
     pub length: u32,
     pub kind: u16,
     pub removed: bool,
     pub name: &'a [u8],
+}
+
+impl Ksymbol<'_> {
+    pub fn span(&self) -> Span<RuntimeAddr> {
+        Span::with_length(self.start, self.length.into())
+    }
 }
 
 impl<'a> SideBand<'a> {
@@ -108,27 +115,31 @@ impl<'a> SideBand<'a> {
         Some(match record.kind {
             kind::MMAP | kind::MMAP2 => Self::Mmap(mmap(record)?),
             kind::COMM => {
-                let (pid, tid) = (from.u32()?, from.u32()?);
-                Self::Comm(Comm { pid, tid, name: until_nul(from.rest()), exec: record.variant() })
+                let ids = from.task_ids()?;
+                Self::Comm(Comm { ids, name: until_nul(from.rest()), exec: record.variant() })
             }
             kind::FORK | kind::EXIT => {
-                let (pid, parent_pid, tid, parent_tid) = (from.u32()?, from.u32()?, from.u32()?, from.u32()?);
-                let change = TaskChange { pid, parent_pid, tid, parent_tid, synthesized: record.variant() };
+                let pid = Pid::new(from.u32()?);
+                let parent_pid = Pid::new(from.u32()?);
+                let ids = TaskIds { pid, tid: Tid::new(from.u32()?) };
+                let parent = TaskIds { pid: parent_pid, tid: Tid::new(from.u32()?) };
+                let change = TaskChange { ids, parent, synthesized: record.variant() };
                 if record.kind == kind::FORK { Self::Fork(change) } else { Self::Exit(change) }
             }
             kind::KSYMBOL => {
-                let (start, length, kind, flags) = (from.u64()?, from.u32()?, from.u16()?, from.u16()?);
+                let (start, length, kind, flags) = (RuntimeAddr(from.u64()?), from.u32()?, from.u16()?, from.u16()?);
                 Self::Ksymbol(Ksymbol { start, length, kind, removed: flags & 1 != 0, name: until_nul(from.rest()) })
             }
             kind::CGROUP => Self::Cgroup { id: from.u64()?, path: until_nul(from.rest()) },
             kind::NAMESPACES => {
-                let (pid, tid, count) = (from.u32()?, from.u32()?, from.u64()?);
-                Self::Namespaces { pid, tid, links: from.words(count.checked_mul(2)?)? }
+                let ids = from.task_ids()?;
+                let count = from.u64()?;
+                Self::Namespaces { ids, links: from.words(count.checked_mul(2)?)? }
             }
             kind::LOST => Self::Lost { id: from.u64()?, records: from.u64()? },
             kind::LOST_SAMPLES => Self::LostSamples(from.u64()?),
             kind::SWITCH | kind::SWITCH_CPU_WIDE => {
-                let other = if record.kind == kind::SWITCH { None } else { Some((from.u32()?, from.u32()?)) };
+                let other = if record.kind == kind::SWITCH { None } else { Some(from.task_ids()?) };
                 Self::Switch { out: record.variant(), preempted: record.second_variant(), other }
             }
             kind::CALLCHAIN_DEFERRED => {
@@ -142,7 +153,8 @@ impl<'a> SideBand<'a> {
 
 fn mmap<'a>(record: &Record<'a>) -> Option<Mmap<'a>> {
     let mut from = record.reader();
-    let (pid, tid, start, length, offset) = (from.u32()?, from.u32()?, from.u64()?, from.u64()?, from.u64()?);
+    let (ids, start, length, offset) =
+        (from.task_ids()?, RuntimeAddr(from.u64()?), from.u64()?, FileOffset(from.u64()?));
     let (file, protection, flags) = if record.kind == kind::MMAP {
         (FileId::None, if record.variant() { 1 } else { 5 }, 0)
     } else if record.second_variant() {
@@ -152,5 +164,5 @@ fn mmap<'a>(record: &Record<'a>) -> Option<Mmap<'a>> {
         let (major, minor, number, generation) = (from.u32()?, from.u32()?, from.u64()?, from.u64()?);
         (FileId::Inode { major, minor, number, generation }, from.u32()?, from.u32()?)
     };
-    Some(Mmap { pid, tid, start, length, offset, file, protection, flags, path: until_nul(from.rest()) })
+    Some(Mmap { ids, start, length, offset, file, protection, flags, path: until_nul(from.rest()) })
 }

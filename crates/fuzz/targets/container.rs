@@ -3,6 +3,7 @@
 #![no_main]
 
 use fastreport_format::{Container, Defect, Record, Scanner, SideBand, Stamp, Visitor};
+use fastreport_units::Timestamp;
 
 /// Checks that records and damage come in order, and never overlap.
 struct Order(u64);
@@ -15,7 +16,7 @@ impl Order {
 }
 
 impl Visitor for Order {
-    fn sample(&mut self, offset: u64, record: &Record<'_>, _: usize, _: u64) {
+    fn sample(&mut self, offset: u64, record: &Record<'_>, _: usize, _: Timestamp) {
         self.advance(offset, record.size() as u64);
     }
 

@@ -4,9 +4,16 @@
 
 use std::sync::LazyLock;
 
-use fastreport_engine::internal::{Options, Query, Question, Recording, Session};
+use fastreport_passes::session::{Options, Session};
+use fastreport_analysis::{Query, Report};
+use fastreport_analysis::explain::{Explanation, Question};
+use fastreport_passes::recording::{Recording};
 use fastreport_output::info::Info;
-use fastreport_output::report::{Report, Request, Style};
+use fastreport_analysis::census::Census;
+use fastreport_analysis::table::{Column, Columns, GraphOptions, Mode, TableQuery};
+use fastreport_output::report::{self, Style};
+use fastreport_passes::open;
+use fastreport_units::{RuntimeAddr, Tid};
 use fastreport_output::script::{Script, Settings, Shown};
 use tempfile::TempDir;
 
@@ -19,21 +26,22 @@ static NO_FILES: LazyLock<TempDir> = LazyLock::new(|| {
 });
 
 /// The input's length chooses among these.
-fn request(number: usize) -> Request {
-    let sorted = |keys: &str| Request { sort: Some(keys.into()), show_period: true, ..Request::default() };
+fn table(number: usize) -> TableQuery {
+    let usual = TableQuery { call_graphs: Some(GraphOptions::default()), ..TableQuery::default() };
+    let keys = |keys: &str| Columns::Only(keys.split(',').filter_map(Column::named).collect());
     match number % 6 {
-        0 => sorted("pid,cpu,time,dso,sym,weight"),
-        1 => Request { hierarchy: true, ..sorted("comm,dso,sym") },
-        2 => Request { group: Some(true), children: Some(false), ..Request::default() },
-        3 => Request { memory: true, ..Request::default() },
-        _ => Request::default(),
+        0 => TableQuery { sort: keys("pid,cpu,time,dso,sym,weight"), show_period: true, ..usual },
+        1 => TableQuery { sort: keys("comm,dso,sym"), show_period: true, hierarchy: true, ..usual },
+        2 => TableQuery { group: Some(true), children: Some(false), ..usual },
+        3 => TableQuery { mode: Some(Mode::Memory), ..usual },
+        _ => usual,
     }
 }
 
 fn other_commands(recording: &Recording) {
-    Info::read(recording).unwrap().write_text(&mut std::io::sink()).unwrap();
-    let pid = recording.machine.image.tasks.all().last().map_or(0, |task| task.pid);
-    if let Some(explanation) = recording.explain(Question { pid, address: 0xffff_ffff_8100_0000, times: None }).unwrap()
+    Info::new(recording, Census::of(recording).unwrap()).write_text(&mut std::io::sink()).unwrap();
+    let tid = recording.machine.image.tasks.all().last().map_or(Tid::IDLE, |task| task.ids.pid.leader());
+    if let Some(explanation) = Explanation::new(recording, Question { tid, address: RuntimeAddr(0xffff_ffff_8100_0000), times: None }).unwrap()
     {
         std::hint::black_box(fastreport_output::explain::text(&explanation, &recording.session.catalog));
     }
@@ -49,15 +57,15 @@ fn report(bytes: &[u8]) {
     options.symbols.symfs = Some(root.into());
     options.symbols.buildid_dirs = vec![root.into()];
     options.symbols.kallsyms = Some(root.join("kallsyms"));
-    let Ok(recording) = Session::new(options).open(file.path()) else { return };
+    let Ok(recording) = open::recording(&Session::new(options), file.path()) else { return };
     if bytes.len().is_multiple_of(7) {
         other_commands(&recording);
     }
     let recordings = [recording];
-    let Ok(spec) = request(bytes.len()).resolve(&recordings) else { return };
+    let Ok(spec) = table(bytes.len()).resolve(&recordings, &Query::default()) else { return };
     // What pass one has accepted, pass two must be able to read.
-    let report = Report::new(&recordings, spec, &Query::default()).unwrap();
-    report.write(&Style::default(), &mut std::io::sink()).unwrap();
+    let report = Report::new(&recordings, spec).unwrap();
+    report::write(&report, &Style::default(), &mut std::io::sink()).unwrap();
     let trust = &report.trust;
     assert_eq!(trust.samples, trust.exact + trust.recovered_samples() + trust.unresolved_samples());
     std::hint::black_box(fastreport_output::trust::warnings(trust));

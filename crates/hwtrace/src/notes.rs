@@ -79,7 +79,10 @@ impl Notes {
 
     fn read(&mut self, stream: usize, offset: u64, record: &Record<'_>, stamp: Stamp) -> Option<()> {
         let mut from = record.reader();
-        let Stamp { time, cpu, pid, tid, .. } = stamp;
+        let time = stamp.time.0;
+        let cpu = stamp.cpu.raw();
+        let pid = stamp.ids.pid.raw();
+        let tid = stamp.ids.tid.raw();
         let mut switch = |thread| (cpu != u32::MAX).then(|| self.switches.push(Switch { cpu, time, thread }));
         match record.kind {
             kind::AUXTRACE_INFO if self.info.is_none() => self.info = Some(Info::parse(from)),

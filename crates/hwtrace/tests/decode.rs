@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fastreport_format::{Container, Defect, Record, Scanner, Stamp, Visitor};
 use fastreport_hwtrace::{Code, Command, Flags, Kind, Loss, Notes, Plan, Region, Thread, Trace};
 use fastreport_testkit::trace::{Hardware, Program, Setup, Tracer};
+use fastreport_units::Timestamp;
 
 const BASE: u64 = 0x5500_0000_0000;
 const WHOLE: usize = 1 << 30;
@@ -23,7 +24,7 @@ impl Code for Fixed {
 struct Noter(Notes);
 
 impl Visitor for Noter {
-    fn sample(&mut self, _: u64, _: &Record<'_>, _: usize, _: u64) {}
+    fn sample(&mut self, _: u64, _: &Record<'_>, _: usize, _: Timestamp) {}
 
     fn record(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp) {
         self.0.note(0, offset, record, stamp);

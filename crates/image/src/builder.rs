@@ -1,10 +1,19 @@
 //! Turns side-band changes into an image.
 
-use crate::spaces::{Mapping, Spaces};
-use crate::tasks::{Name, Tasks};
-use crate::{Clock, Image};
+use fastreport_units::{Moment, Pid, TaskIds, Tid};
 
-/// Takes changes in order of time. A task is given as (pid, tid).
+use crate::clock::Clock;
+use crate::mapping::Mapping;
+use crate::spaces::Spaces;
+use crate::tasks::{CpuKey, Name, Tasks};
+
+#[derive(Debug)]
+pub struct Image {
+    pub tasks: Tasks,
+    pub spaces: Spaces,
+}
+
+/// Takes changes in order of time.
 #[derive(Debug)]
 pub struct Builder(Image);
 
@@ -12,37 +21,36 @@ impl Builder {
     /// `idle` names tid 0, which no record announces.
     pub fn new(clock: Clock, idle: Name) -> Self {
         let mut tasks = Tasks::new(clock);
-        tasks.rename(0, (0, 0), idle);
+        tasks.rename(Moment::START, TaskIds::IDLE, idle);
         Self(Image { tasks, spaces: Spaces::new(clock) })
     }
 
     /// A new thread or process. One that was already running (`synthesized`) inherits no mappings: its own follow.
-    pub fn fork(&mut self, time: u64, child: (u32, u32), parent: (u32, u32), synthesized: bool) {
-        if child.1 == 0 {
+    pub fn fork(&mut self, time: Moment, child: TaskIds, parent: TaskIds, synthesized: bool) {
+        if child.tid == Tid::IDLE {
             return;
         }
         self.0.tasks.fork(time, child, parent);
         // The recorder gives a running thread's process as its parent, or else the parent of that process.
-        if child.0 != parent.0 && child.0 == child.1 {
-            self.0.spaces.fork(time, child.0, (!synthesized).then_some(parent.0));
+        if child.pid != parent.pid && child.is_leader() {
+            self.0.spaces.fork(time, child.pid, (!synthesized).then_some(parent.pid));
         }
     }
 
-    pub fn comm(&mut self, time: u64, task: (u32, u32), name: Name, exec: bool) {
+    pub fn comm(&mut self, time: Moment, task: TaskIds, name: Name, exec: bool) {
         self.0.tasks.rename(time, task, name);
         if exec {
-            self.0.spaces.exec(time, task.0);
+            self.0.spaces.exec(time, task.pid);
         }
     }
 
-    /// `place` tells apart the CPUs or ring buffers, if the recording does.
-    pub fn exit(&mut self, time: u64, task: (u32, u32), place: Option<u32>) {
-        self.0.tasks.exit(time, task, place);
+    pub fn exit(&mut self, time: Moment, task: TaskIds, cpu: Option<CpuKey>) {
+        self.0.tasks.exit(time, task, cpu);
     }
 
     /// A mapping in a process, or in the kernel if there is no `pid`.
-    pub fn map(&mut self, pid: Option<u32>, mapping: Mapping) {
-        if mapping.span.start < mapping.span.end {
+    pub fn map(&mut self, pid: Option<Pid>, mapping: Mapping) {
+        if !mapping.span.is_empty() {
             self.0.spaces.map(pid, mapping);
         }
     }

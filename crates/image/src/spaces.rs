@@ -8,24 +8,15 @@
 //! descendants among its siblings. A lineage lists once what is handed down along it, and a path to the root crosses
 //! O(log n) lineages.
 
+use fastreport_units::{Moment, Pid, RuntimeAddr, Span};
 use foldhash::HashMap;
 
-use crate::shelf::Shelf;
-use crate::{Clock, EXEC_GRACE_NS, GRACE_NS, Span};
+use crate::clock::{Clock, EXEC_GRACE_NS, GRACE_NS};
+use crate::mapping::{Mapping, MappingClass, MappingId};
+use crate::mapping_index::MappingIndex;
 
-/// A chain of forks can be of any length.
+/// How many processes, from a child up through its forebears, are asked for the names of inherited JIT code.
 const MOST_HOLDERS: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MappingId(pub(crate) u32);
-
-impl MappingId {
-    pub(crate) const END: Self = Self(u32::MAX);
-
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SpaceId(pub(crate) u32);
@@ -36,45 +27,22 @@ impl SpaceId {
     pub const KERNEL: Self = Self(1);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
-    File,
-    /// The first file that a process mapped: its program, which stays mapped until the process ends.
-    Program,
-    Anonymous,
-    /// Generated code that has a name. Anonymous memory never hides it.
-    Jitted,
-    /// The removal of what was mapped here.
-    Hole,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mapping {
-    pub span: Span,
-    /// The position in the object of `span.start`.
-    pub offset: u64,
-    pub time: u64,
-    /// The caller's number for what is mapped.
-    pub object: u32,
-    pub class: Class,
-}
-
-/// An address space at a moment. Lookups depend on nothing else, so equal views give equal answers.
+/// An address space at a moment. Lookups depend on nothing else, so equal snapshots give equal answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct View {
+pub struct MapsSnapshot {
     space: SpaceId,
     /// The first mapping that has not been made yet, and the first that will not be made soon.
     now: MappingId,
     soon: MappingId,
-    /// Whether the space from before an exec may serve addresses that this one lacks. It is a whole word, as views
+    /// Whether the space from before an exec may serve addresses that this one lacks. It is a whole word, as snapshots
     /// without padding are compared in one step.
     after_exec: u32,
 }
 
-impl View {
+impl MapsSnapshot {
     pub const EMPTY: Self = Self { space: SpaceId::EMPTY, now: MappingId::END, soon: MappingId::END, after_exec: 0 };
 
-    /// A cheap number for spreading views over a cache.
+    /// A cheap number for spreading snapshots over a cache.
     #[inline]
     pub fn hint(self) -> u64 {
         self.space.0.into()
@@ -84,12 +52,14 @@ impl View {
         self.space == SpaceId::KERNEL
     }
 
-    /// The view for a sample taken in user mode, which cannot hold an earlier program's addresses.
+    /// The snapshot for a sample taken in user mode, which cannot hold an earlier program's addresses.
     #[inline]
     pub fn in_user_mode(self) -> Self {
         Self { after_exec: 0, ..self }
     }
 }
+
+const _: () = assert!(size_of::<MapsSnapshot>() == 16);
 
 /// How a mapping was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,36 +72,36 @@ pub enum Route {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Found {
+pub struct Lookup {
     pub mapping: Option<MappingId>,
     /// The file mapping that an anonymous `mapping` replaced.
     pub beneath: Option<MappingId>,
     pub route: Route,
     /// The addresses for which the answer is the same.
-    pub range: Span,
+    pub range: Span<RuntimeAddr>,
 }
 
-/// Mappings on two shelves, because anonymous ones hide only some of the others.
+/// Mappings in two indexes, because anonymous ones hide only some of the others.
 #[derive(Debug, Default)]
 struct Layer {
-    named: Shelf,
-    anonymous: Shelf,
+    named: MappingIndex,
+    anonymous: MappingIndex,
 }
 
 impl Layer {
-    fn shelves(&self) -> [&Shelf; 2] {
+    fn indexes(&self) -> [&MappingIndex; 2] {
         [&self.named, &self.anonymous]
     }
 }
 
 #[derive(Debug, Default)]
 struct Space {
-    pid: u32,
+    pid: Pid,
     own: Layer,
     /// The parent, and the first mapping made after the fork.
     parent: Option<(SpaceId, MappingId)>,
     /// The space that an exec replaced with this one, and when.
-    replaced: Option<(SpaceId, u64)>,
+    replaced: Option<(SpaceId, Moment)>,
     from_exec: bool,
     lineage: Option<u32>,
 }
@@ -149,7 +119,7 @@ pub struct Spaces {
     spaces: Vec<Space>,
     lineages: Vec<Lineage>,
     /// For each pid, its spaces and when each began.
-    processes: HashMap<u32, Vec<(u64, SpaceId)>>,
+    processes: HashMap<Pid, Vec<(Moment, SpaceId)>>,
     clock: Clock,
 }
 
@@ -158,23 +128,23 @@ impl Spaces {
         &self.mappings[id.index()]
     }
 
-    /// The space of `pid` at `time`. Narrows `valid` to the times for which the view is the same.
-    pub fn process_at(&self, pid: u32, time: u64, valid: &mut Span) -> View {
-        let Some(history) = self.processes.get(&pid) else { return View::EMPTY };
+    /// The space of `pid` at `time`. Narrows `valid` to the times for which the snapshot is the same.
+    pub fn process_at(&self, pid: Pid, time: Moment, valid: &mut Span<Moment>) -> MapsSnapshot {
+        let Some(history) = self.processes.get(&pid) else { return MapsSnapshot::EMPTY };
         match valid.count_until(time, history, |&(since, _)| since).checked_sub(1) {
-            Some(index) => self.view(history[index].1, time, valid),
-            None if self.clock == Clock::Unordered => self.view(history[0].1, time, valid),
-            None => View::EMPTY,
+            Some(index) => self.snapshot(history[index].1, time, valid),
+            None if self.clock == Clock::Unordered => self.snapshot(history[0].1, time, valid),
+            None => MapsSnapshot::EMPTY,
         }
     }
 
     /// A space at `time`. Narrows `valid` likewise.
-    pub fn view(&self, id: SpaceId, time: u64, valid: &mut Span) -> View {
+    pub fn snapshot(&self, id: SpaceId, time: Moment, valid: &mut Span<Moment>) -> MapsSnapshot {
         let space = &self.spaces[id.0 as usize];
         let mut first_after = |lead: u64| {
-            let next = space.own.shelves().map(|shelf| {
-                let made = valid.count_until(time, &shelf.ids, |&id| self.mapping(id).time.saturating_sub(lead));
-                shelf.ids.get(made).copied().unwrap_or(MappingId::END)
+            let next = space.own.indexes().map(|index| {
+                let made = valid.count_until(time, &index.ids, |&id| self.mapping(id).made.saturating_sub(lead));
+                index.ids.get(made).copied().unwrap_or(MappingId::END)
             });
             next[0].min(next[1])
         };
@@ -184,39 +154,44 @@ impl Spaces {
             Clock::Ordered => now,
             Clock::Unordered => MappingId::END,
         };
-        let after_exec = space.replaced.filter(|_| self.clock == Clock::Nanoseconds).is_some_and(|(_, at)| {
-            let over = at.saturating_add(EXEC_GRACE_NS + 1);
-            valid.cut(time, over);
-            time < over
-        });
-        View { space: id, now, soon, after_exec: after_exec.into() }
+        let after_exec = self.clock == Clock::Nanoseconds
+            && space.replaced.is_some_and(|(_, at)| {
+                let over = at.saturating_add(EXEC_GRACE_NS + 1);
+                valid.cut(time, over);
+                time < over
+            });
+        MapsSnapshot { space: id, now, soon, after_exec: after_exec.into() }
     }
 
-    pub fn find(&self, view: View, address: u64) -> Found {
-        let (space, mut range) = (&self.spaces[view.space.0 as usize], Span::ALL);
-        if let Some((mapping, beneath)) = self.visible(view.space, view.now, address, &mut range) {
-            return Found { mapping: Some(mapping), beneath, route: Route::Exact, range };
+    pub fn find(&self, maps: MapsSnapshot, address: RuntimeAddr) -> Lookup {
+        let space = &self.spaces[maps.space.0 as usize];
+        let mut range = Span::ALL;
+        if let Some((mapping, beneath)) = self.visible(maps.space, maps.now, address, &mut range) {
+            return Lookup { mapping: Some(mapping), beneath, route: Route::Exact, range };
         }
-        let before_exec = space.replaced.filter(|_| view.after_exec != 0);
-        if let Some((mapping, beneath)) =
-            before_exec.and_then(|(old, _)| self.visible(old, MappingId::END, address, &mut range))
+        if maps.after_exec != 0
+            && let Some((old, _)) = space.replaced
+            && let Some((mapping, beneath)) = self.visible(old, MappingId::END, address, &mut range)
         {
-            return Found { mapping: Some(mapping), beneath, route: Route::BeforeExec, range };
+            return Lookup { mapping: Some(mapping), beneath, route: Route::BeforeExec, range };
         }
-        let shelves = space.own.shelves().into_iter().filter(|_| view.now < view.soon);
-        let late = shelves.filter_map(|shelf| shelf.oldest(&self.mappings, address, (view.now, view.soon), &mut range));
-        let mapping = late.min().filter(|&id| self.mapping(id).class != Class::Hole);
-        Found { mapping, beneath: None, route: if mapping.is_some() { Route::Late } else { Route::Exact }, range }
+        if maps.now >= maps.soon {
+            return Lookup { mapping: None, beneath: None, route: Route::Exact, range };
+        }
+        let indexes = space.own.indexes().into_iter();
+        let late = indexes.filter_map(|index| index.oldest(&self.mappings, address, maps.now..maps.soon, &mut range));
+        let mapping = late.min().filter(|&id| self.mapping(id).class != MappingClass::Hole);
+        Lookup { mapping, beneath: None, route: if mapping.is_some() { Route::Late } else { Route::Exact }, range }
     }
 
-    /// The process of a view, then the nearest forebears that had anonymous memory at `address` when they forked.
-    pub fn holders(&self, view: View, address: u64) -> impl Iterator<Item = u32> {
+    /// The process of a snapshot, then the nearest forebears that had anonymous memory at `address` when they forked.
+    pub fn holders(&self, maps: MapsSnapshot, address: RuntimeAddr) -> impl Iterator<Item = Pid> {
         let forebear = move |space: &&Space| {
             let (parent, fork) = space.parent?;
             let (mapping, _) = self.visible(parent, fork, address, &mut { Span::ALL })?;
-            (self.mapping(mapping).class == Class::Anonymous).then(|| &self.spaces[parent.0 as usize])
+            (self.mapping(mapping).class == MappingClass::Anonymous).then(|| &self.spaces[parent.0 as usize])
         };
-        let spaces = std::iter::successors(Some(&self.spaces[view.space.0 as usize]), forebear);
+        let spaces = std::iter::successors(Some(&self.spaces[maps.space.0 as usize]), forebear);
         spaces.take(MOST_HOLDERS).map(|space| space.pid)
     }
 
@@ -225,17 +200,22 @@ impl Spaces {
         &self,
         space: SpaceId,
         before: MappingId,
-        address: u64,
-        range: &mut Span,
+        address: RuntimeAddr,
+        range: &mut Span<RuntimeAddr>,
     ) -> Option<(MappingId, Option<MappingId>)> {
-        let mut newest = |shelf: fn(&Layer) -> &Shelf| {
+        let mut newest = |index: fn(&Layer) -> &MappingIndex| {
             let mut layers = self.layers(space, before);
-            layers.find_map(|(layer, before)| shelf(layer).newest(&self.mappings, address, before, range))
+            layers.find_map(|(layer, before)| index(layer).newest(&self.mappings, address, before, range))
         };
-        let (named, anonymous) = (newest(|layer| &layer.named), newest(|layer| &layer.anonymous));
+        let named = newest(|layer| &layer.named);
+        let anonymous = newest(|layer| &layer.anonymous);
         let class = named.map(|id| self.mapping(id).class);
-        let file = named.filter(|_| class != Some(Class::Hole));
-        if anonymous > named && class != Some(Class::Jitted) { Some((anonymous?, file)) } else { Some((file?, None)) }
+        let file = if class == Some(MappingClass::Hole) { None } else { named };
+        if anonymous > named && class != Some(MappingClass::Jitted) {
+            Some((anonymous?, file))
+        } else {
+            Some((file?, None))
+        }
     }
 
     /// The layers that make up a space, newest first, each with the first mapping that does not count.
@@ -260,28 +240,33 @@ impl Spaces {
         Self { mappings: Vec::new(), spaces, lineages: Vec::new(), processes: HashMap::default(), clock }
     }
 
-    pub(crate) fn fork(&mut self, time: u64, pid: u32, parent: Option<u32>) {
+    pub(crate) fn fork(&mut self, time: Moment, pid: Pid, parent: Option<Pid>) {
         let parent = parent.and_then(|pid| self.current(pid)).map(|space| (space, self.next_mapping()));
         self.begin(time, pid, Space { parent, ..Space::default() });
     }
 
-    pub(crate) fn exec(&mut self, time: u64, pid: u32) {
+    pub(crate) fn exec(&mut self, time: Moment, pid: Pid) {
         let replaced = self.current(pid).map(|space| (space, time));
         self.begin(time, pid, Space { replaced, from_exec: true, ..Space::default() });
     }
 
     /// Adds a mapping to a process, or to the kernel.
-    pub(crate) fn map(&mut self, pid: Option<u32>, mut mapping: Mapping) {
-        let space = pid
-            .map_or(SpaceId::KERNEL, |pid| self.current(pid).unwrap_or_else(|| self.begin(0, pid, Space::default())));
+    pub(crate) fn map(&mut self, pid: Option<Pid>, mut mapping: Mapping) {
+        let space = pid.map_or(SpaceId::KERNEL, |pid| {
+            self.current(pid).unwrap_or_else(|| self.begin(Moment::START, pid, Space::default()))
+        });
         let id = self.next_mapping();
         let Space { own, from_exec, .. } = &mut self.spaces[space.0 as usize];
         let is_first_file =
             own.named.ids.first().is_none_or(|first| self.mappings[first.index()].object == mapping.object);
-        if mapping.class == Class::File && pid.is_some() && (*from_exec || mapping.time == 0) && is_first_file {
-            mapping.class = Class::Program;
+        if mapping.class == MappingClass::File
+            && pid.is_some()
+            && (*from_exec || mapping.made == Moment::START)
+            && is_first_file
+        {
+            mapping.class = MappingClass::Program;
         }
-        if mapping.class == Class::Anonymous { &mut own.anonymous } else { &mut own.named }.ids.push(id);
+        if mapping.class == MappingClass::Anonymous { &mut own.anonymous } else { &mut own.named }.ids.push(id);
         self.mappings.push(mapping);
     }
 
@@ -306,7 +291,7 @@ impl Spaces {
                 self.lineages.len() as u32 - 1
             });
             let layer = &mut self.lineages[index as usize].handed_down;
-            for (to, from) in [&mut layer.named, &mut layer.anonymous].into_iter().zip(parent.own.shelves()) {
+            for (to, from) in [&mut layer.named, &mut layer.anonymous].into_iter().zip(parent.own.indexes()) {
                 to.ids.extend(from.ids.iter().take_while(|&&id| id < fork));
             }
             self.spaces[heir].lineage = Some(index);
@@ -317,11 +302,11 @@ impl Spaces {
         MappingId(self.mappings.len() as u32)
     }
 
-    fn current(&self, pid: u32) -> Option<SpaceId> {
+    fn current(&self, pid: Pid) -> Option<SpaceId> {
         self.processes.get(&pid)?.last().map(|&(_, space)| space)
     }
 
-    fn begin(&mut self, time: u64, pid: u32, space: Space) -> SpaceId {
+    fn begin(&mut self, time: Moment, pid: Pid, space: Space) -> SpaceId {
         let id = SpaceId(self.spaces.len() as u32);
         self.spaces.push(Space { pid, ..space });
         self.processes.entry(pid).or_insert_with(|| Vec::with_capacity(2)).push((time, id));

@@ -1,8 +1,9 @@
 //! Tasks over time. A task is one use of a thread id: it keeps that id, dead or alive, until another takes it.
 
+use fastreport_units::{Cpu, Moment, Pid, Span, TaskIds, Tid};
 use foldhash::HashMap;
 
-use crate::{Clock, GRACE_NS, Span};
+use crate::clock::{Clock, GRACE_NS};
 
 /// The caller's number for a command name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -11,17 +12,31 @@ pub struct Name(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TaskId(pub u32);
 
+/// What tells one CPU from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum CpuKey {
+    Number(Cpu),
+    /// The index of the `data.N` that its ring buffer was written to.
+    RingBuffer(u32),
+}
+
+impl CpuKey {
+    /// `None` if a record says nothing of its CPU.
+    pub fn of(cpu: Cpu, ring_buffer: Option<usize>) -> Option<Self> {
+        if cpu.is_none() { ring_buffer.map(|index| Self::RingBuffer(index as u32)) } else { Some(Self::Number(cpu)) }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Task {
-    pub pid: u32,
-    pub tid: u32,
-    pub born: u64,
+    pub ids: TaskIds,
+    pub born: Moment,
     /// Whether a FORK marks its birth. Otherwise it ran for some time before `born`.
     pub forked: bool,
     /// Its first EXIT. An exec from a second thread brings a leader's id back to life after that.
-    pub died: Option<u64>,
+    pub died: Option<Moment>,
     /// Each name and when it was given. The first also covers all earlier times.
-    pub names: Vec<(u64, Name)>,
+    pub names: Vec<(Moment, Name)>,
 }
 
 impl Task {
@@ -31,7 +46,7 @@ impl Task {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Who {
+pub struct NamedTask {
     pub task: Option<TaskId>,
     pub name: Option<Name>,
 }
@@ -39,9 +54,9 @@ pub struct Who {
 #[derive(Debug)]
 pub struct Tasks {
     tasks: Vec<Task>,
-    by_tid: HashMap<u32, Vec<TaskId>>,
-    /// For each place (a CPU or a ring buffer), the tasks that exited there and when.
-    exits: HashMap<u32, Vec<(u64, TaskId)>>,
+    by_tid: HashMap<Tid, Vec<TaskId>>,
+    /// For each CPU, the tasks that exited there and when.
+    exits: HashMap<CpuKey, Vec<(Moment, TaskId)>>,
     clock: Clock,
 }
 
@@ -55,8 +70,8 @@ impl Tasks {
     }
 
     /// The task that had `tid` at `time`. Narrows `valid` to the times for which the answer is the same.
-    pub fn at(&self, pid: u32, tid: u32, time: u64, valid: &mut Span) -> Who {
-        let Some(history) = self.by_tid.get(&tid) else { return Who::default() };
+    pub fn at(&self, TaskIds { pid, tid }: TaskIds, time: Moment, valid: &mut Span<Moment>) -> NamedTask {
+        let Some(history) = self.by_tid.get(&tid) else { return NamedTask::default() };
         let born = valid.count_until(time, history, |&id| self.get(id).born);
         let current = born.checked_sub(1).map(|index| history[index]);
         let unannounced =
@@ -66,20 +81,20 @@ impl Tasks {
             let names = &self.get(id).names;
             names.get(valid.count_until(time, names, |&(since, _)| since).saturating_sub(1)).map(|&(_, name)| name)
         });
-        Who { task, name }
+        NamedTask { task, name }
     }
 
-    /// The task that a sample without a tid came from: the last to exit at that place, if it has only just done so.
-    pub fn reaped(&self, place: u32, pid: u32, time: u64) -> Option<&Task> {
-        let exits = self.exits.get(&place)?;
+    /// The task that a sample without a tid came from: the last to exit on that CPU, if it has only just done so.
+    pub fn reaped(&self, cpu: CpuKey, pid: Pid, time: Moment) -> Option<&Task> {
+        let exits = self.exits.get(&cpu)?;
         let &(at, id) = exits[..exits.partition_point(|&(at, _)| at <= time)].last()?;
-        Some(self.get(id)).filter(|task| time - at <= GRACE_NS && belongs(task, pid))
+        Some(self.get(id)).filter(|task| time <= at.saturating_add(GRACE_NS) && belongs(task, pid))
     }
 }
 
 /// A known tid under another pid is a different task, whose FORK was lost. The idle task has no pid to speak of.
-fn belongs(task: &Task, pid: u32) -> bool {
-    task.pid == pid || pid == u32::MAX || task.tid == 0
+fn belongs(task: &Task, pid: Pid) -> bool {
+    task.ids.pid == pid || pid.is_none() || task.ids.tid == Tid::IDLE
 }
 
 /// Building. Times never go back.
@@ -88,40 +103,40 @@ impl Tasks {
         Self { tasks: Vec::new(), by_tid: HashMap::default(), exits: HashMap::default(), clock }
     }
 
-    pub(crate) fn fork(&mut self, time: u64, (pid, tid): (u32, u32), (parent_pid, parent_tid): (u32, u32)) {
-        let name = self.current(parent_pid, parent_tid).and_then(|parent| self.get(parent).last_name());
+    pub(crate) fn fork(&mut self, time: Moment, ids: TaskIds, parent: TaskIds) {
+        let name = self.current(parent).and_then(|parent| self.get(parent).last_name());
         let names = name.map(|name| (time, name)).into_iter().collect();
-        self.add(Task { pid, tid, born: time, forked: true, died: None, names });
+        self.add(Task { ids, born: time, forked: true, died: None, names });
     }
 
-    pub(crate) fn rename(&mut self, time: u64, (pid, tid): (u32, u32), name: Name) {
-        let id = self.current_or_new(time, pid, tid);
+    pub(crate) fn rename(&mut self, time: Moment, ids: TaskIds, name: Name) {
+        let id = self.current_or_new(time, ids);
         let task = &mut self.tasks[id.0 as usize];
         if task.last_name() != Some(name) {
             task.names.push((time, name));
         }
     }
 
-    pub(crate) fn exit(&mut self, time: u64, (pid, tid): (u32, u32), place: Option<u32>) {
-        let id = self.current_or_new(time, pid, tid);
+    pub(crate) fn exit(&mut self, time: Moment, ids: TaskIds, cpu: Option<CpuKey>) {
+        let id = self.current_or_new(time, ids);
         self.tasks[id.0 as usize].died.get_or_insert(time);
-        if let Some(place) = place {
-            self.exits.entry(place).or_default().push((time, id));
+        if let Some(cpu) = cpu {
+            self.exits.entry(cpu).or_default().push((time, id));
         }
     }
 
-    fn current(&self, pid: u32, tid: u32) -> Option<TaskId> {
-        self.by_tid.get(&tid)?.last().copied().filter(|&id| belongs(self.get(id), pid))
+    fn current(&self, ids: TaskIds) -> Option<TaskId> {
+        self.by_tid.get(&ids.tid)?.last().copied().filter(|&id| belongs(self.get(id), ids.pid))
     }
 
-    fn current_or_new(&mut self, time: u64, pid: u32, tid: u32) -> TaskId {
-        let known = self.current(pid, tid);
-        known.unwrap_or_else(|| self.add(Task { pid, tid, born: time, forked: false, died: None, names: Vec::new() }))
+    fn current_or_new(&mut self, time: Moment, ids: TaskIds) -> TaskId {
+        let known = self.current(ids);
+        known.unwrap_or_else(|| self.add(Task { ids, born: time, forked: false, died: None, names: Vec::new() }))
     }
 
     fn add(&mut self, task: Task) -> TaskId {
         let id = TaskId(self.tasks.len() as u32);
-        self.by_tid.entry(task.tid).or_default().push(id);
+        self.by_tid.entry(task.ids.tid).or_default().push(id);
         self.tasks.push(task);
         id
     }

@@ -2,14 +2,18 @@
 
 use std::time::UNIX_EPOCH;
 
-use fastreport_engine::internal::Recording;
 use fastreport_format::{AttrFlag, Container, Layout, feature, field, kind};
+use fastreport_passes::pass1::EventCounts;
+use fastreport_passes::recording::Recording;
+use fastreport_units::Timestamp;
 
 use crate::text::{Append, safe};
 
 /// The lines of `--header`, each starting with `#`.
 pub fn header(container: &Container) -> Vec<u8> {
-    let (mut out, features, header) = (Vec::new(), &container.features, &container.header);
+    let mut out = Vec::new();
+    let features = &container.features;
+    let header = &container.header;
     let mut line = |label: &str, value: Option<String>| {
         value.inspect(|value| _ = out.format(format_args!("# {label} {}\n", safe(value))));
     };
@@ -33,7 +37,8 @@ pub fn header(container: &Container) -> Vec<u8> {
     );
     line("cmdline :", features.command_line().map(|words| words.join(" ") + " "));
     for event in &container.events {
-        let (attr, name) = (&event.attr, event.name.clone().unwrap_or_else(|| event.attr.conventional_name()));
+        let attr = &event.attr;
+        let name = event.name.clone().unwrap_or_else(|| event.attr.conventional_name());
         let ids: Vec<_> = event.ids.iter().map(u64::to_string).collect();
         let fields: Vec<_> = field::NAMES
             .split_whitespace()
@@ -62,11 +67,12 @@ pub fn header(container: &Container) -> Vec<u8> {
         let name = if group.name == "{anon_group}" { "" } else { &group.name };
         line("group:", Some(format!("{name}{{{}}}", names.join(","))));
     }
-    if let Some((first, last)) = features.sample_times() {
-        let seconds = |time| Some(String::from_utf8_lossy(Vec::new().seconds(time, 0, false)).into_owned());
-        line("time of first sample :", seconds(first));
-        line("time of last sample :", seconds(last));
-        line("sample duration :", Some(format!("{:10.3} ms", last.saturating_sub(first) as f64 / 1e6)));
+    if let Some(times) = features.sample_times() {
+        let seconds =
+            |time: Timestamp| Some(String::from_utf8_lossy(Vec::new().seconds(time.0, 0, false)).into_owned());
+        line("time of first sample :", seconds(times.first));
+        line("time of last sample :", seconds(times.last));
+        line("sample duration :", Some(format!("{:10.3} ms", times.nanoseconds() as f64 / 1e6)));
     }
     line(
         "directory data version :",
@@ -82,15 +88,18 @@ pub fn header(container: &Container) -> Vec<u8> {
 
 /// The counts of `--stats`.
 pub fn stats(recording: &Recording) -> Vec<u8> {
-    let (mut out, counts) = (Vec::new(), &recording.counts);
+    let mut out = Vec::new();
+    let counts = &recording.counts;
     let total: u64 = counts.records.values().sum();
     out.format(format_args!("\nAggregated stats:\n{:>20} events: {total:10}\n", "TOTAL"));
     for (&kind, &count) in &counts.records {
         let name = kind::name(kind).map_or_else(|| format!("TYPE_{kind}"), str::to_owned);
         out.format(format_args!("{name:>20} events: {count:10}  ({:4.1}%)\n", 100.0 * count as f64 / total as f64));
     }
-    for (&event, &(samples, lost)) in &counts.events {
-        let Some(event) = recording.events.get(event).filter(|_| samples > 0 || lost > 0) else { continue };
+    for (&event, &EventCounts { samples, lost_samples: lost }) in
+        counts.events.iter().filter(|(_, counts)| counts.samples > 0 || counts.lost_samples > 0)
+    {
+        let Some(event) = recording.events.get(event) else { continue };
         out.format(format_args!("{} stats:\n", safe(&event.name)));
         for (name, count) in [("SAMPLE", samples), ("LOST_SAMPLES", lost)].into_iter().filter(|&(_, count)| count > 0) {
             out.format(format_args!("{name:>20} events: {count:10}\n"));
@@ -102,7 +111,8 @@ pub fn stats(recording: &Recording) -> Vec<u8> {
 /// The (year, month, day) of a count of days since 1970.
 pub(crate) fn civil(days: u64) -> (u64, usize, u64) {
     // Counted in 400-year eras from 1 March of year 0, so that the leap day ends a year.
-    let (era, day) = ((days + 719_468) / 146_097, (days + 719_468) % 146_097);
+    let era = (days + 719_468) / 146_097;
+    let day = (days + 719_468) % 146_097;
     let year = (day - day / 1460 + day / 36_524 - day / 146_096) / 365;
     let day = day - (365 * year + year / 4 - year / 100);
     let month = (5 * day + 2) / 153;
@@ -110,7 +120,10 @@ pub(crate) fn civil(days: u64) -> (u64, usize, u64) {
 }
 
 fn date(seconds: u64) -> String {
-    let (days, (hour, minute, second)) = (seconds / 86_400, (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60));
+    let days = seconds / 86_400;
+    let hour = seconds / 3600 % 24;
+    let minute = seconds / 60 % 60;
+    let second = seconds % 60;
     let (year, month, day) = civil(days);
     let weekday = &"ThuFriSatSunMonTueWed"[days as usize % 7 * 3..][..3];
     let month = &"JanFebMarAprMayJunJulAugSepOctNovDec"[(month - 1) * 3..][..3];

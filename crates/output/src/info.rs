@@ -4,10 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use fastreport_engine::internal::{Error, Locator, ModuleId, Place, Query, Recording, Sample, Sink, Source};
+use fastreport_analysis::census::{Census, ModuleCount};
 use fastreport_format::{Container, Layout, feature, field, kind, shown};
+use fastreport_passes::model::ModuleId;
+use fastreport_passes::recording::{NameSource, Recording};
 use fastreport_profile::Trust;
-use foldhash::HashMap;
+
 use serde::Serialize;
 
 use crate::text::safe;
@@ -70,35 +72,6 @@ struct Object {
     samples: u64,
 }
 
-/// Samples by event, and by module with one of its places: a named one, if there is any.
-#[derive(Default)]
-struct Census {
-    events: HashMap<usize, u64>,
-    modules: HashMap<ModuleId, (Place, u64)>,
-}
-
-impl Census {
-    fn add(&mut self, place: Place, count: u64) {
-        let (known, sum) = self.modules.entry(place.module).or_insert((place, 0));
-        *sum = sum.saturating_add(count);
-        if known.function.is_none() {
-            *known = place;
-        }
-    }
-
-    fn add_event(&mut self, event: usize, count: u64) {
-        let sum = self.events.entry(event).or_default();
-        *sum = sum.saturating_add(count);
-    }
-}
-
-impl Sink for Census {
-    fn sample(&mut self, sample: &Sample<'_>, _: &mut Locator<'_>) {
-        self.add_event(sample.event.index, sample.count);
-        self.add(sample.place, sample.count);
-    }
-}
-
 impl Header {
     fn of(container: &Container) -> Self {
         let features = &container.features;
@@ -117,26 +90,20 @@ impl Header {
 }
 
 impl Info {
-    /// Resolves every sample and walks every stack.
-    pub fn read(recording: &Recording) -> Result<Self, Error> {
-        let (parts, trust) = recording.run(&Query { stacks: true, ..Query::default() }, Census::default)?;
-        let mut census = Census::default();
-        for part in parts {
-            part.events.into_iter().for_each(|(event, count)| census.add_event(event, count));
-            part.modules.into_values().for_each(|(place, count)| census.add(place, count));
-        }
-        let (catalog, container) = (&recording.machine.catalog, recording.container());
-        let object = |&(place, samples): &(Place, u64)| {
-            let module = catalog.module(place.module);
+    pub fn new(recording: &Recording, census: Census) -> Self {
+        let catalog = &recording.machine.catalog;
+        let container = recording.container();
+        let object = |(&module, &ModuleCount { samples, object, .. }): (&ModuleId, &ModuleCount)| {
+            let module = catalog.module(module);
             let [name, path] = [module.name, module.path].map(|text| catalog.text(text).safe_string());
-            let symbol_source = match recording.source_of(&place) {
-                Source::File(path) => Some(shown(&path)),
-                Source::Mapping => Some(path.clone()),
-                Source::None => None,
+            let symbol_source = match recording.name_source(object) {
+                NameSource::File(path) => Some(shown(&path)),
+                NameSource::Mapping => Some(path.clone()),
+                NameSource::None => None,
             };
             Object { name, path, build_id: module.build_id.map(|id| id.to_string()), symbol_source, samples }
         };
-        let mut objects: Vec<_> = census.modules.values().map(object).collect();
+        let mut objects: Vec<_> = census.modules.iter().map(object).collect();
         objects.sort();
         objects.sort_by_key(|object| Reverse(object.samples));
         let events = recording.events.iter().map(|event| {
@@ -144,14 +111,14 @@ impl Info {
             Event {
                 name: event.name.clone(),
                 samples: census.events.get(&event.index).copied().unwrap_or(0),
-                lost_samples: recording.counts.events.get(&event.index).map_or(0, |counts| counts.1),
+                lost_samples: recording.counts.events.get(&event.index).map_or(0, |counts| counts.lost_samples),
                 fields: fields.map(|(_, name)| name).collect(),
             }
         });
         let kind_name = |kind: u32| kind::name(kind).map_or_else(|| format!("TYPE_{kind}"), str::to_owned);
         let streams = container.iter().flat_map(|container| &container.streams);
-        let times = recording.sample_times().filter(|&(first, last)| first <= last && last > 0);
-        Ok(Self {
+        let times = recording.sample_times().filter(|times| !times.is_empty() && times.last.0 > 0);
+        Self {
             schema: "fastreport.info",
             schema_version: 1,
             path: recording.name.clone(),
@@ -165,13 +132,13 @@ impl Info {
                 .map(|file| File { path: shown(&file.path), record_bytes: file.range.end - file.range.start })
                 .collect(),
             header: container.map(Header::of).unwrap_or_default(),
-            first_sample_time: times.map(|times| times.0),
-            last_sample_time: times.map(|times| times.1),
+            first_sample_time: times.map(|times| times.first.0),
+            last_sample_time: times.map(|times| times.last.0),
             events: events.collect(),
             records: recording.counts.records.iter().map(|(&kind, &count)| (kind_name(kind), count)).collect(),
             objects,
-            trust,
-        })
+            trust: census.trust,
+        }
     }
 
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -192,7 +159,8 @@ impl Info {
 
     fn facts(&self) -> [(&'static str, Option<String>); 10] {
         let header = &self.header;
-        let (files, bytes) = (self.files.len(), self.files.iter().map(|file| file.record_bytes).sum::<u64>());
+        let files = self.files.len();
+        let bytes = self.files.iter().map(|file| file.record_bytes).sum::<u64>();
         let mut layout = vec![self.layout.to_owned()];
         layout.extend((files > 1).then(|| format!("{files} files")));
         layout.extend((files > 0).then(|| format!("{bytes} bytes of records")));

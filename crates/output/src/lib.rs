@@ -1,11 +1,11 @@
 //! Everything that fastreport prints: perf's tables and call graphs, `script` text, the header, and the exports that
-//! other tools read. It sees resolved samples and never record bytes.
+//! other tools read. It counts nothing: it prints the results of `analysis`, and for `script` each sample as it comes.
 //!
 //! This crate is internal to fastreport and has no stable API.
 
 pub mod explain;
 pub mod export;
-mod filter;
+
 pub mod header;
 pub mod info;
 mod memory;
@@ -13,5 +13,3 @@ pub mod report;
 pub mod script;
 mod text;
 pub mod trust;
-
-pub use filter::Filters;

@@ -1,16 +1,8 @@
 //! The words for a memory sample's data source (`union perf_mem_data_src`).
 
-use crate::text::Append;
+use fastreport_analysis::table::Aspect;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Aspect {
-    Operation,
-    Level,
-    Snoop,
-    Tlb,
-    Locked,
-    Blocked,
-}
+use crate::text::Append;
 
 fn bits(source: u64, first: u32, width: u32) -> u64 {
     source >> first & ((1 << width) - 1)
@@ -32,51 +24,33 @@ fn outcome(set: u64) -> &'static str {
     ["", " hit", " miss", " hit"][bits(set, 1, 2) as usize]
 }
 
-impl Aspect {
-    /// The bits of a data source that this aspect is made of.
-    pub(crate) fn mask(self) -> u64 {
-        match self {
-            Self::Operation => 0x1f,
-            Self::Level => 0x3fff << 5 | 0x1f << 33 | 7 << 43,
-            Self::Snoop => 0x1f << 19 | 3 << 38,
-            Self::Tlb => 0x7f << 26,
-            Self::Locked => 3 << 24,
-            Self::Blocked => 7 << 40,
+pub(crate) fn data_source(out: &mut Vec<u8>, aspect: Aspect, source: u64) {
+    let written = match aspect {
+        Aspect::Operation => {
+            let set = bits(source, 0, 5);
+            set & 1 == 0 && any_of(out, set & set.wrapping_neg(), &["", "LOAD", "STORE", "PFETCH", "EXEC"])
         }
-    }
-
-    pub(crate) fn write(self, out: &mut Vec<u8>, source: u64) {
-        let written = match self {
-            Self::Operation => {
-                let set = bits(source, 0, 5);
-                set & 1 == 0 && any_of(out, set & set.wrapping_neg(), &["", "LOAD", "STORE", "PFETCH", "EXEC"])
+        Aspect::Level => level(out, source),
+        Aspect::Snoop => {
+            let set = bits(source, 19, 5) | bits(source, 38, 2) << 5;
+            any_of(out, set, &["N/A", "None", "Hit", "Miss", "HitM", "Fwd", "Peer"])
+        }
+        Aspect::Tlb => {
+            let set = bits(source, 26, 7);
+            if !any_of(out, set, &["N/A", "", "", "L1", "L2", "Walker", "Fault"]) {
+                out.bytes("N/A");
             }
-            Self::Level => level(out, source),
-            Self::Snoop => {
-                let set = bits(source, 19, 5) | bits(source, 38, 2) << 5;
-                any_of(out, set, &["N/A", "None", "Hit", "Miss", "HitM", "Fwd", "Peer"])
-            }
-            Self::Tlb => {
-                let set = bits(source, 26, 7);
-                if !any_of(out, set, &["N/A", "", "", "L1", "L2", "Walker", "Fault"]) {
-                    out.bytes("N/A");
-                }
-                !out.bytes(outcome(set)).is_empty()
-            }
-            Self::Locked => !out.bytes(["No", "N/A", "Yes", "N/A"][bits(source, 24, 2) as usize]).is_empty(),
-            Self::Blocked => {
-                let set = bits(source, 40, 3);
-                !out.bytes(if set & 1 == 1 {
-                    " N/A"
-                } else {
-                    [" N/A", " Data", " Addr", " Data Addr"][set as usize >> 1]
-                })
+            !out.bytes(outcome(set)).is_empty()
+        }
+        Aspect::Locked => !out.bytes(["No", "N/A", "Yes", "N/A"][bits(source, 24, 2) as usize]).is_empty(),
+        Aspect::Blocked => {
+            let set = bits(source, 40, 3);
+            !out.bytes(if set & 1 == 1 { " N/A" } else { [" N/A", " Data", " Addr", " Data Addr"][set as usize >> 1] })
                 .is_empty()
-            }
-        };
-        if !written {
-            out.bytes("N/A");
         }
+    };
+    if !written {
+        out.bytes("N/A");
     }
 }
 

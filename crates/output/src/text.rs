@@ -3,8 +3,7 @@
 use std::fmt;
 use std::io::Write;
 
-use fastreport_engine::internal::{Catalog, FunctionId, Locator, ModuleId, Place, Sample, Spot, Text};
-use fastreport_format::CpuMode;
+use fastreport_passes::model::{Catalog, FunctionId, Text};
 
 pub(crate) trait Append {
     fn bytes(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self;
@@ -21,11 +20,10 @@ pub(crate) trait Append {
 
     /// A pid or tid, which is -1 when absent.
     #[inline]
-    fn id(&mut self, id: u32, width: usize) -> &mut Self {
-        if (id as i32) < 0 {
-            self.format(format_args!("{:width$}", id as i32))
-        } else {
-            self.digits(id.into(), width, b' ')
+    fn id(&mut self, id: i32, width: usize) -> &mut Self {
+        match u64::try_from(id) {
+            Ok(id) => self.digits(id, width, b' '),
+            Err(_) => self.format(format_args!("{id:width$}")),
         }
     }
 
@@ -37,7 +35,8 @@ pub(crate) trait Append {
     /// Nanoseconds as seconds, right-aligned in `width`, with six or nine decimals.
     #[inline]
     fn seconds(&mut self, time: u64, width: usize, nanoseconds: bool) -> &mut Self {
-        let (whole, part) = (time / 1_000_000_000, time % 1_000_000_000);
+        let whole = time / 1_000_000_000;
+        let part = time % 1_000_000_000;
         let (part, decimals) = if nanoseconds { (part, 9) } else { (part / 1000, 6) };
         self.digits(whole, width, b' ').bytes(".").digits(part, decimals, b'0')
     }
@@ -130,52 +129,6 @@ pub(crate) fn function_name(out: &mut Vec<u8>, catalog: &Catalog, function: Func
     out.bytes(catalog.function_name(function).safe());
     if catalog.function(function).inlined {
         out.bytes(" (inlined)");
-    }
-}
-
-/// A spot's file, by its base name unless `full_path` is set.
-pub(crate) fn source_file<'a>(catalog: &'a Catalog, spot: &Spot, full_path: bool) -> &'a [u8] {
-    let path = catalog.text(spot.file).safe();
-    if full_path { path } else { path.rsplit(|&byte| byte == b'/').next().unwrap_or(path) }
-}
-
-/// `file.c:12`, or the best stand-in where there is no line data.
-pub(crate) fn source_line(out: &mut Vec<u8>, catalog: &Catalog, place: &Place, spot: Option<&Spot>, full_path: bool) {
-    match (spot.filter(|spot| spot.line > 0), place.function) {
-        (Some(spot), _) => out.bytes(source_file(catalog, spot, full_path)).bytes(":").decimal(spot.line.into()),
-        (_, Some(function)) => {
-            out.bytes(catalog.function_name(function).safe()).bytes("+").decimal(place.within.into())
-        }
-        _ if place.module == ModuleId::UNKNOWN => out.bytes("??:0"),
-        _ => out.bytes(catalog.text(place.module_name).safe()).bytes("[").hex(place.offset, 0, b' ').bytes("]"),
-    };
-}
-
-/// What to show of a tracepoint.
-#[derive(Clone, Copy)]
-pub(crate) enum Traced<'a> {
-    /// The text of its own format.
-    Text,
-    /// `name=value` pairs.
-    Fields,
-    Field(&'a str),
-}
-
-/// A tracepoint's data as text, unescaped.
-pub(crate) fn trace(out: &mut Vec<u8>, sample: &Sample<'_>, locator: &mut Locator<'_>, what: Traced<'_>) {
-    let Some(format) = &sample.event.tracepoint else { return };
-    let mut kernel_symbol = |address, out: &mut Vec<u8>| {
-        let place = locator.place(sample, fastreport_engine::internal::Frame::exact(address, CpuMode::Kernel));
-        out.bytes(locator.catalog().function_name(place.function?).bytes());
-        Some(place.within.into())
-    };
-    let raw = sample.extras.raw;
-    match what {
-        Traced::Text => format.print(raw, &mut kernel_symbol, out),
-        Traced::Fields => format.print_fields_with_symbols(raw, &mut kernel_symbol, out),
-        Traced::Field(name) => {
-            format.field(name).into_iter().for_each(|field| field.print_with_symbols(raw, &mut kernel_symbol, out))
-        }
     }
 }
 

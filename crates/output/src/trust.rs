@@ -65,7 +65,8 @@ pub fn warnings(trust: &Trust) -> Vec<String> {
     let total = astray.iter().fold(0, |sum, &(_, &count)| count.saturating_add(sum)).min(trust.samples);
     if share(total) >= NOTABLE_PERCENT {
         let names: Vec<_> = astray.iter().take(MOST_OBJECTS).map(|(name, _)| name.as_str()).collect();
-        let (names, more) = (names.join(", "), if astray.len() > MOST_OBJECTS { ", ..." } else { "" });
+        let names = names.join(", ");
+        let more = if astray.len() > MOST_OBJECTS { ", ..." } else { "" };
         lines.push(format!(
             "about {:.0}% of stacks lack callers, as they pass through code without frame pointers ({names}{more}); \
              {FRAME_POINTER_REMEDY}",

@@ -4,9 +4,11 @@ use std::alloc::System;
 use std::io;
 use std::path::Path;
 
-use fastreport_engine::internal::{Options, Query, Session};
-use fastreport_output::report::{Report, Request};
+use fastreport_analysis::table::{GraphOptions, TableQuery};
+use fastreport_analysis::{Query, Report};
 use fastreport_output::script::{Script, Settings};
+use fastreport_passes::open;
+use fastreport_passes::session::{Options, Session};
 use fastreport_testkit::machine;
 use fastreport_testkit::recording::Shape;
 use fastreport_testkit::records::Body;
@@ -24,18 +26,21 @@ fn measure(folder: &Path, copies: usize) -> (usize, [usize; 3]) {
     made.records = copied.collect();
     let mut options = Options::default();
     options.symbols.symfs = Some(folder.into());
-    let recordings = [Session::new(options).open(&made.write(folder, Shape::Directory(2))).unwrap()];
+    let recordings = [open::recording(&Session::new(options), &made.write(folder, Shape::Directory(2))).unwrap()];
 
     let count = |work: &dyn Fn()| {
         let region = Region::new(ALLOCATOR);
         work();
         region.change().allocations + region.change().reallocations
     };
-    let report = |children| {
-        let request =
-            Request { children: Some(children), call_graph: (!children).then(|| "none".into()), ..Request::default() };
+    let report = |children: bool| {
+        let table = TableQuery {
+            children: Some(children),
+            call_graphs: children.then(GraphOptions::default),
+            ..TableQuery::default()
+        };
         count(&|| {
-            drop(Report::new(&recordings, request.clone().resolve(&recordings).unwrap(), &Query::default()).unwrap())
+            drop(Report::new(&recordings, table.clone().resolve(&recordings, &Query::default()).unwrap()).unwrap())
         })
     };
     let script = || {
@@ -58,7 +63,8 @@ fn more_samples_take_no_more_allocations() {
     rayon::ThreadPoolBuilder::new().num_threads(1).build_global().unwrap();
     let folder = tempfile::tempdir().unwrap();
     machine::write_objects(folder.path());
-    let ((few, before), (many, after)) = (measure(folder.path(), 30), measure(folder.path(), 300));
+    let (few, before) = measure(folder.path(), 30);
+    let (many, after) = measure(folder.path(), 300);
     assert!(many - few > 100_000);
     for (before, after) in before.into_iter().zip(after) {
         // A chunk of a thousand samples may take a few.

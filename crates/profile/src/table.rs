@@ -10,6 +10,14 @@ pub struct Weight {
     pub period: u64,
 }
 
+impl Weight {
+    /// Its period as a percentage of that of `whole`.
+    #[inline]
+    pub fn percent_of(self, whole: Self) -> f64 {
+        if whole.period == 0 { 0.0 } else { 100.0 * self.period as f64 / whole.period as f64 }
+    }
+}
+
 impl AddAssign for Weight {
     #[inline]
     fn add_assign(&mut self, other: Self) {

@@ -4,9 +4,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
-use fastreport_engine::internal::{EventInfo, Focus, Itrace, Options, Query, Recording, Session};
+use fastreport_analysis::Query;
+use fastreport_analysis::selection::Selection;
 use fastreport_format::field;
-use fastreport_output::Filters;
+use fastreport_passes::model::{EventInfo, Itrace};
+use fastreport_passes::pass2::CpuRange;
+use fastreport_passes::recording::Recording;
+use fastreport_passes::session::{Options, Session};
+use fastreport_units::{Pid, Tid, TimeRange};
 use regex::bytes::Regex;
 
 use super::values::{self, Times};
@@ -104,7 +109,7 @@ pub struct SelectArgs {
     symbols: Option<String>,
     /// Only these CPUs, such as 0,4-7
     #[arg(short = 'C', long, value_name = "CPUS", value_delimiter = ',', value_parser = values::cpu_range)]
-    cpu: Vec<(u32, u32)>,
+    cpu: Vec<CpuRange>,
     /// Only this time: START,STOP in seconds, or shares such as 10%/2 and 0%-10%
     #[arg(long, value_name = "RANGES", value_parser = |text: &str| Times::parse(text).map(|times| (times, text.to_owned())))]
     time: Option<(Times, String)>,
@@ -166,28 +171,52 @@ impl NameArgs {
 }
 
 impl SelectArgs {
-    pub fn filters(&self, dsos: Option<&str>) -> Result<Filters, Failure> {
-        let names = |text| values::names(text).map_err(|message| anyhow!(message));
-        let ids = |ids: &[i32]| ids.iter().map(|&id| id as u32).collect();
-        let (comms, symbols) = (names(self.comms.as_deref())?, names(self.symbols.as_deref())?);
-        Ok(Filters { comms, pids: ids(&self.pid), tids: ids(&self.tid), dsos: names(dsos)?, symbols })
+    /// The query as far as it does not depend on the recordings. [`Self::fit`] completes it.
+    pub fn query(&self, dsos: Option<&str>, names: &NameArgs) -> Result<Query, Failure> {
+        let list = |text| values::names(text).map_err(|message| anyhow!(message));
+        let selection = Selection {
+            cpus: self.cpu.clone(),
+            event: self.event.clone(),
+            focus: self.focus.clone(),
+            ignore: self.ignore.clone(),
+            comms: list(self.comms.as_deref())?,
+            pids: self.pid.iter().copied().map(Pid::from).collect(),
+            tids: self.tid.iter().copied().map(Tid::from).collect(),
+            symbols: list(self.symbols.as_deref())?,
+            dsos: list(dsos)?,
+            ..Selection::default()
+        };
+        Ok(Query { selection, max_stack: self.max_stack.into(), no_inline: names.no_inline, ..Query::default() })
     }
 
     pub fn time_text(&self) -> Option<String> {
         self.time.as_ref().map(|(_, text)| text.clone())
     }
 
-    pub fn query(&self, recordings: &[Recording]) -> Result<Query, Failure> {
+    /// Refuses what the recordings cannot be filtered by, and works out the times, which may be shares of theirs.
+    pub fn fit(&self, query: &Query, recordings: &[Recording]) -> Result<Query, Failure> {
         let lacking =
             |field| recordings.iter().find(|recording| !recording.events.iter().any(|event| event.attr.samples(field)));
-        if let Some(recording) = lacking(field::CPU).filter(|_| !self.cpu.is_empty()) {
+        if !self.cpu.is_empty()
+            && let Some(recording) = lacking(field::CPU)
+        {
             return Err(anyhow!("{}: --cpu needs each sample's CPU; record with --sample-cpu", recording.name).into());
         }
-        if let Some(saved) = recordings.iter().find(|recording| recording.saved().is_some() && self.time.is_some()) {
+        if self.time.is_some()
+            && let Some(saved) = recordings.iter().find(|recording| !recording.capabilities.times)
+        {
             return Err(anyhow!("{}: --time needs the recording; a saved profile keeps no times", saved.name).into());
         }
-        if let Some(recording) = lacking(field::TIME).filter(|_| self.time.is_some()) {
+        if self.time.is_some()
+            && let Some(recording) = lacking(field::TIME)
+        {
             return Err(anyhow!("{}: --time needs each sample's time; record with -T", recording.name).into());
+        }
+        if query.selection.socket.is_some()
+            && let Some(saved) = recordings.iter().find(|recording| !recording.capabilities.details)
+        {
+            let cause = "a saved profile does not keep what --socket-filter needs; use the recording";
+            return Err(Failure::Usage(format!("{}: {cause}", saved.name)));
         }
         let events: Vec<_> =
             recordings.iter().flat_map(|recording| EventInfo::distinct_names(&recording.events)).collect();
@@ -195,9 +224,11 @@ impl SelectArgs {
             let events = Vec::from_iter(std::collections::BTreeSet::from_iter(events)).join(", ");
             return Err(Failure::Usage(format!("--event: `{event}` was not recorded; the events are {events}")));
         }
-        let focus = Focus { event: self.event.clone(), keep: self.focus.clone(), drop: self.ignore.clone() };
-        let span = recordings.iter().filter_map(Recording::sample_times).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-        let times = self.time.as_ref().map(|(times, _)| times.ranges(span.unwrap_or_default())).unwrap_or_default();
-        Ok(Query { times, focus, cpus: self.cpu.clone(), max_stack: self.max_stack.into(), ..Query::default() })
+        let mut query = query.clone();
+        if let Some((times, _)) = &self.time {
+            let whole = recordings.iter().filter_map(Recording::sample_times).reduce(TimeRange::hull);
+            query.selection.times = times.ranges(whole.unwrap_or(TimeRange::UNTIMED));
+        }
+        Ok(query)
     }
 }

@@ -1,8 +1,10 @@
 //! The flags, defined once for parsing, help, completions and manual pages.
 
 pub mod batch;
+mod call_graph;
 pub mod common;
 pub mod diff;
+mod keys;
 pub mod output;
 mod perf_only;
 pub mod report;

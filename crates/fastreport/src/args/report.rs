@@ -3,13 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args, ValueEnum};
-use fastreport_output::Filters;
-use fastreport_output::report::{Request, Style};
+use fastreport_analysis::Query;
+use fastreport_analysis::table::{Mode, TableQuery};
+use fastreport_output::report::Style;
+use regex::bytes::Regex;
 
+use super::call_graph::CallGraph;
 use super::common::{NameArgs, RunArgs, SelectArgs};
 use super::output::OutputArgs;
 use super::trust::CheckArgs;
-use super::values;
+use super::{keys, values};
 use crate::failure::Failure;
 use crate::terminal;
 
@@ -180,8 +183,7 @@ impl ReportArgs {
     pub fn take_inputs(&mut self) -> Vec<PathBuf> {
         // In `fastreport -g PATH`, the flag has taken the path for its optional value.
         let is_path = |text: &mut String| {
-            Request { call_graph: Some(text.clone()), ..Request::default() }.check().is_err()
-                && Path::new(text).exists()
+            CallGraph::parse(std::slice::from_ref(text), None, false).is_err() && Path::new(text).exists()
         };
         let swallowed = self.rows.call_graph.pop_if(is_path).map(PathBuf::from);
         // In `perf report -i PATH WORD`, the word is a filter.
@@ -193,31 +195,35 @@ impl ReportArgs {
         super::inputs(self.input.drain(..).chain(swallowed).chain(self.paths.drain(..)).collect())
     }
 
-    pub fn request(&self) -> Result<Request, Failure> {
-        Ok(Request {
-            symbol_part: self.symbol_filter.clone(),
-            socket: self.socket_filter,
-            exclude_other: self.exclude_other,
-            hide_unresolved: self.hide_unresolved,
-            ..self.rows.request(&self.layout, &self.names, self.select.filters(self.dsos.as_deref())?)?
-        })
+    /// What [`SelectArgs::fit`] is to complete.
+    pub fn query(&self) -> Result<Query, Failure> {
+        let mut query = self.checks.widen(self.select.query(self.dsos.as_deref(), &self.names)?);
+        query.selection.symbol_part = self.symbol_filter.clone();
+        query.selection.socket = self.socket_filter;
+        query.selection.hide_unresolved = self.hide_unresolved;
+        query.selection.parent = if self.exclude_other { self.rows.parent(true)? } else { None };
+        Ok(query)
+    }
+
+    pub fn table(&self) -> Result<TableQuery, Failure> {
+        Ok(TableQuery { parent: self.rows.parent(self.exclude_other)?, ..self.rows.table(&self.layout, &self.names)? })
     }
 
     pub fn style(&self, to_stdout: bool) -> Result<Style, Failure> {
-        Ok(Style { quiet: self.quiet, ..self.layout.style(&self.select, to_stdout)? })
+        let style = self.layout.style(&self.rows, &self.select, to_stdout)?;
+        Ok(Style { quiet: self.quiet, sort_order: self.rows.sort_order(self.exclude_other), ..style })
     }
 }
 
 impl RowArgs {
-    pub fn request(&self, layout: &LayoutArgs, names: &NameArgs, filters: Filters) -> Result<Request, Failure> {
-        let request = Request {
-            sort: self.sort.clone(),
-            fields: self.fields.clone(),
+    pub fn table(&self, layout: &LayoutArgs, names: &NameArgs) -> Result<TableQuery, Failure> {
+        Ok(TableQuery {
+            sort: keys::columns(self.sort.as_deref()),
+            fields: keys::columns(self.fields.as_deref()),
+            split_by: self.split_by.as_deref().map(keys::split_key).transpose()?,
+            mode: self.mode()?,
             children: choice(self.children, self.no_children),
-            call_graph: Some(self.call_graph.join(" ")),
-            inverted: self.inverted,
-            branches: choice(self.branch_stack, self.no_branch_stack),
-            memory: self.mem_mode,
+            call_graphs: self.call_graph()?.options(),
             group: choice(self.group, self.no_group),
             group_sort_index: self.group_sort_idx,
             hierarchy: layout.hierarchy,
@@ -226,37 +232,65 @@ impl RowArgs {
             show_utilization: layout.show_cpu_utilization,
             percent_limit: self.percent_limit,
             relative: self.percentage == Percentage::Relative,
-            filters,
-            parent: self.parent.clone(),
-            no_inline: names.no_inline,
+            parent: self.parent(false)?,
             full_source_path: names.full_source_path,
             full_dso_path: layout.verbose > 0,
             raw_trace: self.raw_trace,
-            nanoseconds: layout.ns,
             time_quantum: self.time_quantum,
-            split_by: self.split_by.clone(),
-            ..Request::default()
+        })
+    }
+
+    fn mode(&self) -> Result<Option<Mode>, Failure> {
+        match (self.mem_mode, choice(self.branch_stack, self.no_branch_stack)) {
+            (true, Some(true)) => Err(Failure::Usage("--mem-mode and --branch-stack cannot be combined".into())),
+            (true, _) => Ok(Some(Mode::Memory)),
+            (false, branches) => Ok(branches.map(|branches| if branches { Mode::Branch } else { Mode::Normal })),
+        }
+    }
+
+    fn call_graph(&self) -> Result<CallGraph, Failure> {
+        CallGraph::parse(&self.call_graph, self.percent_limit, self.inverted).map_err(Failure::Usage)
+    }
+
+    /// The pattern of `--parent`, or else perf's if one `is_needed`.
+    fn parent(&self, is_needed: bool) -> Result<Option<Regex>, Failure> {
+        let pattern = self.parent.as_deref().or(is_needed.then_some(TableQuery::DEFAULT_PARENT));
+        let compile = |pattern| {
+            Regex::new(pattern)
+                .map_err(|_| Failure::Usage(format!("--parent: `{pattern}` is not a regular expression")))
         };
-        request.check().map_err(Failure::Usage)?;
-        Ok(request)
+        pattern.map(compile).transpose()
+    }
+
+    fn sort_order(&self, exclude_other: bool) -> String {
+        keys::memory_sort_order(
+            self.sort.as_deref(),
+            &keys::columns(self.fields.as_deref()),
+            exclude_other || self.parent.is_some(),
+        )
     }
 }
 
 impl LayoutArgs {
-    pub fn style(&self, select: &SelectArgs, to_stdout: bool) -> Result<Style, Failure> {
+    pub fn style(&self, rows: &RowArgs, select: &SelectArgs, to_stdout: bool) -> Result<Style, Failure> {
         let LayoutArgs { field_separator, column_widths, stdio_color, .. } = self;
         if field_separator.as_ref().is_some_and(|separator| separator.starts_with('.')) {
             return Err(Failure::Usage(
                 "--field-separator cannot start with `.`, which replaces it inside cells".into(),
             ));
         }
+        let call_graph = rows.call_graph()?;
         Ok(Style {
             quiet: false,
             separator: field_separator.clone(),
-            time_slices: select.time_text(),
             widths: column_widths.iter().map(|&width| width.into()).collect(),
             colour: *stdio_color == Colour::Always
                 || (*stdio_color == Colour::Auto && to_stdout && terminal::wants_colour()),
+            nanoseconds: self.ns,
+            time_slices: select.time_text(),
+            sort_order: rows.sort_order(false),
+            graph_limit: call_graph.limit,
+            graph_value: call_graph.value,
         })
     }
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Args;
-use fastreport_engine::internal::{Itrace, Options};
+use fastreport_passes::model::Itrace;
+use fastreport_passes::session::Options;
 
 use super::common::RunArgs;
 use crate::failure::Failure;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::{ArgAction, Args};
+use fastreport_analysis::Query;
 use fastreport_output::script::{FieldChoice, Settings, Shown, Times};
 
 use super::common::{NameArgs, RunArgs, SelectArgs};
@@ -80,10 +81,15 @@ impl ScriptArgs {
         super::inputs(self.path.iter().chain(&self.input).cloned().collect()).swap_remove(0)
     }
 
+    /// What [`SelectArgs::fit`] is to complete.
+    pub fn query(&self) -> Result<Query, Failure> {
+        Ok(self.checks.widen(self.select.query(self.dsos.as_deref(), &self.names)?))
+    }
+
     pub fn settings(&self) -> Result<Settings, Failure> {
         Ok(Settings {
             fields: self.fields.clone(),
-            filters: self.select.filters(self.dsos.as_deref())?,
+
             nanoseconds: self.ns,
             times: match (self.reltime, self.deltatime) {
                 (true, _) => Times::SinceFirst,
@@ -91,7 +97,7 @@ impl ScriptArgs {
                 _ => Times::Absolute,
             },
             hide_stacks: self.hide_call_graph,
-            no_inline: self.names.no_inline,
+
             full_source_path: self.names.full_source_path,
             stop_at: values::names(self.stop_bt.as_deref()).map_err(|message| anyhow!(message))?,
             show: Shown {

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::{Args, ValueEnum};
-use fastreport_engine::internal::{Query, Question};
+use fastreport_analysis::Query;
+use fastreport_analysis::explain::Question;
 use fastreport_output::trust::{bad_stacks, dropped, percent};
 use fastreport_profile::Trust;
+use fastreport_units::{RuntimeAddr, Tid, TimeRange, Timestamp};
 
 use super::common::{NameArgs, RunArgs};
 use super::values;
@@ -77,10 +79,10 @@ pub struct ExplainArgs {
     pid: i32,
     /// The address as it was sampled, in hexadecimal; `script -G` prints it
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
-    addr: u64,
+    addr: RuntimeAddr,
     /// The time in seconds, as `script` prints it [default: that of the address's first sample]
     #[arg(long, value_name = "SECONDS", value_parser = moment)]
-    time: Option<(u64, u64)>,
+    time: Option<TimeRange>,
     #[command(flatten)]
     pub names: NameArgs,
     #[command(flatten)]
@@ -106,7 +108,7 @@ impl CheckArgs {
 
     /// Makes a query read what the checks are about.
     pub fn widen(&self, query: Query) -> Query {
-        Query { stacks: query.stacks || self.need_stacks(), ..query }
+        Query { judge_stacks: self.need_stacks(), ..query }
     }
 
     pub fn is_strict(&self) -> bool {
@@ -163,7 +165,7 @@ impl InfoArgs {
 
 impl ExplainArgs {
     pub fn question(&self) -> Question {
-        Question { pid: self.pid as u32, address: self.addr, times: self.time }
+        Question { tid: Tid::from(self.pid), address: self.addr, times: self.time }
     }
 }
 
@@ -172,15 +174,18 @@ fn share(text: &str) -> Result<f64, &'static str> {
     number.filter(|number| (0.0..=100.0).contains(number)).ok_or("expected a percentage from 0% to 100%")
 }
 
-fn address(text: &str) -> Result<u64, &'static str> {
+fn address(text: &str) -> Result<RuntimeAddr, &'static str> {
     let digits = text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")).unwrap_or(text);
-    u64::from_str_radix(digits, 16).map_err(|_| "expected a hexadecimal address such as 0x7f12a4c01230")
+    u64::from_str_radix(digits, 16)
+        .map(RuntimeAddr)
+        .map_err(|_| "expected a hexadecimal address such as 0x7f12a4c01230")
 }
 
 /// The nanoseconds that a time stands for. `script` cuts times to microseconds, so fewer decimals mean a range.
-fn moment(text: &str) -> Result<(u64, u64), &'static str> {
+fn moment(text: &str) -> Result<TimeRange, &'static str> {
     let text = text.strip_suffix(':').unwrap_or(text);
-    let start = values::seconds(text).filter(|_| !text.is_empty()).ok_or("expected seconds, such as 1234.567890")?;
+    let seconds = if text.is_empty() { None } else { values::seconds(text) };
+    let first = Timestamp(seconds.ok_or("expected seconds, such as 1234.567890")?);
     let decimals = text.split_once('.').map_or(0, |(_, part)| part.len() as u32);
-    Ok((start, start.saturating_add(10u64.pow(9 - decimals.max(6)) - 1)))
+    Ok(TimeRange { first, last: first.saturating_add(10u64.pow(9 - decimals.max(6)) - 1) })
 }

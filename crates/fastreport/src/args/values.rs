@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use fastreport_passes::pass2::CpuRange;
+use fastreport_units::{Cpu, TimeRange, Timestamp};
+
 /// A list of names with commas between them. `file://PATH` stands for the lines of a file. Commas inside brackets
 /// belong to the name, as those of C++ and Rust functions do.
 pub fn names(text: Option<&str>) -> Result<Vec<String>, String> {
@@ -30,10 +33,13 @@ pub fn names(text: Option<&str>) -> Result<Vec<String>, String> {
 }
 
 /// `3` or `0-7`.
-pub fn cpu_range(text: &str) -> Result<(u32, u32), String> {
+pub fn cpu_range(text: &str) -> Result<CpuRange, String> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     let range = first.parse().ok().zip(last.parse().ok());
-    range.filter(|(first, last)| first <= last).ok_or_else(|| "expected a CPU such as 3, or a range such as 0-7".into())
+    range
+        .filter(|(first, last)| first <= last)
+        .map(|(first, last)| CpuRange { first: Cpu::new(first), last: Cpu::new(last) })
+        .ok_or_else(|| "expected a CPU such as 3, or a range such as 0-7".into())
 }
 
 /// A number and a unit, in nanoseconds.
@@ -51,7 +57,7 @@ pub fn duration(text: &str) -> Result<u64, String> {
 /// The value of `--time`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Times {
-    Nanoseconds(Vec<(u64, u64)>),
+    Nanoseconds(Vec<TimeRange>),
     /// Parts of the time from the first sample to the last.
     Fractions(Vec<(f64, f64)>),
 }
@@ -68,11 +74,14 @@ impl Times {
         })
     }
 
-    /// The ranges, both ends included, given the times of the first and the last sample.
-    pub fn ranges(&self, (first, last): (u64, u64)) -> Vec<(u64, u64)> {
-        let at = |fraction: f64| first.saturating_add((fraction * last.saturating_sub(first) as f64).round() as u64);
+    /// The ranges, given the times of the first and the last sample.
+    pub fn ranges(&self, whole: TimeRange) -> Vec<TimeRange> {
+        let at = |fraction: f64| whole.first.saturating_add((fraction * whole.nanoseconds() as f64).round() as u64);
         // A slice stops short of where the next one starts.
-        let slice = |&(from, to): &(f64, f64)| (at(from), at(to) - u64::from(at(to) > at(from) && at(to) != last));
+        let slice = |&(from, to): &(f64, f64)| TimeRange {
+            first: at(from),
+            last: at(to).saturating_sub(u64::from(at(to) > at(from) && at(to) != whole.last)),
+        };
         match self {
             Self::Nanoseconds(ranges) => ranges.clone(),
             Self::Fractions(fractions) => fractions.iter().map(slice).collect(),
@@ -87,10 +96,13 @@ pub fn seconds(text: &str) -> Option<u64> {
     if whole.is_empty() { Some(0) } else { whole.parse::<u64>().ok() }?.checked_mul(1_000_000_000)?.checked_add(part)
 }
 
-fn range(text: &str) -> Option<(u64, u64)> {
+fn range(text: &str) -> Option<TimeRange> {
     let (start, stop) = text.split_once(',').unwrap_or((text, ""));
-    Some((seconds(start)?, Some(seconds(stop)?).filter(|&stop| stop > 0).unwrap_or(u64::MAX)))
-        .filter(|(start, stop)| start <= stop)
+    let last = match seconds(stop)? {
+        0 => Timestamp::MAX,
+        stop => Timestamp(stop),
+    };
+    Some(TimeRange { first: Timestamp(seconds(start)?), last }).filter(|range| !range.is_empty())
 }
 
 fn fractions(text: &str) -> Option<(f64, f64)> {
@@ -111,7 +123,10 @@ mod tests {
 
     #[test]
     fn times_in_seconds_and_in_percent() {
-        let ranges = |text| Times::parse(text).map(|times| times.ranges((1000, 2000))).ok();
+        let whole = TimeRange { first: Timestamp(1000), last: Timestamp(2000) };
+        let ranges = |text| {
+            Some(Vec::from_iter(Times::parse(text).ok()?.ranges(whole).iter().map(|it| (it.first.0, it.last.0))))
+        };
         assert_eq!(ranges("1.5,2 3,"), Some(vec![(1_500_000_000, 2_000_000_000), (3_000_000_000, u64::MAX)]));
         assert_eq!(ranges(",0.000000007"), Some(vec![(0, 7)]));
         assert_eq!(ranges("10%/2,90%-100%"), Some(vec![(1100, 1199), (1900, 2000)]));

@@ -1,7 +1,9 @@
 //! `fastreport explain`.
 
 use anyhow::anyhow;
+use fastreport_analysis::explain::Explanation;
 use fastreport_output::explain;
+use fastreport_passes::open;
 
 use super::print_timings;
 use crate::args::trust::ExplainArgs;
@@ -11,11 +13,11 @@ use crate::warnings::warn_of;
 
 pub fn run(args: &ExplainArgs) -> Result<(), Failure> {
     let (session, question) = (args.run.start(args.names.options()?)?, args.question());
-    let recording = with_progress(&session.progress, false, || session.open(&args.input.path()))?;
-    if question.times.is_some() && !recording.has_times() {
+    let recording = with_progress(&session.progress, false, || open::recording(&session, &args.input.path()))?;
+    if question.times.is_some() && !recording.machine.has_times() {
         return Err(anyhow!("{}: the recording has no times; leave out --time", recording.name).into());
     }
-    let explanation = with_progress(&session.progress, false, || recording.explain(question))?;
+    let explanation = with_progress(&session.progress, false, || Explanation::new(&recording, question))?;
     // What was lost may be the very record that the answer lacks.
     warn_of(&recording.trust, false);
     print_timings(&session, &args.run);
@@ -23,7 +25,7 @@ pub fn run(args: &ExplainArgs) -> Result<(), Failure> {
         anyhow!(
             "{}: nothing is known of a task {}; `fastreport report -s pid` lists them",
             recording.name,
-            question.pid as i32
+            question.tid
         )
     };
     let text = explain::text(&explanation.ok_or_else(unknown)?, &session.catalog);

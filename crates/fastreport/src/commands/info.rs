@@ -1,5 +1,6 @@
 //! `fastreport info`.
 
+use fastreport_analysis::census::Census;
 use fastreport_output::info::Info;
 
 use super::print_timings;
@@ -13,7 +14,10 @@ pub fn run(args: &InfoArgs) -> Result<(), Failure> {
     let path = args.input.path();
     destination::check(args.output().into_iter(), std::slice::from_ref(&path))?;
     let session = args.run.start(args.names.options()?)?;
-    let read = || Ok::<_, Failure>(Info::read(&input::open(&session, &path)?)?);
+    let read = || {
+        let recording = input::open(&session, &path)?;
+        Ok::<_, Failure>(Info::new(&recording, Census::of(&recording)?))
+    };
     let info = with_progress(&session.progress, false, read)?;
     warn_of(&info.trust, false);
     outlive_reader(destination::write(args.output(), !args.run.no_pager, |out| match args.format() {

@@ -11,7 +11,7 @@ mod results;
 pub mod rewrite;
 pub mod script;
 
-use fastreport_engine::internal::Session;
+use fastreport_passes::session::Session;
 
 use crate::args::common::RunArgs;
 use crate::failure::say;

@@ -2,12 +2,14 @@
 
 use std::path::PathBuf;
 
-use fastreport_engine::internal::{Error, Options, Recording, Session};
 use fastreport_format::{Container, shown};
 use fastreport_output::header;
+use fastreport_passes::model::Error;
+use fastreport_passes::recording::Recording;
+use fastreport_passes::session::{Options, Session};
 use fastreport_profile::{Damage, Trust};
 
-use super::empty::Selection;
+use super::empty::Asked;
 use super::print_timings;
 use super::results::Results;
 use crate::args::output::{Format, Target};
@@ -19,7 +21,8 @@ use crate::{destination, input};
 
 pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     let inputs = args.take_inputs();
-    let (request, targets, pager) = (args.request()?, args.output.targets(&inputs)?, !args.run.no_pager);
+    let (table, query, targets, pager) =
+        (args.table()?, args.query()?, args.output.targets(&inputs)?, !args.run.no_pager);
     args.style(true)?;
     if (args.header_only || args.stats) && !matches!(targets[..], [Target { path: None, format: Format::Text }]) {
         return Err(Failure::Usage("--header-only and --stats print text to standard output".into()));
@@ -35,17 +38,17 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     }
 
     let formats: Vec<_> = targets.iter().map(|target| target.format).collect();
-    let (recordings, selection, report) = with_progress(&session.progress, args.quiet, || {
+    let (recordings, query, report) = with_progress(&session.progress, args.quiet, || {
         let recordings = open()?;
-        let query = args.checks.widen(args.select.query(&recordings)?);
-        let selection = Selection::new(&request, &query);
-        let report = Results::read(&recordings, request, &query, &formats)?;
-        Ok::<_, Failure>((recordings, selection, report))
+        let query = args.select.fit(&query, &recordings)?;
+        let report = Results::read(&recordings, &table, &query, &formats)?;
+        Ok::<_, Failure>((recordings, query, report))
     })?;
     warn_of(&report.trust, args.quiet);
     formats.iter().filter_map(|&format| report.warning(format)).for_each(|warning| warn(&warning));
-    if !args.quiet && selection.left_nothing(&report) {
-        let warning = with_progress(&session.progress, false, || selection.warning(&recordings))?;
+    let asked = Asked::new(&table, &query);
+    if !args.quiet && asked.left_nothing(&report) {
+        let warning = with_progress(&session.progress, false, || asked.warning(&recordings))?;
         let names = Vec::from_iter(recordings.iter().map(|recording| recording.name.as_str()));
         warn(&format!("{}: {warning}", names.join(", ")));
     }
@@ -90,6 +93,6 @@ fn print_stats(session: &Session, args: &ReportArgs, recordings: &[Recording]) -
     warn_of(&trust, args.quiet);
     outlive_reader(with_output(!args.run.no_pager, |out| out.write_all(&text).map_err(Failure::output)))?;
     print_timings(session, &args.run);
-    let samples = recordings.iter().flat_map(|recording| recording.counts.events.values()).map(|counts| counts.0).sum();
+    let samples = recordings.iter().map(|recording| recording.counts.samples()).sum();
     args.checks.judge(&trust, samples)
 }

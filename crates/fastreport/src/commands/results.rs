@@ -2,10 +2,13 @@
 
 use std::io::{self, Write};
 
-use fastreport_engine::internal::{Query, Recording};
-use fastreport_output::export::{self, Collection};
-use fastreport_output::report::{Report, Request, Style};
-use fastreport_profile::{Builder, Detail, Profile, Trust};
+use fastreport_analysis::profile::ProfileQuery;
+use fastreport_analysis::table::{Mode, TableQuery};
+use fastreport_analysis::{Query, Report};
+use fastreport_output::export;
+use fastreport_output::report::{self, Style, plain_table};
+use fastreport_passes::recording::Recording;
+use fastreport_profile::{Detail, Profile, Trust};
 
 use crate::args::output::Format;
 use crate::failure::Failure;
@@ -33,31 +36,26 @@ pub struct Results {
 impl Results {
     pub fn read(
         recordings: &[Recording],
-        request: Request,
+        table: &TableQuery,
         query: &Query,
         formats: &[Format],
     ) -> Result<Self, Failure> {
+        let spec = || {
+            let spec = table.clone().resolve(recordings, query)?;
+            Ok::<_, Failure>(if formats.contains(&Format::Text) { spec } else { spec.without_graphs() })
+        };
         let details = || formats.iter().map(|&format| detail(format));
         let Some(detail) = details().flatten().reduce(Detail::union) else {
-            let report = Report::new(recordings, spec(request, recordings, formats)?, query)?;
+            let report = Report::new(recordings, spec()?)?;
             return Ok(Self { trust: report.trust.clone(), report: Some(report), profile: None });
         };
-        let has_table = details().any(|detail| detail.is_none());
-        refuse_table_flags(&request, has_table)?;
-        let Request { no_inline, hide_unresolved, .. } = request;
-        let collection = Collection { detail, filters: request.filters.clone(), no_inline, hide_unresolved };
-        let (report, profile) = if has_table {
-            let (query, mut builder) = (&Query { stacks: true, ..query.clone() }, Builder::default());
-            let report = Report::with_sink(
-                recordings,
-                spec(request, recordings, formats)?,
-                query,
-                |recording| collection.sink(recording, query),
-                |recording, sinks, trust| collection.add(&mut builder, recording, query, sinks, trust),
-            )?;
-            (Some(report), recordings[0].session.progress.phase("profile", 0, || builder.finish()))
+        let wanted = ProfileQuery { query, detail };
+        let (report, profile) = if details().any(|detail| detail.is_none()) {
+            let (report, profile) = Report::with_profile(recordings, spec()?, &wanted)?;
+            (Some(report), profile)
         } else {
-            (None, collection.read(recordings, query)?)
+            refuse_table_flags(table)?;
+            (None, wanted.read(recordings)?)
         };
         Ok(Self { report, trust: profile.trust().clone(), profile: Some((profile, detail)) })
     }
@@ -66,10 +64,14 @@ impl Results {
         self.profile.as_ref().map(|(profile, _)| profile)
     }
 
-    /// This spells out every row of a table. Without filters, `trust.samples` tells the same at no cost.
     pub fn has_no_rows(&self) -> bool {
         match &self.report {
-            Some(report) => report.table().sections.iter().all(|section| section.rows.is_empty()),
+            Some(report) => report
+                .table
+                .sections
+                .iter()
+                .flat_map(|section| section.levels.last())
+                .all(|level| level.rows.is_empty()),
             None => self.profile().is_none_or(|profile| profile.rows().is_empty()),
         }
     }
@@ -92,9 +94,9 @@ impl Results {
         let Some(wanted) = detail(format) else {
             let report = self.report.as_ref().ok_or_else(unread)?;
             return match format {
-                Format::Json => export::write_json(&report.table(), &self.trust, out),
-                Format::Csv => export::write_csv(&report.table(), &self.trust, out),
-                _ => report.write(style, out),
+                Format::Json => export::write_json(&plain_table(&report.table, style), &self.trust, out),
+                Format::Csv => export::write_csv(&plain_table(&report.table, style), &self.trust, out),
+                _ => report::write(report, style, out),
             };
         };
         let (profile, held) = self.profile.as_ref().ok_or_else(unread)?;
@@ -117,24 +119,12 @@ impl Results {
     }
 }
 
-fn spec(
-    request: Request,
-    recordings: &[Recording],
-    formats: &[Format],
-) -> Result<fastreport_output::report::Spec, Failure> {
-    let spec = request.resolve(recordings).map_err(Failure::Usage)?;
-    Ok(if formats.contains(&Format::Text) { spec } else { spec.without_graphs() })
-}
-
-/// Flags that choose or weigh a table's samples in ways that a profile does not follow.
-fn refuse_table_flags(request: &Request, has_table: bool) -> Result<(), Failure> {
+/// Flags that shape a table, and that would change nothing where there is none.
+fn refuse_table_flags(table: &TableQuery) -> Result<(), Failure> {
     let flags = [
-        ("--split-by", request.split_by.is_some() && !has_table),
-        ("--mem-mode", request.memory && !has_table),
-        ("--branch-stack", request.branches == Some(true) && !has_table),
-        ("--symbol-filter", request.symbol_part.is_some()),
-        ("--socket-filter", request.socket.is_some()),
-        ("--exclude-other", request.exclude_other),
+        ("--split-by", table.split_by.is_some()),
+        ("--mem-mode", table.mode == Some(Mode::Memory)),
+        ("--branch-stack", table.mode == Some(Mode::Branch)),
     ];
     let refused = flags.iter().find(|(_, given)| *given);
     refused.map_or(Ok(()), |(flag, _)| Err(Failure::Usage(format!("{flag} applies only to text, json and csv output"))))

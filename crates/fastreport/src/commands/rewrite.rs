@@ -5,8 +5,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use fastreport_engine::internal::{Error, Recording, Rewritten, Target};
+use fastreport_passes::model::Error;
+use fastreport_passes::open;
+use fastreport_passes::recording::Recording;
 use fastreport_profile::Trust;
+use fastreport_rewrite::{Rewritten, Target, rewrite};
 
 use super::print_timings;
 use crate::args::rewrite::RewriteArgs;
@@ -24,7 +27,7 @@ pub fn run(args: &RewriteArgs) -> Result<(), Failure> {
     }
     let session = args.run.start(args.options()?)?;
     let Rewritten { samples, keeps_trace, trust } = with_progress(&session.progress, args.quiet, || {
-        let recording = session.open(&input)?;
+        let recording = open::recording(&session, &input)?;
         write(&recording, args, &output).map_err(|error| match error {
             Error::Output(cause) => Failure::from(anyhow::Error::new(cause).context(shown.to_string())),
             error => error.into(),
@@ -70,11 +73,11 @@ fn check(args: &RewriteArgs, input: &Path) -> Result<PathBuf, Failure> {
 fn write(recording: &Recording, args: &RewriteArgs, output: &Path) -> Result<Rewritten, Error> {
     if args.split {
         let draft = DirectoryDraft::new(output, Permissions::from_mode(0o700)).map_err(Error::Output)?;
-        let rewritten = recording.rewrite(Target::Split(&draft.path(), args.compress))?;
+        let rewritten = rewrite(recording, Target::Split(&draft.path(), args.compress))?;
         draft.publish().map(|()| rewritten).map_err(Error::Output)
     } else {
         let draft = FileDraft::new(output, Permissions::from_mode(0o600)).map_err(Error::Output)?;
-        let rewritten = recording.rewrite(Target::File(draft.file(), output))?;
+        let rewritten = rewrite(recording, Target::File(draft.file(), output))?;
         draft.publish().map(|()| rewritten).map_err(Error::Output)
     }
 }

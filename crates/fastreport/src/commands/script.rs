@@ -3,11 +3,14 @@
 use std::io::{self, Write};
 
 use anyhow::anyhow;
-use fastreport_engine::internal::{ItraceDefaults, Options, Query};
+use fastreport_analysis::Query;
 use fastreport_output::header::header;
 use fastreport_output::script::Script;
+use fastreport_passes::model::ItraceDefaults;
+use fastreport_passes::open;
+use fastreport_passes::session::Options;
 
-use super::empty::Selection;
+use super::empty::Asked;
 use super::print_timings;
 use super::report::print_headers;
 use crate::args::script::ScriptArgs;
@@ -17,21 +20,21 @@ use crate::warnings::{warn, warn_of};
 
 pub fn run(args: &ScriptArgs) -> Result<(), Failure> {
     let (input, settings, pager) = (args.input(), args.settings()?, !args.run.no_pager);
+    let query = args.query()?;
     args.checks.refuse_unread(args.header_only, false)?;
     if args.header_only {
         return print_headers(&[input], pager);
     }
     let session = args.run.start(Options { itrace_defaults: ItraceDefaults::Script, ..args.names.options()? })?;
-    let recording = with_progress(&session.progress, args.quiet, || session.open(&input))?;
-    let query = args.checks.widen(args.select.query(std::slice::from_ref(&recording))?);
+    let recording = with_progress(&session.progress, args.quiet, || open::recording(&session, &input))?;
+    let query = args.select.fit(&query, std::slice::from_ref(&recording))?;
     let script = Script::new(&recording, &settings).map_err(|cause| anyhow!("{}: {cause}", recording.name))?;
     warn_of(&recording.trust, args.quiet);
 
     // What is off with names and stacks is known only once every sample has been resolved.
     let survey = || {
-        let stacks = query.stacks || !settings.hide_stacks;
-        let pass = || recording.run(&Query { stacks, ..query.clone() }, || ());
-        with_progress(&session.progress, args.quiet, pass).map(|(_, trust)| trust)
+        let query = Query { judge_stacks: query.judge_stacks || !settings.hide_stacks, ..query.clone() };
+        with_progress(&session.progress, args.quiet, || query.trust(&recording))
     };
     // Decoding all of a hardware trace can take minutes, which a look at its start should not.
     let is_survey_quick = recording.events.iter().all(|event| event.synthesized.is_none());
@@ -57,8 +60,7 @@ pub fn run(args: &ScriptArgs) -> Result<(), Failure> {
     };
     warn_of(&trust, args.quiet);
     if is_empty && !args.quiet {
-        let selection = Selection::of_samples(&settings.filters, &query);
-        warn(&format!("{}: {}", recording.name, selection.warning(std::slice::from_ref(&recording))?));
+        warn(&format!("{}: {}", recording.name, Asked::of_samples(&query).warning(std::slice::from_ref(&recording))?));
     }
     print_timings(&session, &args.run);
     // The process is about to end, and freeing every symbol first would only delay that.

@@ -1,5 +1,7 @@
 //! The descriptions of a pipe-mode stream, which come as records anywhere among the data.
 
+use fastreport_units::Timestamp;
+
 use crate::attr::{Attr, Event};
 use crate::bytes::{Endian, Words, until_nul};
 use crate::decoder::{Decoder, Stamp};
@@ -74,7 +76,7 @@ impl Descriptions {
 }
 
 impl Visitor for Descriptions {
-    fn sample(&mut self, _: u64, _: &Record<'_>, _: usize, _: u64) {}
+    fn sample(&mut self, _: u64, _: &Record<'_>, _: usize, _: Timestamp) {}
 
     fn record(&mut self, offset: u64, record: &Record<'_>, _: Stamp) {
         self.note(offset, record);

@@ -1,5 +1,7 @@
 //! Side-band records and their trailers.
 
+use fastreport_units::{TaskIds, Timestamp};
+
 use super::Writer;
 use crate::attr::{Attr, AttrFlag, field};
 use crate::decoder::{Decoder, Stamp};
@@ -24,23 +26,27 @@ pub fn without_trailer<'a>(decoder: &Decoder, record: &Record<'a>, attr: &Attr) 
 
 /// Each method writes part of a body.
 impl Writer<'_> {
+    pub fn task_ids(&mut self, ids: TaskIds) -> &mut Self {
+        self.u32(ids.pid.raw()).u32(ids.tid.raw())
+    }
+
     /// What ends a kernel record of the event that has this `attr` and `id`.
     pub fn trailer(&mut self, attr: &Attr, id: u64, stamp: Stamp) {
         let has = |field| attr.is(AttrFlag::SampleIdAll) && attr.samples(field);
         if has(field::TID) {
-            self.u32(stamp.pid).u32(stamp.tid);
+            self.task_ids(stamp.ids);
         }
-        self.words(has(field::TIME).then_some(stamp.time));
+        self.words(has(field::TIME).then_some(stamp.time.0));
         self.words(has(field::ID).then_some(id)).words(has(field::STREAM_ID).then_some(id));
         if has(field::CPU) {
-            self.u32(stamp.cpu).u32(0);
+            self.u32(stamp.cpu.raw()).u32(0);
         }
         self.words(has(field::IDENTIFIER).then_some(id));
     }
 
     /// The body of an MMAP2. A build id needs bit 14 of `misc` as well.
     pub fn mmap(&mut self, mmap: &Mmap<'_>) -> &mut Self {
-        self.u32(mmap.pid).u32(mmap.tid).words([mmap.start, mmap.length, mmap.offset]);
+        self.task_ids(mmap.ids).words([mmap.start.0, mmap.length, mmap.offset.0]);
         match mmap.file {
             FileId::None => self.zeros(24),
             FileId::Inode { major, minor, number, generation } => {
@@ -55,11 +61,12 @@ impl Writer<'_> {
     }
 
     /// The body of a FORK or an EXIT.
-    pub fn task_change(&mut self, task: &TaskChange, time: u64) -> &mut Self {
-        self.u32(task.pid).u32(task.parent_pid).u32(task.tid).u32(task.parent_tid).u64(time)
+    pub fn task_change(&mut self, task: &TaskChange, time: Timestamp) -> &mut Self {
+        self.u32(task.ids.pid.raw()).u32(task.parent.pid.raw());
+        self.u32(task.ids.tid.raw()).u32(task.parent.tid.raw()).u64(time.0)
     }
 
     pub fn ksymbol(&mut self, symbol: &Ksymbol<'_>) -> &mut Self {
-        self.u64(symbol.start).u32(symbol.length).u16(symbol.kind).u16(symbol.removed.into()).name(symbol.name)
+        self.u64(symbol.start.0).u32(symbol.length).u16(symbol.kind).u16(symbol.removed.into()).name(symbol.name)
     }
 }

@@ -1,5 +1,7 @@
 //! SAMPLE records, in the layout of any event that does not sample READ.
 
+use fastreport_units::{Cpu, RuntimeAddr, TaskIds, Timestamp};
+
 use super::Writer;
 use crate::attr::{Attr, field};
 use crate::bytes::{Endian, Words};
@@ -13,12 +15,11 @@ const TAIL: u64 = !(field::HEAD | field::READ | field::CALLCHAIN);
 pub struct NewSample<'a> {
     pub misc: u16,
     pub id: u64,
-    pub ip: u64,
-    pub pid: u32,
-    pub tid: u32,
-    pub time: u64,
-    pub addr: u64,
-    pub cpu: u32,
+    pub ip: RuntimeAddr,
+    pub ids: TaskIds,
+    pub time: Timestamp,
+    pub addr: RuntimeAddr,
+    pub cpu: Cpu,
     pub period: u64,
     pub callchain: &'a [u64],
     pub extras: &'a Extras<'a>,
@@ -63,32 +64,32 @@ impl Writer<'_> {
 
     /// Changes the task of the sample that starts at `start`, if its event has that field.
     #[inline]
-    pub fn set_sample_task(&mut self, start: usize, attr: &Attr, (pid, tid): (u32, u32)) {
+    pub fn set_sample_task(&mut self, start: usize, attr: &Attr, ids: TaskIds) {
         if attr.samples(field::TID) {
-            self.overwrite(start + offset_after(attr, field::IDENTIFIER | field::IP), |to| _ = to.u32(pid).u32(tid));
+            self.overwrite(start + offset_after(attr, field::IDENTIFIER | field::IP), |to| _ = to.task_ids(ids));
         }
     }
 
     /// Changes its time, likewise.
     #[inline]
-    pub fn set_sample_time(&mut self, start: usize, attr: &Attr, time: u64) {
+    pub fn set_sample_time(&mut self, start: usize, attr: &Attr, time: Timestamp) {
         if attr.samples(field::TIME) {
             self.overwrite(start + offset_after(attr, field::IDENTIFIER | field::IP | field::TID), |to| {
-                _ = to.u64(time)
+                _ = to.u64(time.0)
             });
         }
     }
 
     fn sample_body(&mut self, attr: &Attr, sample: &NewSample<'_>) {
         let word = |field, value| attr.samples(field).then_some(value);
-        self.words(word(field::IDENTIFIER, sample.id)).words(word(field::IP, sample.ip));
+        self.words(word(field::IDENTIFIER, sample.id)).words(word(field::IP, sample.ip.0));
         if attr.samples(field::TID) {
-            self.u32(sample.pid).u32(sample.tid);
+            self.task_ids(sample.ids);
         }
-        self.words(word(field::TIME, sample.time)).words(word(field::ADDR, sample.addr));
+        self.words(word(field::TIME, sample.time.0)).words(word(field::ADDR, sample.addr.0));
         self.words(word(field::ID, sample.id)).words(word(field::STREAM_ID, sample.id));
         if attr.samples(field::CPU) {
-            self.u32(sample.cpu).u32(0);
+            self.u32(sample.cpu.raw()).u32(0);
         }
         self.words(word(field::PERIOD, sample.period));
         if attr.samples(field::CALLCHAIN) {
@@ -111,7 +112,7 @@ impl Writer<'_> {
             let (count, endian) = (extras.branches.iter().len(), self.endian);
             self.u64(count as u64).words((attr.branch_sample_type & BRANCH_HW_INDEX != 0).then_some(u64::MAX));
             self.words(
-                extras.branches.iter().flat_map(|branch| [branch.from, branch.to, branch_flags(&branch, endian)]),
+                extras.branches.iter().flat_map(|branch| [branch.from.0, branch.to.0, branch_flags(&branch, endian)]),
             );
             self.zeros(if attr.branch_sample_type & BRANCH_COUNTERS != 0 { 8 * count } else { 0 });
         }

@@ -111,7 +111,8 @@ impl Numbers {
     fn new(comparison: &Comparison, change: &Change) -> Self {
         let Change { before, after, noise, samples: [before_samples, after_samples] } = *change;
         let [before_percent, after_percent] = shares(comparison, change);
-        let (verdict, change) = (verdict(change), change.difference());
+        let verdict = verdict(change);
+        let change = change.difference();
         Self { verdict, before, after, change, noise, before_percent, after_percent, before_samples, after_samples }
     }
 }
@@ -146,13 +147,15 @@ pub fn write_json(comparisons: &[Comparison], trust: &[Trust; 2], out: &mut dyn 
 
     let events = comparisons.iter().map(|comparison| {
         let rows = comparison.rows.iter().map(|row| {
-            let (stack, numbers) = (comparison.stack(row), Numbers::new(comparison, &row.change));
+            let stack = comparison.stack(row);
+            let numbers = Numbers::new(comparison, &row.change);
             Row { symbol: stack.last().copied().unwrap_or_default(), dso: comparison.objects(row), stack, numbers }
         });
         let Comparison { ref event, runs: [before_runs, after_runs], drift, ref total, .. } = *comparison;
         Event { event, before_runs, after_runs, drift, total: Numbers::new(comparison, total), rows: rows.collect() }
     });
-    let ([before_trust, after_trust], events) = (trust, events.collect());
+    let [before_trust, after_trust] = trust;
+    let events = events.collect();
     let document =
         Document { schema: "fastreport.diff", schema_version: SCHEMA_VERSION, before_trust, after_trust, events };
     serde_json::to_writer(&mut *out, &document)?;

@@ -1,19 +1,17 @@
 //! Writers of the formats that other programs read. Each keeps names as text, and never adds different events.
 
-mod collect;
 pub mod diff;
 mod firefox;
 mod folded;
-mod frames;
+
 mod html;
 mod pprof;
 #[cfg(feature = "flamegraph")]
 mod svg;
 mod table;
 
-use fastreport_engine::internal::Text;
+use fastreport_passes::model::Text;
 
-pub use collect::{Collection, Collector};
 pub use firefox::write_firefox;
 pub use folded::write_folded;
 pub use html::write_html;

@@ -25,7 +25,8 @@ pub fn write_pprof(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         let label = labels(context, &mut strings);
         for row in rows {
             let mut value = vec![0; 2 * events.len()];
-            (value[column], value[column + 1]) = (signed(row.weight.samples), signed(row.weight.period));
+            value[column] = signed(row.weight.samples);
+            value[column + 1] = signed(row.weight.period);
             let location_id = profile.stack(row.stack).map(|frame| frame.index() as u64 + 1).collect();
             batch.sample.push(proto::Sample { location_id, value, label: label.clone() });
             if batch.sample.len() == BATCH_ROWS {

@@ -1,12 +1,14 @@
 //! The rarer fields of a sample's line.
 
-use fastreport_engine::internal::{Locator, Sample};
+use fastreport_analysis::table::Aspect;
 use fastreport_format::{Branch, CpuMode, Registers};
+use fastreport_passes::model::Sample;
+use fastreport_passes::resolve::Locator;
 
 use super::fields::{Field, Fields};
 use super::line::{object, symbol};
 use crate::header::civil;
-use crate::memory::{Aspect, page_size};
+use crate::memory::{data_source, page_size};
 use crate::text::Append;
 
 pub(super) fn mode_letter(out: &mut Vec<u8>, mode: CpuMode) {
@@ -16,7 +18,9 @@ pub(super) fn mode_letter(out: &mut Vec<u8>, mode: CpuMode) {
 /// In UTC.
 pub(super) fn time_of_day(out: &mut Vec<u8>, time: u64, nanoseconds: bool) {
     let seconds = time / 1_000_000_000;
-    let ((year, month, day), hour, minute) = (civil(seconds / 86_400), seconds / 3600 % 24, seconds / 60 % 60);
+    let (year, month, day) = civil(seconds / 86_400);
+    let hour = seconds / 3600 % 24;
+    let minute = seconds / 60 % 60;
     out.format(format_args!("{year}-{month:02}-{day:02} {hour:02}:{minute:02}:"));
     out.bytes(if seconds % 60 < 10 { "0" } else { "" }).seconds(time % 60_000_000_000, 0, nanoseconds).bytes(" ");
 }
@@ -30,7 +34,7 @@ pub(super) fn memory(out: &mut Vec<u8>, fields: Fields, sample: &Sample<'_>, loc
         for (label, aspect) in
             [("OP", Operation), ("LVL", Level), ("SNP", Snoop), ("TLB", Tlb), ("LCK", Locked), ("BLK", Blocked)]
         {
-            aspect.write(out.bytes("|").bytes(label).bytes(" "), extras.data_source);
+            data_source(out.bytes("|").bytes(label).bytes(" "), aspect, extras.data_source);
         }
     }
     let weights = [
@@ -53,7 +57,9 @@ pub(super) fn registers_and_branches(
     sample: &Sample<'_>,
     locator: &mut Locator<'_>,
 ) {
-    let (extras, attr, arch) = (sample.extras, &sample.event.attr, locator.machine.arch.as_str());
+    let extras = sample.extras;
+    let attr = &sample.event.attr;
+    let arch = locator.machine.arch.as_str();
     if fields.has(Field::InterruptRegisters) {
         registers(out, extras.interrupt_registers, attr.sample_regs_intr, arch);
     }
@@ -64,12 +70,18 @@ pub(super) fn registers_and_branches(
     for (form, branch) in form.into_iter().flat_map(|form| extras.branches.iter().map(move |branch| (form, branch))) {
         out.bytes(if form == Field::BranchSymbols { "" } else { " " });
         for address in [branch.from, branch.to] {
-            let place = locator.place_in_either_mode(sample, address);
+            let location = locator.locate_in_either_mode(sample, address);
             match form {
-                Field::BranchSymbols => symbol(out, locator.catalog(), fields.with(Field::SymbolOffset), &place),
-                _ => _ = out.bytes("0x").hex(if form == Field::Branches { address } else { place.offset }, 0, b' '),
+                Field::BranchSymbols => symbol(out, locator.catalog(), fields.with(Field::SymbolOffset), &location),
+                _ => {
+                    _ = out.bytes("0x").hex(
+                        if form == Field::Branches { address.0 } else { location.offset.0 },
+                        0,
+                        b' ',
+                    )
+                }
             }
-            object(out, locator.catalog(), fields, &place);
+            object(out, locator.catalog(), fields, &location);
             out.bytes("/");
         }
         outcome(out, &branch);

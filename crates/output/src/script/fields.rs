@@ -1,7 +1,7 @@
 //! Which fields each event's lines have: perf's defaults, changed by `-F`, less what was not sampled.
 
-use fastreport_engine::internal::EventInfo;
 use fastreport_format::{Attr, field};
+use fastreport_passes::model::EventInfo;
 
 macro_rules! fields {
     ($($variant:ident $name:literal $needs:expr),* $(,)?) => {
@@ -155,21 +155,25 @@ pub(super) fn fields_of(
     has_trace: bool,
 ) -> Result<(Fields, bool), String> {
     use Field::*;
-    let (start, place) = (Fields::of(&[Comm, Tid, Cpu, Time, Event]).0, Fields::of(&[Ip, Symbol, SymbolOffset, Dso]).0);
+    let start = Fields::of(&[Comm, Tid, Cpu, Time, Event]).0;
+    let location = Fields::of(&[Ip, Symbol, SymbolOffset, Dso]).0;
     let memory =
         [Addr, DataSource, Weight, PhysicalAddress, DataPageSize, CodePageSize, InstructionLatency, RetireLatency];
     let own_choices = || choices.iter().filter(|choice| choice.kind.is_none_or(|own| own == kind));
     let mut fields = match kind {
         Kind::Tracepoint => {
-            start | Fields::of(&[Trace]).0 | if stacks && own_choices().next().is_none() { place } else { 0 }
+            start | Fields::of(&[Trace]).0 | if stacks && own_choices().next().is_none() { location } else { 0 }
         }
-        Kind::Raw => start | place | Fields::of(&[Period]).0 | Fields::of(&memory).0,
-        _ => start | place | Fields::of(&[Period]).0,
+        Kind::Raw => start | location | Fields::of(&[Period]).0 | Fields::of(&memory).0,
+        _ => start | location | Fields::of(&[Period]).0,
     };
-    let (mut asked, mut changed) = (0, false);
+    let mut asked = 0;
+    let mut changed = false;
     for choice in own_choices() {
         let update = |set: u64| (if choice.replaces { 0 } else { set } | choice.added.0) & !choice.removed.0;
-        (fields, asked, changed) = (update(fields), update(asked), changed || choice.replaces);
+        fields = update(fields);
+        asked = update(asked);
+        changed = changed || choice.replaces;
     }
     for &(field, name, needs) in FIELDS.iter().filter(|field| field.2 != 0 && !event.attr.samples(field.2)) {
         // Branch stacks and the like are simply absent from the other events' lines, but perf insists on these.

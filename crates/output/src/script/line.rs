@@ -1,15 +1,19 @@
 //! The text of one sample and its stack.
 
-use fastreport_engine::internal::{
-    BranchFlags, Catalog, Formatter, Frame, FrameCache, FunctionId, Locator, ModuleId, Note, Place, Query, Sample,
-    Spot, Text,
-};
+use fastreport_analysis::labels::{Traced, source_line, trace};
+use fastreport_analysis::selection::SampleFilter;
+use fastreport_analysis::{InlineFrames, Query};
 use fastreport_format::{CpuMode, Stamp};
+use fastreport_passes::model::{
+    BranchFlags, Catalog, Frame, FunctionId, InlineFrame, Location, ModuleId, Sample, SideBandEvent, Text,
+};
+use fastreport_passes::pass2::{Formatter, Pass};
+use fastreport_passes::resolve::{FrameCache, Locator};
 
 use super::fields::{Field, Fields};
-use super::{Layout, Script, TIME_MARK, Times, details, notes};
-use crate::filter::Sieve;
-use crate::text::{Append, Traced, source_line, trace};
+use super::settings::{Layout, TIME_MARK, Times};
+use super::{Script, details, side_band};
+use crate::text::Append;
 
 /// The text of frames is kept until there is this much.
 const FRAME_TEXT_BYTES: usize = 384 << 10;
@@ -24,19 +28,29 @@ struct Kept {
 
 pub(super) struct Printer<'a> {
     pub script: &'a Script<'a>,
-    pub query: &'a Query,
+    query: &'a Query,
+    pub pass: &'a Pass,
     pub catalog: &'a Catalog,
-    sieve: Sieve<'a>,
+    filter: SampleFilter<'a>,
     frames: FrameCache<Kept>,
     frame_text: Vec<u8>,
     scratch: Vec<u8>,
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(script: &'a Script<'a>, query: &'a Query) -> Self {
+    pub fn new(script: &'a Script<'a>, query: &'a Query, pass: &'a Pass) -> Self {
         let catalog = &*script.recording.machine.catalog;
-        let sieve = Sieve::new(&script.settings.filters, catalog);
-        Self { script, query, catalog, sieve, frames: FrameCache::new(13), frame_text: Vec::new(), scratch: Vec::new() }
+        let filter = SampleFilter::new(&query.selection, script.recording);
+        Self {
+            script,
+            query,
+            pass,
+            catalog,
+            filter,
+            frames: FrameCache::new(13),
+            frame_text: Vec::new(),
+            scratch: Vec::new(),
+        }
     }
 
     /// What samples and other records both start with. `misc` is the text of the field of that name.
@@ -49,19 +63,22 @@ impl<'a> Printer<'a> {
         stamp: Stamp,
         misc: impl FnOnce(&mut Vec<u8>),
     ) {
-        let (fields, settings) = (layout.fields, self.script.settings);
+        let fields = layout.fields;
+        let settings = self.script.settings;
         if fields.has(Field::Comm) {
             out.spaces(if layout.has_stack { 0 } else { 16usize.saturating_sub(comm.len()) }).bytes(comm).bytes(" ");
         }
         match (fields.has(Field::Pid), fields.has(Field::Tid)) {
-            (true, true) => _ = out.id(stamp.pid, 7).format(format_args!("/{:<7} ", stamp.tid as i32)),
-            (true, false) => _ = out.id(stamp.pid, 7).bytes(" "),
-            (false, true) => _ = out.id(stamp.tid, 7).bytes(" "),
+            (true, true) => _ = out.id(stamp.ids.pid.signed(), 7).format(format_args!("/{:<7} ", stamp.ids.tid)),
+            (true, false) => _ = out.id(stamp.ids.pid.signed(), 7).bytes(" "),
+            (false, true) => _ = out.id(stamp.ids.tid.signed(), 7).bytes(" "),
             (false, false) => {}
         }
         if fields.has(Field::Cpu) {
-            if stamp.cpu == u32::MAX { out.bytes("[-01") } else { out.bytes("[").digits(stamp.cpu.into(), 3, b'0') }
-                .bytes("] ");
+            match stamp.cpu.known() {
+                Some(cpu) => out.bytes("[").digits(cpu.into(), 3, b'0').bytes("] "),
+                None => out.bytes("[-01] "),
+            };
         }
         if fields.has(Field::Misc) {
             let start = out.len();
@@ -69,11 +86,11 @@ impl<'a> Printer<'a> {
             out.resize(start + 6, b' ');
         }
         if fields.has(Field::TimeOfDay) {
-            details::time_of_day(out, stamp.time.wrapping_add(self.script.wall_clock), settings.nanoseconds);
+            details::time_of_day(out, stamp.time.0.wrapping_add(self.script.wall_clock), settings.nanoseconds);
         }
         if fields.has(Field::Time) {
             if settings.times == Times::Absolute {
-                out.seconds(stamp.time, 5, settings.nanoseconds)
+                out.seconds(stamp.time.0, 5, settings.nanoseconds)
             } else {
                 out.bytes([TIME_MARK])
             }
@@ -86,7 +103,8 @@ impl<'a> Printer<'a> {
             self.frame_text.clear();
             self.frames.clear();
         }
-        let (script, unwound) = (self.script, sample.stack.unwound_from.is_some());
+        let script = self.script;
+        let unwound = sample.stack.unwound_from.is_some();
         let keep = |text: &mut Vec<u8>, frame: Frame| {
             // perf shows the callers that it has unwound itself at the call, and others at the address after it.
             let frame = if unwound && frame.mode == CpuMode::User {
@@ -95,12 +113,12 @@ impl<'a> Printer<'a> {
                 frame
             };
             let start = text.len();
-            let ends = frame_lines(text, script, layout.fields, &locator.place(sample, frame), locator);
+            let ends = frame_lines(text, script, self.query, layout.fields, &locator.locate(sample, frame), locator);
             Kept { start: start as u32, length: 2 * (text.len() - start) as u32 + u32::from(ends) }
         };
         let mut ended = false;
         out.push(b'\n');
-        self.frames.walk(
+        self.frames.for_each_frame(
             sample,
             2 * layout.frame_style + u32::from(unwound),
             &mut self.frame_text,
@@ -120,8 +138,8 @@ impl<'a> Printer<'a> {
         if layout.has_stack {
             return self.stack(out, layout, sample, locator);
         }
-        out.bytes(" ").hex(sample.place.frame.address, 16, b' ');
-        names(out, self.catalog, layout.fields, &sample.place);
+        out.bytes(" ").hex(sample.location.frame.address.0, 16, b' ');
+        names(out, self.catalog, layout.fields, &sample.location);
     }
 
     /// A line that has more than the usual fields.
@@ -147,8 +165,9 @@ impl<'a> Printer<'a> {
             addr(out.bytes(" => "), layout, sample, locator);
         }
         if fields.has(Field::Ip) && fields.has(Field::SourceLine) && !layout.has_stack {
-            let spot = locator.chain(&sample.place).and_then(|chain| self.catalog.chain(chain).first());
-            position(out, self.script, &sample.place, spot);
+            let inline_frame =
+                locator.inline_stack(&sample.location).and_then(|stack| self.catalog.inline_stack(stack).first());
+            position(out, self.script, &sample.location, inline_frame);
         }
         details::registers_and_branches(out, fields, sample, locator);
     }
@@ -158,12 +177,12 @@ impl Formatter for Printer<'_> {
     #[inline]
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, out: &mut Vec<u8>) {
         let layout = &self.script.layouts[sample.event.index];
-        if layout.fields.is_empty() || !self.sieve.keeps(sample) {
+        if layout.fields.is_empty() || !self.filter.shows(sample, locator) {
             return;
         }
-        let &Sample { pid, tid, time, cpu, .. } = sample;
-        let misc = |out: &mut Vec<u8>| details::mode_letter(out, sample.place.frame.mode);
-        self.start(out, layout, self.catalog.text(sample.comm).safe(), Stamp { event: 0, pid, tid, time, cpu }, misc);
+        let &Sample { ids, time, cpu, .. } = sample;
+        let misc = |out: &mut Vec<u8>| details::mode_letter(out, sample.location.frame.mode);
+        self.start(out, layout, self.catalog.text(sample.comm).safe(), Stamp { event: 0, ids, time, cpu }, misc);
         if layout.fields.has(Field::Period) {
             out.digits(sample.period, 10, b' ').bytes(" ");
         }
@@ -178,82 +197,95 @@ impl Formatter for Printer<'_> {
         out.push(b'\n');
     }
 
-    fn note(&mut self, note: &Note<'_>, locator: &mut Locator<'_>, out: &mut Vec<u8>) {
-        notes::write(self, note, locator, out);
+    fn side_band(&mut self, event: &SideBandEvent<'_>, locator: &mut Locator<'_>, out: &mut Vec<u8>) {
+        side_band::write(self, event, locator, out);
     }
 }
 
 /// The lines of one frame, one for each inlined level. Returns whether the stack is to end there.
 #[inline(never)]
-fn frame_lines(out: &mut Vec<u8>, script: &Script<'_>, fields: Fields, place: &Place, locator: &Locator<'_>) -> bool {
-    let (catalog, settings, lines) = (locator.catalog(), script.settings, fields.has(Field::SourceLine));
-    let inline = !settings.no_inline && place.function.is_some();
-    let chain = if lines { locator.chain(place) } else { inline.then(|| locator.inlined_calls(place)).flatten() };
-    let spots = chain.map_or(&[][..], |chain| catalog.chain(chain));
-    let mut level = |inlined: Option<FunctionId>, spot| {
-        out.bytes("\t").hex(place.frame.address, 16, b' ');
-        let function = inlined.or(place.function);
+fn frame_lines(
+    out: &mut Vec<u8>,
+    script: &Script<'_>,
+    query: &Query,
+    fields: Fields,
+    location: &Location,
+    locator: &Locator<'_>,
+) -> bool {
+    let catalog = locator.catalog();
+    let settings = script.settings;
+    let lines = fields.has(Field::SourceLine);
+
+    let mut level = |inlined: Option<FunctionId>, inline_frame| {
+        out.bytes("\t").hex(location.frame.address.0, 16, b' ');
+        let function = inlined.or(location.function);
         if fields.has(Field::Symbol) {
-            symbol(out.bytes(" "), catalog, fields, &place.with_function(function));
+            symbol(out.bytes(" "), catalog, fields, &location.with_function(function));
         }
         if inlined.is_none() {
-            object(out, catalog, fields, place);
+            object(out, catalog, fields, location);
         }
         if lines {
-            position(out, script, place, spot);
+            position(out, script, location, inline_frame);
         }
         out.bytes(if inlined.is_some() { " (inlined)\n" } else { "\n" });
         let is_named =
             |name: &String| function.is_some_and(|function| catalog.function_name(function).bytes() == name.as_bytes());
         settings.stop_at.iter().any(is_named)
     };
-    if inline && !spots.is_empty() {
-        spots.iter().any(|spot| level(spot.inlined, Some(spot)))
-    } else {
-        level(None, spots.first())
+    match query.inline_frames(location, locator, lines) {
+        InlineFrames::Levels(frames) => frames.iter().any(|frame| level(frame.inlined, Some(frame))),
+        InlineFrames::Whole(frame) => level(None, frame),
     }
 }
 
 fn addr(out: &mut Vec<u8>, layout: &Layout, sample: &Sample<'_>, locator: &mut Locator<'_>) {
-    out.hex(sample.addr, 16, b' ');
+    out.hex(sample.addr.0, 16, b' ');
     if layout.addr_is_mapped {
-        let place = locator.place_in_either_mode(sample, sample.addr);
-        names(out, locator.catalog(), layout.fields, &place);
+        let location = locator.locate_in_either_mode(sample, sample.addr);
+        names(out, locator.catalog(), layout.fields, &location);
     }
 }
 
 #[inline(always)]
-fn names(out: &mut Vec<u8>, catalog: &Catalog, fields: Fields, place: &Place) {
+fn names(out: &mut Vec<u8>, catalog: &Catalog, fields: Fields, location: &Location) {
     if fields.has(Field::Symbol) {
-        symbol(out.bytes(" "), catalog, fields, place);
+        symbol(out.bytes(" "), catalog, fields, location);
     }
-    object(out, catalog, fields, place);
+    object(out, catalog, fields, location);
 }
 
 #[inline(always)]
-pub(super) fn symbol(out: &mut Vec<u8>, catalog: &Catalog, fields: Fields, place: &Place) {
-    let Some(function) = place.function else { return out.extend_from_slice(b"[unknown]") };
+pub(super) fn symbol(out: &mut Vec<u8>, catalog: &Catalog, fields: Fields, location: &Location) {
+    let Some(function) = location.function else { return out.extend_from_slice(b"[unknown]") };
     out.bytes(catalog.function_name(function).safe());
     if fields.has(Field::SymbolOffset) {
-        out.bytes("+0x").hex(place.within.into(), 0, b' ');
+        out.bytes("+0x").hex(location.symbol_offset.into(), 0, b' ');
     }
 }
 
 #[inline(always)]
-pub(super) fn object(out: &mut Vec<u8>, catalog: &Catalog, fields: Fields, place: &Place) {
+pub(super) fn object(out: &mut Vec<u8>, catalog: &Catalog, fields: Fields, location: &Location) {
     if fields.has(Field::Dso) || fields.has(Field::DsoOffset) {
-        out.bytes(" (").bytes(catalog.text(catalog.module(place.module).path).safe());
-        if fields.has(Field::DsoOffset) && place.frame.mode == CpuMode::User && place.module != ModuleId::UNKNOWN {
-            out.bytes("+0x").hex(place.offset, 0, b' ');
+        out.bytes(" (").bytes(catalog.text(catalog.module(location.module).path).safe());
+        if fields.has(Field::DsoOffset) && location.frame.mode == CpuMode::User && location.module != ModuleId::UNKNOWN
+        {
+            out.bytes("+0x").hex(location.offset.0, 0, b' ');
         }
         out.bytes(")");
     }
 }
 
 /// The source position, on a line of its own.
-fn position(out: &mut Vec<u8>, script: &Script<'_>, place: &Place, spot: Option<&Spot>) {
-    if place.module != ModuleId::UNKNOWN {
+fn position(out: &mut Vec<u8>, script: &Script<'_>, location: &Location, inline_frame: Option<&InlineFrame>) {
+    if location.module != ModuleId::UNKNOWN {
         let catalog = &script.recording.machine.catalog;
-        source_line(out.bytes("\n  "), catalog, &place.with_function(None), spot, script.settings.full_source_path);
+        source_line(
+            out.bytes("\n  "),
+            catalog,
+            &location.with_function(None),
+            inline_frame,
+            script.settings.full_source_path,
+        );
     }
 }

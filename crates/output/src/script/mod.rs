@@ -3,70 +3,26 @@
 mod details;
 mod fields;
 mod line;
-mod notes;
+mod settings;
+mod side_band;
 
 use std::io::Write;
 
-use fastreport_engine::internal::{Error, Query, Recording};
+use fastreport_analysis::Query;
 use fastreport_format::{Attr, field};
+use fastreport_passes::model::Error;
+use fastreport_passes::pass2::{self, Pass};
+use fastreport_passes::recording::Recording;
 use fastreport_profile::Trust;
+use fastreport_units::Timestamp;
 
-pub use self::fields::FieldChoice;
-use self::fields::{Field, Fields, Kind, fields_of};
+use self::fields::{Field, Kind, fields_of};
 use self::line::Printer;
-use crate::Filters;
+use self::settings::{Layout, TIME_MARK};
+pub use self::settings::{Settings, Shown, Times};
 use crate::text::{Append, safe};
 
-/// Stands for a time that depends on the entries before, until the writer knows them. Names never hold it unescaped.
-const TIME_MARK: u8 = 1;
-
-#[derive(Clone, Debug, Default)]
-pub struct Settings {
-    pub fields: Vec<FieldChoice>,
-    pub filters: Filters,
-    pub nanoseconds: bool,
-    pub times: Times,
-    pub hide_stacks: bool,
-    pub no_inline: bool,
-    pub full_source_path: bool,
-    /// Stacks end at any of these functions.
-    pub stop_at: Vec<String>,
-    pub show: Shown,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Times {
-    #[default]
-    Absolute,
-    SinceFirst,
-    SincePrevious,
-}
-
-/// The records that are shown beside samples.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Shown {
-    pub tasks: bool,
-    pub mappings: bool,
-    pub switches: bool,
-    pub losses: bool,
-    pub cgroups: bool,
-}
-
-/// How the samples of one event are printed.
-struct Layout {
-    fields: Fields,
-    /// The padded name, with its colon.
-    label: Vec<u8>,
-    has_stack: bool,
-    /// Whether a sample is a branch from `ip` to `addr`, and whether that target is shown.
-    is_branch: bool,
-    shows_target: bool,
-    /// Whether `addr` is worth looking up.
-    addr_is_mapped: bool,
-    /// Events whose frames are printed alike have the same number.
-    frame_style: u32,
-}
-
+pub use self::fields::FieldChoice;
 pub struct Script<'a> {
     recording: &'a Recording,
     settings: &'a Settings,
@@ -111,25 +67,26 @@ impl<'a> Script<'a> {
         Ok(Self { recording, settings, layouts, wall_clock: wall_clock.unwrap_or(0) })
     }
 
-    /// `query` selects samples; what else is read is decided here.
     pub fn write(&self, query: &Query, out: &mut (dyn Write + Send)) -> Result<Trust, Error> {
-        let stacks = query.stacks || self.layouts.iter().any(|layout| layout.has_stack);
-        let query = Query { stacks, notes: self.settings.show != Shown::default(), ..query.clone() };
-        let (mut origin, mut text) = (None, Vec::new());
-        let write = |time: u64, entry: &[u8]| {
+        let stacks = self.layouts.iter().any(|layout| layout.has_stack);
+        let pass = Pass { side_band: self.settings.show != Shown::default(), ..query.pass(stacks) };
+        let mut origin = None;
+        let mut text = Vec::new();
+        let write = |time: Timestamp, entry: &[u8]| {
             let relative = self.settings.times != Times::Absolute;
             let Some(mark) = relative.then(|| entry.iter().position(|&byte| byte == TIME_MARK)).flatten() else {
                 return out.write_all(entry);
             };
             let since = origin.unwrap_or(time);
-            origin = Some(if self.settings.times == Times::SinceFirst { since } else { time }).filter(|&time| time > 0);
+            origin = Some(if self.settings.times == Times::SinceFirst { since } else { time })
+                .filter(|&time| time != Timestamp::NONE);
             text.clear();
             out.write_all(
                 text.bytes(&entry[..mark])
-                    .seconds(time.saturating_sub(since), 5, self.settings.nanoseconds)
+                    .seconds(time.since(since), 5, self.settings.nanoseconds)
                     .bytes(&entry[mark + 1..]),
             )
         };
-        self.recording.run_ordered(&query, || Printer::new(self, &query), write)
+        pass2::run_ordered(self.recording, &pass, || Printer::new(self, query, &pass), write)
     }
 }

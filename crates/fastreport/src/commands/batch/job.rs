@@ -5,16 +5,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use fastreport_batch::{Input, Kind, Out, Outcome, Slot, Staged, Status, Total, fold_tree, for_each_input};
-use fastreport_engine::internal::{Recording, Session};
+
+use fastreport_analysis::table::{GraphOptions, TableQuery};
 use fastreport_format::shown;
-use fastreport_output::report::Request;
 use fastreport_output::trust;
+use fastreport_passes::open;
+use fastreport_passes::session::Session;
 use fastreport_profile::{Builder, Profile};
 
 use super::settings::Settings;
 use crate::args::batch::BatchArgs;
 use crate::args::output::Format;
-use crate::commands::empty::Selection;
+use crate::commands::empty::Asked;
 use crate::commands::results::Results;
 use crate::failure::Failure;
 use crate::input;
@@ -80,10 +82,10 @@ impl Job<'_> {
     fn results(&self, input: &Input, path: &Path) -> Result<(Results, Option<String>), Failure> {
         let mut recordings = [input::open(&self.session.with_new_catalog(), path)?];
         recordings[0].name = input.name();
-        let query = self.args.checks.widen(self.args.select.query(&recordings)?);
-        let results = Results::read(&recordings, self.settings.request.clone(), &query, &self.settings.formats)?;
+        let query = self.args.select.fit(&self.settings.query, &recordings)?;
+        let results = Results::read(&recordings, &self.settings.table, &query, &self.settings.formats)?;
         if results.profile().is_some_and(|profile| profile.rows().is_empty()) {
-            let warning = Selection::new(&self.settings.request, &query).warning(&recordings)?;
+            let warning = Asked::new(&self.settings.table, &query).warning(&recordings)?;
             return Ok((results, Some(warning)));
         }
         Ok((results, None))
@@ -145,13 +147,16 @@ impl Job<'_> {
     }
 
     pub fn write_merged(&self, slot: &Slot, profile: Profile) -> Result<(), Failure> {
-        let recordings = [Recording::replay(&self.session, "merged".into(), profile)];
+        let recordings = [open::saved_profile(&self.session, "merged".into(), profile)];
         let (query, formats) = (Settings::merged_query(self.args), self.settings.merged_formats());
-        let read = |request| Results::read(&recordings, request, &query, &formats);
-        let (results, note) = match read(self.settings.merged_request()) {
+        let read = |table: &TableQuery| Results::read(&recordings, table, &query, &formats);
+        let (results, note) = match read(&self.settings.table) {
             Err(Failure::Usage(_)) => {
                 let note = "it has the default rows, as saved profiles do not keep what the chosen ones need";
-                (read(Request::default())?, Some(note.to_owned()))
+                (
+                    read(&TableQuery { call_graphs: Some(GraphOptions::default()), ..TableQuery::default() })?,
+                    Some(note.to_owned()),
+                )
             }
             results => (results?, None),
         };

@@ -1,8 +1,11 @@
 //! What the flags of a batch come to, and the stamp that tells whether a report was made under the same ones.
 
+use fastreport_analysis::Query;
+use fastreport_analysis::table::{Column, Columns, Key, TableQuery};
 use fastreport_batch::{Input, Stamp};
-use fastreport_engine::internal::{Query, Recording, Session};
-use fastreport_output::report::{Column, Key, Request, Style};
+use fastreport_output::report::Style;
+use fastreport_passes::recording::Recording;
+use fastreport_passes::session::Session;
 use fastreport_profile::Detail;
 
 use crate::args::batch::{BatchArgs, Kept};
@@ -11,7 +14,9 @@ use crate::failure::Failure;
 use crate::input;
 
 pub struct Settings {
-    pub request: Request,
+    pub table: TableQuery,
+    /// Each input completes it.
+    pub query: Query,
     pub style: Style,
     pub formats: Vec<Format>,
     /// Without recordings and tasks, a merged profile grows with the code that ran, not with the number of inputs.
@@ -21,8 +26,10 @@ pub struct Settings {
 
 impl Settings {
     pub fn new(args: &BatchArgs) -> Result<Self, Failure> {
-        let request = args.rows.request(&args.layout, &args.names, args.select.filters(args.dsos.as_deref())?)?;
-        let (style, formats) = (args.layout.style(&args.select, false)?, with(&args.format, Format::Parquet));
+        let query = args.checks.widen(args.select.query(args.dsos.as_deref(), &args.names)?);
+        let table = args.rows.table(&args.layout, &args.names)?;
+        let (style, formats) =
+            (args.layout.style(&args.rows, &args.select, false)?, with(&args.format, Format::Parquet));
         if let Some(feature) = formats.iter().find_map(|format| format.missing_feature()) {
             return Err(Failure::Usage(format!("this batch needs a build with the cargo feature `{feature}`")));
         }
@@ -30,9 +37,9 @@ impl Settings {
             return Err(Failure::Usage("a batch writes a folder, not standard output; give -o OUT".into()));
         }
 
-        let texts = [&request.sort, &request.fields, &request.split_by].into_iter().flatten();
-        let columns: Vec<_> = texts.flat_map(|text| text.split([',', ' ', '+'])).filter_map(Column::named).collect();
-        let keeps = |kept, key| args.keep.contains(&kept) || columns.contains(&Column::Key(key));
+        let columns = [&table.sort, &table.fields].into_iter().flat_map(Columns::listed);
+        let keys: Vec<_> = columns.filter_map(Column::key).chain(&table.split_by).collect();
+        let keeps = |kept, key| args.keep.contains(&kept) || keys.contains(&&key);
         let origins = keeps(Kept::Recording, Key::Recording);
         let merged_detail = Detail {
             origins,
@@ -44,19 +51,19 @@ impl Settings {
 
         // Debug text follows these types as they grow, where a list of fields would fall behind.
         let (names, version) = (&args.names, env!("CARGO_PKG_VERSION"));
-        let text = format!("{:?}", (version, &request, &style, &formats, &args.select, names, &args.checks));
+        let text = format!("{:?}", (version, &table, &query, &style, &formats, &args.select, names, &args.checks));
         let given = [&names.kallsyms, &names.vmlinux].into_iter().flatten().chain(&names.buildid_dir);
         // The files of /proc have no size, and times that say nothing.
         let files = given.filter_map(|path| path.metadata().ok()).filter(|file| file.is_file() && file.len() > 0);
         let stamp = files.fold(Stamp::of(text), |stamp, file| stamp.with_file(&file));
-        Ok(Self { request, style, formats, merged_detail, stamp })
+        Ok(Self { table, query, style, formats, merged_detail, stamp })
     }
 
     /// Refuses flags that suit none of the inputs, such as a mistyped key, before they cost the reports that are there.
     pub fn check(&self, args: &BatchArgs, session: &Session, inputs: &[Input]) -> Result<(), Failure> {
         let suit = |recordings: &[Recording]| {
-            args.select.query(recordings)?;
-            self.request.clone().resolve(recordings).map(drop).map_err(Failure::Usage)
+            self.table.clone().resolve(recordings, &args.select.fit(&self.query, recordings)?)?;
+            Ok::<_, Failure>(())
         };
         // Most flags need nothing of a recording.
         if suit(&[]).is_ok() {
@@ -82,10 +89,6 @@ impl Settings {
     }
 
     /// The saved profiles hold only the samples and frames that were chosen, so nothing is chosen again.
-    pub fn merged_request(&self) -> Request {
-        Request { filters: Default::default(), no_inline: false, ..self.request.clone() }
-    }
-
     pub fn merged_query(args: &BatchArgs) -> Query {
         Query { max_stack: Query::default().max_stack.max(args.select.max_stack.into()), ..Query::default() }
     }

@@ -5,8 +5,10 @@ mod runs;
 use std::io::Write;
 
 use anyhow::anyhow;
-use fastreport_engine::internal::Options;
-use fastreport_output::export::{Collection, diff as views};
+use fastreport_analysis::Query;
+use fastreport_analysis::profile::ProfileQuery;
+use fastreport_output::export::diff as views;
+use fastreport_passes::session::Options;
 use fastreport_profile::{Comparison, Detail, DiffOptions, OneSidedNames, Profile, Trust};
 
 use self::runs::Side;
@@ -36,11 +38,10 @@ pub fn run(args: &DiffArgs) -> Result<(), Failure> {
     }
     let (by_stack, draws) = (args.by == By::Stack, targets.iter().any(|target| is_graph(target.format)));
     let detail = Detail { stacks: by_stack || draws || args.checks.need_stacks(), origins: true, ..Detail::default() };
-    let filters = args.select.filters(args.dsos.as_deref())?;
-    let collection = Collection { detail, filters, no_inline: true, hide_unresolved: false };
+    let query = Query { no_inline: true, ..args.select.query(args.dsos.as_deref(), &args.names)? };
 
     let session = args.run.start(Options { merge_by_name: true, ..args.names.options()? })?;
-    let read = |inputs| runs::read(&session, inputs, &collection, args);
+    let read = |inputs| runs::read(&session, inputs, ProfileQuery { query: &query, detail }, args);
     let sides =
         with_progress(&session.progress, args.quiet, || Ok::<_, Failure>([read(&inputs[0])?, read(&inputs[1])?]))?;
     let trust = sides.each_ref().map(|side| merged(side.profiles.iter().map(Profile::trust)));

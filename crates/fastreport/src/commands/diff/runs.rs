@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
+use fastreport_analysis::profile::ProfileQuery;
 use fastreport_batch::{Kind, Status, find_all, is_one_recording, read_index};
-use fastreport_engine::internal::Session;
 use fastreport_format::shown;
-use fastreport_output::export::Collection;
+use fastreport_passes::session::Session;
 use fastreport_profile::Profile;
 
 use crate::args::diff::DiffArgs;
 use crate::args::output::Format;
-use crate::commands::empty::Selection;
+use crate::commands::empty::Asked;
 use crate::failure::Failure;
 use crate::input;
 use crate::warnings::warn;
@@ -87,7 +87,7 @@ fn no_runs(folder: &Path) -> Failure {
 }
 
 /// Only one recording is open at a time.
-pub fn read(session: &Session, inputs: &[Input], collection: &Collection, args: &DiffArgs) -> Result<Side, Failure> {
+pub fn read(session: &Session, inputs: &[Input], wanted: ProfileQuery<'_>, args: &DiffArgs) -> Result<Side, Failure> {
     let mut side = Side::default();
     for Input { path, may_be_other } in inputs {
         let recording = match input::open(session, path) {
@@ -99,10 +99,13 @@ pub fn read(session: &Session, inputs: &[Input], collection: &Collection, args: 
             let remedy = "give the batch's output folder, or run it with --keep recording";
             return Err(anyhow!("{}: {cause}; {remedy}", shown(path)).into());
         }
-        let query = args.select.query(&recording)?;
-        let profile = collection.read(&recording, &query)?;
-        let selection = Selection::of_samples(&collection.filters, &query);
-        side.why_empty.push(if profile.rows().is_empty() { selection.why_empty(&recording)? } else { None });
+        let query = args.select.fit(wanted.query, &recording)?;
+        let profile = ProfileQuery { query: &query, ..wanted }.read(&recording)?;
+        side.why_empty.push(if profile.rows().is_empty() {
+            Asked::of_samples(&query).why_empty(&recording)?
+        } else {
+            None
+        });
         side.names.push(shown(path));
         side.profiles.push(profile);
     }

@@ -3,8 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use fastreport_engine::internal::{Options, Query, Session};
-use fastreport_output::report::{Report, Request};
+use fastreport_analysis::selection::Selection;
+use fastreport_analysis::table::TableQuery;
+use fastreport_analysis::{Query, Report};
+use fastreport_passes::open;
+use fastreport_units::{TimeRange, Timestamp};
+
+use fastreport_passes::session::{Options, Session};
 use fastreport_testkit::elf::FUNCTION;
 use fastreport_testkit::machine;
 use fastreport_testkit::recording::{Recording, Shape};
@@ -24,9 +29,9 @@ fn machine_split(folder: &Folder, flags: &[&str]) -> (PathBuf, PathBuf) {
 
 /// How many bytes opening a recording and reporting on it decompresses.
 fn inflated_bytes(path: &Path, children: bool, query: &Query) -> u64 {
-    let recordings = [Session::new(Options::default()).open(path).unwrap()];
-    let request = Request { children: Some(children), call_graph: Some("none".into()), ..Request::default() };
-    let report = Report::new(&recordings, request.resolve(&recordings).unwrap(), query).unwrap();
+    let recordings = [open::recording(&Session::new(Options::default()), path).unwrap()];
+    let table = TableQuery { children: Some(children), ..TableQuery::default() };
+    let report = Report::new(&recordings, table.resolve(&recordings, query).unwrap()).unwrap();
     assert!(report.trust.samples > 0);
     recordings[0].container().unwrap().streams.iter().map(|stream| stream.inflated_bytes()).sum()
 }
@@ -39,7 +44,8 @@ fn a_flat_or_children_report_decompresses_each_byte_once() {
     let bytes: u64 = (0..3).map(|number| plain.join(format!("data.{number}")).metadata().unwrap().len()).sum();
     let all = Query::default();
     assert_eq!([false, true].map(|children| inflated_bytes(&split, children, &all)), [bytes; 2]);
-    let early = Query { times: vec![(0, 1_500_000_000)], ..Query::default() };
+    let times = vec![TimeRange { first: Timestamp(0), last: Timestamp(1_500_000_000) }];
+    let early = Query { selection: Selection { times, ..Selection::default() }, ..Query::default() };
     assert!(inflated_bytes(&split, false, &early) < bytes / 4);
     fs::remove_file(split.join(MARKER)).unwrap();
     assert_eq!(inflated_bytes(&split, false, &all), 2 * bytes);

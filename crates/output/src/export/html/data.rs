@@ -172,7 +172,8 @@ fn tally(tree: &CallTree, names: &[Name]) -> (Vec<Function>, Vec<Call>) {
 
 /// The timelines that fit in `cells`, and the number of those that do not.
 fn timelines(profile: &Profile, event: &str, mut cells: usize) -> (Vec<Timeline>, usize) {
-    let (mut kept, mut left_out) = (Vec::new(), 0);
+    let mut kept = Vec::new();
+    let mut left_out = 0;
     for (recording, activity) in profile.recordings().values().enumerate() {
         let Some(timeline) = timeline(recording, activity, event) else { continue };
         if cells == 0 {

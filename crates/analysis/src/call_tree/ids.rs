@@ -1,0 +1,67 @@
+//! The numbers that pieces of stack are written in.
+
+use std::num::NonZeroU32;
+
+/// What a frame of a call tree shows. [`CallTrees::frame`](super::CallTrees::frame) says what that is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub(super) u32);
+
+impl NodeId {
+    /// Stands before a stack that belongs whole to a tree.
+    pub(super) const ROOT: Self = Self(u32::MAX);
+    /// Follows the last frame of a stack. It sorts after every frame.
+    pub(super) const END: Self = Self(u32::MAX - 1);
+}
+
+/// A row that has a tree. They count from one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct TreeId(NonZeroU32);
+
+impl TreeId {
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..).map(|index| Self(NonZeroU32::MIN.saturating_add(index)))
+    }
+
+    /// For tables that have a slot for each tree, and an unused one at 0.
+    #[inline(always)]
+    pub fn slot(tree: Option<Self>) -> usize {
+        tree.map_or(0, |tree| tree.0.get() as usize)
+    }
+}
+
+/// A frame, and the tree of the row that it counts for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Token {
+    pub node: NodeId,
+    pub tree: Option<TreeId>,
+}
+
+/// A token's number, and whether its tree starts here. A piece of stack is a list of these.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub(super) struct Word(NonZeroU32);
+
+impl Word {
+    pub fn of_token(number: u32) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(2 * number + 1))
+    }
+
+    #[inline(always)]
+    pub fn starting_tree_if(self, starts: bool) -> Self {
+        Self(self.0 | u32::from(starts))
+    }
+
+    /// Up to four words as one number, for hashing.
+    #[inline(always)]
+    pub fn packed(words: &[Self]) -> u128 {
+        words.iter().rev().fold(0, |packed, word| packed << 32 | u128::from(word.0.get()))
+    }
+
+    pub fn token(self) -> usize {
+        self.0.get() as usize / 2 - 1
+    }
+
+    pub fn starts_tree(self) -> bool {
+        self.0.get() % 2 == 1
+    }
+}

@@ -1,0 +1,29 @@
+//! Typed queries in, results out that a program can hold and walk. Every view of a recording sits on this crate; it
+//! knows nothing of text layout or of flags.
+//!
+//! A [`Query`] says which samples count and how their stacks are read. With it, ask for:
+//!
+//! | Result | Holds |
+//! |---|---|
+//! | [`table::Table`] | rows by any sort keys, with Self and Children |
+//! | [`call_tree::CallTrees`] | the callers or callees of some rows |
+//! | [`Report`] | both, as `perf report` has them |
+//! | [`histogram::Histogram`] | the cost of each address in some functions |
+//! | [`profile::ProfileQuery`] | whole stacks by name, which exports are made from and which merge across machines |
+//! | [`census::Census`], [`explain::Explanation`] | what a recording holds, and the history behind one name |
+//!
+//! This crate is internal to fastreport and has no stable API.
+
+pub mod call_tree;
+pub mod census;
+pub mod explain;
+pub mod histogram;
+pub mod labels;
+pub mod profile;
+mod query;
+mod report;
+pub mod selection;
+pub mod table;
+
+pub use query::{InlineFrames, Query};
+pub use report::Report;

@@ -1,0 +1,210 @@
+//! The sink that turns resolved samples into a profile's rows.
+
+use std::num::NonZeroU64;
+
+use fastreport_format::field;
+use fastreport_image::TaskId;
+use fastreport_passes::model::{EventInfo, Provenance, Sample, TextId};
+use fastreport_passes::pass2::{InlinedStack, SampleBatch, Sink, StackWalker};
+use fastreport_passes::recording::Recording;
+use fastreport_passes::resolve::{FrameCache, Locator};
+use fastreport_profile::{Activity, Builder, Context, ContextId, Detail, FrameId, Weight};
+use fastreport_units::{Cpu, TaskIds, Timestamp};
+use foldhash::HashMap;
+
+use super::frames::{Frames, Levels, text};
+use crate::query::Query;
+use crate::selection::{FilterResult, SampleFilter};
+
+/// The parts of a sample that decide its context, without those that the detail leaves out.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ContextKey {
+    event: usize,
+    comm: TextId,
+    provenance: Option<Provenance>,
+    task: Option<(TaskIds, Option<TaskId>)>,
+    cpu: Cpu,
+}
+
+/// What is known of a sample before its stack has been looked up.
+struct Leaf {
+    /// What its own location adds to the frames in the walker.
+    levels: Option<Levels>,
+    time: Option<NonZeroU64>,
+    weight: Weight,
+}
+
+/// Samples of one event, CPU and slot of time that the activity has yet to get.
+#[derive(Clone, Copy, Default)]
+struct Pending {
+    cpu: Cpu,
+    slot: u64,
+    weight: Weight,
+}
+
+/// One worker's share of a profile.
+pub(crate) struct Collector<'a> {
+    recording: &'a Recording,
+    detail: Detail,
+    events: Vec<String>,
+    filter: SampleFilter<'a>,
+    contexts: HashMap<ContextKey, ContextId>,
+    latest: Option<(ContextKey, ContextId)>,
+    walker: StackWalker<Levels>,
+    /// One for each stack in the walker.
+    leaves: Vec<Leaf>,
+    stack: InlinedStack<FrameId>,
+    frames: Frames<'a>,
+    activity: Activity,
+    /// By event.
+    pending: Vec<Pending>,
+}
+
+impl<'a> Collector<'a> {
+    pub(super) fn new(query: &'a Query, detail: Detail, recording: &'a Recording) -> Self {
+        Self {
+            recording,
+            detail,
+            events: EventInfo::distinct_names(&recording.events),
+            filter: SampleFilter::new(&query.selection, recording),
+            contexts: HashMap::default(),
+            latest: None,
+            walker: StackWalker::new(FrameCache::new(15)),
+            leaves: Vec::new(),
+            stack: InlinedStack::default(),
+            frames: Frames::new(query, detail, &recording.machine.catalog),
+            activity: Activity::default(),
+            pending: vec![Pending::default(); recording.events.len()],
+        }
+    }
+
+    pub(super) fn into_parts(self) -> (Builder, Activity) {
+        (self.frames.builder, self.activity)
+    }
+
+    #[inline(never)]
+    fn context(&mut self, key: ContextKey, sample: &Sample<'_>) -> ContextId {
+        let machine = &self.recording.machine;
+        let TaskIds { pid, tid } = sample.ids;
+        let id = *self.contexts.entry(key).or_insert_with(|| {
+            let name = |id| text(machine.catalog.text(id).bytes()).into();
+            // A recorded -1 is kept; a field that was not recorded is none.
+            let has_ids = sample.event.attr.samples(field::TID);
+            self.frames.builder.context(self.detail.of(&Context {
+                event: self.events[key.event].as_str().into(),
+                host: key.provenance.map_or_else(|| self.recording.host.as_str().into(), |from| name(from.host)),
+                recording:
+                    key.provenance.map_or_else(|| self.recording.name.as_str().into(), |from| name(from.recording)),
+                comm: name(key.comm),
+                pid: (has_ids || !pid.is_none()).then_some(pid.signed()),
+                tid: (has_ids || !tid.is_none()).then_some(tid.signed()),
+                cpu: sample.cpu.known(),
+                process_name: name(machine.final_name(machine.leader(pid, sample.moment), pid.leader())),
+                thread_name: name(machine.final_name(sample.task, tid)),
+            }))
+        });
+        self.latest.insert((key, id)).1
+    }
+
+    /// Adds samples that all belong in the profile.
+    #[inline(never)]
+    fn add(&mut self, batch: &mut SampleBatch<'_>, locator: &mut Locator<'_>) {
+        let detail = self.detail;
+        let sample = batch.first;
+        let key = ContextKey {
+            event: sample.event.index,
+            comm: sample.comm,
+            provenance: sample.provenance,
+            task: detail.tasks.then_some((sample.ids, sample.task)),
+            cpu: if detail.cpus { sample.cpu } else { Cpu::NONE },
+        };
+        let context = match self.latest {
+            Some((latest, context)) if latest == key => context,
+            _ => self.context(key, sample),
+        };
+        self.walker.begin(0);
+        self.leaves.clear();
+        batch.locations.iter().for_each(|location| self.frames.prefetch(location));
+        for (index, location) in batch.locations.iter().enumerate() {
+            let first = if detail.stacks {
+                self.walker.add(batch, index, Some(location.frame))
+            } else {
+                self.walker.add_empty();
+                None
+            };
+            // A chain mostly starts where the sample was taken. A precise event's may start a little further on, and one
+            // that was recorded for a single mode starts elsewhere altogether.
+            let levels = if first == Some(location.frame) {
+                Some(self.frames.levels(location, locator))
+            } else {
+                let own = self.frames.host(location, locator);
+                let first = first.map(|first| batch.locate(index, first, locator));
+                first.is_none_or(|first| self.frames.host(&first, locator) != own).then_some(Levels::of(own))
+            };
+            let time = batch.time(index);
+            let weight = batch.weight(index);
+            self.leaves.push(Leaf { levels, time: if detail.times { NonZeroU64::new(time.0) } else { None }, weight });
+            if detail.activity && time != Timestamp::NONE {
+                self.add_activity(key.event, Pending { cpu: sample.cpu, slot: time.0 / Activity::RESOLUTION, weight });
+            }
+        }
+        self.collect(context, locator);
+    }
+
+    /// Gives the stacks in the walker to the builder.
+    #[inline(never)]
+    fn collect(&mut self, context: ContextId, locator: &mut Locator<'_>) {
+        let Self { walker, frames, leaves, stack, .. } = self;
+        walker.resolve(locator, |locations, locator, levels| {
+            locations.iter().for_each(|location| frames.prefetch(location));
+            levels.extend(locations.iter().map(|location| frames.levels(location, locator)));
+        });
+        for (delta, leaf) in walker.deltas().zip(&*leaves) {
+            stack.apply(delta, |levels, stack| frames.expand(levels, stack));
+            if let Some(levels) = leaf.levels {
+                frames.expand(levels, stack.start_frame());
+            }
+            frames.builder.add_frames(context, stack.levels(), leaf.time, leaf.weight);
+        }
+    }
+
+    #[inline(always)]
+    fn add_activity(&mut self, event: usize, new: Pending) {
+        let pending = &mut self.pending[event];
+        if pending.cpu == new.cpu && pending.slot == new.slot {
+            pending.weight += new.weight;
+        } else {
+            self.flush_activity(event);
+            self.pending[event] = new;
+        }
+    }
+
+    fn flush_activity(&mut self, event: usize) {
+        let Pending { cpu, slot, weight } = std::mem::take(&mut self.pending[event]);
+        if weight.samples > 0 {
+            self.activity.add(&self.events[event], cpu.known(), slot * Activity::RESOLUTION, weight);
+        }
+    }
+}
+
+impl Sink for Collector<'_> {
+    #[inline(never)]
+    fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
+        if self.filter.shows(sample, locator) {
+            self.add(&mut SampleBatch::of(sample), locator);
+        }
+    }
+
+    fn batch(&mut self, batch: &mut SampleBatch<'_>, locator: &mut Locator<'_>) {
+        match self.filter.judge_batch(batch) {
+            Some(FilterResult::Shown) => self.add(batch, locator),
+            Some(_) => {}
+            None => batch.each(|sample| self.sample(sample, locator)),
+        }
+    }
+
+    fn finish(&mut self) {
+        (0..self.pending.len()).for_each(|event| self.flush_activity(event));
+        self.frames.builder.flush();
+    }
+}

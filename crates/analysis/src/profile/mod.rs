@@ -1,0 +1,7 @@
+//! Profiles: whole stacks by name. The exports are made from them, and they merge across recordings and machines.
+
+mod collect;
+mod frames;
+mod query;
+
+pub use self::query::ProfileQuery;

@@ -1,0 +1,8 @@
+//! Which samples count. Every result goes through the one [`SampleFilter`], so every filter applies to every format.
+
+mod criteria;
+mod filter;
+mod stack_filter;
+
+pub use self::criteria::Selection;
+pub use self::filter::{FilterResult, SampleFilter};

@@ -1,0 +1,101 @@
+//! A counted table, and the ways to read it.
+
+use std::sync::Arc;
+
+use fastreport_passes::model::Catalog;
+use fastreport_passes::recording::Recording;
+use foldhash::HashMap;
+
+use super::cell::{Cell, Value};
+use super::key::Key;
+use super::layout::Layout;
+use super::rows::{Row, Section};
+use super::sections::sections;
+use super::spec::TableSpec;
+use super::sums::Counts;
+
+/// The sorted rows of one or more recordings of one session. [`Report`](crate::Report) makes one.
+pub struct Table {
+    pub spec: TableSpec,
+    pub catalog: Arc<Catalog>,
+    /// The layout of each level of a hierarchy. A flat table has one level.
+    pub(crate) layouts: Vec<Layout>,
+    pub sections: Vec<Section>,
+}
+
+/// A row of a [`Table`], for as long as that lives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowId {
+    pub section: u32,
+    /// The depth in a hierarchy.
+    pub level: u32,
+    /// The rank among the rows of that level.
+    pub index: u32,
+}
+
+impl Table {
+    /// `counts` are those of each of the `layouts`.
+    pub(crate) fn new(
+        spec: TableSpec,
+        recordings: &[Recording],
+        layouts: Vec<Layout>,
+        counts: Vec<Counts<'_>>,
+    ) -> Self {
+        let sections = sections(&spec, recordings, counts);
+        Self { spec, catalog: recordings[0].session.catalog.clone(), layouts, sections }
+    }
+
+    #[inline]
+    pub fn row(&self, id: RowId) -> &Row {
+        &self.sections[id.section as usize].levels[id.level as usize].rows[id.index as usize]
+    }
+
+    /// The value of one of the table's keys. In a hierarchy, a row has only those of its level and the ones above.
+    #[inline]
+    pub fn value(&self, level: usize, row: &Row, key: &Key) -> Value {
+        key.value(self.layouts[level].cell(key, &row.key, &self.catalog), row.sums.own.samples)
+    }
+
+    /// The key that splits the table, and its value in a section.
+    pub fn split_value(&self, section: &Section) -> Option<(&Key, Value)> {
+        self.spec.asked.split_by.as_ref().map(|key| (key, key.value(section.split, 1)))
+    }
+
+    /// The level whose rows have all keys.
+    pub fn last_level(&self) -> usize {
+        self.layouts.len() - 1
+    }
+
+    /// The rows of one level of a section, in order.
+    pub fn level(
+        &self,
+        section: usize,
+        level: usize,
+    ) -> impl DoubleEndedIterator<Item = RowId> + ExactSizeIterator + use<> {
+        let count = self.sections[section].levels[level].rows.len() as u32;
+        (0..count).map(move |index| RowId { section: section as u32, level: level as u32, index })
+    }
+
+    /// All rows of a section, each followed by those below it in the hierarchy.
+    pub fn outline(&self, section: usize) -> Vec<RowId> {
+        if self.last_level() == 0 {
+            return self.level(section, 0).collect();
+        }
+        let path = |id: RowId, depth: u32| -> Vec<Cell> {
+            let cell =
+                |key: &Key| key.bare(self.layouts[id.level as usize].cell(key, &self.row(id).key, &self.catalog));
+            self.spec.keys().take(depth as usize).map(cell).collect()
+        };
+        let mut below = HashMap::<Vec<Cell>, Vec<RowId>>::default();
+        for id in (1..=self.last_level()).flat_map(|level| self.level(section, level)) {
+            below.entry(path(id, id.level)).or_default().push(id);
+        }
+        let mut pending: Vec<_> = self.level(section, 0).rev().collect();
+        let mut outline = Vec::new();
+        while let Some(id) = pending.pop() {
+            outline.push(id);
+            pending.extend(below.remove(&path(id, id.level + 1)).into_iter().flatten().rev());
+        }
+        outline
+    }
+}

@@ -1,0 +1,100 @@
+//! The parts of a table: a section for each event or group of events, and its rows.
+
+use fastreport_format::CpuMode;
+use fastreport_passes::model::EventKey;
+use fastreport_profile::Weight;
+
+use super::cell::Cell;
+use super::key::Measure;
+use super::layout::RowKey;
+use super::row_set::Sums;
+use super::symbol_key::{Symbol, SymbolKey};
+
+/// The events that share a table.
+#[derive(Clone)]
+pub struct Group {
+    /// The group's own name, if the events were recorded as one.
+    pub name: Option<String>,
+    pub events: Vec<(EventKey, String)>,
+}
+
+pub struct Section {
+    pub group: Group,
+    pub(crate) split: Cell,
+    /// For each event, what its shares are taken of.
+    pub totals: Vec<Weight>,
+    /// The rows of each level of a hierarchy, each sorted.
+    pub levels: Vec<Rows>,
+}
+
+#[derive(Default)]
+pub struct Rows {
+    pub rows: Vec<Row>,
+    /// In a table with several events or with columns by mode, `Row::parts` points to the figures for each event here.
+    pub(super) parts: Vec<Part>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    /// The key under the table's first event, if that has this row.
+    pub(crate) key: RowKey,
+    pub sums: Sums,
+    pub(super) parts: u32,
+    /// Its place among the values of the keys that lead the order, while rows are being sorted.
+    pub(super) rank: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Part {
+    pub sums: Sums,
+    pub by_mode: [u64; 6],
+}
+
+impl Rows {
+    pub fn sums(&self, row: &Row, event: usize) -> Sums {
+        if self.parts.is_empty() { row.sums } else { self.parts[row.parts as usize + event].sums }
+    }
+
+    #[inline]
+    pub fn measure(&self, row: &Row, event: usize, measure: Measure) -> u64 {
+        let by_mode =
+            |mode: CpuMode| self.parts.get(row.parts as usize + event).map_or(0, |part| part.by_mode[mode as usize]);
+        match measure {
+            Measure::Children => self.sums(row, event).children.period,
+            Measure::Overhead | Measure::Period => self.sums(row, event).own.period,
+            Measure::Samples => self.sums(row, event).own.samples,
+            Measure::Kernel => by_mode(CpuMode::Kernel),
+            Measure::User => by_mode(CpuMode::User),
+            Measure::GuestKernel => by_mode(CpuMode::GuestKernel),
+            Measure::GuestUser => by_mode(CpuMode::GuestUser),
+        }
+    }
+}
+
+const _: () = assert!(size_of::<Row>() == 64);
+
+impl Row {
+    #[inline]
+    pub(super) fn new(key: RowKey, sums: Sums) -> Self {
+        Self { key, sums, parts: 0, rank: 0 }
+    }
+
+    /// Its object, function and source line, as far as the table has those keys.
+    #[inline]
+    pub fn symbol(&self) -> SymbolKey {
+        self.key.symbol
+    }
+
+    /// Whether both are unnamed, and would look the same but for the digits of their addresses.
+    #[inline]
+    pub fn differs_only_in_address(&self, other: &Self) -> bool {
+        let rest = |Self { key, sums, .. }: &Self| (key.context, key.symbol.to_words()[0], sums.own, sums.children);
+        let has_address = |row: &Self| matches!(row.symbol().symbol(), Symbol::Unnamed(1..));
+        has_address(self) && has_address(other) && rest(self) == rest(other)
+    }
+
+    /// What the row is measured by against thresholds.
+    pub fn weight(&self, children: bool) -> Weight {
+        if children { self.sums.children } else { self.sums.own }
+    }
+}

@@ -1,0 +1,292 @@
+//! The sums of rows. Each worker counts into a small table of its own, and empties it into shared shards when it fills.
+
+use std::hash::BuildHasher;
+use std::sync::{Mutex, PoisonError};
+
+use fastreport_passes::pass2::{StackDelta, StackWalker};
+use fastreport_profile::Weight;
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use prefetch_index::prefetch_index;
+
+use super::layout::{Layout, RowKey, TotalKey};
+use super::row_set::{RowSet, Sums};
+
+const SHARDS: usize = 64;
+/// How many lookups are prefetched at once.
+const BATCH: usize = 32;
+/// The rows that all workers together keep to themselves, and the least and the most for each.
+const ALL_LOCAL_ROWS: usize = 128_000;
+const MIN_LOCAL_ROWS: usize = 5_000;
+const MAX_LOCAL_ROWS: usize = 20_000;
+
+/// The rows that one frame counts for: the index of its only row, or else, with the top bit set, where in
+/// `Local::lists` they are listed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct FrameRows(u32);
+
+impl FrameRows {
+    const LIST: u32 = 1 << 31;
+
+    /// Either of the two numbers, without the mark.
+    #[inline(always)]
+    fn index(self) -> usize {
+        (self.0 & !Self::LIST) as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    pub all: Weight,
+    /// What the filters leave.
+    pub shown: Weight,
+}
+
+pub(crate) type ShardRows = Vec<(RowKey, Sums)>;
+
+/// The rows of one layout, from all workers.
+pub(crate) struct Counts<'a> {
+    pub layout: &'a Layout,
+    hasher: RandomState,
+    shards: Vec<Mutex<RowSet>>,
+    totals: Mutex<HashMap<TotalKey, Totals>>,
+}
+
+impl<'a> Counts<'a> {
+    pub fn new(layout: &'a Layout) -> Self {
+        Self {
+            layout,
+            hasher: RandomState::default(),
+            shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
+            totals: Mutex::default(),
+        }
+    }
+
+    pub fn add_totals(&self, totals: impl Iterator<Item = (TotalKey, Totals)>) {
+        let mut shared = self.totals.lock().unwrap_or_else(PoisonError::into_inner);
+        for (table, totals) in totals.filter(|(_, totals)| totals.all.samples > 0) {
+            let sum = shared.entry(table).or_default();
+            sum.all += totals.all;
+            sum.shown += totals.shown;
+        }
+    }
+
+    pub fn finish(self) -> (Vec<ShardRows>, HashMap<TotalKey, Totals>) {
+        let shards =
+            self.shards.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner).rows);
+        (shards.collect(), self.totals.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// What a row gets from the frames of stacks. It is apart from the rest, since the frame loop touches nothing else.
+#[derive(Clone, Copy, Default)]
+struct Called {
+    period: u64,
+    samples: u64,
+    /// How often the row is on the latest stack. Recursion counts once.
+    depth: u32,
+}
+
+impl Called {
+    /// A row gets all that is counted while it is on the stack: the running total when it leaves, less that when it came.
+    /// Whether it is there already cannot be predicted, so this takes no branch.
+    #[inline(always)]
+    fn add_unless_on_stack(&mut self, samples: u64, period: u64) {
+        let mask = u64::from(self.depth == 0).wrapping_neg();
+        self.period = self.period.wrapping_add(period & mask);
+        self.samples = self.samples.wrapping_add(samples & mask);
+    }
+}
+
+/// A worker's own rows.
+pub(super) struct Local<'a> {
+    pub counts: &'a Counts<'a>,
+    table: RowSet,
+    most_rows: usize,
+    called: Vec<Called>,
+    /// The samples with stacks since the last flush, and their period. They wrap.
+    total: Weight,
+    /// The rows of the latest stack, from its root.
+    path: Vec<FrameRows>,
+    /// For frames with inlined levels or with none to show: a count, then that many rows.
+    lists: Vec<u32>,
+    /// Samples wait here until there are enough to look their rows up together.
+    waiting: Vec<(u32, RowKey, Weight)>,
+    /// The rows and weights of those that waited last.
+    found: Vec<(u32, Weight)>,
+    /// Scratch space: for each shard, the hashes and indexes of the rows that belong to it.
+    by_shard: Vec<Vec<(u32, u32)>>,
+}
+
+impl<'a> Local<'a> {
+    pub fn new(counts: &'a Counts<'a>) -> Self {
+        let most_rows = (ALL_LOCAL_ROWS / rayon::current_num_threads()).clamp(MIN_LOCAL_ROWS, MAX_LOCAL_ROWS);
+        Self {
+            counts,
+            table: RowSet::default(),
+            most_rows,
+            called: Vec::new(),
+            total: Weight::default(),
+            path: Vec::new(),
+            lists: Vec::new(),
+            waiting: Vec::new(),
+            found: Vec::new(),
+            by_shard: vec![Vec::new(); SHARDS],
+        }
+    }
+
+    /// Whether it must be flushed before samples of this weight. The shared sums saturate, so these must not wrap.
+    #[inline(always)]
+    pub fn is_too_full_for(&self, weight: Weight) -> bool {
+        let would_wrap =
+            self.total.samples.checked_add(weight.samples).and(self.total.period.checked_add(weight.period)).is_none();
+        self.called.len() >= self.most_rows || self.lists.len() >= 8 * self.most_rows || would_wrap
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn has_a_batch(&self) -> bool {
+        self.waiting.len() >= BATCH
+    }
+
+    /// The row of one of those that waited last.
+    #[inline(always)]
+    pub fn found(&self, index: usize) -> FrameRows {
+        FrameRows(self.found[index].0)
+    }
+
+    /// The rows of one frame, which `keys` gives.
+    #[inline(never)]
+    pub fn rows(&mut self, keys: impl FnOnce(&mut dyn FnMut(RowKey))) -> FrameRows {
+        let start = self.lists.len();
+        self.lists.push(0);
+        keys(&mut |key| {
+            let row = self.table.find_or_add(self.counts.hasher.hash_one(key) as u32, key);
+            self.lists.push(row as u32);
+        });
+        self.called.resize(self.table.rows.len(), Called::default());
+        if let [_, only] = self.lists[start..] {
+            self.lists.truncate(start);
+            return FrameRows(only);
+        }
+        self.lists[start] = (self.lists.len() - start - 1) as u32;
+        FrameRows(FrameRows::LIST | start as u32)
+    }
+
+    /// Adds to the Children of the rows in the walker's stacks. Their samples must be the first of those that waited last.
+    #[inline(always)]
+    pub fn add_stacks(&mut self, walker: &StackWalker<FrameRows>) {
+        let own_rows = self.found.iter().map(|&(row, _)| row as usize);
+        own_rows
+            .chain(walker.values().iter().map(|rows| rows.index()))
+            .for_each(|row| prefetch_index(&self.called, row));
+        for (index, StackDelta { kept, new }) in walker.deltas().enumerate() {
+            self.move_to(kept, new);
+            let (own, Weight { samples, period }) = self.found[index];
+            self.called[own as usize].add_unless_on_stack(samples, period);
+            self.total.samples = self.total.samples.wrapping_add(samples);
+            self.total.period = self.total.period.wrapping_add(period);
+        }
+    }
+
+    /// Adds to a row's Self, at the next [`Self::add_waiting`].
+    #[inline(always)]
+    pub fn add_own(&mut self, key: RowKey, weight: Weight) {
+        let hash = self.counts.hasher.hash_one(key) as u32;
+        self.table.prefetch_slot(hash);
+        self.waiting.push((hash, key, weight));
+    }
+
+    #[inline(never)]
+    pub fn add_waiting(&mut self) {
+        let Self { table, waiting, found, called, .. } = self;
+        waiting.iter().for_each(|&(hash, ..)| table.prefetch_row(hash));
+        found.clear();
+        found.extend(waiting.iter().map(|&(hash, key, weight)| {
+            let row = table.find_or_add(hash, key);
+            table.rows[row].1.own += weight;
+            (row as u32, weight)
+        }));
+        called.resize(table.rows.len(), Called::default());
+        waiting.clear();
+    }
+
+    /// Leaves all but the outermost `kept` frames of the latest stack, and enters `new` ones.
+    #[inline(always)]
+    fn move_to(&mut self, kept: usize, new: &[FrameRows]) {
+        let Weight { samples, period } = self.total;
+        let called = &mut self.called[..];
+        let lists = &self.lists[..];
+        each_row(called, lists, &self.path[kept..], |called| {
+            called.depth -= 1;
+            called.add_unless_on_stack(samples, period);
+        });
+        self.path.truncate(kept);
+        if !new.is_empty() {
+            self.path.extend_from_slice(new);
+            each_row(called, lists, new, |called| {
+                called.add_unless_on_stack(samples.wrapping_neg(), period.wrapping_neg());
+                called.depth += 1;
+            });
+        }
+    }
+
+    #[inline(never)]
+    pub fn flush(&mut self) {
+        self.move_to(0, &[]);
+        self.add_waiting();
+        for (index, (key, _)) in self.table.rows.iter().enumerate() {
+            let hash = self.counts.hasher.hash_one(key);
+            self.by_shard[(hash >> 40) as usize % SHARDS].push((hash as u32, index as u32));
+        }
+        // Workers start at different shards, and leave those that are in use for a second round.
+        let first = rayon::current_thread_index().unwrap_or(0) * 37;
+        for turn in 0..2 * SHARDS {
+            let number = (first + turn) % SHARDS;
+            let shards = &self.counts.shards;
+            let shard = match turn {
+                _ if self.by_shard[number].is_empty() => None,
+                ..SHARDS => shards[number].try_lock().ok(),
+                _ => Some(shards[number].lock().unwrap_or_else(PoisonError::into_inner)),
+            };
+            let Some(mut shard) = shard else { continue };
+            for batch in self.by_shard[number].chunks(BATCH) {
+                for &(hash, index) in batch {
+                    shard.prefetch_slot(hash);
+                    prefetch_index(&self.table.rows, index as usize);
+                    prefetch_index(&self.table.rows, index as usize + 1);
+                    prefetch_index(&self.called, index as usize);
+                }
+                batch.iter().for_each(|&(hash, _)| shard.prefetch_row(hash));
+                for &(hash, index) in batch {
+                    let (key, sums) = self.table.rows[index as usize];
+                    let called = self.called[index as usize];
+                    let at = shard.find_or_add(hash, key);
+                    let children = Weight { samples: called.samples, period: called.period };
+                    shard.rows[at].1.add(Sums { own: sums.own, children });
+                }
+            }
+            self.by_shard[number].clear();
+        }
+        self.table.clear();
+        self.called.clear();
+        self.lists.clear();
+        self.total = Weight::default();
+    }
+}
+
+/// Calls `each` for the row or the list of rows of each frame.
+#[inline(always)]
+fn each_row(called: &mut [Called], lists: &[u32], frames: &[FrameRows], each: impl Fn(&mut Called)) {
+    for &rows in frames {
+        match called.get_mut(rows.0 as usize) {
+            Some(only) => each(only),
+            None => {
+                let start = rows.index();
+                lists[start + 1..][..lists[start] as usize].iter().for_each(|&row| each(&mut called[row as usize]));
+            }
+        }
+    }
+}

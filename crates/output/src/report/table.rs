@@ -1,0 +1,280 @@
+//! The layout of `perf report --stdio`.
+
+use std::io::{self, Write};
+
+use fastreport_analysis::Report;
+use fastreport_analysis::table::{Column, Key, Measure, Mode, Row, RowId, Section, Symbol, Table};
+use fastreport_profile::Weight;
+use rayon::prelude::*;
+
+use super::graph;
+use super::style::{Style, share};
+use super::value::{ADDRESS_DIGITS, width, write_value};
+use crate::text::{Append, safe};
+use crate::trust::percent;
+
+/// Rows are formatted in parallel, this many to a task.
+const BLOCK: usize = 1024;
+const INDENT: usize = 3;
+
+/// Writes the report as `perf report --stdio` does.
+pub fn write(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<()> {
+    let mut text = Vec::new();
+    let filters = &report.table.spec.query.selection;
+    // A filter with one value makes its column say nothing, so the value is given once instead.
+    let only_value = |key: &Key| match (key, &filters.comms[..], &filters.dsos[..], &filters.symbols[..]) {
+        (Key::Comm, [only], ..) | (Key::Dso, _, [only], _) | (Key::Symbol, .., [only]) => Some(only),
+        _ => None,
+    };
+    for (column, value) in
+        report.table.spec.columns.iter().filter_map(|column| Some((column, only_value(column.key()?)?)))
+    {
+        text.format(format_args!("# {}: {}\n", column.name(), safe(value)));
+    }
+    let keep_all = report.table.spec.asked.hierarchy || report.table.spec.keys().all(|key| only_value(key).is_some());
+    let columns: Vec<_> = report
+        .table
+        .spec
+        .columns
+        .iter()
+        .filter(|column| keep_all || column.key().and_then(only_value).is_none())
+        .collect();
+    if !style.quiet {
+        text.format(format_args!("#\n# Total Lost Samples: {}\n#\n", report.trust.lost_samples));
+    }
+    out.write_all(&text)?;
+    (0..report.table.sections.len()).try_for_each(|section| Printer::new(report, style, section, &columns).write(out))
+}
+
+struct Printer<'a> {
+    report: &'a Report,
+    table: &'a Table,
+    style: &'a Style,
+    section: &'a Section,
+    section_index: usize,
+    /// Each with its width, and whether cells are cut to it.
+    columns: Vec<(&'a Column, usize, bool)>,
+    /// Whether an unnamed row's address is the end of its line, and its sums are all that is measured.
+    ends_in_address: bool,
+}
+
+impl<'a> Printer<'a> {
+    fn new(report: &'a Report, style: &'a Style, section_index: usize, columns: &[&'a Column]) -> Self {
+        let table = &report.table;
+        let section = &table.sections[section_index];
+        let mut printer =
+            Self { report, table, style, section, section_index, columns: Vec::new(), ends_in_address: false };
+        for (index, &column) in columns.iter().enumerate() {
+            let given = style.widths.get(index).copied().filter(|&width| width > 0);
+            let width = match column {
+                Column::Measure(Measure::Samples | Measure::Period) => given.unwrap_or(12) * section.totals.len(),
+                Column::Measure(_) => given.unwrap_or(printer.heading(column).len().max(8)) * section.totals.len(),
+                Column::Key(key) => given.unwrap_or_else(|| printer.widest(key).max(column.heading().len())),
+            };
+            printer.columns.push((column, width, given.is_some()));
+        }
+        let shows_address = |column: &&&Column| matches!(column.key(), Some(Key::Symbol | Key::SymbolOffset));
+        printer.ends_in_address = matches!(printer.columns.last(), Some((Column::Key(Key::Symbol), _, false)))
+            && columns.iter().filter(shows_address).count() == 1
+            && (section.totals.len(), section.levels.len()) == (1, 1)
+            && style.separator.is_none()
+            && !report.table.spec.splits_modes();
+        printer
+    }
+
+    fn widest(&self, key: &Key) -> usize {
+        let level = if self.table.spec.asked.hierarchy {
+            self.table.spec.keys().position(|own| own == key).unwrap_or(0)
+        } else {
+            0
+        };
+        let widest_of = |rows: &[Row]| {
+            let mut text = Vec::new();
+            let mut width_of =
+                |row| width(&mut text, self.table.value(level, row, key), &self.table.catalog, self.style.nanoseconds);
+            rows.chunk_by(Row::differs_only_in_address).map(|alike| width_of(&alike[0])).max().unwrap_or(0)
+        };
+        self.section.levels[level].rows.par_chunks(BLOCK).map(widest_of).max().unwrap_or(0)
+    }
+
+    fn heading(&self, column: &'a Column) -> &'a str {
+        let beside_children = self.table.spec.columns.contains(&Column::Measure(Measure::Children));
+        if *column == Column::Measure(Measure::Overhead) && beside_children { "Self" } else { column.heading() }
+    }
+
+    fn gap(&self) -> &str {
+        self.style.separator.as_deref().unwrap_or("  ")
+    }
+
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut text = Vec::new();
+        if !self.style.quiet {
+            self.title(&mut text);
+            self.headings(&mut text);
+        }
+        out.write_all(&text)?;
+        let lines = self.table.outline(self.section_index);
+        // The rows with call graphs come first and are far longer, so blocks start small.
+        let mut rest = &lines[..];
+        let mut block = if self.report.call_trees.is_some() { 1 } else { BLOCK };
+        while !rest.is_empty() {
+            let window;
+            (window, rest) = rest.split_at(rest.len().min(block * 4 * rayon::current_num_threads()));
+            let format = |lines: &[RowId]| {
+                let mut text = Vec::with_capacity(lines.len() * 96);
+                self.rows(&mut text, lines);
+                text
+            };
+            window.par_chunks(block).map(format).collect::<Vec<_>>().iter().try_for_each(|text| out.write_all(text))?;
+            block = (block + block.div_ceil(4)).min(BLOCK);
+        }
+        out.write_all(b"\n\n")
+    }
+
+    fn title(&self, out: &mut Vec<u8>) {
+        let spec = &self.table.spec;
+        let section = self.section;
+        let Weight { samples, period } = section.totals.iter().copied().sum();
+        let mut count = samples;
+        let mut unit = ' ';
+        for next in ['K', 'M', 'G'] {
+            if count > 1000 {
+                count /= 1000;
+                unit = next;
+            }
+        }
+        let names = section.group.events.iter().map(|(_, name)| safe(name)).collect::<Vec<_>>().join(", ");
+        let events = match &section.group.name {
+            _ if section.group.events.len() == 1 => format!("event '{names}'"),
+            Some(group) => format!("events '{} {{ {names} }}'", safe(group)),
+            None => format!("events '{names}'"),
+        };
+        if let Some((key, value)) = self.table.split_value(section) {
+            out.format(format_args!("# {}: ", key.name()));
+            write_value(out, value, &self.table.catalog, self.style.nanoseconds);
+            out.bytes("\n");
+        }
+        let slices =
+            self.style.time_slices.as_ref().map(|text| format!(" (time slices: {})", safe(text))).unwrap_or_default();
+        out.format(format_args!("# Samples: {count}{unit} of {events}{slices}\n"));
+        if spec.mode == Mode::Memory {
+            out.format(format_args!("# Total weight : {period}\n# Sort order   : {}\n#\n", self.style.sort_order));
+        } else {
+            out.format(format_args!("# Event count (approx.): {period}\n#\n"));
+        }
+    }
+
+    fn headings(&self, out: &mut Vec<u8>) {
+        let hierarchy = self.table.spec.asked.hierarchy;
+        let mut headings: Vec<(String, usize)> = Vec::new();
+        for &(column, width, _) in self.columns.iter().filter(|(column, ..)| !hierarchy || column.key().is_none()) {
+            let heading = safe(self.heading(column));
+            headings.push((
+                if column.key().is_some() { format!("{heading:width$.width$}") } else { format!("{heading:>width$}") },
+                width,
+            ));
+        }
+        if hierarchy {
+            let indent = if self.style.separator.is_some() { 0 } else { INDENT * (self.section.levels.len() - 1) };
+            let keys = self.columns.iter().filter(|(column, ..)| column.key().is_some());
+            let names = keys.clone().map(|(column, ..)| safe(column.heading().trim())).collect::<Vec<_>>().join(" / ");
+            let width =
+                keys.enumerate().map(|(level, &(_, width, _))| width + INDENT * level).fold(names.len(), usize::max);
+            let measures = " ".repeat(indent)
+                + &headings.iter().map(|(text, _)| text.as_str()).collect::<Vec<_>>().join(self.gap());
+            headings = vec![(measures.clone(), measures.len()), (names, width)];
+        }
+        let (texts, dots): (Vec<_>, Vec<_>) =
+            headings.into_iter().map(|(text, width)| (text, ".".repeat(width))).unzip();
+        out.bytes("# ").bytes(texts.join(self.gap())).bytes("\n");
+        if self.style.separator.is_none() {
+            out.bytes("# ").bytes(dots.join("  ")).bytes("\n#\n");
+        }
+    }
+
+    /// Most rows of a long report differ from the one before only in the address that ends them, and are copied from it.
+    fn rows(&self, out: &mut Vec<u8>, ids: &[RowId]) {
+        let row = |id| self.table.row(id);
+        let has_graph = |id| self.report.call_trees.as_ref().is_some_and(|trees| trees.has_tree(row(id)));
+        for alike in ids.chunk_by(|&a, &b| self.ends_in_address && row(a).differs_only_in_address(row(b))) {
+            let start = out.len();
+            self.row(out, alike[0]);
+            let head = (alike.len() > 1 && !has_graph(alike[0])).then(|| start..out.len() - ADDRESS_DIGITS - 1);
+            for &id in &alike[1..] {
+                if let (Some(head), Symbol::Unnamed(address)) = (&head, row(id).symbol().symbol()) {
+                    out.extend_from_within(head.clone());
+                    out.hex(address, ADDRESS_DIGITS, b'0').bytes("\n");
+                } else {
+                    self.row(out, id);
+                }
+            }
+        }
+    }
+
+    fn row(&self, out: &mut Vec<u8>, id: RowId) {
+        let level = id.level as usize;
+        let row = self.table.row(id);
+        let spec = &self.table.spec;
+        let separated = self.style.separator.is_some();
+        let own_key = if spec.asked.hierarchy { spec.keys().nth(level) } else { None };
+        out.spaces(INDENT * level + if separated { 0 } else { 2 });
+        let shown = |(column, ..): &&(&Column, usize, bool)| own_key.is_none() || column.key().is_none();
+        let last = own_key.and_then(|key| self.columns.iter().find(|(column, ..)| column.key() == Some(key)));
+        let mut columns = self.columns.iter().filter(shown).chain(last).peekable();
+        while let Some(&(column, width, cut)) = columns.next() {
+            let is_last = columns.peek().is_none();
+            match column {
+                Column::Measure(measure) => self.measure(out, level, row, *measure, width),
+                Column::Key(key) => {
+                    if own_key.is_some() && !separated {
+                        out.spaces(INDENT * (self.section.levels.len() - 1));
+                    }
+                    let start = out.len();
+                    write_value(out, self.table.value(level, row, key), &self.table.catalog, self.style.nanoseconds);
+                    self.finish_cell(out, start, if cut { width } else { usize::MAX });
+                    if !is_last || !matches!(key, Key::Symbol | Key::SymbolOffset | Key::Trace) {
+                        out.spaces(width.saturating_sub(out.len() - start));
+                    }
+                }
+            }
+            out.bytes(if is_last { "\n" } else { self.gap() });
+        }
+        if let Some(trees) = &self.report.call_trees
+            && level == self.table.last_level()
+        {
+            graph::write(out, self.table, trees, self.style, row, self.section.totals[0]);
+        }
+    }
+
+    /// Cuts the cell that starts at `start` to `width`, and keeps the separator out of it.
+    fn finish_cell(&self, out: &mut Vec<u8>, start: usize, width: usize) {
+        if out.len() - start > width {
+            let is_boundary = |&end: &usize| out[end] & 0xc0 != 0x80;
+            out.truncate((start..=start + width).rev().find(is_boundary).unwrap_or(start));
+        }
+        if let Some(first) =
+            self.style.separator.as_ref().and_then(|separator| separator.bytes().next()).filter(u8::is_ascii)
+        {
+            out[start..].iter_mut().filter(|byte| **byte == first).for_each(|byte| *byte = b'.');
+        }
+    }
+
+    fn measure(&self, out: &mut Vec<u8>, level: usize, row: &Row, measure: Measure, width: usize) {
+        let totals = &self.section.totals;
+        let separated = self.style.separator.is_some();
+        let each = if separated { 0 } else { width / totals.len() };
+        let mut used = 0;
+        for (event, total) in totals.iter().enumerate() {
+            let value = self.section.levels[level].measure(row, event, measure);
+            let start = out.len();
+            if matches!(measure, Measure::Samples | Measure::Period) {
+                out.spaces(1 + each.saturating_sub(21)).digits(value, each.saturating_sub(1).min(20), b' ');
+                used += out.len() - start;
+            } else {
+                used +=
+                    1 + share(out.spaces(1), percent(value, total.period), each.saturating_sub(1), self.style.colour);
+            }
+        }
+        out.spaces(width.saturating_sub(used));
+    }
+}

@@ -1,0 +1,133 @@
+//! Turns mapping records into changes, and numbers the objects that they map.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread::{self, Scope};
+
+use fastreport_format::{AttrFlag, Cause, Container, CpuMode, FileId, Ksymbol, Mmap, limits};
+use fastreport_image::{MappingClass, ObjectId};
+use fastreport_symbols::{BuildId, Inode};
+use fastreport_units::{FileOffset, Pid, RuntimeAddr, Span};
+
+use super::changes::{ChangeKind, NewMapping};
+use super::factory::Factory;
+use super::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name, is_anonymous, is_named_memory, perf_map_owner};
+use crate::model::{Interner, TextId};
+use crate::session::Session;
+
+/// Numbers the distinct things that are mapped. All threads of pass one share it.
+pub(crate) struct Registry<'a> {
+    session: &'a Session,
+    container: &'a Container,
+    keys: Interner<ObjectKey>,
+    pub(super) kernel: OnceLock<ObjectKey>,
+    kernel_wanted: AtomicBool,
+    kept_bytes: AtomicU64,
+}
+
+impl<'a> Registry<'a> {
+    /// `names_wanted` says whether samples are going to be resolved.
+    pub fn new(session: &'a Session, container: &'a Container, names_wanted: bool) -> Self {
+        let samples_kernel = container.events.iter().any(|event| !event.attr.is(AttrFlag::ExcludeKernel));
+        let kernel_wanted = AtomicBool::new(names_wanted && samples_kernel);
+        Self {
+            session,
+            container,
+            keys: Interner::default(),
+            kernel: OnceLock::new(),
+            kernel_wanted,
+            kept_bytes: AtomicU64::new(0),
+        }
+    }
+
+    /// Counts bytes that pass one is going to keep. Compression lets a small file ask for any amount.
+    pub(super) fn reserve(&self, bytes: u64) -> Result<(), Cause> {
+        let kept = self.kept_bytes.fetch_add(bytes, Relaxed) + bytes;
+        let stored = self.container.stored_bytes;
+        limits::check("the size in bytes of the task and mapping records", kept, limits::side_band_bytes(stored))
+    }
+
+    pub(super) fn mapping(&self, mmap: &Mmap<'_>, mode: CpuMode) -> Option<ChangeKind> {
+        let path = mmap.path;
+        let pid = mmap.ids.pid;
+        let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| path.starts_with(prefix.as_bytes()));
+        let mut span = mmap.span();
+        let (kind, class) = match mode {
+            CpuMode::GuestKernel | CpuMode::GuestUser => return None,
+            CpuMode::Kernel if starts(&["[kernel"]) => {
+                if span.end == RuntimeAddr(0) {
+                    span = Span::ALL;
+                }
+                (ObjectKind::Kernel { reference: RuntimeAddr(mmap.offset.0) }, MappingClass::File)
+            }
+            CpuMode::Kernel if starts(&["/", "["]) => {
+                (ObjectKind::KernelModule { start: mmap.start }, MappingClass::File)
+            }
+            CpuMode::Kernel => return None,
+            _ if is_anonymous(mmap) => (
+                if mmap.is_executable() { ObjectKind::Generated { pid } } else { ObjectKind::Data },
+                MappingClass::Anonymous,
+            ),
+            _ if is_named_memory(mmap) => (ObjectKind::NamedMemory { pid }, MappingClass::Anonymous),
+            _ if let Some(pid) = perf_map_owner(path) => (ObjectKind::Generated { pid }, MappingClass::Anonymous),
+            _ if starts(&["[vdso"]) => (ObjectKind::Vdso, MappingClass::File),
+            _ if base_name(path).starts_with(b"jitted-") && path.ends_with(b".so") => {
+                (ObjectKind::File, MappingClass::Jitted)
+            }
+            _ => (ObjectKind::File, MappingClass::File),
+        };
+        let writable = class == MappingClass::Anonymous && mmap.is_executable() && mmap.is_writable();
+        let mut key =
+            ObjectKey { path: self.session.catalog.add_text(path), kind, build_id: None, inode: None, writable };
+        match mmap.file {
+            _ if matches!(kind, ObjectKind::Generated { .. }) => key.path = TextId::EMPTY,
+            FileId::BuildId(id) => key.build_id = BuildId::new(id),
+            FileId::Inode { major, minor, number, generation } if number != 0 && kind == ObjectKind::File => {
+                key.inode = Some(Inode { major, minor, number, generation });
+            }
+            _ => {}
+        }
+        if matches!(kind, ObjectKind::Kernel { .. }) {
+            self.kernel.get_or_init(|| key);
+        }
+        let pid = if mode == CpuMode::Kernel { Pid::NONE } else { pid };
+        let offset = if kind == ObjectKind::Vdso { FileOffset(0) } else { mmap.offset };
+        Some(ChangeKind::Map(NewMapping { pid, span, offset, object: self.object(&key), class }))
+    }
+
+    pub(super) fn kernel_symbol(&self, symbol: &Ksymbol<'_>) -> ChangeKind {
+        let path = self.session.catalog.add_text(symbol.name);
+        let object = self.object(&ObjectKey {
+            path,
+            kind: ObjectKind::KernelSymbol,
+            build_id: None,
+            inode: None,
+            writable: false,
+        });
+        let class = if symbol.removed { MappingClass::Hole } else { MappingClass::File };
+        ChangeKind::Map(NewMapping { pid: Pid::NONE, span: symbol.span(), offset: FileOffset(0), object, class })
+    }
+
+    /// Reading the running kernel's symbols takes as long as all of pass one, so it starts as soon as the kernel is known.
+    /// It gets a thread of its own, because a worker that came late to a compressed file would hold up the whole pass.
+    pub(super) fn load_kernel_early<'s>(&'s self, scope: &'s Scope<'s, '_>) {
+        if self.kernel.get().is_some() && self.kernel_wanted.swap(false, Relaxed) {
+            let load = || {
+                let factory =
+                    Factory::new(self.session, self.container, self.kernel.get(), self.container.features.build_ids());
+                _ = self.session.store.object(&factory.origin, factory.kernel.clone()).symbols();
+            };
+            if rayon::current_num_threads() == 1 || thread::Builder::new().spawn_scoped(scope, load).is_err() {
+                load();
+            }
+        }
+    }
+
+    pub(super) fn into_keys(self) -> ObjectKeys {
+        ObjectKeys(self.keys.into_values())
+    }
+
+    fn object(&self, key: &ObjectKey) -> ObjectId {
+        ObjectKeys::object(self.keys.intern(key))
+    }
+}

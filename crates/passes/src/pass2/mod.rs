@@ -1,0 +1,24 @@
+//! Pass two: resolves chunks in parallel against the image, and hands the samples to sinks.
+//!
+//! Per sample there is no allocation, no string and no lock. Chunks, not files, are the units of work, so one busy
+//! CPU or a single file still uses every core.
+
+mod batch;
+mod chunk;
+mod frame_pointers;
+mod ordered;
+mod pass;
+mod resolver;
+mod sink;
+mod stack_walker;
+mod tally;
+mod units;
+mod unordered;
+
+pub use self::batch::SampleBatch;
+pub use self::ordered::{Formatter, run_ordered};
+pub use self::pass::{CpuRange, Pass};
+pub use self::sink::Sink;
+pub use self::stack_walker::{InlinedStack, StackDelta, StackWalker};
+pub use self::tally::why_unresolved;
+pub use self::unordered::run;

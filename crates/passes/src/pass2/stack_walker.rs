@@ -1,0 +1,310 @@
+//! Walks the stacks of a batch for a sink, and gives each as its difference from the stack before.
+//!
+//! ```text
+//! stack 1   main  run  parse  lex       kept 0, new [main, run, parse, lex]
+//! stack 2   main  run  emit             kept 2, new [emit]
+//! ```
+//!
+//! Successive stacks mostly share their outer frames, which then need no work. The other frames go through the frame
+//! cache together, and those that it lacks are looked up together, so that cache misses overlap.
+
+use std::convert::identity;
+
+use fastreport_format::CpuMode;
+use fastreport_image::MapsSnapshot;
+use fastreport_units::RuntimeAddr;
+
+use super::batch::SampleBatch;
+use crate::model::stack::FIRST_MARKER;
+use crate::model::{Frame, Location, Run};
+use crate::resolve::{FrameCache, Locator, Scope, Tag};
+
+#[derive(Clone, Copy)]
+struct NewFrame {
+    address: RuntimeAddr,
+    tag: Tag,
+    /// An index into `StackWalker::runs`.
+    run: u32,
+}
+
+const _: () = assert!(size_of::<NewFrame>() == 16);
+
+#[derive(Clone, Copy)]
+struct TaggedRun {
+    maps: MapsSnapshot,
+    mode: CpuMode,
+    tag: Tag,
+}
+
+#[derive(Clone, Copy)]
+struct DeltaBounds {
+    kept: u32,
+    /// Where the stack's new frames end in `StackWalker::frames`.
+    end: u32,
+}
+
+/// How a stack differs from the one before.
+pub struct StackDelta<'a, T> {
+    /// How many frames, from the root, the two have in common.
+    pub kept: usize,
+    /// The values of the rest, outermost first.
+    pub new: &'a [T],
+}
+
+/// Turns frames into values of a sink's own, such as the numbers of rows. For each batch, call [`Self::begin`],
+/// [`Self::add`] for each sample, [`Self::resolve`], and then read [`Self::deltas`].
+pub struct StackWalker<T> {
+    cache: FrameCache<T>,
+    context: u32,
+    /// The return addresses in the outermost run of the latest stack, and their tag.
+    root: Vec<RuntimeAddr>,
+    root_tag: Tag,
+    deltas: Vec<DeltaBounds>,
+    runs: Vec<TaggedRun>,
+    frames: Vec<NewFrame>,
+    values: Vec<T>,
+    /// The frames that the cache lacks, by their indexes, and their locations and values.
+    missed: Vec<u32>,
+    locations: Vec<Location>,
+    resolved: Vec<T>,
+}
+
+impl<T: Copy + Default> StackWalker<T> {
+    pub fn new(cache: FrameCache<T>) -> Self {
+        Self {
+            cache,
+            context: 0,
+            root: Vec::new(),
+            root_tag: Tag::default(),
+            deltas: Vec::new(),
+            runs: Vec::new(),
+            frames: Vec::new(),
+            values: Vec::new(),
+            missed: Vec::new(),
+            locations: Vec::new(),
+            resolved: Vec::new(),
+        }
+    }
+
+    /// Forgets all values. The next stack keeps no frame.
+    pub fn clear(&mut self) {
+        self.root.clear();
+        self.cache.clear();
+    }
+
+    /// A frame's value must depend only on its location and on `context`.
+    #[inline]
+    pub fn begin(&mut self, context: u32) {
+        if self.cache.renew_tags() {
+            self.root.clear();
+        }
+        self.context = context;
+        self.deltas.clear();
+        self.runs.clear();
+        self.frames.clear();
+    }
+
+    /// Adds the stack of one of a batch's samples, and returns its first frame. That is left out if it is `known`: leaves
+    /// repeat far less than callers do, so a sink that has the value of the sample's own location keeps it out of the cache.
+    #[inline(always)]
+    pub fn add(&mut self, batch: &mut SampleBatch<'_>, index: usize, known: Option<Frame>) -> Option<Frame> {
+        let address = |word| RuntimeAddr(u64::from_le_bytes(word));
+        // Most stacks lie wholly in user mode, and are read where they are.
+        if let Some([leaf, callers @ ..]) = batch.user_chain(index)
+            && let leaf = Frame::exact(address(*leaf), CpuMode::User)
+            && leaf.address.0 < FIRST_MARKER
+        {
+            if callers.is_empty() && known == Some(leaf) {
+                self.add_empty();
+                return known;
+            }
+            let run = self.start_run(batch.spaces(index).user, CpuMode::User);
+            let kept = self.shared(run, callers, address);
+            let new = &callers[..callers.len() - kept];
+            if new.iter().all(|&word| u64::from_le_bytes(word) < FIRST_MARKER) {
+                self.set_root(run, callers, address);
+                self.push_callers(run, new, address);
+                if known != Some(leaf) {
+                    self.frames.push(NewFrame { address: leaf.address, ..run });
+                }
+                self.end_stack(kept);
+                return Some(leaf);
+            }
+        }
+        self.add_runs(batch, index, known)
+    }
+
+    /// Adds a stack that has no frames.
+    #[inline(always)]
+    pub fn add_empty(&mut self) {
+        self.root.clear();
+        self.end_stack(0);
+    }
+
+    /// Finds the value of every frame that was added. `make` is given the locations of those that the cache lacks, and
+    /// pushes a value for each.
+    #[inline(always)]
+    pub fn resolve(&mut self, locator: &mut Locator<'_>, make: impl FnOnce(&[Location], &Locator<'_>, &mut Vec<T>)) {
+        self.look_up(locator);
+        self.resolved.clear();
+        make(&self.locations, locator, &mut self.resolved);
+        debug_assert_eq!(self.resolved.len(), self.missed.len());
+        for (&index, &value) in self.missed.iter().zip(&self.resolved) {
+            let NewFrame { address, tag, .. } = self.frames[index as usize];
+            self.values[index as usize] = value;
+            self.cache.put(address, tag, value);
+        }
+    }
+
+    /// The values of all new frames.
+    pub fn values(&self) -> &[T] {
+        &self.values
+    }
+
+    /// One for each stack that was added.
+    #[inline(always)]
+    pub fn deltas(&self) -> impl Iterator<Item = StackDelta<'_, T>> {
+        let mut start = 0;
+        self.deltas.iter().map(move |&DeltaBounds { kept, end }| StackDelta {
+            kept: kept as usize,
+            new: &self.values[std::mem::replace(&mut start, end as usize)..end as usize],
+        })
+    }
+
+    #[inline(never)]
+    fn add_runs(&mut self, batch: &mut SampleBatch<'_>, index: usize, known: Option<Frame>) -> Option<Frame> {
+        let spaces = batch.spaces(index);
+        let stack = batch.stack(index);
+        let Some(first) = stack.runs().next().map(|run| Frame::exact(run.addresses[0], run.mode)) else {
+            self.add_empty();
+            return None;
+        };
+        let mut kept = None;
+        for (number, Run { mode, addresses }) in stack.runs().enumerate().rev() {
+            let run = self.start_run(spaces.of(mode), mode);
+            let mut callers = &addresses[1..];
+            if kept.is_none() {
+                let shared = *kept.insert(self.shared(run, callers, identity));
+                self.set_root(run, callers, identity);
+                callers = &callers[..callers.len() - shared];
+            }
+            self.push_callers(run, callers, identity);
+            if number > 0 || known != Some(first) {
+                self.frames.push(NewFrame { address: addresses[0], ..run });
+            }
+        }
+        self.end_stack(kept.unwrap_or(0));
+        Some(first)
+    }
+
+    #[inline(always)]
+    fn end_stack(&mut self, kept: usize) {
+        self.deltas.push(DeltaBounds { kept: kept as u32, end: self.frames.len() as u32 });
+    }
+
+    /// What the frames of a run have in common.
+    #[inline(always)]
+    fn start_run(&mut self, maps: MapsSnapshot, mode: CpuMode) -> NewFrame {
+        match self.runs.last() {
+            Some(last) if last.maps == maps && last.mode == mode => {
+                NewFrame { address: RuntimeAddr(0), tag: last.tag, run: self.runs.len() as u32 - 1 }
+            }
+            _ => self.start_other_run(maps, mode),
+        }
+    }
+
+    #[inline(never)]
+    fn start_other_run(&mut self, maps: MapsSnapshot, mode: CpuMode) -> NewFrame {
+        let tag = self.cache.tag(Scope { maps, mode, context: self.context });
+        self.runs.push(TaggedRun { maps, mode, tag });
+        NewFrame { address: RuntimeAddr(0), tag, run: self.runs.len() as u32 - 1 }
+    }
+
+    /// How many of an outermost run's `callers`, from the root, the latest stack has too.
+    #[inline(always)]
+    fn shared<W: Copy>(&self, run: NewFrame, callers: &[W], address: impl Fn(W) -> RuntimeAddr) -> usize {
+        let root = if self.root_tag == run.tag { &self.root[..] } else { &[] };
+        let all_equal = |(new, old): &(&[W; 4], &[RuntimeAddr; 4])| {
+            (0..4).fold(0, |differ, at| differ | (address(new[at]).0 ^ old[at].0)) == 0
+        };
+        let fours = callers.as_rchunks().1.iter().rev().zip(root.as_rchunks().1.iter().rev());
+        let count = 4 * fours.take_while(all_equal).count();
+        let rest = callers[..callers.len() - count].iter().rev().zip(root[..root.len() - count].iter().rev());
+        count + rest.take_while(|&(&new, &old)| address(new) == old).count()
+    }
+
+    #[inline(always)]
+    fn set_root<W: Copy>(&mut self, run: NewFrame, callers: &[W], address: impl Fn(W) -> RuntimeAddr) {
+        self.root.clear();
+        self.root.extend(callers.iter().map(|&word| address(word)));
+        self.root_tag = run.tag;
+    }
+
+    #[inline(always)]
+    fn push_callers<W: Copy>(&mut self, run: NewFrame, callers: &[W], address: impl Fn(W) -> RuntimeAddr) {
+        let tag = run.tag.of_callers();
+        self.cache.prefetch(callers.iter().map(|&word| address(word)), tag);
+        self.frames.extend(callers.iter().rev().map(|&word| NewFrame { address: address(word), tag, ..run }));
+    }
+
+    /// Takes what values the cache has, and locates the other frames.
+    #[inline(never)]
+    fn look_up(&mut self, locator: &mut Locator<'_>) {
+        self.values.resize(self.frames.len(), T::default());
+        self.missed.resize(self.frames.len(), 0);
+        let peek = self.cache.peeker();
+        let missed = &mut self.missed[..];
+        let mut count = 0;
+        // Without branches, the loop's cache misses overlap.
+        for ((frame, value), index) in self.frames.iter().zip(&mut self.values).zip(0..) {
+            let is_known;
+            (*value, is_known) = peek(frame.address, frame.tag);
+            missed[count] = index;
+            count += usize::from(!is_known);
+        }
+        self.missed.truncate(count);
+        let frame = |&index: &u32| {
+            let NewFrame { address, tag, run } = self.frames[index as usize];
+            let TaggedRun { maps, mode, .. } = self.runs[run as usize];
+            (maps, Frame { address, mode, kind: tag.kind() })
+        };
+        locator.locate_all(self.missed.iter().map(frame), &mut self.locations);
+    }
+}
+
+/// The whole of the latest stack, from its root, for sinks to which a frame is one level for each inlined function.
+pub struct InlinedStack<L> {
+    levels: Vec<L>,
+    /// Where each frame's levels start.
+    starts: Vec<usize>,
+}
+
+impl<L> Default for InlinedStack<L> {
+    fn default() -> Self {
+        Self { levels: Vec::new(), starts: Vec::new() }
+    }
+}
+
+impl<L> InlinedStack<L> {
+    /// Moves on to the next stack. `expand` pushes the levels of a frame, outermost first.
+    #[inline(always)]
+    pub fn apply<T: Copy>(&mut self, delta: StackDelta<'_, T>, expand: impl Fn(T, &mut Vec<L>)) {
+        self.levels.truncate(self.starts.get(delta.kept).copied().unwrap_or(self.levels.len()));
+        self.starts.truncate(delta.kept);
+        for &frame in delta.new {
+            expand(frame, self.start_frame());
+        }
+    }
+
+    /// Adds a frame, whose levels are to be pushed onto the result.
+    #[inline(always)]
+    pub fn start_frame(&mut self) -> &mut Vec<L> {
+        self.starts.push(self.levels.len());
+        &mut self.levels
+    }
+
+    #[inline(always)]
+    pub fn levels(&self) -> &[L] {
+        &self.levels
+    }
+}

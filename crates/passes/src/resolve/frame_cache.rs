@@ -1,0 +1,168 @@
+//! Remembers what a sink made of each frame.
+//!
+//! Stacks are mostly distinct, but their frames repeat. A lookup depends only on the address space and the address, so
+//! a direct-mapped table keyed by those (and by whatever else the sink's answer depends on) is exact.
+
+use std::hash::BuildHasher;
+
+use fastreport_format::CpuMode;
+use fastreport_image::MapsSnapshot;
+use fastreport_units::{AddressKind, RuntimeAddr};
+use foldhash::fast::FixedState;
+use prefetch_index::prefetch_index;
+
+use crate::model::{Frame, Sample};
+
+const SCOPES: usize = 512;
+
+/// All that a frame's value depends on, but for its address.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Scope {
+    pub maps: MapsSnapshot,
+    pub mode: CpuMode,
+    /// The sink's own number for what else its values depend on.
+    pub context: u32,
+}
+
+/// A [`Scope`] and an [`AddressKind`] in one word. The default stands for no scope.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Tag(u32);
+
+impl Tag {
+    /// The tag of return addresses in the same scope.
+    #[inline(always)]
+    pub fn of_callers(self) -> Self {
+        Self(self.0 | 1)
+    }
+
+    #[inline(always)]
+    pub fn kind(self) -> AddressKind {
+        AddressKind::return_if(self.0 & 1 == 1)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Slot<T> {
+    address: RuntimeAddr,
+    tag: Tag,
+    value: T,
+}
+
+const _: () = assert!(size_of::<Slot<u32>>() == 16);
+
+pub struct FrameCache<T> {
+    slots: Box<[Slot<T>]>,
+    shift: u32,
+    scopes: Box<[(Scope, Tag)]>,
+    /// The latest scope outside the kernel and the latest in it, which spare most searches of `scopes`.
+    latest: [(Scope, Tag); 2],
+    last_tag: u32,
+}
+
+impl<T: Copy + Default> FrameCache<T> {
+    /// A cache of `1 << bits` slots.
+    pub fn new(bits: u32) -> Self {
+        let none = (Scope { maps: MapsSnapshot::EMPTY, mode: CpuMode::Unknown, context: 0 }, Tag::default());
+        Self {
+            slots: vec![Slot::default(); 1 << bits].into(),
+            shift: 64 - bits,
+            scopes: vec![none; SCOPES].into(),
+            latest: [none; 2],
+            last_tag: 0,
+        }
+    }
+
+    /// A cache that is as large as is useful with few workers, and shrinks as they become many.
+    pub fn for_worker() -> Self {
+        Self::new(if rayon::current_num_threads() <= 8 { 15 } else { 14 })
+    }
+
+    /// Forgets everything, in time that does not depend on the size.
+    pub fn clear(&mut self) {
+        self.scopes.iter_mut().chain(&mut self.latest).for_each(|(_, tag)| *tag = Tag::default());
+    }
+
+    /// Calls `visit` with the value of each frame of the sample's stack, leaf first. `resolve` makes the values that
+    /// are not cached, and must depend only on the frame's location and on `context`. Both are lent `state`.
+    #[inline(always)]
+    pub fn for_each_frame<S>(
+        &mut self,
+        sample: &Sample<'_>,
+        context: u32,
+        state: &mut S,
+        mut resolve: impl FnMut(&mut S, Frame) -> T,
+        mut visit: impl FnMut(&mut S, T),
+    ) {
+        self.renew_tags();
+        for run in sample.stack.runs() {
+            let mut tag = self.tag(Scope { maps: sample.spaces.of(run.mode), mode: run.mode, context });
+            let callers = tag.of_callers();
+            for &address in run.addresses {
+                let slot = &mut self.slots[index_of(address, tag, self.shift)];
+                if slot.address != address || slot.tag != tag {
+                    let value = resolve(state, Frame { address, mode: run.mode, kind: tag.kind() });
+                    *slot = Slot { address, tag, value };
+                }
+                visit(state, slot.value);
+                tag = callers;
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, addresses: impl Iterator<Item = RuntimeAddr>, tag: Tag) {
+        addresses.for_each(|address| prefetch_index(&self.slots, index_of(address, tag, self.shift)));
+    }
+
+    /// Gives the value in a frame's slot, and whether it is that frame's.
+    #[inline(always)]
+    pub(crate) fn peeker(&self) -> impl Fn(RuntimeAddr, Tag) -> (T, bool) {
+        let slots = &self.slots[..];
+        let shift = self.shift;
+        move |address, tag| {
+            let slot = &slots[index_of(address, tag, shift)];
+            (slot.value, (slot.address == address) & (slot.tag == tag))
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn put(&mut self, address: RuntimeAddr, tag: Tag, value: T) {
+        self.slots[index_of(address, tag, self.shift)] = Slot { address, tag, value };
+    }
+
+    /// Starts afresh if half of all tags have been used, and says whether it did.
+    #[inline(always)]
+    pub(crate) fn renew_tags(&mut self) -> bool {
+        let is_due = self.last_tag >= 1 << 31;
+        if is_due {
+            *self = Self::new(64 - self.shift);
+        }
+        is_due
+    }
+
+    /// The tag of exact addresses in a scope.
+    #[inline(always)]
+    pub(crate) fn tag(&mut self, scope: Scope) -> Tag {
+        let side = usize::from(scope.mode == CpuMode::Kernel);
+        if self.latest[side].1 == Tag::default() || self.latest[side].0 != scope {
+            self.latest[side] = (scope, self.find_tag(scope));
+        }
+        self.latest[side].1
+    }
+
+    #[inline(never)]
+    fn find_tag(&mut self, scope: Scope) -> Tag {
+        let (known, tag) = &mut self.scopes[FixedState::default().hash_one(scope) as usize % SCOPES];
+        if *tag == Tag::default() || *known != scope {
+            self.last_tag += 2;
+            *known = scope;
+            *tag = Tag(self.last_tag);
+        }
+        *tag
+    }
+}
+
+#[inline(always)]
+fn index_of(address: RuntimeAddr, tag: Tag, shift: u32) -> usize {
+    ((address.0 ^ u64::from(tag.0) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
+}

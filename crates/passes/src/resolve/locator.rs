@@ -1,0 +1,295 @@
+//! One worker's way into the image: lookups of tasks and addresses, behind small exact caches.
+
+use std::cell::{Cell, OnceCell};
+
+use fastreport_format::CpuMode;
+use fastreport_image::{MapsSnapshot, ObjectId, Route, SpaceId, TaskId};
+use fastreport_units::{Bias, Moment, ObjectAddr, RuntimeAddr, Span, TaskIds};
+use fastreport_unwind::Code;
+
+use super::cached_mapping::CachedMapping;
+use super::machine::{Machine, Resolution};
+use super::objects::{Addressing, InSymbol, Object};
+use super::ranges::{Range, Ranges, look_up_range};
+use super::target::Target;
+use crate::model::{
+    AddressSpaces, Attribution, Catalog, Frame, InlineStackId, Location, Rule, Sample, TextId, Unknown,
+};
+
+const TASK_SLOTS: usize = 64;
+const INLINE_SLOTS: usize = 1 << 14;
+
+/// A task and the address spaces that it sees, for as long as neither changes.
+#[derive(Clone, Copy)]
+pub struct TaskContext {
+    ids: TaskIds,
+    pub valid: Span<Moment>,
+    pub task: Option<TaskId>,
+    pub comm: TextId,
+    pub spaces: AddressSpaces,
+}
+
+/// The calls inlined at an address in an object.
+#[derive(Clone, Copy, Default)]
+struct InlinedCalls {
+    address: ObjectAddr,
+    object: ObjectId,
+    stack: Option<InlineStackId>,
+}
+
+pub struct Locator<'a> {
+    pub machine: &'a Machine,
+    tasks: Box<[TaskContext; TASK_SLOTS]>,
+    ranges: Ranges<'a>,
+    /// Unlike a sink's frame cache, it serves every process. That spares most visits to the object's shared map.
+    inlined_calls: OnceCell<Box<[Cell<InlinedCalls>]>>,
+}
+
+impl<'a> Locator<'a> {
+    pub fn new(machine: &'a Machine) -> Self {
+        let none = TaskContext {
+            ids: TaskIds::NONE,
+            valid: Span::EMPTY,
+            task: None,
+            comm: TextId::EMPTY,
+            spaces: AddressSpaces::EMPTY,
+        };
+        Self {
+            machine,
+            tasks: Box::new([none; TASK_SLOTS]),
+            ranges: Ranges::new(machine),
+            inlined_calls: OnceCell::new(),
+        }
+    }
+
+    #[inline]
+    pub fn catalog(&self) -> &'a Catalog {
+        &self.machine.catalog
+    }
+
+    #[inline(always)]
+    pub fn task_context(&mut self, ids: TaskIds, moment: Moment) -> &TaskContext {
+        let slot = &mut self.tasks[ids.tid.raw() as usize % TASK_SLOTS];
+        if slot.ids != ids || !slot.valid.contains(moment) {
+            *slot = look_up_task(self.machine, ids, moment);
+        }
+        slot
+    }
+
+    /// What lies at a frame of a sample.
+    #[inline]
+    pub fn locate(&mut self, sample: &Sample<'_>, frame: Frame) -> Location {
+        if frame == sample.location.frame {
+            sample.location
+        } else {
+            self.locate_in(sample.spaces.of(frame.mode), frame)
+        }
+    }
+
+    /// What lies at an address whose mode is not recorded, such as the end of a branch.
+    pub fn locate_in_either_mode(&mut self, sample: &Sample<'_>, address: RuntimeAddr) -> Location {
+        let user = self.locate(sample, Frame::exact(address, CpuMode::User));
+        if user.object != ObjectId::UNMAPPED {
+            return user;
+        }
+        let kernel = self.locate(sample, Frame::exact(address, CpuMode::Kernel));
+        if kernel.object != ObjectId::UNMAPPED || address.is_in_upper_half() { kernel } else { user }
+    }
+
+    /// What lies at a frame in an address space.
+    #[inline(always)]
+    pub fn locate_in(&mut self, maps: MapsSnapshot, frame: Frame) -> Location {
+        let catalog = self.catalog();
+        match self.cached_mapping(maps, frame) {
+            Some(mapping) => mapping.locate(catalog, frame),
+            None => self.locate_by_rules(maps, frame),
+        }
+    }
+
+    /// [`Self::locate_in`] for many frames. In so short a loop, their cache misses overlap.
+    #[inline(always)]
+    pub(crate) fn locate_all(
+        &mut self,
+        frames: impl ExactSizeIterator<Item = (MapsSnapshot, Frame)>,
+        locations: &mut Vec<Location>,
+    ) {
+        locations.resize(frames.len(), Location::NOWHERE);
+        for (location, (maps, frame)) in locations.iter_mut().zip(frames) {
+            *location = self.locate_in(maps, frame);
+        }
+    }
+
+    /// The inlined functions and source lines of a location, if its object has debug information.
+    #[inline]
+    pub fn inline_stack(&self, location: &Location) -> Option<InlineStackId> {
+        if !self.machine.is_live() {
+            return location.presolved_inlines;
+        }
+        let object = self.machine.object(location.object);
+        object.inline_stack(self.catalog(), self.object_address(location), location.function, true)
+    }
+
+    /// [`Self::inline_stack`], for callers that want only the inlined functions. Files and lines may be left out, and so
+    /// may the stack of a location where nothing is inlined.
+    #[inline]
+    pub fn inlined_calls(&self, location: &Location) -> Option<InlineStackId> {
+        if !self.machine.is_live() {
+            return location.presolved_inlines;
+        }
+        let object = self.machine.object(location.object);
+        object.inline_stacks()?;
+        let address = self.object_address(location);
+        let hash = (address.0 ^ u64::from(location.object.0) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slots = self.inlined_calls.get_or_init(|| vec![Cell::default(); INLINE_SLOTS].into());
+        let slot = &slots[(hash >> 48) as usize % INLINE_SLOTS];
+        if slot.get().address != address || slot.get().object != location.object {
+            let stack = object.inline_stack(self.catalog(), address, location.function, false);
+            slot.set(InlinedCalls { address, object: location.object, stack });
+        }
+        slot.get().stack
+    }
+
+    /// Whether [`Self::inline_stack`] could have anything to say about a location.
+    #[inline(always)]
+    pub fn may_have_inline_stack(&self, location: &Location) -> bool {
+        !self.machine.is_live() || self.machine.object(location.object).inline_stacks().is_some()
+    }
+
+    /// The number by which a location's object knows a byte of its instruction.
+    #[inline(always)]
+    pub fn object_address(&self, location: &Location) -> ObjectAddr {
+        match self.machine.object(location.object).addressing {
+            Addressing::File => location.lookup_offset(),
+            Addressing::Absolute | Addressing::Module => ObjectAddr::absolute(location.frame.lookup_address()),
+        }
+    }
+
+    /// The function around a location that has no symbol, as the object's unwind data gives it.
+    pub fn function_range(&self, location: &Location) -> Option<Span<ObjectAddr>> {
+        if !self.machine.is_live() {
+            // A profile keeps only where such a function starts.
+            let start = Span::with_length(location.offset, 1);
+            return (location.offset != ObjectAddr::default() && !start.is_empty()).then_some(start);
+        }
+        let range = self.machine.object(location.object).unwind_table()?.function_range(location.lookup_offset().0)?;
+        Some(Span { start: ObjectAddr(range.start), end: ObjectAddr(range.end) })
+    }
+
+    /// The unwind data for an address.
+    #[inline]
+    pub(crate) fn code(&mut self, maps: MapsSnapshot, address: RuntimeAddr) -> Code<'a> {
+        let Some(target) = self.ranges.at(maps, address).range.code() else { return Code::Unmapped };
+        let object = self.machine.object(target.object);
+        let offset = target.lookup_bias(object).apply(address).0;
+        object.unwind_table().map_or(Code::NoTable, |table| Code::Object { table, offset })
+    }
+
+    #[inline(always)]
+    fn cached_mapping(&mut self, maps: MapsSnapshot, frame: Frame) -> Option<&CachedMapping<'a>> {
+        if !matches!(frame.mode, CpuMode::User | CpuMode::Kernel) {
+            return None;
+        }
+        self.ranges.at(maps, frame.lookup_address()).mapping.as_ref()
+    }
+
+    #[inline(never)]
+    fn locate_by_rules(&mut self, maps: MapsSnapshot, frame: Frame) -> Location {
+        if let Resolution::Presolved(locations) = &self.machine.resolution {
+            return locations.at(frame.address);
+        }
+        if !matches!(frame.mode, CpuMode::User | CpuMode::Kernel) {
+            let object = if frame.mode == CpuMode::GuestKernel { Machine::GUEST_KERNEL } else { ObjectId::UNMAPPED };
+            return self.describe(Target::absolute(object), frame, Err(Unknown::Foreign), Attribution::Exact);
+        }
+        let Range { target, moved_from, route, .. } = self.ranges.at(maps, frame.lookup_address()).range;
+        let attribution = match route {
+            Route::Exact => Attribution::Exact,
+            Route::BeforeExec => Attribution::Recovered(Rule::BeforeExec),
+            Route::Late => Attribution::Recovered(Rule::LateMapping),
+        };
+        let found = if target.is_mapped() { self.function(target, frame) } else { Err(Unknown::NoMapping) };
+        // The kernel's recorded range leaves out its init code and its data.
+        let kernel = (!target.is_mapped() && frame.mode == CpuMode::Kernel).then_some(Machine::KERNEL);
+        if let Some(other) = self.machine.object(target.object).perf_map.or(kernel)
+            && let Some((object, named)) = self.function_by_address(maps, other, frame)
+        {
+            self.describe(Target::absolute(object), frame, Ok(named), attribution)
+        } else if moved_from.is_mapped() && found.is_err() {
+            self.describe(moved_from, frame, self.function(moved_from, frame), Attribution::Recovered(Rule::MovedText))
+        } else {
+            self.describe(target, frame, found, attribution)
+        }
+    }
+
+    /// The function at a frame in `last`, a perf map or the kernel, and the object that names it. Memory that a fork
+    /// handed down is first looked for in the perf map of the process itself, and then in those of its forebears.
+    #[inline(never)]
+    fn function_by_address(&self, maps: MapsSnapshot, last: ObjectId, frame: Frame) -> Option<(ObjectId, InSymbol)> {
+        let machine = self.machine;
+        let holders = machine.image.spaces.holders(maps, frame.lookup_address());
+        let perf_maps = holders.filter_map(|pid| machine.perf_maps.get(&pid).copied());
+        let perf_maps =
+            perf_maps.map(|map| if machine.object(map).module == machine.object(last).module { last } else { map });
+        perf_maps.chain([last]).find_map(|object| Some((object, self.function(Target::absolute(object), frame).ok()?)))
+    }
+
+    fn function(&self, target: Target, frame: Frame) -> Result<InSymbol, Unknown> {
+        let object = self.machine.object(target.object);
+        object.function(self.catalog(), target.lookup_bias(object).apply(frame.lookup_address()))
+    }
+
+    fn describe(
+        &self,
+        target: Target,
+        frame: Frame,
+        found: Result<InSymbol, Unknown>,
+        attribution: Attribution,
+    ) -> Location {
+        let object: &Object = self.machine.object(target.object);
+        Location {
+            frame,
+            offset: target.shown_bias(object).apply(frame.address),
+            module: object.module,
+            module_name: object.name,
+            function: found.ok().map(|found| found.function),
+            symbol_offset: found.map_or(0, |found| found.offset_of(frame)),
+            attribution: found.map_or_else(Attribution::Unresolved, |_| attribution),
+            object: target.object,
+            presolved_inlines: None,
+        }
+    }
+}
+
+#[inline(never)]
+fn look_up_task(machine: &Machine, ids: TaskIds, moment: Moment) -> TaskContext {
+    let image = &machine.image;
+    let mut valid = Span::ALL;
+    let named = image.tasks.at(ids, moment, &mut valid);
+    let process = match named.task {
+        Some(task) if ids.pid.is_none() => image.tasks.get(task).ids.pid,
+        _ => ids.pid,
+    };
+    let user = image.spaces.process_at(process, moment, &mut valid);
+    let kernel = image.spaces.snapshot(SpaceId::KERNEL, moment, &mut valid);
+    let comm = named.name.map_or_else(|| machine.placeholder_name(ids.tid), |name| TextId(name.0));
+    TaskContext { ids, valid, task: named.task, comm, spaces: AddressSpaces { user, kernel } }
+}
+
+/// The object that holds the code at some addresses, for some time.
+pub struct MappedCode {
+    pub object: ObjectId,
+    pub bias: Bias,
+    pub span: Span<RuntimeAddr>,
+    pub valid: Span<Moment>,
+}
+
+/// What a task ran at an address of either mode. Nothing is cached.
+pub fn look_up_code(machine: &Machine, ids: TaskIds, moment: Moment, address: RuntimeAddr) -> Option<MappedCode> {
+    let TaskContext { spaces, valid, .. } = look_up_task(machine, ids, moment);
+    [spaces.user.in_user_mode(), spaces.kernel].into_iter().find_map(|maps| {
+        let range = look_up_range(machine, maps, address);
+        let target = range.code()?;
+        let bias = target.lookup_bias(machine.object(target.object));
+        Some(MappedCode { object: target.object, bias, span: range.span, valid })
+    })
+}

@@ -1,0 +1,20 @@
+//! From an address to a name: the frozen machine that all workers share, and each worker's exact caches of it.
+
+mod cached_mapping;
+mod frame_cache;
+mod locator;
+mod machine;
+mod moved_text;
+mod objects;
+mod presolved;
+mod ranges;
+mod target;
+
+pub use self::frame_cache::FrameCache;
+pub(crate) use self::frame_cache::{Scope, Tag};
+pub use self::locator::{Locator, MappedCode, TaskContext, look_up_code};
+pub(crate) use self::machine::Resolution;
+pub use self::machine::{CgroupNamespace, Machine};
+pub use self::objects::{Addressing, Names, Object};
+pub(crate) use self::objects::{LISTED_SHIFT, Listed};
+pub(crate) use self::presolved::Presolved;

@@ -1,0 +1,102 @@
+//! One worker's exact cache of what ranges of addresses map to.
+
+use fastreport_image::{Mapping, MapsSnapshot, Route};
+use fastreport_units::{RuntimeAddr, Span};
+
+use super::cached_mapping::CachedMapping;
+use super::machine::Machine;
+use super::moved_text::is_moved_text;
+use super::target::Target;
+
+const RANGE_SLOTS: usize = 1024;
+const HINT_SLOTS: usize = 4096;
+
+/// What a range of addresses maps to.
+#[derive(Clone, Copy)]
+pub(super) struct Range {
+    pub span: Span<RuntimeAddr>,
+    pub target: Target,
+    /// The file whose text the anonymous memory here is a copy of.
+    pub moved_from: Target,
+    pub route: Route,
+}
+
+impl Range {
+    /// The object that has the code which ran here.
+    pub fn code(&self) -> Option<Target> {
+        [self.moved_from, self.target].into_iter().find(|target| target.is_mapped())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct CachedRange<'a> {
+    maps: MapsSnapshot,
+    pub range: Range,
+    /// Set if no recovery rule and no second source of names applies.
+    pub mapping: Option<CachedMapping<'a>>,
+}
+
+pub(super) struct Ranges<'a> {
+    machine: &'a Machine,
+    slots: Box<[CachedRange<'a>; RANGE_SLOTS]>,
+    /// By address space and region, the slot to try. A large mapping has many regions, but one slot.
+    hints: Box<[u16; HINT_SLOTS]>,
+}
+
+impl<'a> Ranges<'a> {
+    pub fn new(machine: &'a Machine) -> Self {
+        let range =
+            Range { span: Span::EMPTY, target: Target::UNMAPPED, moved_from: Target::UNMAPPED, route: Route::Exact };
+        let none = CachedRange { maps: MapsSnapshot::EMPTY, range, mapping: None };
+        Self { machine, slots: Box::new([none; RANGE_SLOTS]), hints: Box::new([0; HINT_SLOTS]) }
+    }
+
+    #[inline(always)]
+    pub fn at(&mut self, maps: MapsSnapshot, address: RuntimeAddr) -> &CachedRange<'a> {
+        // Most of what a stray frame-pointer walk picks up lies far from any mapping, all in one gap.
+        let region = if matches!(address.0 >> 48, 1..0xffff) { 1 << 31 } else { address.0 >> 16 };
+        let hint = &mut self.hints[spread(maps, region) % HINT_SLOTS];
+        let cached = &self.slots[usize::from(*hint) % RANGE_SLOTS];
+        if cached.maps != maps || !cached.range.span.contains(address) {
+            *hint = fill_slot(&mut self.slots, self.machine, maps, address);
+        }
+        &self.slots[usize::from(*hint) % RANGE_SLOTS]
+    }
+}
+
+#[inline(always)]
+fn spread(maps: MapsSnapshot, number: u64) -> usize {
+    ((number ^ maps.hint() << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize
+}
+
+#[inline(never)]
+pub(super) fn look_up_range(machine: &Machine, maps: MapsSnapshot, address: RuntimeAddr) -> Range {
+    let spaces = &machine.image.spaces;
+    let found = spaces.find(maps, address);
+    let mapping = found.mapping.map(|id| spaces.mapping(id));
+    let beneath = found.beneath.map(|id| spaces.mapping(id));
+    let code = mapping.filter(|mapping| machine.object(mapping.object).source().is_some());
+    let moved_from = beneath.filter(|file| code.is_some_and(|copy| is_moved_text(machine, copy, file)));
+    let target = |mapping: Option<&Mapping>| mapping.map_or(Target::UNMAPPED, Target::of);
+    Range { span: found.range, target: target(mapping), moved_from: target(moved_from), route: found.route }
+}
+
+/// Looks up the range around an address, and returns its slot.
+#[inline(never)]
+fn fill_slot<'a>(
+    slots: &mut [CachedRange<'a>; RANGE_SLOTS],
+    machine: &'a Machine,
+    maps: MapsSnapshot,
+    address: RuntimeAddr,
+) -> u16 {
+    let mut range = look_up_range(machine, maps, address);
+    // An unmapped address of the kernel's may yet have a symbol.
+    let is_usual = range.route == Route::Exact
+        && !range.moved_from.is_mapped()
+        && (range.target.is_mapped() || !maps.is_kernel())
+        && machine.is_live();
+    let mapping = if is_usual { CachedMapping::new(machine, range.target, address, &mut range.span) } else { None };
+    let slot = spread(maps, range.span.start.0.rotate_right(12)) % RANGE_SLOTS;
+    slots[slot] = CachedRange { maps, range, mapping };
+    slot as u16
+}

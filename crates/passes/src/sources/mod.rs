@@ -1,0 +1,4 @@
+//! Samples that are not SAMPLE records.
+
+pub mod saved;
+pub mod trace;
