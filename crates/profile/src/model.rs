@@ -179,6 +179,17 @@ impl Profile {
         &self.contexts[id.index()]
     }
 
+    /// Renames each recording to `FILE/NAME`, so that it stays apart from one of the same name in another profile.
+    pub fn qualify_recordings(&mut self, file: &str) {
+        // One prefix for all keeps the order.
+        for context in self.contexts.iter_mut().filter(|context| !context.recording.is_empty()) {
+            context.recording = format!("{file}/{}", context.recording).into();
+        }
+        for (recording, activity) in std::mem::take(&mut self.recordings) {
+            self.recordings.insert(Recording { name: format!("{file}/{}", recording.name), ..recording }, activity);
+        }
+    }
+
     /// Each context with its rows.
     pub fn by_context(&self) -> impl Iterator<Item = (&Context, &[Row])> {
         self.rows.chunk_by(|a, b| a.context == b.context).map(|rows| (self.context(rows[0].context), rows))

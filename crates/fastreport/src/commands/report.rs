@@ -32,7 +32,7 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
         return print_headers(&inputs, pager);
     }
     let session = args.run.start(Options { merge_by_name: inputs.len() > 1, ..args.names.options()? })?;
-    let open = || inputs.iter().map(|path| input::open(&session, path)).collect::<Result<Vec<_>, _>>();
+    let open = || input::open_all(&session, &inputs);
     if args.stats {
         return print_stats(&session, &args, &with_progress(&session.progress, args.quiet, open)?);
     }

@@ -85,6 +85,23 @@ fn batches_compare_as_their_inputs_do_or_are_refused() {
 }
 
 #[test]
+#[cfg(feature = "parquet")]
+fn runs_that_were_saved_under_one_name_stay_apart_when_merged() {
+    let folder = Folder::with_objects(&["/bin/app"]);
+    fs::create_dir(folder.path().join("saved")).unwrap();
+    for number in 0..3 {
+        run(&[("/bin/app", 300)]).write(folder.path(), Shape::File);
+        stdout(&mut run_in(&folder, &format!("perf.data -o saved/{number}.parquet")));
+    }
+    stdout(&mut run_in(&folder, "saved/0.parquet saved/1.parquet perf.data -o all.parquet"));
+    stdout(&mut run_in(&folder, "batch saved -o out --keep recording"));
+    for merged in ["all.parquet", "out/merged/report.parquet"] {
+        let event = &json_of(&mut run_in(&folder, &format!("diff {merged} perf.data")))["events"][0];
+        assert!(event["before_runs"] == 3 && event["total"]["before"] == 300_000.0, "{merged}: {event}");
+    }
+}
+
+#[test]
 fn names_on_one_side_only_cannot_be_compared() {
     let folder = Folder::with_objects(&["/new/app", "/new/app-2", "/lib/libm.so"]);
     for (name, program) in

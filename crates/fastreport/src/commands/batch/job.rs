@@ -132,7 +132,13 @@ impl Job<'_> {
                 return Ok(());
             }
             input::load(&self.out.path(&slot).join(Format::Parquet.report_name()))
-                .map(|profile| sum.merge_reduced(&profile, detail))
+                .map(|mut profile| {
+                    // An input that is a saved profile brings names of its own, which other inputs may have too.
+                    if detail.origins && profile.recordings().keys().any(|run| run.name != input.name()) {
+                        profile.qualify_recordings(&input.name());
+                    }
+                    sum.merge_reduced(&profile, detail);
+                })
                 .or_else(|error| {
                     self.out.clear(&slot)?;
                     self.pass_over(input, Status::Failed, &format!("{error:#}; the next run makes it again"))
