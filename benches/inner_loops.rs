@@ -46,7 +46,9 @@ fn image(criterion: &mut Criterion) {
 fn symbols(criterion: &mut Criterion) {
     let lines: String = (0..100_000).map(|number| format!("{:x} f0 function_{number}\n", number << 8)).collect();
     let (table, mut dice) = (fastreport_symbols::parse::perf_map(lines.as_bytes()), Dice(1));
-    criterion.bench_function("symbols/find", |bencher| bencher.iter(|| table.find(dice.below(100_000 << 8))));
+    criterion.bench_function("symbols/find", |bencher| {
+        bencher.iter(|| table.find(fastreport_units::ObjectAddr(dice.below(100_000 << 8))))
+    });
 }
 
 fn passes(criterion: &mut Criterion) {

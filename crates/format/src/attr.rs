@@ -122,11 +122,10 @@ impl Attr {
         self.sample_type & fields != 0
     }
 
-    /// Whether times are on `CLOCK_MONOTONIC` (`-k mono`), or on a clock that keeps close to it.
+    /// Whether times are on `CLOCK_MONOTONIC` (`-k mono`). The raw clock drifts away from it.
     pub fn has_monotonic_clock(&self, endian: Endian) -> bool {
         const MONOTONIC: u32 = 1;
-        const MONOTONIC_RAW: u32 = 4;
-        self.is(AttrFlag::UseClockId) && matches!(endian.u32(&self.bytes, 92), Some(MONOTONIC | MONOTONIC_RAW))
+        self.is(AttrFlag::UseClockId) && endian.u32(&self.bytes, 92) == Some(MONOTONIC)
     }
 
     /// Whether the branch stack is a call stack (`--call-graph lbr`).

@@ -1,22 +1,24 @@
 //! Opening a recording: a file, a pipe-mode stream or a directory, as it is or compressed or archived.
 
 mod archive;
+mod branch_counters;
+mod codec;
 mod content;
 mod pipe;
 mod sniff;
 mod spool;
-mod xz;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use self::archive::Enclosed;
-use self::content::{Codec, Content};
+pub use self::codec::Codec;
+use self::content::Content;
 pub use self::sniff::{Sniffed, sniff};
 use crate::attr::Event;
 use crate::bytes::Endian;
@@ -26,7 +28,8 @@ use crate::features::{Features, feature};
 use crate::header::FileHeader;
 use crate::limits;
 use crate::scan::Scanner;
-use crate::stream::{Stream, open_regular};
+use crate::source::{Source, open_regular};
+use crate::stream::Stream;
 
 /// Files beyond this many are opened for each read.
 const HELD_FILES: usize = 128;
@@ -48,6 +51,10 @@ pub struct Container {
     pub layout: Layout,
     pub header: FileHeader,
     pub modified: Option<SystemTime>,
+    /// When it was opened or, for a pipe, when that ended.
+    pub opened: SystemTime,
+    /// The inode number of its directory, if it is one.
+    pub directory_inode: Option<u64>,
     pub events: Vec<Event>,
     pub features: Features,
     pub decoder: Decoder,
@@ -127,12 +134,15 @@ impl Container {
 
     fn from_file(path: &Path, mut file: File) -> Result<Self, Error> {
         let fail = |cause: io::Error| Error::new(path, cause);
+        let opened = SystemTime::now();
         let metadata = file.metadata().map_err(fail)?;
         let is_seekable = metadata.is_file() && file.stream_position().map_err(fail)? == 0;
         let mut whole = Stream::whole(path, file.try_clone().map_err(fail)?).map_err(fail)?;
         let (mut stored, mut codec, mut defect) = (metadata.len(), None, None);
         if !is_seekable || Codec::of(&whole.start().map_err(fail)?).is_some() {
             let copy = spool::spool(file).map_err(|cause| Error::new(path, cause))?;
+            // Any read fails if the file has changed since it was opened, and so during the copy.
+            whole.start().map_err(fail)?;
             whole = Stream::whole(path, copy.file).map_err(fail)?;
             (stored, codec, defect) = (copy.stored, copy.codec, copy.defect);
         }
@@ -140,13 +150,16 @@ impl Container {
             Ok(Content::Tar) => archive::open(&whole)?,
             known => known.and_then(|_| Self::read(&whole)).map_err(|cause| Error::new(path, cause))?,
         };
-        let is_news = |&defect: &Defect| !container.damage.iter().any(|known| known.defect == defect);
+        let is_news = |defect: &Defect| !defect.is_cut() || !container.damage.iter().any(|known| known.defect.is_cut());
         if let Some(defect) = defect.filter(is_news) {
             let length = if is_seekable { metadata.len().saturating_sub(stored) } else { 0 };
             container.damage.push(Damage { path: path.to_owned(), offset: stored, length, defect });
         }
         let own_time = if is_seekable { metadata.modified().ok() } else { Some(SystemTime::now()) };
         container.modified = container.modified.or(own_time);
+        if is_seekable {
+            container.opened = opened;
+        }
         container.wrappers.extend(codec.map(Codec::name));
         container.stored_bytes = stored;
         Ok(container)
@@ -175,11 +188,14 @@ impl Container {
             return Err(Cause::Header("it describes no events"));
         }
         name_events(&mut events, &features);
+        branch_counters::spread_to_groups(&mut events, &features, !damage.is_empty());
         Ok(Self {
             path: file.path.clone(),
             layout,
             header,
             modified: None,
+            opened: SystemTime::now(),
+            directory_inode: None,
             decoder: Decoder::new(&events, endian),
             events,
             features,
@@ -198,6 +214,7 @@ impl Container {
             return Ok(self);
         }
         let fail = |cause: io::Error| Error::new(folder, cause);
+        self.directory_inode = Some(fs::metadata(folder).map_err(fail)?.ino());
         for entry in fs::read_dir(folder).map_err(fail)? {
             let name = entry.map_err(fail)?.file_name();
             self.buffers.extend(buffer_number(&name).filter(|_| folder.join(&name).is_file()));
@@ -206,12 +223,19 @@ impl Container {
         for number in &self.buffers {
             let path = folder.join(format!("data.{number}"));
             let fail = |cause: io::Error| Error::new(&path, cause);
-            let file = open_regular(&path).map_err(fail)?;
-            let metadata = file.metadata().map_err(fail)?;
-            self.modified = self.modified.max(metadata.modified().ok());
-            self.stored_bytes = self.stored_bytes.saturating_add(metadata.len());
-            let file = (self.streams.len() < HELD_FILES && metadata.len() > 0).then(|| file.into());
-            self.streams.push(Stream { path, range: 0..metadata.len(), file, base: 0, inflated: Default::default() });
+            let mut source = open_regular(&path).and_then(Source::new).map_err(fail)?;
+            let length = source.metadata().len();
+            self.modified = self.modified.max(source.metadata().modified().ok());
+            self.stored_bytes = self.stored_bytes.saturating_add(length);
+            if self.streams.len() >= HELD_FILES || length == 0 {
+                source.close(&path);
+            }
+            self.streams.push(Stream::of(&path, source));
+        }
+        // If another directory has taken this one's place meanwhile, some of those files are its own.
+        let main = folder.join("data");
+        if self.wrappers.is_empty() && !self.streams[0].source.is_at(&main) {
+            return Err(Error::new(&main, Cause::Changed));
         }
         (self.path, self.layout) = (folder.to_owned(), Layout::Directory);
         Ok(self)

@@ -35,7 +35,7 @@ pub enum Cause {
     Header(&'static str),
     #[error("{what} is over the limit of {limit}")]
     Limit { what: &'static str, limit: u64 },
-    #[error("the file changed while it was being read; run again once the recorder has finished")]
+    #[error("the file changed while it was being read; run again once nothing writes or replaces it")]
     Changed,
 }
 
@@ -44,6 +44,8 @@ pub enum Cause {
 pub enum Defect {
     #[error("the file is cut short")]
     Cut,
+    #[error("the file is cut short, by an amount that cannot be known")]
+    CutByUnknownAmount,
     #[error("zeroed bytes")]
     Zeroed,
     #[error("garbled bytes")]
@@ -70,11 +72,17 @@ pub enum Defect {
     FeaturesLost,
 }
 
+impl Defect {
+    pub fn is_cut(self) -> bool {
+        matches!(self, Self::Cut | Self::CutByUnknownAmount)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Damage {
     pub path: PathBuf,
     pub offset: u64,
-    /// The bytes known to be lost. More may have followed the end of a cut file.
+    /// The bytes lost, or 0 if the amount is not known.
     pub length: u64,
     pub defect: Defect,
 }

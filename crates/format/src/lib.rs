@@ -18,12 +18,13 @@ mod sample;
 mod scan;
 mod shape;
 mod sideband;
+mod source;
 mod stream;
 pub mod write;
 
 pub use attr::{Attr, AttrFlag, Event, field};
 pub use bytes::{Endian, Reader, Words};
-pub use container::{Container, Enclosed, Layout, Sniffed, sniff};
+pub use container::{Codec, Container, Enclosed, Layout, Sniffed, sniff};
 pub use decoder::{Decoder, Stamp};
 pub use error::{Cause, Damage, Defect, Error, shown};
 pub use features::{BuildIdEntry, Features, Group, feature};

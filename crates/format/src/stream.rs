@@ -1,14 +1,13 @@
 //! The stretch of one file that holds records.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::error::Cause;
+use crate::source::Source;
 
 /// Bytes by position. Recordings are read, not mapped: it is as fast, and a file that shrinks raises no signal.
 pub trait ReadAt {
@@ -18,26 +17,38 @@ pub trait ReadAt {
 
 #[derive(Clone, Debug)]
 pub struct Stream {
-    /// The name for messages, and the file to open if none is held.
+    /// The name for messages.
     pub path: PathBuf,
     /// The offsets in the file that hold records.
     pub range: Range<u64>,
-    /// Only so many files are held open, so that a recording may have more than the process may open.
-    pub(crate) file: Option<Arc<File>>,
-    /// Where offset 0 lies in `file`, which may be an archive.
+    pub(crate) source: Arc<Source>,
+    /// Where offset 0 lies in `source`, which may be an archive.
     pub(crate) base: u64,
+    /// Of the whole file, with any header and sections.
+    pub(crate) length: u64,
     pub(crate) inflated: Arc<AtomicU64>,
 }
 
 impl Stream {
     pub(crate) fn whole(path: &Path, file: File) -> io::Result<Self> {
-        Ok(Self {
+        Ok(Self::of(path, Source::new(file)?))
+    }
+
+    pub(crate) fn of(path: &Path, source: Source) -> Self {
+        let length = source.metadata().len();
+        Self {
             path: path.to_owned(),
-            range: 0..file.metadata()?.len(),
-            file: Some(file.into()),
+            range: 0..length,
+            source: source.into(),
             base: 0,
+            length,
             inflated: Arc::default(),
-        })
+        }
+    }
+
+    /// The whole file as it was when it was opened, and its length.
+    pub fn whole_file(&self) -> (impl io::Read + use<>, u64) {
+        (WholeFile(Self { range: 0..self.length, ..self.clone() }), self.length)
     }
 
     /// How many bytes decompressing this file has yielded so far, over all passes.
@@ -61,26 +72,24 @@ impl Stream {
     }
 }
 
-/// What is appended after the file was opened is not seen, and it is an error if the file has become shorter.
+/// What is appended after the file was opened is not seen, and any other change is an error.
 impl ReadAt for &Stream {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         let room = self.range.end.saturating_sub(offset).min(buffer.len() as u64) as usize;
-        let read = match &self.file {
-            _ if room == 0 => Ok(()),
-            Some(file) => file.read_exact_at(&mut buffer[..room], self.base + offset),
-            None => open_regular(&self.path)?.read_exact_at(&mut buffer[..room], offset),
-        };
-        match read {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(io::Error::other(Cause::Changed)),
-            read => read.map(|()| room),
+        if room > 0 {
+            self.source.read_exact_at(&mut buffer[..room], self.base + offset)?;
         }
+        Ok(room)
     }
 }
 
-/// Opening a FIFO can block, and opening a device can act on it.
-pub(crate) fn open_regular(path: &Path) -> io::Result<File> {
-    if !fs::metadata(path)?.is_file() {
-        return Err(io::Error::other("not a regular file"));
+/// Its range is what is left to read.
+struct WholeFile(Stream);
+
+impl io::Read for WholeFile {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = (&self.0).read_at(self.0.range.start, buffer)?;
+        self.0.range.start += count as u64;
+        Ok(count)
     }
-    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
 }

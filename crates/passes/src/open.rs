@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use fastreport_format::{AttrFlag, Container, Damage, Defect, feature, kind, shown};
+use fastreport_format::{AttrFlag, Container, Damage, feature, kind, shown};
 use fastreport_profile::{self as profile, Trust};
 
 use crate::model::{Error, EventInfo};
@@ -65,8 +65,8 @@ pub fn recording(session: &Session, path: &Path) -> Result<Recording, Error> {
 fn all_damage(container: &Container, missing_files: &[Damage], in_records: &[Damage]) -> Vec<profile::Damage> {
     // A file that is shorter than its header says ends in the middle of a record too. Once is enough to say so.
     let is_known_cut = |damage: &Damage| {
-        damage.defect == Defect::Cut
-            && container.damage.iter().any(|known| known.path == damage.path && known.defect == Defect::Cut)
+        damage.defect.is_cut()
+            && container.damage.iter().any(|known| known.path == damage.path && known.defect.is_cut())
     };
     let in_records = in_records.iter().filter(|damage| !is_known_cut(damage));
     let describe = |damage: &Damage| profile::Damage {

@@ -206,9 +206,12 @@ impl<'a> HintWriter<'a> {
         let file = match (&key.build_id, key.inode) {
             _ if generated.is_some() => FileId::None,
             (Some(id), _) => FileId::BuildId(id.as_bytes()),
-            (_, Some(it)) => {
-                FileId::Inode { major: it.major, minor: it.minor, number: it.number, generation: it.generation }
-            }
+            (_, Some(it)) => FileId::Inode {
+                major: it.device.major,
+                minor: it.device.minor,
+                number: it.number,
+                generation: it.generation,
+            },
             _ => FileId::None,
         };
         const READ_WRITE: u32 = 3;

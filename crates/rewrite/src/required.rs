@@ -39,7 +39,7 @@ impl RequiredMapping {
         let kind = plan.key(mapping.object)?.kind;
         let span = match kind {
             // Readers take these to start where their mapping does.
-            ObjectKind::Vdso | ObjectKind::KernelSymbol => mapping.span,
+            ObjectKind::Vdso { .. } | ObjectKind::KernelSymbol => mapping.span,
             ObjectKind::Kernel { .. } | ObjectKind::KernelModule { .. } => return None,
             _ => span.intersection(mapping.span),
         };

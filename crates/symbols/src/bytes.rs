@@ -1,17 +1,22 @@
 //! Opening files that a recording names, and sharing their bytes.
 
+mod mapped;
+mod sigbus;
+mod version;
+
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::File;
 use std::io::{self, BufRead};
 use std::ops::Deref;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use memmap2::{Mmap, MmapOptions, UncheckedAdvice};
+pub(crate) use self::mapped::MappedFile;
+pub(crate) use self::version::{FileVersion, changed, open, read_through};
 
-/// The contents of a file, mapped or in memory.
+/// The contents of a file, mapped or in memory. They are empty once the file has been overwritten.
 pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
 /// Smaller files are read. `perf inject --jit` writes more of them than a process may map.
@@ -21,7 +26,7 @@ const LONGEST_LINE: usize = 1 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 enum Buffer {
-    Mapped(Mmap),
+    Mapped(Arc<MappedFile>),
     Owned(Vec<u8>),
 }
 
@@ -34,19 +39,17 @@ pub(crate) struct Slice {
 }
 
 impl Slice {
-    #[allow(unsafe_code)]
-    pub fn of_file(file: &File, offset: u64, len: u64) -> io::Result<Self> {
-        let len = usize::try_from(len).map_err(io::Error::other)?;
-        if len < SMALLEST_MAPPED {
+    pub fn of_file(file: &File, path: &Path) -> io::Result<Self> {
+        let version = FileVersion::of(file)?;
+        let len = usize::try_from(version.size()).map_err(io::Error::other)?;
+        let slice = if len < SMALLEST_MAPPED {
             let mut bytes = vec![0; len];
-            file.read_exact_at(&mut bytes, offset)?;
-            return Ok(bytes.into());
-        }
-        // SAFETY: the mapping is read-only and every access is bounds-checked. Another process
-        // could still rewrite the file, or cut it and so raise SIGBUS. Linkers and package managers
-        // replace binaries instead, and files that grow in place (perf maps) are never mapped.
-        let map = unsafe { MmapOptions::new().offset(offset).len(len).map(file)? };
-        Ok(Self { buffer: Arc::new(Buffer::Mapped(map)), start: 0, end: len })
+            file.read_exact_at(&mut bytes, 0).map(|()| bytes.into())
+        } else {
+            let buffer = Buffer::Mapped(Arc::new(MappedFile::new(file, path, version)?));
+            Ok(Self { buffer: Arc::new(buffer), start: 0, end: len })
+        };
+        if FileVersion::of(file)?.overwrites(&version) { Err(changed()) } else { slice }
     }
 
     pub fn part(&self, offset: u64, len: u64) -> Option<Self> {
@@ -55,13 +58,22 @@ impl Slice {
         (end <= self.end).then(|| Self { buffer: self.buffer.clone(), start, end })
     }
 
+    pub fn mapped_file(&self) -> Option<&Arc<MappedFile>> {
+        match &*self.buffer {
+            Buffer::Mapped(file) => Some(file),
+            Buffer::Owned(_) => None,
+        }
+    }
+
+    /// Whether all that was read so far was the original file's. Ask after copying anything out.
+    pub fn is_intact(&self) -> bool {
+        self.mapped_file().is_none_or(|file| file.is_intact())
+    }
+
     /// Gives back the resident pages of a mapped file. They return from the page cache if read.
-    #[allow(unsafe_code)]
     pub fn release(&self) {
-        if let Buffer::Mapped(map) = &*self.buffer {
-            // SAFETY: the mapping is shared and read-only, so its contents do not change.
-            // A failure only leaves the pages resident.
-            let _ = unsafe { map.unchecked_advise(UncheckedAdvice::DontNeed) };
+        if let Some(file) = self.mapped_file() {
+            file.release();
         }
     }
 }
@@ -78,7 +90,7 @@ impl Deref for Slice {
 
     fn deref(&self) -> &[u8] {
         match &*self.buffer {
-            Buffer::Mapped(map) => &map[self.start..self.end],
+            Buffer::Mapped(file) => &file.bytes()[self.start..self.end],
             Buffer::Owned(bytes) => &bytes[self.start..self.end],
         }
     }
@@ -86,51 +98,12 @@ impl Deref for Slice {
 
 impl AsRef<[u8]> for Slice {
     fn as_ref(&self) -> &[u8] {
-        self
+        if self.is_intact() { self } else { &[] }
     }
-}
-
-/// One version of one file, by whatever path it is reached.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct FileKey {
-    device: u64,
-    inode: u64,
-    len: u64,
-    modified: (i64, i64),
-}
-
-impl FileKey {
-    /// Fails for anything but a regular file.
-    pub fn of(path: &Path) -> io::Result<Self> {
-        let status = regular(fs::metadata(path)?)?;
-        Ok(Self {
-            device: status.dev(),
-            inode: status.ino(),
-            len: status.len(),
-            modified: (status.mtime(), status.mtime_nsec()),
-        })
-    }
-
-    pub fn size(&self) -> u64 {
-        self.len
-    }
-}
-
-fn regular(status: Metadata) -> io::Result<Metadata> {
-    if status.is_file() { Ok(status) } else { Err(io::Error::other("not a regular file")) }
-}
-
-/// Opens a regular file. Opening a FIFO can block, and opening a device can act on it.
-pub(crate) fn open(path: &Path) -> io::Result<File> {
-    regular(fs::metadata(path)?)?;
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
-    regular(file.metadata()?)?;
-    Ok(file)
 }
 
 pub(crate) fn map(path: &Path) -> io::Result<Slice> {
-    let file = open(path)?;
-    Slice::of_file(&file, 0, file.metadata()?.len())
+    Slice::of_file(&open(path)?, path)
 }
 
 pub(crate) fn as_path(bytes: &[u8]) -> &Path {

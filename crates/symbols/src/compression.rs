@@ -1,23 +1,15 @@
-//! Compressed files, recognised by their first bytes.
+//! Compressed files and sections.
 
 use std::io::{self, BufRead, Read};
 
+use fastreport_format::Codec;
+
 /// The most that one file or section may expand to in memory.
 pub(crate) const LARGEST_EXPANDED: u64 = 2 << 30;
-/// Twice what `xz -9` needs.
-const XZ_MEMORY_KB: u32 = 128 << 10;
 
 /// A reader of what `input` expands to, or `None` if it is not compressed.
 pub(crate) fn decoder<'a>(mut input: impl BufRead + 'a) -> Option<Box<dyn Read + 'a>> {
-    Some(match input.fill_buf().ok()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-        [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            Box::new(lzma_rust2::XzReader::new_mem_limit(input, true, XZ_MEMORY_KB))
-        }
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(input).ok()?),
-        _ => return None,
-    })
+    Codec::of(input.fill_buf().ok()?)?.decoder(input).ok()
 }
 
 /// Expands a section that claims to hold `size` bytes. Memory follows what it really holds.

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, Read};
 use std::sync::Arc;
 
+use fastreport_units::{Pid, RuntimeAddr, Timestamp};
 use foldhash::HashMap;
 
 const MAGIC: u32 = 0x4A69_5444;
@@ -24,19 +25,27 @@ const LINES: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JitDump {
-    /// Times are the CPU's cycle counter, not nanoseconds.
-    pub times_are_ticks: bool,
     /// In the order of the file. Code that moved appears again, at its new address.
     pub loads: Vec<JitLoad>,
     /// The file ends, or stops making sense, inside a record. What came before is kept.
     pub is_cut: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// The clock that a dump chose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JitTime {
+    /// `CLOCK_MONOTONIC`.
+    Monotonic(Timestamp),
+    /// The CPU's cycle counter.
+    Ticks(u64),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JitLoad {
-    pub time: u64,
-    pub pid: u32,
-    pub address: u64,
+    pub time: JitTime,
+    /// As the process knew it, which in a container is not what the recording says.
+    pub pid: Pid,
+    pub address: RuntimeAddr,
     pub size: u64,
     /// The JIT's serial number for this code. A move keeps it.
     pub index: u64,
@@ -91,6 +100,10 @@ impl<R: BufRead> Fields<R> {
         self.bytes().map(u64::from_le_bytes)
     }
 
+    fn address(&mut self) -> io::Result<RuntimeAddr> {
+        self.u64().map(RuntimeAddr)
+    }
+
     fn text(&mut self) -> io::Result<Vec<u8>> {
         let mut text = Vec::new();
         self.input.by_ref().take(LONGEST_NAME).read_until(0, &mut text)?;
@@ -109,7 +122,7 @@ impl<R: BufRead> Fields<R> {
 }
 
 /// The entries of a record of lines, unread.
-struct Entries {
+struct LineRecord {
     count: u64,
     bytes: Vec<u8>,
 }
@@ -117,17 +130,21 @@ struct Entries {
 #[derive(Default)]
 struct Log {
     is_from_v8: bool,
+    times_are_ticks: bool,
     loads: Vec<JitLoad>,
     /// The latest load of each serial number.
     by_index: HashMap<u64, usize>,
     /// Lines come before the load that they describe, and name it by address.
-    pending_lines: HashMap<u64, Entries>,
+    pending_lines: HashMap<RuntimeAddr, LineRecord>,
     files: foldhash::HashSet<Arc<[u8]>>,
 }
 
 impl Log {
     fn read_record(&mut self, file: &mut Fields<impl BufRead>) -> io::Result<()> {
-        let (kind, size, time) = (file.u32()?, file.u32()?, file.u64()?);
+        let kind = file.u32()?;
+        let size = file.u32()?;
+        let time = file.u64()?;
+        let time = if self.times_are_ticks { JitTime::Ticks(time) } else { JitTime::Monotonic(Timestamp(time)) };
         let size = u64::from(size).checked_sub(RECORD_HEADER_SIZE).ok_or(io::ErrorKind::InvalidData)?;
         let mut body = Fields { input: file.input.by_ref().take(size), big_endian: file.big_endian };
         // A record that is too short for its fields is passed over: its size still leads to the next.
@@ -140,9 +157,13 @@ impl Log {
         body.skip(body.input.limit())
     }
 
-    fn read_load(&mut self, body: &mut Fields<impl BufRead>, time: u64) -> io::Result<()> {
-        let (pid, _tid, _vma) = (body.u32()?, body.u32()?, body.u64()?);
-        let (address, size, index) = (body.u64()?, body.u64()?, body.u64()?);
+    fn read_load(&mut self, body: &mut Fields<impl BufRead>, time: JitTime) -> io::Result<()> {
+        let pid = Pid::new(body.u32()?);
+        let _tid = body.u32()?;
+        let _vma = body.address()?;
+        let address = body.address()?;
+        let size = body.u64()?;
+        let index = body.u64()?;
         let name = body.text()?;
         let entries = self.pending_lines.remove(&address);
         let lines = entries.and_then(|entries| self.lines(&entries, address, &name, body.big_endian).ok());
@@ -152,9 +173,14 @@ impl Log {
         Ok(())
     }
 
-    fn read_move(&mut self, body: &mut Fields<impl BufRead>, time: u64) -> io::Result<()> {
-        let (pid, _tid, _vma, _from) = (body.u32()?, body.u32()?, body.u64()?, body.u64()?);
-        let (address, size, index) = (body.u64()?, body.u64()?, body.u64()?);
+    fn read_move(&mut self, body: &mut Fields<impl BufRead>, time: JitTime) -> io::Result<()> {
+        let pid = Pid::new(body.u32()?);
+        let _tid = body.u32()?;
+        let _vma = body.address()?;
+        let _from = body.address()?;
+        let address = body.address()?;
+        let size = body.u64()?;
+        let index = body.u64()?;
         if let Some(&earlier) = self.by_index.get(&index) {
             let mut load = JitLoad { time, pid, address, size, ..self.loads[earlier].clone() };
             // A move is 64 bytes of input, so it must not copy a name of any length.
@@ -166,19 +192,28 @@ impl Log {
     }
 
     fn read_lines(&mut self, body: &mut Fields<impl BufRead>) -> io::Result<()> {
-        let (code, count) = (body.u64()?, body.u64()?);
+        let code = body.address()?;
+        let count = body.u64()?;
         let mut bytes = Vec::new();
         body.input.read_to_end(&mut bytes)?;
-        self.pending_lines.insert(code, Entries { count, bytes });
+        self.pending_lines.insert(code, LineRecord { count, bytes });
         Ok(())
     }
 
     /// The lines of the `function` that was loaded at `code`.
-    fn lines(&mut self, entries: &Entries, code: u64, function: &[u8], big_endian: bool) -> io::Result<Vec<JitLine>> {
+    fn lines(
+        &mut self,
+        entries: &LineRecord,
+        code: RuntimeAddr,
+        function: &[u8],
+        big_endian: bool,
+    ) -> io::Result<Vec<JitLine>> {
         let read = |script: Option<&[u8]>| -> io::Result<Vec<_>> {
             let mut body = Fields { input: &entries.bytes[..], big_endian };
             let entry = |_| {
-                let (address, line, _column) = (body.u64()?, body.u32()?, body.u32()?);
+                let address = body.address()?;
+                let line = body.u32()?;
+                let _column = body.u32()?;
                 let name = match script {
                     Some(script) => body.skip(script.len() as u64 + 1).map(|()| script.to_vec()),
                     None => body.text(),
@@ -205,7 +240,7 @@ impl Log {
                     file
                 }
             };
-            if let Ok(offset) = u32::try_from(address.wrapping_sub(code)) {
+            if let Ok(offset) = u32::try_from(address.offset_from(code)) {
                 lines.push(JitLine { offset, line, file });
             }
         }
@@ -218,7 +253,7 @@ impl Log {
 }
 
 /// The script in a name such as `JS:*f /src/main.js:1:15`, if `entries` have the size that they would have with it.
-fn v8_script<'a>(function: &'a [u8], entries: &Entries) -> Option<&'a [u8]> {
+fn v8_script<'a>(function: &'a [u8], entries: &LineRecord) -> Option<&'a [u8]> {
     const FIXED: u64 = 17;
     let text = function.rsplitn(3, |&byte| byte == b':').nth(2)?;
     memchr::memchr_iter(b' ', text).map(|space| &text[space + 1..]).find(|script| {
@@ -234,15 +269,19 @@ pub(crate) fn parse(input: impl BufRead) -> io::Result<JitDump> {
         other if other == MAGIC.swap_bytes() => file.big_endian = true,
         _ => return Err(io::Error::other("not a jitdump file")),
     }
-    let (_version, header_size, _machine, padding) = (file.u32()?, file.u32()?, file.u32()?, file.u32()?);
-    let (_pid, _time) = (file.u32()?, file.u64()?);
+    let _version = file.u32()?;
+    let header_size = file.u32()?;
+    let _machine = file.u32()?;
+    let padding = file.u32()?;
+    let _pid = file.u32()?;
+    let _time = file.u64()?;
     let times_are_ticks = file.u64()? & 1 != 0;
     file.skip(u64::from(header_size).saturating_sub(HEADER_SIZE))?;
 
-    let mut log = Log { is_from_v8: padding == V8_MARK, ..Log::default() };
+    let mut log = Log { is_from_v8: padding == V8_MARK, times_are_ticks, ..Log::default() };
     let mut is_cut = false;
     while !is_cut && !file.input.fill_buf()?.is_empty() {
         is_cut = log.read_record(&mut file).is_err();
     }
-    Ok(JitDump { times_are_ticks, loads: log.loads, is_cut })
+    Ok(JitDump { loads: log.loads, is_cut })
 }

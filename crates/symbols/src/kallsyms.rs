@@ -3,13 +3,13 @@
 use std::io::{self, BufRead};
 use std::sync::Arc;
 
+use fastreport_units::{ObjectAddr, RuntimeAddr};
 use foldhash::HashMap;
 
-use crate::SymbolTable;
 use crate::bytes::{for_each_line, hex_field};
-use crate::table::{Entry, Names};
+use crate::table::{Names, SymbolEntry, SymbolTable};
 
-pub(crate) const PAGE: u64 = 4096;
+const PAGE: u64 = 4096;
 
 /// The symbols that perf records the address of. Aliases can hide them from the table.
 const REFERENCES: [&[u8]; 3] = [b"_text", b"_stext", b"stext"];
@@ -18,18 +18,22 @@ pub(crate) struct Kallsyms {
     pub kernel: SymbolTable,
     /// The list has symbols, but the reader was not allowed to see their addresses.
     pub hidden: bool,
-    references: [Option<u64>; REFERENCES.len()],
+    references: [Option<RuntimeAddr>; REFERENCES.len()],
     modules: HashMap<Vec<u8>, Module>,
 }
 
 pub(crate) struct Module {
     pub table: SymbolTable,
     /// The page of its first function, which is usually where it was loaded.
-    pub base: Option<u64>,
+    pub base: Option<RuntimeAddr>,
+}
+
+pub(crate) fn page_of(address: RuntimeAddr) -> RuntimeAddr {
+    RuntimeAddr(address.0 & !(PAGE - 1))
 }
 
 struct Line<'a> {
-    address: u64,
+    address: RuntimeAddr,
     kind: u8,
     name: &'a [u8],
     module: &'a [u8],
@@ -45,7 +49,12 @@ impl<'a> Line<'a> {
             Some(at) if at > 0 && rest[at - 1].is_ascii_whitespace() => rest.split_at(at),
             _ => (rest, &[][..]),
         };
-        Some(Self { address, kind: kind.to_ascii_uppercase(), name: name.trim_ascii_end(), module })
+        Some(Self {
+            address: RuntimeAddr(address),
+            kind: kind.to_ascii_uppercase(),
+            name: name.trim_ascii_end(),
+            module,
+        })
     }
 
     fn is_symbol(&self) -> bool {
@@ -59,8 +68,8 @@ impl Kallsyms {
         let mut names = Names::default();
         let mut references = [None; REFERENCES.len()];
         // Until the ends are known, an entry's size holds its owner: 0, or a module's number.
-        let mut entries: Vec<Entry> = Vec::new();
-        let mut owners: HashMap<Vec<u8>, (u32, Option<u64>)> = HashMap::default();
+        let mut entries: Vec<SymbolEntry> = Vec::new();
+        let mut owners: HashMap<Vec<u8>, (u32, Option<RuntimeAddr>)> = HashMap::default();
         for_each_line(text, |line| {
             let Some(line) = Line::parse(line) else { return };
             if line.module.is_empty()
@@ -76,14 +85,16 @@ impl Kallsyms {
                 let next = owners.len() as u32 + 1;
                 let (number, base) = owners.entry(line.module.to_vec()).or_insert((next, None));
                 if matches!(line.kind, b'T' | b'W') {
-                    *base = Some(base.unwrap_or(u64::MAX).min(line.address & !(PAGE - 1)));
+                    let page = page_of(line.address);
+                    *base = Some(base.unwrap_or(page).min(page));
                 }
                 owner = *number;
             }
-            entries.extend(names.push(line.name).map(|name| Entry { start: line.address, size: owner, name }));
+            let start = ObjectAddr::absolute(line.address);
+            entries.extend(names.push(line.name).map(|name| SymbolEntry { start, size: owner, name }));
         })?;
 
-        let hidden = !entries.is_empty() && entries.iter().all(|entry| entry.start == 0);
+        let hidden = !entries.is_empty() && entries.iter().all(|entry| entry.start == ObjectAddr(0));
         let names = names.freeze();
         let mut lists = split_by_owner(entries, owners.len());
         let mut table = |owner: u32| SymbolTable::new(std::mem::take(&mut lists[owner as usize]), Arc::clone(&names));
@@ -97,9 +108,9 @@ impl Kallsyms {
         self.modules.get(name)
     }
 
-    pub fn address_of(&self, name: &[u8]) -> Option<u64> {
+    pub fn address_of(&self, name: &[u8]) -> Option<ObjectAddr> {
         match REFERENCES.iter().position(|&reference| reference == name) {
-            Some(which) => self.references[which],
+            Some(which) => self.references[which].map(ObjectAddr::absolute),
             None => (0..self.kernel.len() as u32)
                 .map(|index| self.kernel.get(index))
                 .find(|symbol| symbol.name == name)
@@ -110,19 +121,19 @@ impl Kallsyms {
 
 /// Keeps the last listed of each set of aliases, as perf does, and ends it at the next symbol.
 /// The last before another owner's symbols gets a page or two.
-fn split_by_owner(mut entries: Vec<Entry>, modules: usize) -> Vec<Vec<Entry>> {
+fn split_by_owner(mut entries: Vec<SymbolEntry>, modules: usize) -> Vec<Vec<SymbolEntry>> {
     // Names are stored in the order of the list.
     entries.sort_unstable_by_key(|entry| (entry.start, entry.name));
     let mut lists = vec![Vec::new(); modules + 1];
     let mut kept = 0;
     for at in 0..entries.len() {
-        let Entry { start, size: owner, name } = entries[at];
+        let SymbolEntry { start, size: owner, name } = entries[at];
         let end = match entries.get(at + 1) {
             Some(next) if next.start == start => continue,
             Some(next) if next.size == owner => next.start,
-            _ => start.saturating_add(2 * PAGE - 1) & !(PAGE - 1),
+            _ => SymbolEntry::guessed_end(start),
         };
-        let entry = Entry::new(start, end.saturating_sub(start), name);
+        let entry = SymbolEntry::new(start, end.0.saturating_sub(start.0), name);
         if owner == 0 {
             entries[kept] = entry;
             kept += 1;

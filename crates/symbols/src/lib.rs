@@ -1,11 +1,12 @@
 //! Turns an address in an object into a name. This crate finds the files that a recording refers
 //! to, checks that they are the ones that ran, and reads their symbol tables, source lines and
 //! inlined calls. It also reads kallsyms, perf maps and jitdump files. It knows
-//! nothing of processes. It is internal to fastreport and has no stable API.
+//! nothing of samples. It is internal to fastreport and has no stable API.
 //!
 //! A [`Store`] hands out one [`Object`] per [`Request`]. An object does no I/O until it is asked a
 //! question, and never calls rayon, so any worker may be the one that loads it.
 
+mod archive;
 mod build_id;
 mod bytes;
 mod compression;
@@ -13,12 +14,14 @@ mod dwarf;
 mod elf;
 mod find;
 mod host;
+mod index;
 mod jitdump;
 mod kallsyms;
 mod memo;
 mod missing;
 mod object;
 mod perf_map;
+mod process;
 mod request;
 mod spans;
 mod store;
@@ -26,15 +29,16 @@ mod table;
 
 pub use fastreport_demangle::demangle;
 
+pub use crate::archive::Archive;
 pub use crate::build_id::BuildId;
 pub use crate::bytes::Bytes;
-pub use crate::jitdump::{JitDump, JitLine, JitLoad};
+pub use crate::dwarf::SourceFrame;
+pub use crate::jitdump::{JitDump, JitLine, JitLoad, JitTime};
 pub use crate::missing::{Missing, Reason};
-pub use crate::object::{Object, SourceFrame};
-pub use crate::request::{Inode, Options, Origin, Request};
-pub use crate::spans::Finder;
+pub use crate::object::Object;
+pub use crate::request::{Device, FileRequest, Fingerprint, Inode, KernelReference, Mapping, Options, Origin, Request};
 pub use crate::store::Store;
-pub use crate::table::{Symbol, SymbolTable};
+pub use crate::table::{Finder, Symbol, SymbolTable};
 
 /// The parsers on byte slices, for fuzz targets and benchmarks.
 #[doc(hidden)]
@@ -44,7 +48,7 @@ pub mod parse {
     use crate::{JitDump, SymbolTable};
 
     pub fn perf_map(text: &[u8]) -> SymbolTable {
-        crate::perf_map::parse(text).unwrap_or_default()
+        crate::perf_map::parse(text).unwrap_or_default().table
     }
 
     /// The symbols of the kernel itself, or those of `module` (`[a_b]`).
@@ -54,6 +58,11 @@ pub mod parse {
             Some(name) => list.module(name).map(|module| module.table.clone()),
             None => Some(list.kernel),
         }
+    }
+
+    /// The index of a bundle, as it would be written again.
+    pub fn bundle_index(text: &[u8]) -> Option<String> {
+        crate::index::Index::parse(text).ok().map(|index| index.to_text())
     }
 
     pub fn jitdump(bytes: &[u8]) -> Option<JitDump> {

@@ -67,7 +67,8 @@ mod tests {
     #[test]
     fn trimming_keeps_what_is_in_use_and_a_bounded_rest() {
         const LARGE: u64 = 0;
-        let (memo, mut loads) = (Memo::default(), 0);
+        let memo = Memo::default();
+        let mut loads = 0;
         for own in 1..=100 {
             memo.trim_to(30, |&key| if key == LARGE { 1000 } else { 10 });
             memo.get(own, || own);

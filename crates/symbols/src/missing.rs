@@ -48,6 +48,10 @@ impl Missing {
         }
     }
 
+    pub(crate) fn changed(path: &Path) -> Self {
+        Self::new(Reason::Mismatch, path, "changed during this run", "run again, with the recorded file in place")
+    }
+
     /// Of two failed attempts, the one to report: the first that found a file.
     pub(crate) fn or(self, later: Self) -> Self {
         if self.reason == Reason::NoFile && later.reason != Reason::NoFile { later } else { self }

@@ -4,19 +4,16 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use crate::dwarf::DebugInfo;
-use crate::find::{Context, Files, Found, Named, jit, kernel, module, program};
-use crate::{BuildId, Bytes, Missing, Request, SymbolTable};
+use fastreport_units::{ElfAddr, ObjectAddr};
 
-/// A function that was running at an address, and the line that it had reached.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct SourceFrame {
-    /// The linkage name if there is one, else the plain name. Not demangled.
-    pub function: Option<Vec<u8>>,
-    pub file: Option<Vec<u8>>,
-    /// 0 if unknown.
-    pub line: u32,
-}
+use crate::build_id::BuildId;
+use crate::bytes::Bytes;
+use crate::dwarf::{DebugInfo, SourceFrame};
+use crate::find::{Context, Files, Found, Named, jit, kernel, module, program};
+use crate::host::{self, HOST};
+use crate::missing::Missing;
+use crate::request::Request;
+use crate::table::{Shift, SymbolTable};
 
 /// A program, library, kernel, module, vdso or perf map. Its [`Request`] says what addresses mean.
 pub struct Object {
@@ -55,9 +52,16 @@ impl Object {
         self.named().ok().map(|named| named.source.as_path())
     }
 
-    /// Why some addresses have no symbol although others do: only exported names are left.
+    /// Why some addresses have no symbol although others do: only exported names are left, or the file has been
+    /// overwritten.
     pub fn incomplete(&self) -> Option<&Missing> {
-        self.named().ok()?.incomplete.as_ref()
+        let named = self.named().ok()?;
+        if named.table.is_intact() { named.incomplete.as_ref() } else { Some(&named.changed) }
+    }
+
+    /// Whether it is a perf map that lists the code of one moment, as a JVM's does.
+    pub fn is_snapshot(&self) -> bool {
+        self.named().is_ok_and(|named| named.is_snapshot)
     }
 
     /// The build id of the file in use, which is known even if the recording has none.
@@ -67,29 +71,38 @@ impl Object {
 
     /// The ELF file with the code and `.eh_frame`, once its identity is checked.
     pub fn binary(&self) -> Option<Bytes> {
-        Some(Arc::new(self.files().ok()?.binary.as_ref()?.elf.bytes.clone()))
+        Some(Arc::new(self.files_as_mapped()?.binary.as_ref()?.elf.bytes.clone()))
     }
 
     /// The separate ELF file with the debug information, if there is one.
     pub fn debug_file(&self) -> Option<Bytes> {
-        Some(Arc::new(self.files().ok()?.separate_dwarf(&self.context)?.elf.bytes.clone()))
+        Some(Arc::new(self.files_as_mapped()?.separate_dwarf(&self.context)?.elf.bytes.clone()))
+    }
+
+    /// The files, unless their offsets are not those of the recording.
+    fn files_as_mapped(&self) -> Option<&Files> {
+        self.files().ok().filter(|files| files.shift == Shift::NONE || !matches!(self.request, Request::File(_)))
     }
 
     /// The code from `address` on. A kernel's comes from a saved kcore, or else from vmlinux.
-    pub fn code(&self, address: u64) -> Option<&[u8]> {
+    pub fn code(&self, address: ObjectAddr) -> Option<&[u8]> {
         if let Request::Kernel { .. } | Request::Module { .. } = self.request
             && let Some(kcore) = self.kcore.get_or_init(|| kernel::kcore(&self.context, &self.request))
-            && let Some(code) = kcore.elf.bytes_at(address)
+            && let Some(code) = kcore.elf.bytes_at(ElfAddr(address.0))
         {
-            return Some(code);
+            return kcore.elf.bytes.is_intact().then_some(code);
         }
         let files = self.files().ok()?;
         let binary = &files.binary.as_ref()?.elf;
+        if !binary.bytes.is_intact() {
+            return None;
+        }
+        let address = files.shift.to_listed(address);
         match self.request {
-            Request::Kernel { .. } => binary.bytes_at(address.wrapping_sub(files.bias)),
+            Request::Kernel { .. } => binary.bytes_at(files.layout.address(address)?),
             // The calls in a module's file lead nowhere until the kernel has relocated them.
             Request::Module { .. } => None,
-            _ => binary.bytes.get(usize::try_from(address).ok()?..).filter(|code| !code.is_empty()),
+            _ => binary.bytes.get(usize::try_from(address.file_offset().0).ok()?..).filter(|code| !code.is_empty()),
         }
     }
 
@@ -104,54 +117,84 @@ impl Object {
 
     /// The functions at `address`, innermost first. The last one is not inlined. Empty without
     /// line data. Any number of threads may ask at once.
-    pub fn source_frames(&self, address: u64) -> Vec<SourceFrame> {
+    pub fn source_frames(&self, address: ObjectAddr) -> Vec<SourceFrame> {
         self.frames(address, true)
     }
 
     /// [`Self::source_frames`] without files and lines, which are half of the work.
-    pub fn source_functions(&self, address: u64) -> Vec<SourceFrame> {
+    pub fn source_functions(&self, address: ObjectAddr) -> Vec<SourceFrame> {
         self.frames(address, false)
     }
 
-    fn frames(&self, address: u64, with_lines: bool) -> Vec<SourceFrame> {
+    fn frames(&self, address: ObjectAddr, with_lines: bool) -> Vec<SourceFrame> {
         let frames = || {
             let files = self.has_debug_info().then(|| self.files().ok())??;
-            let address = files.layout.address(address.wrapping_sub(files.bias))?;
+            let address = files.layout.address(files.shift.to_listed(address))?;
             let search = files.dwarf_search(&self.context)?;
             Some(self.debug_info.get_or_init(|| search.debug_info()).as_ref()?.frames(address, with_lines, &search))
         };
         frames().unwrap_or_default()
     }
 
-    fn files(&self) -> Result<&Files, &Missing> {
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Whether it has been asked anything.
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.named.get().is_some() || self.files.get().is_some()
+    }
+
+    /// The files, if they have been looked for and found.
+    pub(crate) fn files_in_use(&self) -> Option<&Files> {
+        self.files.get()?.as_ref().ok()
+    }
+
+    pub(crate) fn files(&self) -> Result<&Files, &Missing> {
         let context = &self.context;
+        let or_archived = |id: &Option<BuildId>| id.or_else(|| context.archived(&self.request)?.build_id);
         let find = || match &self.request {
-            Request::File { path, build_id, build_id_is_by_path, inode } => {
-                program::files(context, path, *build_id, *build_id_is_by_path, *inode)
+            Request::File(file) => program::files(context, file, context.archived(&self.request)),
+            Request::Vdso { name, build_id, is_32_bit } => {
+                program::vdso(context, name, or_archived(build_id), *is_32_bit)
             }
-            Request::Vdso { name, build_id } => program::vdso(context, name, *build_id),
             Request::Kernel { .. } => kernel::Kernel::new(context, &self.request).vmlinux(),
             Request::Module { path, build_id, start, kernel, .. } => {
-                module::files(context, path, *build_id, *start, kernel)
+                module::files(context, path, or_archived(build_id), *start, kernel)
             }
-            Request::PerfMap { pid } => Err(jit::no_binary(*pid)),
+            Request::PerfMap { pid, .. } => Err(jit::no_binary(*pid)),
         };
         self.files.get_or_init(find).as_ref()
     }
 
-    fn named(&self) -> Result<&Named, &Missing> {
+    pub(crate) fn named(&self) -> Result<&Named, &Missing> {
         let context = &self.context;
         let from_elf = || self.files().map_err(Missing::clone)?.symbols(context);
         let load = || match &self.request {
-            Request::File { .. } | Request::Vdso { .. } => from_elf(),
-            Request::Kernel { .. } => kernel::Kernel::new(context, &self.request).symbols(from_elf),
-            Request::Module { name, build_id, start, kernel, .. } => {
+            Request::File(_) | Request::Vdso { .. } => from_elf(),
+            Request::Kernel { .. } => {
+                self.or_archived_list(|| kernel::Kernel::new(context, &self.request).symbols(from_elf))
+            }
+            Request::Module { name, build_id, start, kernel, .. } => self.or_archived_list(|| {
                 module::listed(context, name, *build_id, *start, kernel)
                     .or_else(|first| from_elf().map_err(|second| first.or(second)))
-            }
-            Request::PerfMap { pid } => jit::perf_map(context, *pid),
+            }),
+            Request::PerfMap { pid, code } => jit::perf_map(context, &self.request, *pid, code),
         };
         self.named.get_or_init(load).as_ref()
+    }
+
+    /// The archived symbol list is exactly the recorded boot's. During that boot, the search is as good and quicker.
+    fn or_archived_list(&self, search: impl FnOnce() -> Result<Named, Missing>) -> Result<Named, Missing> {
+        let context = &self.context;
+        let archived = || context.archived_list(&self.request);
+        if context.options().kallsyms.is_some() || context.options().vmlinux.is_some() {
+            search()
+        } else if HOST.made(&context.origin) && !host::booted_since(&context.origin) {
+            search().or_else(|missing| archived().ok_or(missing))
+        } else {
+            archived().map_or_else(search, Ok)
+        }
     }
 }
 

@@ -1,9 +1,13 @@
 //! What the user and the recording say about the objects to find.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::BuildId;
+use fastreport_units::{FileOffset, Pid, RuntimeAddr, Span, Timestamp};
+use twox_hash::XxHash64;
+
+use crate::build_id::BuildId;
 
 /// The user's choices, which hold for every recording of a run.
 #[derive(Clone, Default, Debug)]
@@ -41,6 +45,31 @@ pub struct Origin {
     pub enclosed: Vec<(PathBuf, PathBuf)>,
     /// When the recording was last written.
     pub recorded_until: Option<SystemTime>,
+    /// The time of its last sample.
+    pub last_sample: Option<Timestamp>,
+    pub fingerprint: Option<Fingerprint>,
+    /// When we opened it.
+    pub opened: Option<SystemTime>,
+    /// The inode number that it had then, if it is a directory.
+    pub directory_inode: Option<u64>,
+}
+
+/// Tells a recording from all others, whatever it is named and however it is packed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    /// `landmark` is a time in the recording, such as its first sample's. Bundles store the result,
+    /// so it must stay the same from version to version.
+    pub fn of(hostname: &str, first_event_id: u64, landmark: Timestamp) -> Self {
+        Self(XxHash64::oneshot(0, format!("{hostname} {first_event_id} {}", landmark.0).as_bytes()))
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
 }
 
 impl Origin {
@@ -61,36 +90,70 @@ impl Origin {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Device {
+    pub major: u32,
+    pub minor: u32,
+}
+
 /// A mapped file's identity in an MMAP2 record.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct Inode {
-    pub major: u32,
-    pub minor: u32,
+    pub device: Device,
     pub number: u64,
     pub generation: u64,
+}
+
+/// Where a process had a part of an object.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub struct Mapping {
+    pub pid: Pid,
+    pub span: Span<RuntimeAddr>,
+    pub offset: FileOffset,
+    /// The process ended before the recording did.
+    pub has_exited: bool,
+}
+
+/// A program or library.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Debug)]
+pub struct FileRequest {
+    pub path: Vec<u8>,
+    pub build_id: Option<BuildId>,
+    /// The id was listed for a path that several files had, so it may be another one's.
+    pub build_id_is_by_path: bool,
+    /// A mapping record has this or a build id. So if there are both, perf read the id from a file as it finished.
+    pub inode: Option<Inode>,
+    /// Some of its mappings, to check a file's layout against and to find a process that still has it.
+    pub mappings: Vec<Mapping>,
+}
+
+/// A symbol of the kernel, such as `_text`, and its address during the recording.
+#[derive(Clone, PartialEq, Eq, Hash, Debug)]
+pub struct KernelReference {
+    pub symbol: Vec<u8>,
+    pub address: RuntimeAddr,
 }
 
 /// An object as a recording describes it. Each kind has its own meaning of "address".
 #[derive(Clone, PartialEq, Eq, Hash, Debug)]
 pub enum Request {
-    /// A program or library. Addresses are file offsets.
-    File {
-        path: Vec<u8>,
-        build_id: Option<BuildId>,
-        /// The id was listed for a path that several files had, so it may be another one's.
-        build_id_is_by_path: bool,
-        inode: Option<Inode>,
-    },
+    /// Addresses are file offsets.
+    File(FileRequest),
     /// Addresses are offsets from the mapping's start.
-    Vdso { name: Vec<u8>, build_id: Option<BuildId> },
-    /// Addresses are run-time addresses.
-    Kernel {
+    Vdso {
+        name: Vec<u8>,
         build_id: Option<BuildId>,
-        /// A symbol, such as `_text`, and its address during the recording.
-        reference: Option<(Vec<u8>, u64)>,
+        /// It is that of a 32-bit process, which a 64-bit kernel keeps beside its own.
+        is_32_bit: bool,
     },
+    /// Addresses are run-time addresses.
+    Kernel { build_id: Option<BuildId>, reference: Option<KernelReference> },
     /// A kernel module, named like `[a_b]`. Addresses are run-time addresses.
-    Module { name: Vec<u8>, path: Vec<u8>, build_id: Option<BuildId>, start: u64, kernel: Box<Request> },
+    Module { name: Vec<u8>, path: Vec<u8>, build_id: Option<BuildId>, start: RuntimeAddr, kernel: Box<Request> },
     /// The code listed in `/tmp/perf-PID.map`. Addresses are run-time addresses.
-    PerfMap { pid: u32 },
+    PerfMap {
+        pid: Pid,
+        /// Some of the process's mappings of generated code.
+        code: Vec<Mapping>,
+    },
 }

@@ -8,6 +8,7 @@
 use std::collections::BinaryHeap;
 use std::ops::{Range, RangeInclusive};
 
+/// The item of a span that no range holds. It does not leave this module.
 const GAP: u32 = u32::MAX;
 /// A longer step between spans starts a new cluster, so that buckets stay small.
 const WIDEST_STEP: u64 = 16 << 20;
@@ -28,7 +29,7 @@ impl Spans {
             count,
             |index| range(&items[index as usize]),
             |start, item| {
-                let near = clusters.last_mut().filter(|_| start - previous <= WIDEST_STEP);
+                let near = if start - previous <= WIDEST_STEP { clusters.last_mut() } else { None };
                 match near.and_then(|last| Some((u32::try_from(start - last.base).ok()?, last))) {
                     Some((offset, last)) => last.spans.push(Span { offset, item }),
                     None => clusters.push(Cluster {
@@ -67,7 +68,7 @@ impl Spans {
 
 /// Looks up the addresses of one cluster.
 #[derive(Clone, Copy)]
-pub struct Finder<'a> {
+pub(crate) struct Finder<'a> {
     base: u64,
     shift: u32,
     spans: &'a [Span],

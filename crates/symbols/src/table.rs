@@ -4,32 +4,77 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use fastreport_units::{Bias, ObjectAddr, RuntimeAddr, Span};
+
 use crate::bytes::{Slice, until_nul};
-use crate::spans::{Finder, Spans};
+use crate::spans::{self, Spans};
 
 /// A symbol in its object's address domain. The range is half-open.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol<'a> {
     /// As the file spells it: not demangled, and not always UTF-8.
     pub name: Cow<'a, [u8]>,
-    pub start: u64,
-    pub end: u64,
+    pub start: ObjectAddr,
+    pub end: ObjectAddr,
+}
+
+/// How far an object lay from where its file or symbol list has it, modulo 2^64.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Shift(pub u64);
+
+impl Shift {
+    pub const NONE: Self = Self(0);
+
+    pub fn between(listed: ObjectAddr, recorded: ObjectAddr) -> Self {
+        Self(recorded.offset_from(listed))
+    }
+
+    #[inline(always)]
+    pub fn to_recorded(self, listed: ObjectAddr) -> ObjectAddr {
+        listed.wrapping_add(self.0)
+    }
+
+    #[inline(always)]
+    pub fn to_listed(self, recorded: ObjectAddr) -> ObjectAddr {
+        recorded.wrapping_add(self.0.wrapping_neg())
+    }
+}
+
+/// Looks up the addresses of one part of a table, as one mapping shows them.
+#[derive(Clone, Copy)]
+pub struct Finder<'a>(spans::Finder<'a>);
+
+impl Finder<'_> {
+    pub const EMPTY: Self = Self(spans::Finder::EMPTY);
+
+    #[inline(always)]
+    pub fn find(&self, address: RuntimeAddr) -> Option<u32> {
+        self.0.find(address.0)
+    }
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Entry {
-    pub start: u64,
+pub(crate) struct SymbolEntry {
+    pub start: ObjectAddr,
     pub size: u32,
     /// A position in [`Names`].
     pub name: u32,
 }
 
-impl Entry {
-    pub fn new(start: u64, size: u64, name: u32) -> Self {
+const _: () = assert!(size_of::<SymbolEntry>() == 16);
+
+impl SymbolEntry {
+    pub fn new(start: ObjectAddr, size: u64, name: u32) -> Self {
         Self { start, size: u32::try_from(size).unwrap_or(u32::MAX), name }
     }
 
-    pub fn end(&self) -> u64 {
+    /// Where perf ends a symbol that has no size and no successor: one or two pages on.
+    pub fn guessed_end(start: ObjectAddr) -> ObjectAddr {
+        const PAGE: u64 = 4096;
+        ObjectAddr(start.0.saturating_add(2 * PAGE - 1) & !(PAGE - 1))
+    }
+
+    pub fn end(&self) -> ObjectAddr {
         self.start.saturating_add(self.size.into())
     }
 }
@@ -77,7 +122,7 @@ impl Names {
 
 #[derive(Default)]
 struct Index {
-    entries: Vec<Entry>,
+    entries: Vec<SymbolEntry>,
     names: Arc<Names>,
     spans: Spans,
 }
@@ -87,19 +132,23 @@ struct Index {
 pub struct SymbolTable {
     index: Arc<Index>,
     /// Added to stored addresses, so that one table serves every boot of a kernel.
-    bias: u64,
+    shift: Shift,
 }
 
 impl SymbolTable {
     /// Where entries overlap, the later one in `entries` wins.
-    pub(crate) fn new(mut entries: Vec<Entry>, names: Arc<Names>) -> Self {
+    pub(crate) fn new(mut entries: Vec<SymbolEntry>, names: Arc<Names>) -> Self {
         entries.shrink_to_fit();
-        let spans = Spans::new(&entries, |entry| entry.start..entry.end());
-        Self { index: Arc::new(Index { entries, names, spans }), bias: 0 }
+        let spans = Spans::new(&entries, |entry| entry.start.0..entry.end().0);
+        Self { index: Arc::new(Index { entries, names, spans }), shift: Shift::NONE }
     }
 
-    pub(crate) fn shifted(&self, by: u64) -> Self {
-        Self { index: self.index.clone(), bias: self.bias.wrapping_add(by) }
+    pub(crate) fn shifted(&self, by: Shift) -> Self {
+        Self { index: self.index.clone(), shift: Shift(self.shift.0.wrapping_add(by.0)) }
+    }
+
+    pub(crate) fn shift(&self) -> Shift {
+        self.shift
     }
 
     pub fn len(&self) -> usize {
@@ -112,22 +161,59 @@ impl SymbolTable {
 
     /// The index of the symbol that holds `address`. Of nested symbols, the innermost.
     #[inline(always)]
-    pub fn find(&self, address: u64) -> Option<u32> {
-        self.index.spans.find(address.wrapping_sub(self.bias))
+    pub fn find(&self, address: ObjectAddr) -> Option<u32> {
+        self.index.spans.find(self.shift.to_listed(address).0)
     }
 
-    /// A quicker [`Self::find`] for the addresses near this one, and how far down and up from it those reach.
-    pub fn around(&self, address: u64) -> (Finder<'_>, u64, u64) {
-        let stored = address.wrapping_sub(self.bias);
+    /// A quicker [`Self::find`] for the addresses near this one in a mapping, and which those are.
+    pub fn around(&self, address: RuntimeAddr, bias: Bias) -> (Finder<'_>, Span<RuntimeAddr>) {
+        let stored = self.shift.to_listed(bias.apply(address)).0;
         let (finder, served) = self.index.spans.around(stored);
-        (finder.shifted(self.bias), stored - served.start(), served.end() - stored)
+        let start = address.saturating_sub(stored - served.start());
+        let end = address.saturating_add(served.end() - stored).saturating_add(1);
+        (Finder(finder.shifted(address.0.wrapping_sub(stored))), Span { start, end })
+    }
+
+    /// A copy of a symbol's name, unless its file has been overwritten. A name that is kept must come from here.
+    pub fn name(&self, index: u32) -> Option<Arc<[u8]>> {
+        let name = self.index.names.get(self.index.entries.get(index as usize)?.name).into();
+        self.is_intact().then_some(name)
+    }
+
+    /// Where a symbol starts. Unlike [`Self::get`], this reads nothing from its file.
+    pub fn start(&self, index: u32) -> ObjectAddr {
+        self.shift.to_recorded(self.index.entries[index as usize].start)
+    }
+
+    pub(crate) fn is_intact(&self) -> bool {
+        self.index.names.borrowed.iter().all(Slice::is_intact)
+    }
+
+    /// The indexes of the symbols that share an address with one of another name. Some come twice.
+    pub fn contested(&self) -> Vec<u32> {
+        let Index { entries, names, .. } = &*self.index;
+        let entry = |index: u32| &entries[index as usize];
+        let mut order: Vec<u32> = (0..entries.len() as u32).collect();
+        order.sort_by_key(|&index| entry(index).start);
+        let mut contested = Vec::new();
+        let Some(mut furthest) = order.first().copied() else { return contested };
+        for index in order {
+            let overlaps = entry(index).start < entry(furthest).end();
+            if overlaps && names.get(entry(index).name) != names.get(entry(furthest).name) {
+                contested.extend([furthest, index]);
+            }
+            if entry(index).end() >= entry(furthest).end() {
+                furthest = index;
+            }
+        }
+        contested
     }
 
     /// # Panics
     /// If `index` is not below [`Self::len`].
     pub fn get(&self, index: u32) -> Symbol<'_> {
         let entry = &self.index.entries[index as usize];
-        let start = entry.start.wrapping_add(self.bias);
+        let start = self.shift.to_recorded(entry.start);
         Symbol {
             name: Cow::Borrowed(self.index.names.get(entry.name)),
             start,

@@ -105,7 +105,8 @@ fn every_whole_sample_survives_and_none_is_invented() {
             assert!(found.is_superset(&due) && found.is_subset(&lines.iter().collect()), "{context}");
             assert!(kept.len() <= due.len() + 1, "{context}");
             assert!(
-                warnings.contains(victim.to_str().unwrap()) && warnings.contains("bytes lost at offset"),
+                warnings.contains(victim.to_str().unwrap())
+                    && (warnings.contains("bytes lost at offset") || warnings.contains("cannot be known (at offset")),
                 "{context}"
             );
             assert_eq!(survivors(&folder, &path, &["-j3", "--chunk-bytes=40"]), (kept, warnings), "{context}");

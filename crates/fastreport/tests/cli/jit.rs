@@ -14,6 +14,7 @@ use crate::support::{Folder, counts, expect, fastreport, perf, stdout};
 
 const CODE: u64 = 0x7f00_0000_0000;
 const MONOTONIC: u32 = 1;
+const MONOTONIC_RAW: u32 = 4;
 
 /// Process 10, with a page of generated code.
 fn runtime(memory: &str) -> Recording {
@@ -141,7 +142,7 @@ fn a_forked_child_keeps_the_loads_before_it_and_may_log_its_own() {
 
 #[test]
 fn on_another_clock_only_reused_addresses_lose_their_names() {
-    for clock in [None, Some(0)] {
+    for clock in [None, Some(0), Some(MONOTONIC_RAW)] {
         let (folder, mut jit) = (Folder::new(), Logged::new(clock));
         jit.load(10, 0, 1, "first").run(10, 8, 1).load(10, 8, 2, "second").run(10, 8, 1);
         jit.load(10, 0x18, 3, "alone").run(10, 0x18, 4);

@@ -6,7 +6,9 @@ mod batch;
 mod beside_perf;
 mod binary;
 mod buildid_dirs;
+mod changing_files;
 mod consumers;
+mod containers;
 mod damage;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
@@ -27,3 +29,4 @@ mod trace;
 mod trust;
 mod usage;
 mod warnings;
+mod wrong_names;

@@ -159,6 +159,7 @@ fn list(archive: &Stream, damage: &mut Vec<Damage>) -> Result<Members, Cause> {
                     path: archive.path.join(&name),
                     range: 0..present,
                     base: at,
+                    length: present,
                     inflated: Default::default(),
                     ..archive.clone()
                 };
@@ -172,7 +173,7 @@ fn list(archive: &Stream, damage: &mut Vec<Damage>) -> Result<Members, Cause> {
     match gap {
         Some((_, true)) => {}
         Some((start, false)) => report(start, at - start, Defect::Garbled),
-        None => report(archive.range.end, 0, Defect::Cut),
+        None => report(archive.range.end, 0, Defect::CutByUnknownAmount),
     }
     Ok(members)
 }
@@ -201,7 +202,11 @@ fn choose(members: &Members, is_whole: bool) -> Result<(&Path, &Member), Cause> 
     if !found.iter().all(|(name, _)| is_old(name)) {
         found.retain(|(name, _)| !is_old(name));
     }
-    let is_bundle = || members.keys().any(|name| name.starts_with(".build-id") || name.ends_with("elf"));
+    let is_bundle = || {
+        members
+            .keys()
+            .any(|name| name.starts_with(".build-id") || name.starts_with(".fastreport") || name.ends_with("elf"))
+    };
     Err(match found[..] {
         [only] => return Ok(only),
         [] if members.values().any(|member| member.is_sparse) => sparse(),
@@ -225,7 +230,8 @@ fn sparse() -> Cause {
 
 /// Copies the files that may hold names for the recording in `folder`.
 fn enclose(members: &Members, folder: &Path) -> Result<Vec<Enclosed>, Cause> {
-    const PATTERNS: [(&str, &str); 3] = [("jit-", ".dump"), ("perf-", ".map"), ("perf.symbols", ".tar.bz2")];
+    const PATTERNS: [(&str, &str); 4] =
+        [("jit-", ".dump"), ("perf-", ".map"), ("perf.symbols", ".tar.bz2"), ("perf.symbols", ".tar")];
     let wanted = members.iter().filter(|(_, member)| !member.is_sparse).filter_map(|(name, member)| {
         let kernel = name.strip_prefix(folder).ok().filter(|inside| inside.parent() == Some(Path::new("kcore_dir")));
         let base = name.file_name()?.to_str()?;

@@ -1,39 +1,10 @@
 //! Telling what a file is by its first bytes.
 
+use super::codec::Codec;
 use crate::bytes::Endian;
 use crate::error::Cause;
 use crate::header::FileHeader;
 use crate::plausible::starts_a_record;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Codec {
-    Gzip,
-    Zstd,
-    Xz,
-    Bzip2,
-}
-
-impl Codec {
-    pub fn of(start: &[u8]) -> Option<Self> {
-        Some(match start {
-            [0x1f, 0x8b, ..] => Self::Gzip,
-            // A frame, or one to be skipped, which pzstd starts with.
-            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::Zstd,
-            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Self::Xz,
-            [b'B', b'Z', b'h', b'1'..=b'9', ..] => Self::Bzip2,
-            _ => return None,
-        })
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Gzip => "gzip",
-            Self::Zstd => "zstd",
-            Self::Xz => "xz",
-            Self::Bzip2 => "bzip2",
-        }
-    }
-}
 
 /// What can be read once any compression is undone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

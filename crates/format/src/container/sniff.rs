@@ -3,9 +3,10 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use super::content::{Codec, Content};
+use super::codec::Codec;
+use super::content::Content;
 use super::spool::{decoder, fill};
-use crate::stream::open_regular;
+use crate::source::open_regular;
 
 /// Enough for the first block of any compressor.
 const MOST_READ: u64 = 4 << 20;

@@ -8,7 +8,8 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
-use super::content::{Codec, Content};
+use super::codec::Codec;
+use super::content::Content;
 use crate::error::{Cause, Defect};
 use crate::limits;
 
@@ -83,7 +84,7 @@ pub(super) fn spool(mut input: impl Read) -> Result<Spooled, Cause> {
             Ok(()) if filled == 0 => break None,
             Ok(()) => (filled, outcome) = fill(&mut input, &mut buffer),
             Err(error) if error.raw_os_error().is_some() => return Err(error.into()),
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break Some(Defect::Cut),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break Some(Defect::CutByUnknownAmount),
             Err(_) => break Some(Defect::BadCompression),
         }
     };
@@ -91,17 +92,10 @@ pub(super) fn spool(mut input: impl Read) -> Result<Spooled, Cause> {
 }
 
 pub(super) fn decoder<'a>(codec: Option<Codec>, input: impl io::BufRead + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    Ok(match codec {
-        None => Box::new(input),
-        Some(Codec::Gzip) => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-        Some(Codec::Bzip2) => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
-        Some(Codec::Xz) => Box::new(super::xz::Decoder::new(input)),
-        Some(Codec::Zstd) => {
-            let mut decoder = zstd::Decoder::with_buffer(input)?;
-            decoder.window_log_max(limits::WINDOW_LOG)?;
-            Box::new(decoder)
-        }
-    })
+    match codec {
+        Some(codec) => codec.decoder(input),
+        None => Ok(Box::new(input)),
+    }
 }
 
 /// Reads until the buffer is full, the input ends or an error comes. The bytes before an error count.

@@ -29,8 +29,9 @@ pub(crate) fn build_machine(
     let injected_ids = found.kept.iter().filter(|kept| kept.kind == kind::BUILD_ID);
     let injected_ids = injected_ids.filter_map(|kept| BuildIdEntry::parse(&kept.record(container.decoder.endian)));
     let build_ids = container.features.build_ids().chain(injected_ids);
-    let factory = Factory::new(session, container, registry.kernel.get(), build_ids);
+    let mut factory = Factory::new(session, container, registry.kernel.get(), build_ids);
     let keys = registry.into_keys();
+    factory.complete(container, found, &keys);
     let mut objects = Objects::of(&factory, &keys);
     let mut changes = std::mem::take(&mut found.changes);
 
@@ -68,7 +69,9 @@ impl Objects {
         for key in keys.0.iter().filter(|key| key.kind == ObjectKind::File) {
             *files_at.entry(key.path).or_default() += 1;
         }
-        objects.0.par_extend(keys.0.par_iter().map(|key| factory.object(key, files_at.get(&key.path) > Some(&1))));
+        objects.0.par_extend(keys.0.par_iter().enumerate().map(|(index, key)| {
+            factory.object(ObjectKeys::object(index as u32), key, files_at.get(&key.path) > Some(&1))
+        }));
         for (id, key) in keys.iter() {
             if let ObjectKind::NamedMemory { pid } = key.kind {
                 objects.0[id.index()].perf_map = Some(objects.add(factory.perf_map(pid)));
@@ -100,6 +103,7 @@ struct Jitdumps<'a> {
 struct MappedDump<'a> {
     pid: Pid,
     moment: Moment,
+    object: ObjectId,
     path: &'a [u8],
 }
 
@@ -113,8 +117,9 @@ impl Jitdumps<'_> {
         let same_clock = clock_of(self.container) == Clock::Nanoseconds
             && self.container.events.iter().any(|event| event.attr.has_monotonic_clock(endian));
         let forks = Forks::of(changes);
-        for MappedDump { pid, moment, path } in dumps {
-            let dump = match self.session.store.jitdump(&self.factory.origin, path) {
+        for MappedDump { pid, moment, object, path } in dumps {
+            let Some(key) = self.keys.get(object) else { continue };
+            let dump = match self.session.store.jitdump(&self.factory.origin, pid, &self.factory.file(object, key)) {
                 Ok(dump) => Announced { dump, pid, moment },
                 Err(missing) => {
                     notes.push(format!("{}; {}", missing.detail, missing.remedy));
@@ -155,7 +160,7 @@ impl Jitdumps<'_> {
             } else if let Some(path) = paths.get(&object)
                 && seen.insert((pid, base_name(path)))
             {
-                dumps.push(MappedDump { pid, moment: change.moment, path });
+                dumps.push(MappedDump { pid, moment: change.moment, object, path });
             }
         }
         dumps.retain(|dump| !injected.contains(&dump.pid));

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use fastreport_format::{BuildIdEntry, Container, CpuMode, feature};
-use fastreport_symbols::{BuildId, Origin, Request};
-use fastreport_units::{ObjectAddr, Pid, RuntimeAddr};
+use fastreport_image::ObjectId;
+use fastreport_symbols::{BuildId, FileRequest, Fingerprint, KernelReference, Origin, Request};
+use fastreport_units::{ObjectAddr, Pid, RuntimeAddr, TimeRange};
 use foldhash::HashMap;
 
-use super::object_key::{ObjectKey, ObjectKind, base_name};
+use super::findings::Findings;
+use super::mappings::SomeMappings;
+use super::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name};
 use crate::model::{Module, TextId};
 use crate::resolve::{Addressing, Listed, Names, Object};
 use crate::session::Session;
@@ -22,6 +25,7 @@ pub(super) struct Factory<'a> {
     build_ids: HashMap<TextId, Option<BuildId>>,
     pub kernel: Request,
     kernel_module: Module,
+    mappings: SomeMappings,
 }
 
 impl<'a> Factory<'a> {
@@ -50,7 +54,7 @@ impl<'a> Factory<'a> {
         let reference = kernel.and_then(|key| {
             let ObjectKind::Kernel { reference: RuntimeAddr(address @ 1..) } = key.kind else { return None };
             let symbol = catalog.text(key.path).bytes().splitn(2, |&byte| byte == b']').nth(1)?;
-            (!symbol.is_empty()).then(|| (symbol.to_vec(), address))
+            (!symbol.is_empty()).then(|| KernelReference { symbol: symbol.to_vec(), address: RuntimeAddr(address) })
         });
         let features = &container.features;
         let origin = Origin {
@@ -61,6 +65,10 @@ impl<'a> Factory<'a> {
             recording: Some(container.path.clone()),
             enclosed: container.enclosed.iter().map(|file| (file.name.clone(), file.path())).collect(),
             recorded_until: container.modified,
+            opened: Some(container.opened),
+            directory_inode: container.directory_inode,
+            last_sample: None,
+            fingerprint: None,
         };
         let (name, path) = vmlinux.map_or((KERNEL, KERNEL), |path| (b"[kernel.vmlinux]", path));
         let kernel_module = Module { name: catalog.add_text(name), path: catalog.add_text(path), build_id };
@@ -70,7 +78,21 @@ impl<'a> Factory<'a> {
             build_ids,
             kernel: Request::Kernel { build_id, reference },
             kernel_module,
+            mappings: SomeMappings::default(),
         }
+    }
+
+    /// Adds what is known once all records have been walked.
+    pub fn complete(&mut self, container: &Container, found: &Findings, keys: &ObjectKeys) {
+        self.mappings = SomeMappings::of(&found.changes, keys);
+        let times = found.chunks.iter().map(|chunk| chunk.sample_times).fold(TimeRange::EMPTY, TimeRange::hull);
+        let last_change = || found.changes.iter().map(|change| change.moment).max().unwrap_or_default().time();
+        let landmark = if times.first.is_known() { times.first } else { last_change() };
+        let event_id = container.events.iter().find_map(|event| event.ids.first().copied());
+        let origin = Arc::make_mut(&mut self.origin);
+        let hostname = origin.hostname.as_deref().unwrap_or_default();
+        origin.fingerprint = Some(Fingerprint::of(hostname, event_id.unwrap_or(0), landmark));
+        origin.last_sample = times.last.is_known().then_some(times.last);
     }
 
     pub fn kernel(&self) -> Object {
@@ -92,7 +114,11 @@ impl<'a> Factory<'a> {
 
     pub fn perf_map(&self, pid: Pid) -> Object {
         let module = self.generated_code(pid, format!("/tmp/perf-{pid}.map").as_bytes());
-        self.with_table(module, Addressing::Absolute, Request::PerfMap { pid: pid.raw() })
+        self.with_table(
+            module,
+            Addressing::Absolute,
+            Request::PerfMap { pid, code: self.mappings.of_generated_code(pid) },
+        )
     }
 
     pub fn generated_code(&self, pid: Pid, path: &[u8]) -> Module {
@@ -104,12 +130,33 @@ impl<'a> Factory<'a> {
         }
     }
 
+    fn build_id(&self, key: &ObjectKey) -> Option<BuildId> {
+        let listed = |path: TextId| *self.build_ids.get(&path)?;
+        let named = |name: &[u8]| listed(self.session.catalog.add_text(name));
+        // The kernel calls them all `[vdso]`, and perf lists those of other widths than its own under other names.
+        let of_other_width = || match key.kind {
+            ObjectKind::Vdso { is_32_bit: true } => named(b"[vdso32]").xor(named(b"[vdsox32]")),
+            _ => None,
+        };
+        key.build_id.or_else(of_other_width).or_else(|| listed(key.path))
+    }
+
+    pub fn file(&self, id: ObjectId, key: &ObjectKey) -> FileRequest {
+        FileRequest {
+            path: self.session.catalog.text(key.path).bytes().to_vec(),
+            build_id: self.build_id(key),
+            build_id_is_by_path: false,
+            inode: key.inode,
+            mappings: self.mappings.of_file(id),
+        }
+    }
+
     /// `shared_path` says that the recording has other files at the same path.
-    pub fn object(&self, key: &ObjectKey, shared_path: bool) -> Object {
+    pub fn object(&self, id: ObjectId, key: &ObjectKey, shared_path: bool) -> Object {
         let catalog = &self.session.catalog;
         let options = &self.session.options;
         let path = catalog.text(key.path).bytes();
-        let build_id = key.build_id.or_else(|| *self.build_ids.get(&key.path)?);
+        let build_id = self.build_id(key);
         let module = |name: &[u8]| Module { name: catalog.add_text(name), path: key.path, build_id };
         let (mut object, demangle) = match key.kind {
             ObjectKind::Kernel { .. } => return self.kernel(),
@@ -125,20 +172,20 @@ impl<'a> Factory<'a> {
                 }]);
                 (Object::new(catalog, module(path), Addressing::File, names), false)
             }
-            ObjectKind::Vdso => {
-                let request = Request::Vdso { name: path.to_vec(), build_id };
+            ObjectKind::Vdso { is_32_bit } => {
+                let request = Request::Vdso { name: path.to_vec(), build_id, is_32_bit };
                 (self.with_table(module(path), Addressing::File, request), options.demangle)
             }
             ObjectKind::KernelModule { start } => {
                 let name = kernel_module_name(path);
                 let kernel = Box::new(self.kernel.clone());
                 let module = Module { path: catalog.add_text(&name), ..module(&name) };
-                let request = Request::Module { name, path: path.to_vec(), build_id, start: start.0, kernel };
+                let request = Request::Module { name, path: path.to_vec(), build_id, start, kernel };
                 (self.with_table(module, Addressing::Module, request), options.demangle_kernel)
             }
             ObjectKind::File | ObjectKind::NamedMemory { .. } => {
                 let build_id_is_by_path = shared_path && key.build_id.is_none();
-                let request = Request::File { path: path.to_vec(), build_id, build_id_is_by_path, inode: key.inode };
+                let request = Request::File(FileRequest { build_id_is_by_path, ..self.file(id, key) });
                 (self.with_table(module(base_name(path)), Addressing::File, request), options.demangle)
             }
         };

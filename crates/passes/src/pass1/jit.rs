@@ -4,7 +4,7 @@ use std::iter;
 
 use fastreport_format::{Endian, kind};
 use fastreport_image::{MappingClass, ObjectId};
-use fastreport_symbols::{JitDump, JitLoad};
+use fastreport_symbols::{JitDump, JitLoad, JitTime};
 use fastreport_units::{FileOffset, Moment, ObjectAddr, Pid, RuntimeAddr, Span, Timestamp};
 use foldhash::HashMap;
 
@@ -33,8 +33,8 @@ impl TickScale {
         Some(Self { shift: from.u64()?.min(63) as u32, multiplier: from.u64()?, zero: from.u64()? })
     }
 
-    fn nanoseconds(self, ticks: u64) -> u64 {
-        self.zero.wrapping_add(((u128::from(ticks) * u128::from(self.multiplier)) >> self.shift) as u64)
+    fn nanoseconds(self, ticks: u64) -> Timestamp {
+        Timestamp(self.zero.wrapping_add(((u128::from(ticks) * u128::from(self.multiplier)) >> self.shift) as u64))
     }
 }
 
@@ -81,24 +81,27 @@ impl Announced {
         forks: &Forks,
     ) -> (Vec<Listed>, Vec<Change>) {
         let Self { dump, pid, moment } = self;
-        let ticks = if dump.times_are_ticks { ticks } else { None };
-        let comparable = if dump.times_are_ticks { ticks.is_some() } else { same_clock };
+        let time_of = |load: &JitLoad| match load.time {
+            JitTime::Monotonic(time) => same_clock.then_some(time),
+            JitTime::Ticks(count) => Some(ticks?.nanoseconds(count)),
+        };
+        let comparable = dump.loads.iter().all(|load| time_of(load).is_some());
         let contested = if comparable { vec![false; dump.loads.len()] } else { overlapping(&dump.loads) };
         let changes = dump.loads.iter().enumerate().filter(|&(index, _)| !contested[index]).map(|(index, load)| {
-            let time = if comparable { ticks.map_or(load.time, |ticks| ticks.nanoseconds(load.time)) } else { 0 };
+            let time = time_of(load).unwrap_or(Timestamp::NONE);
             // A forked child may go on writing to the dump that it inherited. Any other pid is that of a namespace.
-            let writer = Pid::new(load.pid);
+            let writer = load.pid;
             let (pid, since) = forks.birth(writer, pid).map_or((pid, moment), |birth| (writer, birth));
             let span = span_of(load);
             let offset = FileOffset((index as u64) << LISTED_SHIFT);
             let mapping = NewMapping { pid, span, offset, object, class: MappingClass::Jitted };
-            Change { moment: Moment::at(Timestamp(time)).max(since), kind: ChangeKind::Map(mapping) }
+            Change { moment: Moment::at(time).max(since), kind: ChangeKind::Map(mapping) }
         });
         let changes = changes.collect();
         // Code that moved is still one function.
         let mut first_addresses = HashMap::default();
         let listed = |load: JitLoad| {
-            let start = *first_addresses.entry(load.index).or_insert(ObjectAddr(load.address));
+            let start = *first_addresses.entry(load.index).or_insert(ObjectAddr::absolute(load.address));
             Listed { name: load.name.into(), start, lines: load.lines }
         };
         (dump.loads.into_iter().map(listed).collect(), changes)
@@ -106,7 +109,7 @@ impl Announced {
 }
 
 fn span_of(load: &JitLoad) -> Span<RuntimeAddr> {
-    Span::with_length(RuntimeAddr(load.address), load.size.min((1 << LISTED_SHIFT) - 1))
+    Span::with_length(load.address, load.size.min((1 << LISTED_SHIFT) - 1))
 }
 
 /// For each load, whether it shares an address with another.

@@ -11,6 +11,7 @@ mod factory;
 mod findings;
 mod index;
 mod jit;
+mod mappings;
 mod object_key;
 mod registry;
 pub mod split;

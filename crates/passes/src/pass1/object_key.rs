@@ -21,7 +21,9 @@ pub struct ObjectKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ObjectKind {
     File,
-    Vdso,
+    Vdso {
+        is_32_bit: bool,
+    },
     /// Anonymous memory that is not executable.
     Data,
     /// Anonymous code, named by the perf map of the process that mapped it.

@@ -6,7 +6,7 @@ use std::thread::{self, Scope};
 
 use fastreport_format::{AttrFlag, Cause, Container, CpuMode, FileId, Ksymbol, Mmap, limits};
 use fastreport_image::{MappingClass, ObjectId};
-use fastreport_symbols::{BuildId, Inode};
+use fastreport_symbols::{BuildId, Device, Inode};
 use fastreport_units::{FileOffset, Pid, RuntimeAddr, Span};
 
 use super::changes::{ChangeKind, NewMapping};
@@ -70,7 +70,9 @@ impl<'a> Registry<'a> {
             ),
             _ if is_named_memory(mmap) => (ObjectKind::NamedMemory { pid }, MappingClass::Anonymous),
             _ if let Some(pid) = perf_map_owner(path) => (ObjectKind::Generated { pid }, MappingClass::Anonymous),
-            _ if starts(&["[vdso"]) => (ObjectKind::Vdso, MappingClass::File),
+            _ if starts(&["[vdso"]) => {
+                (ObjectKind::Vdso { is_32_bit: span.end <= RuntimeAddr(1 << 32) }, MappingClass::File)
+            }
             _ if base_name(path).starts_with(b"jitted-") && path.ends_with(b".so") => {
                 (ObjectKind::File, MappingClass::Jitted)
             }
@@ -83,7 +85,7 @@ impl<'a> Registry<'a> {
             _ if matches!(kind, ObjectKind::Generated { .. }) => key.path = TextId::EMPTY,
             FileId::BuildId(id) => key.build_id = BuildId::new(id),
             FileId::Inode { major, minor, number, generation } if number != 0 && kind == ObjectKind::File => {
-                key.inode = Some(Inode { major, minor, number, generation });
+                key.inode = Some(Inode { device: Device { major, minor }, number, generation });
             }
             _ => {}
         }
@@ -91,7 +93,7 @@ impl<'a> Registry<'a> {
             self.kernel.get_or_init(|| key);
         }
         let pid = if mode == CpuMode::Kernel { Pid::NONE } else { pid };
-        let offset = if kind == ObjectKind::Vdso { FileOffset(0) } else { mmap.offset };
+        let offset = if matches!(kind, ObjectKind::Vdso { .. }) { FileOffset(0) } else { mmap.offset };
         Some(ChangeKind::Map(NewMapping { pid, span, offset, object: self.object(&key), class }))
     }
 

@@ -58,6 +58,11 @@ pub(crate) fn survey(
             streams.push(records);
         }
     }
+    // The records do not tell how many followed the one that a file ends in.
+    for cut in found.damage.iter_mut().filter(|damage| damage.defect == Defect::Cut) {
+        cut.defect = Defect::CutByUnknownAmount;
+        cut.length = 0;
+    }
     Ok(Survey { streams, found })
 }
 

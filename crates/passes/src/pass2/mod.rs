@@ -5,6 +5,7 @@
 
 mod batch;
 mod chunk;
+mod doubts;
 mod frame_pointers;
 mod ordered;
 mod pass;

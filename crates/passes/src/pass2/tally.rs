@@ -75,6 +75,7 @@ impl Tally {
 /// The recording's trust summary, with the counts of a pass.
 pub(super) fn summarize(recording: &Recording, tallies: Vec<Tally>) -> Trust {
     let mut trust = recording.trust.clone();
+    let mut uncovered = HashMap::default();
     for mut tally in if recording.capabilities.attribution { tallies } else { Vec::new() } {
         tally.replace_latest(None);
         let mut part = Trust { samples: tally.exact, exact: tally.exact, ..Trust::default() };
@@ -87,6 +88,9 @@ pub(super) fn summarize(recording: &Recording, tallies: Vec<Tally>) -> Trust {
                     *sum = sum.saturating_add(samples);
                 }
                 Attribution::Unresolved(why) => {
+                    if why == Unknown::NoSymbolHere {
+                        *uncovered.entry(object).or_default() += samples;
+                    }
                     part.unresolved.push(Unresolved { samples, ..why_unresolved(recording, object, why) })
                 }
             }
@@ -101,6 +105,7 @@ pub(super) fn summarize(recording: &Recording, tallies: Vec<Tally>) -> Trust {
     // These are estimates, which chance can push past the whole.
     trust.missing_frame_pointers.values_mut().for_each(|count| *count = trust.samples.min(*count));
     trust.notes.extend(recording.session.store.warnings().iter().map(ToString::to_string));
+    super::doubts::add(recording, &uncovered, &mut trust);
     trust.normalize();
     trust
 }

@@ -43,10 +43,9 @@ impl<'a> CachedMapping<'a> {
         let lookup_bias = target.lookup_bias(object);
         let (finder, unknown) = match table {
             Some(table) => {
-                let (finder, down, up) = table.around(lookup_bias.apply(address).0);
-                let end = address.saturating_add(up).saturating_add(1);
-                *span = span.intersection(Span { start: address.saturating_sub(down), end });
-                (finder.shifted(lookup_bias.0.wrapping_neg()), Unknown::NoSymbolHere)
+                let (finder, served) = table.around(address, lookup_bias);
+                *span = span.intersection(served);
+                (finder, Unknown::NoSymbolHere)
             }
             None if target.is_mapped() => (Finder::EMPTY, Unknown::NoSymbols),
             None => (Finder::EMPTY, Unknown::NoMapping),
@@ -68,7 +67,7 @@ impl<'a> CachedMapping<'a> {
     pub fn locate(&self, catalog: &Catalog, frame: Frame) -> Location {
         let address = frame.lookup_address();
         let in_symbol = |index| self.object.in_symbol(catalog, self.interned, index, self.lookup_bias.apply(address));
-        let found = self.finder.find(address.0).and_then(in_symbol);
+        let found = self.finder.find(address).and_then(in_symbol);
         Location {
             frame,
             offset: self.shown_bias.apply(frame.address),

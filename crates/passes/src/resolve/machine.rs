@@ -50,6 +50,10 @@ impl Machine {
         &self.objects[id.index()]
     }
 
+    pub(crate) fn objects(&self) -> impl Iterator<Item = (ObjectId, &Object)> {
+        (0..).map(ObjectId).zip(&self.objects)
+    }
+
     /// Whether moments are times. Otherwise they are positions in the files.
     pub fn has_times(&self) -> bool {
         self.clock == Clock::Nanoseconds

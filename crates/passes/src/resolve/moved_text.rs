@@ -34,5 +34,5 @@ pub(super) fn is_moved_text(machine: &Machine, copy: &Mapping, file: &Mapping) -
 /// Whether a function lies on both sides of `offset`. Without symbols, one may.
 fn splits_function(object: &Object, offset: ObjectAddr) -> bool {
     let Some(table) = object.source().and_then(|source| source.symbols().ok()) else { return true };
-    table.find(offset.0).is_some_and(|index| table.get(index).start != offset.0)
+    table.find(offset).is_some_and(|index| table.start(index) != offset)
 }

@@ -118,7 +118,7 @@ impl Object {
     pub(super) fn function(&self, catalog: &Catalog, address: ObjectAddr) -> Result<InSymbol, Unknown> {
         let Symbols { table, interned } = self.symbols();
         let index = match (table, &self.names) {
-            (Some(table), _) => table.find(address.0).ok_or(Unknown::NoSymbolHere)?,
+            (Some(table), _) => table.find(address).ok_or(Unknown::NoSymbolHere)?,
             (_, Names::Listed(_)) => (address.0 >> LISTED_SHIFT) as u32,
             _ => return Err(Unknown::NoSymbols),
         };
@@ -136,7 +136,7 @@ impl Object {
     ) -> Option<InSymbol> {
         let mut word = interned.get(index as usize)?.load(Ordering::Acquire);
         if word as u32 == 0 {
-            word = self.intern(catalog, index as usize);
+            word = self.intern(catalog, index)?;
         }
         let function = FunctionId(NonZeroU32::new(word as u32)?);
         Some(InSymbol { function, offset: (address.0 as u32).wrapping_sub((word >> 32) as u32) })
@@ -146,6 +146,17 @@ impl Object {
         self.symbols.get_or_init(|| self.load())
     }
 
+    /// Whether any address has been looked up in it.
+    pub(crate) fn has_been_asked(&self) -> bool {
+        self.symbols.get().is_some()
+    }
+
+    /// Whether it has given a name to an address that another of its symbols claims too.
+    pub(crate) fn has_named_contested_code(&self) -> bool {
+        let Some(Symbols { table: Some(table), interned }) = self.symbols.get() else { return false };
+        table.contested().into_iter().any(|index| interned[index as usize].load(Ordering::Acquire) != 0)
+    }
+
     fn load(&self) -> Symbols {
         let table = self.source().and_then(|source| source.symbols().ok()).cloned();
         let count =
@@ -153,15 +164,17 @@ impl Object {
         Symbols { table, interned: (0..count).map(|_| AtomicU64::new(0)).collect() }
     }
 
-    /// Enters a symbol in the catalog, and fills its slot.
+    /// Enters a symbol in the catalog, and fills its slot. Fails if the file with its name has been overwritten.
     #[cold]
-    fn intern(&self, catalog: &Catalog, index: usize) -> u64 {
+    fn intern(&self, catalog: &Catalog, index: u32) -> Option<u64> {
         let Symbols { table, interned } = self.symbols();
-        let (symbol, start, address) = match (table.as_ref().map(|table| table.get(index as u32)), &self.names) {
-            (Some(symbol), _) => (symbol.name.as_ref().into(), ObjectAddr(symbol.start), symbol.start),
-            (_, Names::Listed(list)) => (list[index].name.clone(), list[index].start, 0),
-            _ => Default::default(),
+        let (symbol, start) = match (table, &self.names) {
+            (Some(table), _) => (table.name(index)?, table.start(index)),
+            (_, Names::Listed(list)) => (list[index as usize].name.clone(), list[index as usize].start),
+            _ => return None,
         };
+        // The low half of a listed function's place in its object is zero.
+        let address = if table.is_some() { start } else { ObjectAddr(0) };
         let id = catalog.add_function(Function {
             symbol,
             module: self.name,
@@ -169,9 +182,9 @@ impl Object {
             inlined: false,
             demangle: self.demangle,
         });
-        let word = address << 32 | u64::from(id.0.get());
-        interned[index].store(word, Ordering::Release);
-        word
+        let word = address.0 << 32 | u64::from(id.0.get());
+        interned[index as usize].store(word, Ordering::Release);
+        Some(word)
     }
 
     /// The inline stacks worked out so far, if the object has any to give.
@@ -201,9 +214,9 @@ impl Object {
         }
         let inline_stack = match &self.names {
             Names::Table(source) if with_lines => {
-                self.intern_inline_stack(catalog, &source.source_frames(address.0), host, true)
+                self.intern_inline_stack(catalog, &source.source_frames(address), host, true)
             }
-            Names::Table(source) => self.intern_inline_stack(catalog, &source.source_functions(address.0), host, false),
+            Names::Table(source) => self.intern_inline_stack(catalog, &source.source_functions(address), host, false),
             Names::Listed(list) if with_lines => list.get((address.0 >> LISTED_SHIFT) as usize).and_then(|listed| {
                 let line = JitLine::at(&listed.lines, address.0 % (1 << LISTED_SHIFT))?;
                 Some(catalog.add_inline_stack(&[InlineFrame {

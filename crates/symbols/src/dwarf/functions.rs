@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use gimli::{Abbreviation, AttributeValue, EntriesRaw, UnitOffset, UnitRef};
 
-use super::lines::Place;
+use super::lines::FileLine;
 use super::units::Units;
 use super::{Code, Index, RangeMap, Reader};
 
@@ -27,7 +27,7 @@ pub(super) struct Scope<'a> {
     entry: UnitOffset,
     /// The scope that it was inlined into, which comes earlier in the list.
     caller: Option<u32>,
-    pub called_at: Option<Place>,
+    pub called_at: Option<FileLine>,
     name: OnceLock<Option<&'a [u8]>>,
 }
 
@@ -45,7 +45,8 @@ pub(super) struct Functions<'a> {
 impl<'a> Functions<'a> {
     /// Keeps what comes before any damage.
     pub fn read(unit: UnitRef<Reader<'a>>, code: &Code) -> Self {
-        let (mut functions, mut ranges) = (Vec::new(), Vec::new());
+        let mut functions = Vec::new();
+        let mut ranges = Vec::new();
         let mut walk = || -> gimli::Result<()> {
             let mut entries = unit.entries_raw(None)?;
             while !entries.is_empty() {
@@ -87,7 +88,8 @@ impl<'a> Body<'a> {
             // The open scopes with their depths. `None` is a nested function, which has a body of its own.
             let mut open = vec![(0, Some(0))];
             while entries.next_depth() > 0 {
-                let (entry, depth) = (entries.next_offset(), entries.next_depth());
+                let entry = entries.next_offset();
+                let depth = entries.next_depth();
                 let Some(kind) = entries.read_abbreviation()? else { continue };
                 while open.pop_if(|(opened, _)| *opened >= depth).is_some() {}
                 let caller = open.last().and_then(|&(_, scope)| scope);
@@ -122,8 +124,13 @@ fn read_scope<'a>(
     kind: &Abbreviation,
     code: &Code,
     mut add: impl FnMut(Range<u64>),
-) -> gimli::Result<Option<Place>> {
-    let (mut low, mut high, mut size, mut list, mut file, mut line) = (None, None, None, None, None, None);
+) -> gimli::Result<Option<FileLine>> {
+    let mut low = None;
+    let mut high = None;
+    let mut size = None;
+    let mut list = None;
+    let mut file = None;
+    let mut line = None;
     for &specification in kind.attributes() {
         let attribute = entries.read_attribute(specification)?;
         match attribute.name() {
@@ -144,7 +151,7 @@ fn read_scope<'a>(
     } else if let Some(range) = low.and_then(|low| code.range(low, high.or(low.checked_add(size.unwrap_or(0)))?)) {
         add(range);
     }
-    Ok(file.map(|file| Place { file: file as u32, line: line.unwrap_or(0) as u32 }))
+    Ok(file.map(|file| FileLine { file: file as u32, line: line.unwrap_or(0) as u32 }))
 }
 
 impl<'a> Scope<'a> {

@@ -7,7 +7,7 @@ use gimli::{LineProgramHeader, UnitRef};
 use super::{Code, RangeMap, Reader};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct FileLine {
     /// An index into the unit's files.
     pub file: u32,
     pub line: u32,
@@ -16,7 +16,7 @@ pub(super) struct Place {
 struct Row {
     /// From the start of its sequence.
     offset: u32,
-    place: Place,
+    location: FileLine,
 }
 
 struct Sequence {
@@ -36,7 +36,9 @@ pub(super) struct Lines<'a> {
 impl<'a> Lines<'a> {
     pub fn read(unit: UnitRef<Reader<'a>>, code: &Code) -> Self {
         let Some(mut program) = unit.line_program.clone().map(|program| program.rows()) else { return Self::default() };
-        let (mut rows, mut sequences, mut ranges) = (Vec::<Row>::new(), Vec::new(), Vec::new());
+        let mut rows = Vec::<Row>::new();
+        let mut sequences = Vec::new();
+        let mut ranges = Vec::new();
         let declared_files = program.header().file_names().len();
         let mut open: Option<(u64, usize)> = None;
         while let Ok(Some((_, row))) = program.next_row() {
@@ -53,13 +55,14 @@ impl<'a> Lines<'a> {
                 continue;
             }
             let Ok(offset) = u32::try_from(row.address().wrapping_sub(start)) else { continue };
-            let place = Place { file: row.file_index() as u32, line: row.line().map_or(0, |line| line.get() as u32) };
+            let location =
+                FileLine { file: row.file_index() as u32, line: row.line().map_or(0, |line| line.get() as u32) };
             // Of the rows of one address, the last one counts.
             if rows[first..].last().is_some_and(|last| last.offset == offset) {
                 rows.pop();
             }
-            if rows[first..].last().is_none_or(|last| last.place != place) {
-                rows.push(Row { offset, place });
+            if rows[first..].last().is_none_or(|last| last.location != location) {
+                rows.push(Row { offset, location });
             }
         }
         rows.shrink_to_fit();
@@ -73,19 +76,23 @@ impl<'a> Lines<'a> {
         self.sequences.into_iter().map(|sequence| sequence.addresses)
     }
 
-    pub fn find(&self, address: u64) -> Option<Place> {
+    pub fn find(&self, address: u64) -> Option<FileLine> {
         let sequence = &self.sequences[self.by_address.find(address)?];
         let rows = &self.rows[sequence.rows.clone()];
         let begun = rows.partition_point(|row| u64::from(row.offset) <= address - sequence.addresses.start);
-        Some(rows[begun.checked_sub(1)?].place)
+        Some(rows[begun.checked_sub(1)?].location)
     }
 
     /// The full path of one of a unit's files.
     pub fn path(&self, unit: UnitRef<Reader<'a>>, file: u32) -> Option<Vec<u8>> {
         let header = self.grown_header.as_deref().unwrap_or(unit.line_program.as_ref()?.header());
-        let entry = header.file(file.into()).filter(|_| file > 0 || header.version() >= 5)?;
+        if file == 0 && header.version() < 5 {
+            return None;
+        }
+        let entry = header.file(file.into())?;
         // Folder 0 is the one that the compiler ran in.
-        let folder = entry.directory(header).filter(|_| entry.directory_index() > 0 || unit.comp_dir.is_none());
+        let is_in_build_folder = entry.directory_index() == 0 && unit.comp_dir.is_some();
+        let folder = if is_in_build_folder { None } else { entry.directory(header) };
         let name = unit.attr_string(entry.path_name()).ok()?;
         let mut path = Vec::new();
         for part in

@@ -4,6 +4,8 @@
 //! first falls in it, and a function's inlined calls when one first falls in that. Each step is
 //! kept in a `OnceLock`, so threads share the work and wait only for the part that they need.
 //! (addr2line's context cannot be shared between threads, and reads every unit's header up front.)
+//!
+//! Within this module, as in gimli, an address is a bare number, and always an ELF address.
 
 mod functions;
 mod lines;
@@ -15,12 +17,13 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use fastreport_units::ElfAddr;
 use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
 
 use self::functions::{Functions, Home};
-use self::lines::{Lines, Place};
+use self::lines::{FileLine, Lines};
+use self::split::SplitName;
 use self::units::{Unit, Units};
-use crate::SourceFrame;
 use crate::bytes::Slice;
 use crate::elf::Elf;
 use crate::spans::Spans;
@@ -29,6 +32,16 @@ type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// Resident pages are given back after this many bytes of units have been read.
 const RELEASE_EVERY: usize = 2 << 20;
+
+/// A function that was running at an address, and the line that it had reached.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SourceFrame {
+    /// The linkage name if there is one, else the plain name. Not demangled.
+    pub function: Option<Vec<u8>>,
+    pub file: Option<Vec<u8>>,
+    /// 0 if unknown.
+    pub line: u32,
+}
 
 /// Finds the files of split DWARF. Their ids are checked here.
 pub(crate) trait SplitFiles {
@@ -54,9 +67,14 @@ impl DebugInfo {
         cell.ok().map(Self)
     }
 
+    /// Where the compiler put the other half of each split unit.
+    pub fn split_names(&self) -> Vec<SplitName> {
+        self.0.with_dependent(|_, index| index.main.read_each().filter_map(|unit| index.split_name(&unit)).collect())
+    }
+
     /// The frames at a link-time address, innermost first. Unless `with_lines`, no line table is read.
-    pub fn frames(&self, address: u64, with_lines: bool, split: &dyn SplitFiles) -> Vec<SourceFrame> {
-        self.0.with_dependent(|_, index| index.frames(address, with_lines, split).unwrap_or_default())
+    pub fn frames(&self, address: ElfAddr, with_lines: bool, split: &dyn SplitFiles) -> Vec<SourceFrame> {
+        self.0.with_dependent(|_, index| index.frames(address.0, with_lines, split).unwrap_or_default())
     }
 }
 
@@ -122,13 +140,14 @@ impl RangeMap {
 struct Index<'a> {
     sections: &'a Sections,
     file: Slice,
+    supplement_file: Option<Slice>,
     code: Code,
     main: Units<'a>,
     supplement: Option<Units<'a>>,
     /// The units that `.debug_aranges` lists, and the rest, which must be read to be placed.
     listed: RangeMap,
     unlisted: OnceLock<RangeMap>,
-    packages: OnceLock<Vec<DwarfPackage<Reader<'a>>>>,
+    packages: OnceLock<Vec<(DwarfPackage<Reader<'a>>, Slice)>>,
     read_since_release: AtomicUsize,
 }
 
@@ -139,12 +158,14 @@ impl<'a> Index<'a> {
             dwarf.load_sup(|id| sections.read(supplement, id, false))?;
         }
         let code: Vec<_> = file.sections.iter().filter(|section| section.is_code()).collect();
-        let code = Code(Spans::new(&code, |section| section.address..section.address.saturating_add(section.size)));
+        let code = Code(Spans::new(&code, |section| section.address.0..section.address.saturating_add(section.size).0));
+        let supplement_file = supplement.map(|file| file.bytes.clone());
         let supplement = dwarf.sup.clone().map(|dwarf| Units::new(dwarf, || ()));
         let main = Units::new(Arc::new(dwarf), || file.bytes.release());
         Ok(Self {
             sections,
             file: file.bytes.clone(),
+            supplement_file,
             listed: main.listed(&code),
             code,
             main,
@@ -160,7 +181,7 @@ impl<'a> Index<'a> {
         let unit = self.main.get(self.listed.find(address).or_else(|| unlisted().find(address))?)?;
         let plain = unit.plain.unit_ref(&self.main.dwarf);
         let lines = with_lines.then(|| unit.lines.get_or_init(|| Lines::read(plain, &self.code)));
-        let place = lines.and_then(|lines| lines.find(address));
+        let location = lines.and_then(|lines| lines.find(address));
 
         let home = self.home_of(unit, split);
         let functions = unit.functions.get_or_init(|| {
@@ -168,21 +189,23 @@ impl<'a> Index<'a> {
             self.count_read(home.unit.header.length_including_self());
             functions
         });
-        let frame = |function: Option<&[u8]>, place: Option<Place>| SourceFrame {
+        let frame = |function: Option<&[u8]>, location: Option<FileLine>| SourceFrame {
             function: function.map(<[u8]>::to_vec),
-            file: place.and_then(|place| lines?.path(plain, place.file)),
-            line: place.map_or(0, |place| place.line),
+            file: location.and_then(|location| lines?.path(plain, location.file)),
+            line: location.map_or(0, |location| location.line),
         };
         let mut frames = Vec::new();
-        let mut next_place = place;
+        let mut next_location = location;
         for scope in functions.scopes_at(address, home.unit, &self.code) {
-            frames.push(frame(scope.name(home, self), next_place));
-            next_place = scope.called_at.filter(|_| with_lines);
+            frames.push(frame(scope.name(home, self), next_location));
+            next_location = if with_lines { scope.called_at } else { None };
         }
         if frames.is_empty() {
-            frames.push(frame(None, Some(place?)));
+            frames.push(frame(None, Some(location?)));
         }
-        Some(frames)
+        let split_file = unit.split.get().and_then(|half| Some(&half.as_ref()?.file));
+        let mut files = [&self.file].into_iter().chain(&self.supplement_file).chain(split_file);
+        files.all(Slice::is_intact).then_some(frames)
     }
 
     /// Where a unit's functions are described: in its split half, if it has one that can be found.

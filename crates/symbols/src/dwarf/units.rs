@@ -55,6 +55,11 @@ impl<'a> Units<'a> {
         gimli::Unit::new_with_abbreviations(&self.dwarf, header, abbreviations).ok()
     }
 
+    /// Every unit, without keeping any.
+    pub fn read_each(&self) -> impl Iterator<Item = gimli::Unit<Reader<'a>>> {
+        self.slots.iter().filter_map(|slot| self.read(slot.offset))
+    }
+
     pub fn get(&self, index: usize) -> Option<&Unit<'a>> {
         let slot = &self.slots[index];
         let read = || {

@@ -6,7 +6,7 @@ use object::read::elf::CompressionHeader;
 use object::{Endian, Endianness};
 
 use super::Elf;
-use crate::BuildId;
+use crate::build_id::BuildId;
 use crate::bytes::{Slice, until_nul};
 use crate::compression::expand_section;
 

@@ -1,10 +1,12 @@
 //! How the addresses inside an ELF file relate to the positions that samples are looked up by.
 
+use fastreport_units::{ElfAddr, FileOffset, ObjectAddr};
+
 use super::{Elf, Segment};
 
 pub(crate) struct Piece {
-    address: u64,
-    position: u64,
+    address: ElfAddr,
+    offset: FileOffset,
     size: u64,
     /// How much of it the file holds. The rest is zeroed memory.
     stored: u64,
@@ -16,14 +18,14 @@ pub(crate) enum Layout {
     /// A kernel: positions are its link-time addresses.
     Linked,
     /// A module: positions count from its load address. Holds that of each section, if known.
-    Sections(Vec<Option<u64>>),
+    Sections(Vec<Option<ObjectAddr>>),
 }
 
 impl Layout {
     pub fn of_file(file: &Elf) -> Self {
         let piece = |segment: &Segment| Piece {
             address: segment.address,
-            position: segment.offset,
+            offset: segment.offset,
             size: segment.memory_size.max(segment.file_size),
             stored: segment.file_size,
         };
@@ -36,7 +38,7 @@ impl Layout {
         let code = file.sections.iter().filter(|section| section.is_code() && section.has_bytes());
         let by_section = code.map(|section| Piece {
             address: section.address,
-            position: section.offset,
+            offset: section.offset,
             size: section.size,
             stored: section.size,
         });
@@ -49,10 +51,10 @@ impl Layout {
         let mut pieces = Vec::new();
         let mut free = 0u64;
         for segment in file.segments.iter().take(MOST_PIECES) {
-            let position = free.wrapping_add(segment.address.wrapping_sub(free) % segment.align.max(1));
+            let offset = free.wrapping_add(segment.address.0.wrapping_sub(free) % segment.align.max(1));
             let size = segment.memory_size;
-            pieces.push(Piece { address: segment.address, position, size, stored: size });
-            free = position.wrapping_add(size);
+            pieces.push(Piece { address: segment.address, offset: FileOffset(offset), size, stored: size });
+            free = offset.wrapping_add(size);
             if segment.is_code {
                 break;
             }
@@ -74,31 +76,31 @@ impl Layout {
             }
             let position = free?.checked_next_multiple_of(section.align.max(1))?;
             free = position.checked_add(section.size);
-            Some(position)
+            Some(ObjectAddr(position))
         });
         Self::Sections(positions.collect())
     }
 
     /// The position of a symbol's value. Only in a module does its section matter.
-    pub fn position(&self, address: u64, section: usize) -> Option<u64> {
+    pub fn position(&self, address: ElfAddr, section: usize) -> Option<ObjectAddr> {
         match self {
             Self::Segments(pieces) => pieces.iter().find_map(|piece| {
-                let within = address.checked_sub(piece.address).filter(|&at| at < piece.size)?;
-                piece.position.checked_add(within)
+                let within = address.0.checked_sub(piece.address.0).filter(|&at| at < piece.size)?;
+                piece.offset.0.checked_add(within).map(ObjectAddr)
             }),
-            Self::Linked => Some(address),
-            Self::Sections(positions) => (*positions.get(section)?)?.checked_add(address),
+            Self::Linked => Some(ObjectAddr(address.0)),
+            Self::Sections(positions) => (*positions.get(section)?)?.0.checked_add(address.0).map(ObjectAddr),
         }
     }
 
     /// The address that debug information uses for `position`.
-    pub fn address(&self, position: u64) -> Option<u64> {
+    pub fn address(&self, position: ObjectAddr) -> Option<ElfAddr> {
         match self {
             Self::Segments(pieces) => pieces.iter().find_map(|piece| {
-                let within = position.checked_sub(piece.position).filter(|&at| at < piece.stored)?;
-                piece.address.checked_add(within)
+                let within = position.0.checked_sub(piece.offset.0).filter(|&at| at < piece.stored)?;
+                piece.address.0.checked_add(within).map(ElfAddr)
             }),
-            Self::Linked => Some(position),
+            Self::Linked => Some(ElfAddr(position.0)),
             Self::Sections(_) => None,
         }
     }
@@ -109,11 +111,11 @@ const MOST_PIECES: usize = 256;
 
 impl Elf {
     /// The bytes from a link-time address to the end of its segment.
-    pub fn bytes_at(&self, address: u64) -> Option<&[u8]> {
+    pub fn bytes_at(&self, address: ElfAddr) -> Option<&[u8]> {
         self.segments.iter().find_map(|segment| {
-            let within = address.checked_sub(segment.address).filter(|&at| at < segment.file_size)?;
-            let start = usize::try_from(segment.offset.checked_add(within)?).ok()?;
-            let end = usize::try_from(segment.offset.checked_add(segment.file_size)?).ok()?;
+            let within = address.0.checked_sub(segment.address.0).filter(|&at| at < segment.file_size)?;
+            let start = usize::try_from(segment.offset.0.checked_add(within)?).ok()?;
+            let end = usize::try_from(segment.offset.0.checked_add(segment.file_size)?).ok()?;
             self.bytes.get(start..end)
         })
     }

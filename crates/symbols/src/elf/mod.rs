@@ -1,6 +1,7 @@
 //! ELF files of either class and byte order, behind one type.
 
 mod debug;
+mod fit;
 mod layout;
 mod plt;
 mod symbols;
@@ -9,14 +10,17 @@ mod unwind_ranges;
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use fastreport_units::{ElfAddr, FileOffset};
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, ProgramHeader, Rel, Rela, SectionHeader, Sym};
 use object::{Endian, Endianness};
 
+pub(crate) use self::fit::Fit;
 pub(crate) use self::layout::Layout;
 pub(crate) use self::symbols::Recipe;
+use crate::build_id::BuildId;
 use crate::bytes::{Slice, until_nul};
-use crate::{BuildId, compression};
+use crate::compression;
 
 /// The size of the smaller of the two file headers.
 pub(crate) const SMALLEST: u64 = 52;
@@ -31,8 +35,8 @@ pub(crate) struct Section {
     name: u32,
     pub kind: elf::SectionType,
     flags: u64,
-    pub address: u64,
-    pub offset: u64,
+    pub address: ElfAddr,
+    pub offset: FileOffset,
     pub size: u64,
     pub link: u32,
     pub align: u64,
@@ -55,8 +59,8 @@ impl Section {
 
 /// A PT_LOAD program header.
 pub(crate) struct Segment {
-    pub address: u64,
-    pub offset: u64,
+    pub address: ElfAddr,
+    pub offset: FileOffset,
     pub file_size: u64,
     pub memory_size: u64,
     pub align: u64,
@@ -65,7 +69,7 @@ pub(crate) struct Segment {
 
 pub(crate) struct RawSymbol {
     pub name: u32,
-    pub value: u64,
+    pub value: ElfAddr,
     pub size: u64,
     pub section: u16,
     pub kind: elf::SymbolType,
@@ -74,7 +78,7 @@ pub(crate) struct RawSymbol {
 }
 
 pub(crate) struct Relocation {
-    pub address: u64,
+    pub address: ElfAddr,
     pub symbol: u32,
     pub addend: u64,
 }
@@ -87,6 +91,8 @@ pub(crate) struct Elf {
     pub endian: Endianness,
     pub machine: elf::Machine,
     pub is_relocatable: bool,
+    /// It is a program that is not position-independent.
+    pub has_fixed_addresses: bool,
     pub build_id: Option<BuildId>,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
@@ -118,8 +124,8 @@ impl Elf {
 
         let loads = program_headers.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD);
         let segments = loads.map(|segment| Segment {
-            address: segment.p_vaddr(endian).into(),
-            offset: segment.p_offset(endian).into(),
+            address: ElfAddr(segment.p_vaddr(endian).into()),
+            offset: FileOffset(segment.p_offset(endian).into()),
             file_size: segment.p_filesz(endian).into(),
             memory_size: segment.p_memsz(endian).into(),
             align: segment.p_align(endian).into(),
@@ -129,8 +135,8 @@ impl Elf {
             name: section.sh_name(endian),
             kind: section.sh_type(endian),
             flags: section.sh_flags(endian).0,
-            address: section.sh_addr(endian).into(),
-            offset: section.sh_offset(endian).into(),
+            address: ElfAddr(section.sh_addr(endian).into()),
+            offset: FileOffset(section.sh_offset(endian).into()),
             size: section.sh_size(endian).into(),
             link: section.sh_link(endian),
             align: section.sh_addralign(endian).into(),
@@ -163,6 +169,7 @@ impl Elf {
             endian,
             machine: header.e_machine(endian),
             is_relocatable: header.e_type(endian) == elf::ET_REL,
+            has_fixed_addresses: header.e_type(endian) == elf::ET_EXEC,
             build_id,
             segments: segments.collect(),
             sections: sections.collect(),
@@ -181,7 +188,7 @@ impl Elf {
     }
 
     pub fn contents(&self, section: &Section) -> Option<Slice> {
-        self.bytes.part(section.offset, section.size).filter(|_| section.has_bytes())
+        if section.has_bytes() { self.bytes.part(section.offset.0, section.size) } else { None }
     }
 
     /// False for a separate debug file, which keeps the headers of the code but not its bytes.
@@ -222,14 +229,14 @@ impl Elf {
         let endian = self.endian;
         if section.kind == elf::SHT_RELA {
             let convert = |entry: &H::Rela| Relocation {
-                address: entry.r_offset(endian).into(),
+                address: ElfAddr(entry.r_offset(endian).into()),
                 symbol: entry.r_sym(endian, false),
                 addend: entry.r_addend(endian).into().cast_unsigned(),
             };
             array(bytes).iter().map(convert).collect()
         } else {
             let convert = |entry: &H::Rel| Relocation {
-                address: entry.r_offset(endian).into(),
+                address: ElfAddr(entry.r_offset(endian).into()),
                 symbol: entry.r_sym(endian),
                 addend: 0,
             };
@@ -267,7 +274,7 @@ impl SymbolSection<'_> {
         let symbol: &S = array(&self.entries).get(index)?;
         Some(RawSymbol {
             name: symbol.st_name(endian),
-            value: symbol.st_value(endian).into(),
+            value: ElfAddr(symbol.st_value(endian).into()),
             size: symbol.st_size(endian).into(),
             section: symbol.st_shndx(endian).0,
             kind: symbol.st_type(),

@@ -3,14 +3,15 @@
 //! On x86 and AArch64 a stub is decoded to find the GOT entry that it jumps through, which holds for
 //! every linker's layout. Elsewhere, stub `i` belongs to relocation `i`.
 
+use fastreport_units::{ElfAddr, ObjectAddr};
 use foldhash::HashMap;
 use object::elf;
 
 use super::{Elf, Relocation, Section};
-use crate::table::{Entry, Names};
+use crate::table::{Names, SymbolEntry};
 
 /// The position of each IFUNC resolver, by its address.
-pub(super) type Ifuncs = HashMap<u64, u64>;
+pub(super) type Ifuncs = HashMap<ElfAddr, ObjectAddr>;
 
 const LONGEST_NAME: usize = 1 << 14;
 
@@ -19,11 +20,11 @@ struct Stub {
     at: u64,
     size: u64,
     /// The address of its GOT entry.
-    target: u64,
+    target: ElfAddr,
 }
 
 /// Adds the stubs to `entries`, which is and stays sorted.
-pub(super) fn add_stubs(file: &Elf, ifuncs: &Ifuncs, entries: &mut Vec<Entry>, names: &mut Names) {
+pub(super) fn add_stubs(file: &Elf, ifuncs: &Ifuncs, entries: &mut Vec<SymbolEntry>, names: &mut Names) {
     let relocations_of = |sections: [&str; 2]| {
         let section = sections.into_iter().find_map(|name| file.section(name))?;
         let symbols = file.sections.get(section.link as usize).and_then(|table| file.symbols_in(table));
@@ -31,7 +32,7 @@ pub(super) fn add_stubs(file: &Elf, ifuncs: &Ifuncs, entries: &mut Vec<Entry>, n
     };
     let (lazy, lazy_symbols) = relocations_of([".rela.plt", ".rel.plt"]).unwrap_or_default();
 
-    let mut stubs: Vec<(u64, Stub)> = Vec::new();
+    let mut stubs: Vec<(ObjectAddr, Stub)> = Vec::new();
     let mut added = Vec::new();
     for name in [".plt", ".plt.sec", ".plt.got", ".iplt"] {
         let Some(section) = file.section(name).filter(|section| section.is_code()) else { continue };
@@ -43,20 +44,21 @@ pub(super) fn add_stubs(file: &Elf, ifuncs: &Ifuncs, entries: &mut Vec<Entry>, n
             _ => Vec::new(),
         };
         let header = found.first().map_or(section.size, |stub| stub.at);
+        let start = ObjectAddr::in_file(section.offset);
         if name == ".plt" && header > 0 {
-            added.extend(names.push(b".plt").map(|name| Entry::new(section.offset, header, name)));
+            added.extend(names.push(b".plt").map(|name| SymbolEntry::new(start, header, name)));
         }
-        stubs.extend(found.into_iter().map(|stub| (section.offset + stub.at, stub)));
+        stubs.extend(found.into_iter().map(|stub| (start.wrapping_add(stub.at), stub)));
     }
 
-    let mut callees: HashMap<u64, Option<Vec<u8>>> = stubs.iter().map(|(_, stub)| (stub.target, None)).collect();
+    let mut callees: HashMap<ElfAddr, Option<Vec<u8>>> = stubs.iter().map(|(_, stub)| (stub.target, None)).collect();
     let name_callees = |callees: &mut HashMap<_, _>,
                         relocations: &[Relocation],
                         symbols: Option<super::SymbolSection>| {
         for relocation in relocations {
             let Some(callee @ None) = callees.get_mut(&relocation.address) else { continue };
             let name = if relocation.symbol == 0 {
-                let start = ifuncs.get(&relocation.addend);
+                let start = ifuncs.get(&ElfAddr(relocation.addend));
                 let at = start.and_then(|start| entries.binary_search_by_key(start, |entry| entry.start).ok());
                 at.map(|at| names.get(entries[at].name))
             } else {
@@ -77,7 +79,7 @@ pub(super) fn add_stubs(file: &Elf, ifuncs: &Ifuncs, entries: &mut Vec<Entry>, n
             Some(Some(name)) => names.push(name),
             _ => names.push(format!("offset_{start:#x}@plt").as_bytes()),
         };
-        added.extend(name.map(|name| Entry::new(start, stub.size, name)));
+        added.extend(name.map(|name| SymbolEntry::new(start, stub.size, name)));
     }
     entries.extend(added);
     entries.sort_by_key(|entry| entry.start);
@@ -85,7 +87,7 @@ pub(super) fn add_stubs(file: &Elf, ifuncs: &Ifuncs, entries: &mut Vec<Entry>, n
 
 fn x86_stubs(file: &Elf, section: &Section, code: &[u8]) -> Vec<Stub> {
     let is_endbr = |code: &[u8]| matches!(code, [0xf3, 0x0f, 0x1e, 0xfa | 0xfb, ..]);
-    let got = file.section(".got.plt").or_else(|| file.section(".got")).map_or(0, |got| got.address);
+    let got = file.section(".got.plt").or_else(|| file.section(".got")).map_or(0, |got| got.address.0);
     // A stub of 8 bytes is a jump and two bytes of padding.
     let is_short = section.entry_size == 8 || matches!(code, [0xff, 0x25 | 0xa3, _, _, _, _, 0x66, 0x90, ..]);
     let size = if is_short { 8 } else { 16 };
@@ -99,12 +101,12 @@ fn x86_stubs(file: &Elf, section: &Section, code: &[u8]) -> Vec<Stub> {
         let displacement = i32::from_le_bytes(*operand.first_chunk()?);
         let at = (index * size) as u64;
         let base = match (file.machine, mode) {
-            (elf::EM_X86_64, _) => section.address.wrapping_add(at + (stub.len() - rest.len() + 6) as u64),
+            (elf::EM_X86_64, _) => section.address.0.wrapping_add(at + (stub.len() - rest.len() + 6) as u64),
             (_, 0xa3) => got,
             _ => 0,
         };
         let target = base.wrapping_add_signed(displacement.into());
-        Some(Stub { at, size: size as u64, target: if file.is_64 { target } else { target & 0xffff_ffff } })
+        Some(Stub { at, size: size as u64, target: ElfAddr(if file.is_64 { target } else { target & 0xffff_ffff }) })
     };
     code.chunks_exact(size).enumerate().filter_map(decode).collect()
 }
@@ -123,14 +125,14 @@ fn aarch64_stubs(section: &Section, code: &[u8]) -> Vec<Stub> {
         let here = index as u64 * 4;
         let pages = ((adrp >> 5 & 0x7ffff) << 2 | adrp >> 29 & 3) << 11;
         let page =
-            (section.address.wrapping_add(here) & !0xfff).wrapping_add_signed(i64::from(pages.cast_signed()) << 1);
+            (section.address.0.wrapping_add(here) & !0xfff).wrapping_add_signed(i64::from(pages.cast_signed()) << 1);
         let at = if before == Some(BTI_C) { here - 4 } else { here };
         let mut size = 16;
         if let Some(previous) = stubs.last_mut() {
             size = (at - previous.at).min(24);
             previous.size = size;
         }
-        let target = page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8);
+        let target = ElfAddr(page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8));
         stubs.push(Stub { at, size: size.min(section.size - at), target });
     }
     stubs

@@ -3,11 +3,11 @@
 use std::cmp::{Ordering, Reverse};
 
 use fastreport_demangle::demangle;
+use fastreport_units::ElfAddr;
 use object::elf;
 
 use super::{Elf, Layout, RawSymbol, SymbolSection, Table, plt, unwind_ranges};
-use crate::SymbolTable;
-use crate::table::{Entry, Names};
+use crate::table::{Names, SymbolEntry, SymbolTable};
 
 /// What one table is made from.
 pub(crate) struct Recipe<'a> {
@@ -21,7 +21,7 @@ pub(crate) struct Recipe<'a> {
 
 #[derive(Clone, Copy)]
 struct Candidate {
-    entry: Entry,
+    entry: SymbolEntry,
     /// The distance to the end of its section, which a symbol without a size cannot pass.
     room: u32,
     rank: Rank,
@@ -57,7 +57,7 @@ impl Recipe<'_> {
             file.bytes.release();
             self.settle(&mut candidates, &names);
         }
-        let mut entries: Vec<Entry> = candidates.into_iter().map(|candidate| candidate.entry).collect();
+        let mut entries: Vec<SymbolEntry> = candidates.into_iter().map(|candidate| candidate.entry).collect();
 
         if let Some(binary) = self.binary {
             if !entries.is_empty() || self.group_stripped {
@@ -93,8 +93,8 @@ impl Recipe<'_> {
             _ => return None,
         }
         let is_thumb = file.machine == elf::EM_ARM && symbol.kind != elf::STT_OBJECT && symbol.kind != elf::STT_NOTYPE;
-        let value = symbol.value & !u64::from(is_thumb);
-        let room = section.address.saturating_add(section.size).saturating_sub(value);
+        let value = ElfAddr(symbol.value.0 & !u64::from(is_thumb));
+        let room = section.address.saturating_add(section.size).0.saturating_sub(value.0);
         if symbol.size == 0 && (room == 0 || value < section.address) {
             return None;
         }
@@ -104,7 +104,7 @@ impl Recipe<'_> {
             return None;
         }
         Some(Candidate {
-            entry: Entry::new(start, symbol.size, base + symbol.name),
+            entry: SymbolEntry::new(start, symbol.size, base + symbol.name),
             room: u32::try_from(room).unwrap_or(u32::MAX),
             rank: Rank {
                 is_typed: symbol.kind != elf::STT_NOTYPE,
@@ -121,8 +121,8 @@ impl Recipe<'_> {
             let next = candidates.get(at + 1).map(|next| next.entry.start);
             let Candidate { entry, room, .. } = &mut candidates[at];
             if entry.size == 0 {
-                let end = next.unwrap_or(entry.start.saturating_add(2 * 4096 - 1) & !4095);
-                entry.size = end.saturating_sub(entry.start).min(u64::from(*room)) as u32;
+                let end = next.unwrap_or(SymbolEntry::guessed_end(entry.start));
+                entry.size = end.0.saturating_sub(entry.start.0).min(u64::from(*room)) as u32;
             }
         }
         candidates.dedup_by(|later, kept| {
@@ -137,7 +137,8 @@ impl Recipe<'_> {
     fn compare(&self, a: &Candidate, b: &Candidate, names: &Names) -> Ordering {
         let rank = |candidate: &Candidate| (candidate.entry.size > 0, candidate.rank);
         rank(a).cmp(&rank(b)).then_with(|| {
-            let (a, b) = (names.get(a.entry.name), names.get(b.entry.name));
+            let a = names.get(a.entry.name);
+            let b = names.get(b.entry.name);
             if !self.demangled_aliases || are_twins(a, b) {
                 return name_rank(a).cmp(&name_rank(b));
             }

@@ -2,12 +2,17 @@
 
 use std::iter;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use super::{Context, Found, Named, Part};
+use fastreport_units::ElfAddr;
+
+use super::{Context, Found, Named, Part, build_id_link};
+use crate::build_id::BuildId;
 use crate::bytes::as_path;
 use crate::elf::{Elf, Layout, Recipe, Table};
-use crate::{BuildId, Missing, Reason};
+use crate::missing::{Missing, Reason};
+use crate::process::Process;
+use crate::table::Shift;
 
 const ADD_SYMBOLS: &str = "install its debug symbols, or supply them with --buildid-dir, --symfs or --debuginfod";
 
@@ -16,28 +21,61 @@ pub(crate) struct Files {
     /// The file with the code. Names can do without it, if a debug file is at hand.
     pub binary: Option<Found>,
     pub layout: Layout,
-    /// An object's address minus its position in the layout.
-    pub bias: u64,
+    /// From a position in the layout to the object's address.
+    pub shift: Shift,
     /// The binary, or else the debug file that was found in its place.
     first: Found,
     /// The path on the recorded machine.
     pub(super) recorded: PathBuf,
+    /// The running process whose files these are, if it is in a container.
+    pub(super) container: Option<Arc<Process>>,
+    /// The members of a bundle that were stored for it, and have no build id.
+    pub(super) archived: Vec<String>,
     debug_files: OnceLock<Vec<Found>>,
     fetched: OnceLock<Option<Found>>,
 }
 
 impl Files {
-    pub(super) fn new(first: Found, recorded: &Path, layout: Layout, bias: u64) -> Self {
+    pub(super) fn new(first: Found, recorded: &Path, layout: Layout, shift: Shift) -> Self {
         Self {
             build_id: first.elf.build_id,
             binary: first.elf.has_code().then(|| first.clone()),
             layout,
-            bias,
+            shift,
             first,
             recorded: recorded.to_owned(),
+            container: None,
+            archived: Vec::new(),
             debug_files: OnceLock::new(),
             fetched: OnceLock::new(),
         }
+    }
+
+    pub fn recorded_path(&self) -> &Path {
+        &self.recorded
+    }
+
+    /// The binary, the file with the DWARF and the file with the symbols, each once.
+    pub fn used(&self, context: &Context) -> Vec<Found> {
+        let mut used: Vec<Found> = Vec::new();
+        for found in [Some(&self.first), self.with_dwarf(context), self.with_symbols(context)].into_iter().flatten() {
+            if used.iter().all(|known| known.elf.serial != found.elf.serial) {
+                used.push(found.clone());
+            }
+        }
+        used
+    }
+
+    /// Where a path of the recorded process may be on this machine.
+    pub(super) fn places(&self, context: &Context, path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+        let in_container = self.container.as_ref().and_then(|process| process.resolve(path));
+        in_container.into_iter().chain([context.rooted(path)])
+    }
+
+    /// The archived files that have this name.
+    pub(super) fn archived_as(&self, context: &Context, has_name: impl Fn(&str) -> bool) -> Vec<Found> {
+        let members = self.archived.iter().filter(|member| member.rsplit('/').next().is_some_and(&has_name));
+        members.filter_map(|member| context.stored_elf(member)).collect()
     }
 
     /// The first file of build `id` on this machine that has the code, or else the first that has not.
@@ -84,6 +122,7 @@ impl Files {
             let mut files: Vec<Found> = by_name
                 .into_iter()
                 .filter_map(|path| context.try_open(path))
+                .chain(self.archived_as(context, |name| name == "elf"))
                 .filter(|other| other.elf.serial != first.serial)
                 .filter(|other| is_same_build(first, &other.elf, link.as_ref().map(|&(_, crc)| crc)))
                 .collect();
@@ -101,14 +140,21 @@ impl Files {
         let mut folders = vec![folder.to_owned(), folder.join(".debug"), under_debug(folder)];
         // Packages from before /lib moved into /usr keep their debug files under the old path.
         folders.extend(folder.strip_prefix("/usr").ok().map(under_debug));
-        let mut folders: Vec<PathBuf> = folders.iter().map(|folder| context.rooted(folder)).collect();
-        folders.extend(self.first.path.parent().map(Path::to_owned).filter(|own| !folders.contains(own)));
+        let own_folder =
+            self.first.path.parent().filter(|&own| folders.iter().all(|other| context.rooted(other) != own));
 
         let link = link.and_then(Path::file_name);
         let with_suffix = Path::new(name).with_added_extension("debug");
         let names = [link, Some(with_suffix.as_os_str()).filter(|&name| Some(name) != link), Some(name)];
-        let mut paths: Vec<PathBuf> =
-            names.into_iter().flatten().flat_map(|name| folders.iter().map(move |folder| folder.join(name))).collect();
+        let mut paths = Vec::new();
+        for name in names.into_iter().flatten() {
+            paths.extend(folders.iter().flat_map(|folder| self.places(context, &folder.join(name))));
+            paths.extend(own_folder.map(|folder| folder.join(name)));
+        }
+        if let Some((process, id)) = self.container.as_ref().zip(self.build_id) {
+            let by_id = format!("/usr/lib/debug/{}.debug", build_id_link(&id.to_string()));
+            paths.extend(process.resolve(Path::new(&by_id)));
+        }
         if context.options().symfs.is_none() {
             paths.extend(link.map(PathBuf::from));
         }
@@ -137,7 +183,7 @@ impl Files {
     }
 
     /// The address of the symbol `name` in a kernel, before any shift.
-    pub(super) fn address_of(&self, context: &Context, name: &[u8]) -> Option<u64> {
+    pub(super) fn address_of(&self, context: &Context, name: &[u8]) -> Option<ElfAddr> {
         let symbols = self.with_symbols(context)?.elf.symbol_table(Table::Full)?;
         let address = symbols.iter().find(|symbol| symbols.name(symbol) == name).map(|symbol| symbol.value);
         symbols.strings.release();
@@ -148,7 +194,7 @@ impl Files {
         let full = self.with_symbols(context);
         let source = full.unwrap_or(&self.first);
         let is_program = matches!(self.layout, Layout::Segments(_));
-        let binary = self.binary.as_ref().filter(|_| is_program).map(|binary| &*binary.elf);
+        let binary = if is_program { self.binary.as_ref().map(|binary| &*binary.elf) } else { None };
         let build = || {
             let mini = if full.is_some() { None } else { source.elf.mini_debug_info() };
             // A module's sections are numbered by the file that holds the symbols.
@@ -168,15 +214,19 @@ impl Files {
             context.shared.kernel_tables.get(source.elf.serial, build)
         };
 
+        for used in self.binary.iter().chain([source]) {
+            if !used.elf.bytes.is_intact() {
+                return Err(Missing::changed(&used.path));
+            }
+        }
         let stripped = |cause| Missing::new(Reason::Stripped, &source.path, cause, ADD_SYMBOLS);
         if table.is_empty() {
             return Err(stripped("has no symbols"));
         }
         let is_complete = full.is_some() || source.elf.section(".gnu_debugdata").is_some();
         Ok(Named {
-            table: table.shifted(self.bias),
-            source: source.path.clone(),
             incomplete: (!is_complete).then(|| stripped("is stripped, so only exported functions have names")),
+            ..Named::new(table.shifted(self.shift), &source.path)
         })
     }
 }

@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::SystemTime;
 
-use super::Found;
-use crate::{Inode, bytes, host};
+use fastreport_units::RuntimeAddr;
+
+use crate::request::{Device, Inode};
+use crate::{bytes, host};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -19,16 +22,22 @@ pub(super) enum Verdict {
     },
 }
 
-pub(super) fn compare(found: &Found, recorded: Inode, recorded_until: Option<SystemTime>) -> Verdict {
-    let Ok((status, file)) = bytes::open(&found.path).and_then(|file| Ok((file.metadata()?, file))) else {
+impl Verdict {
+    pub fn has_other_number(self) -> bool {
+        matches!(self, Self::Other(_) | Self::Elsewhere { same_number: false })
+    }
+}
+
+pub(super) fn compare(path: &Path, recorded: Inode, recorded_until: Option<SystemTime>) -> Verdict {
+    let Ok((status, file)) = bytes::open(path).and_then(|file| Ok((file.metadata()?, file))) else {
         return Verdict::Elsewhere { same_number: false };
     };
-    let device = (recorded.major, recorded.minor);
-    let by_stat = ((libc::major(status.dev()), libc::minor(status.dev())), status.ino());
+    let device = recorded.device;
+    let by_stat = (Device { major: libc::major(status.dev()), minor: libc::minor(status.dev()) }, status.ino());
     let mut views = vec![by_stat];
     // Btrfs and overlayfs, which have no device of their own, give `stat` other numbers than they
     // give a mapping. Our own mapping of the file shows what the recorder would have seen.
-    if by_stat != (device, recorded.number) && by_stat.0.0 == 0 {
+    if by_stat != (device, recorded.number) && by_stat.0.major == 0 {
         views.extend(as_mapped(&file));
     }
     if !views.contains(&(device, recorded.number)) {
@@ -55,11 +64,11 @@ pub(super) fn compare(found: &Found, recorded: Inode, recorded_until: Option<Sys
 }
 
 #[allow(unsafe_code)]
-fn as_mapped(file: &File) -> Option<((u32, u32), u64)> {
+fn as_mapped(file: &File) -> Option<(Device, u64)> {
     // SAFETY: the mapping is never read.
     let map = unsafe { memmap2::MmapOptions::new().len(1).map(file) }.ok()?;
-    let address = map.as_ptr().addr() as u64;
-    let mapping = host::own_mappings().into_iter().find(|own| (own.start..own.end).contains(&address))?;
+    let address = RuntimeAddr(map.as_ptr().addr() as u64);
+    let mapping = host::own_mappings().into_iter().find(|own| own.span.contains(address))?;
     Some((mapping.device, mapping.inode))
 }
 
@@ -74,19 +83,15 @@ fn generation(file: &File) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
-    use crate::elf::Elf;
 
     #[test]
     fn a_reused_inode_is_told_by_its_generation_where_there_is_one() {
         let path = std::env::current_exe().unwrap();
         let file = bytes::open(&path).unwrap();
-        let ((major, minor), number) = as_mapped(&file).unwrap();
-        let found = Found { elf: Arc::new(Elf::parse(bytes::map(&path).unwrap()).unwrap()), path };
+        let (device, number) = as_mapped(&file).unwrap();
         let is_same = |generation: u32| {
-            compare(&found, Inode { major, minor, number, generation: generation.into() }, None) == Verdict::Same
+            compare(&path, Inode { device, number, generation: generation.into() }, None) == Verdict::Same
         };
         let own = generation(&file).unwrap_or(0);
         assert!(is_same(own) && is_same(0));

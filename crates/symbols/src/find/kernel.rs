@@ -3,11 +3,17 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use fastreport_units::{ObjectAddr, RuntimeAddr};
+
 use super::{Context, Files, Found, Named};
+use crate::build_id::BuildId;
+use crate::bytes::Slice;
 use crate::elf::Layout;
 use crate::host::{self, HOST, SameKernel};
 use crate::kallsyms::Kallsyms;
-use crate::{BuildId, Missing, Reason, Request};
+use crate::missing::{Missing, Reason};
+use crate::request::{KernelReference, Request};
+use crate::table::Shift;
 
 pub(super) const SUPPLY_KERNEL: &str =
     "pass a copy of the recording machine's /proc/kallsyms to --kallsyms, or its kernel to --vmlinux";
@@ -17,7 +23,7 @@ const RUNNING: &str = "/proc/kallsyms";
 
 /// A place that may hold the recorded kernel's symbol list.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum ListSource {
     /// Named by `--kallsyms`, or saved in the recording by `perf record --kcore`.
     Given,
     /// Saved under the kernel's build id, perhaps during another boot.
@@ -31,15 +37,15 @@ pub(super) enum Place {
 pub(super) struct List {
     pub path: PathBuf,
     pub symbols: Arc<Kallsyms>,
-    /// The recorded addresses minus the listed ones.
-    pub shift: u64,
+    pub shift: Shift,
+    pub bundled: Option<Slice>,
 }
 
 pub(crate) struct Kernel<'a> {
     context: &'a Context,
     build_id: Option<BuildId>,
     /// `None` also if the address was hidden from the recorder.
-    reference: Option<(&'a [u8], u64)>,
+    reference: Option<&'a KernelReference>,
 }
 
 impl<'a> Kernel<'a> {
@@ -50,28 +56,30 @@ impl<'a> Kernel<'a> {
         };
         Self {
             context,
-            build_id: build_id.or(context.origin.kernel_build_id),
-            reference: reference.filter(|(_, address)| *address != 0).map(|(name, address)| (&name[..], *address)),
+            build_id: build_id.or(context.origin.kernel_build_id).or_else(|| context.archived(request)?.build_id),
+            reference: reference.filter(|reference| reference.address != RuntimeAddr(0)),
         }
     }
 
     pub fn symbols(&self, from_vmlinux: impl Fn() -> Result<Named, Missing>) -> Result<Named, Missing> {
-        let listed =
-            |place| self.list(place).map(|list| Named::new(list.symbols.kernel.shifted(list.shift), &list.path));
+        let listed = |source| {
+            self.list(source)
+                .map(|list| Named::from_list(list.symbols.kernel.shifted(list.shift), &list.path, list.bundled))
+        };
         let options = self.context.options();
         if options.kallsyms.is_some() {
-            return listed(Place::Given);
+            return listed(ListSource::Given);
         }
         if options.vmlinux.is_some() {
             return from_vmlinux();
         }
         let nearby = self.build_id.and_then(|id| Files::nearby(self.context, id, self.vmlinux_files()));
         // The cached copy comes before the running kernel's list, which is slow to produce.
-        listed(Place::Given)
+        listed(ListSource::Given)
             .or_else(|given| nearby.map_or(Err(given), |found| self.place(found).symbols(self.context)))
-            .or_else(|_| listed(Place::Cached))
-            .or_else(|cached| listed(Place::Running).map_err(|running| running.or(cached)))
-            .or_else(|earlier| listed(Place::Bundled).map_err(|later| earlier.or(later)))
+            .or_else(|_| listed(ListSource::Cached))
+            .or_else(|cached| listed(ListSource::Running).map_err(|running| running.or(cached)))
+            .or_else(|earlier| listed(ListSource::Bundled).map_err(|later| earlier.or(later)))
             .or_else(|earlier| from_vmlinux().map_err(|later| earlier.or(later)))
     }
 
@@ -80,19 +88,21 @@ impl<'a> Kernel<'a> {
             && HOST.runs_kernel_of(&self.context.origin, self.build_id) == SameKernel::Yes
     }
 
-    pub(super) fn list(&self, place: Place) -> Result<List, Missing> {
+    pub(super) fn list(&self, source: ListSource) -> Result<List, Missing> {
         let origin = &self.context.origin;
         let absent = |cause| Missing::new(Reason::NoFile, Path::new(NAME), cause, SUPPLY_KERNEL);
         let foreign = |cause| Missing::new(Reason::Mismatch, Path::new(RUNNING), cause, SUPPLY_KERNEL);
-        match place {
-            Place::Given => {
+        match source {
+            ListSource::Given => {
                 let saved = || origin.inside("kcore_dir/kallsyms");
                 let path = self.context.options().kallsyms.clone().or_else(saved);
-                self.read(path.ok_or_else(|| absent("no symbol list was given"))?)
+                let list = self.read(path.ok_or_else(|| absent("no symbol list was given"))?)?;
+                self.context.check_age(&list.path)?;
+                Ok(list)
             }
-            Place::Cached => {
+            ListSource::Cached => {
                 // Without a reference, nothing tells whether the copy is from the recorded boot.
-                let id = self.build_id.filter(|_| self.reference.is_some() || !self.is_running());
+                let id = if self.reference.is_none() && self.is_running() { None } else { self.build_id };
                 let copies = id.map(|id| self.cached_copies(id)).unwrap_or_default();
                 let mut outcome = Err(absent("no symbol list is cached"));
                 for path in copies {
@@ -100,13 +110,15 @@ impl<'a> Kernel<'a> {
                 }
                 outcome
             }
-            Place::Bundled => {
+            ListSource::Bundled => {
                 let copy = self.build_id.and_then(|id| self.context.bundles(id).find_map(|bundle| bundle.kallsyms(id)));
-                let (path, symbols) = copy.ok_or_else(|| absent("no symbol list is bundled"))?;
-                self.check(path, symbols)
+                let (member, symbols) = copy.ok_or_else(|| absent("no symbol list is bundled"))?;
+                Ok(List { bundled: Some(member.bytes.clone()), ..self.check(member.path.clone(), symbols)? })
             }
-            Place::Running if self.context.options().symfs.is_some() => Err(absent("no kernel symbols under --symfs")),
-            Place::Running => {
+            ListSource::Running if self.context.options().symfs.is_some() => {
+                Err(absent("no kernel symbols under --symfs"))
+            }
+            ListSource::Running => {
                 let sameness = HOST.runs_kernel_of(origin, self.build_id);
                 if sameness == SameKernel::No {
                     return Err(foreign("the recording was made under another kernel"));
@@ -115,8 +127,9 @@ impl<'a> Kernel<'a> {
                     return Err(foreign("the recording is from an earlier boot and hides the kernel's address"));
                 }
                 let list = self.read(RUNNING.into())?;
-                let is_in_place =
-                    self.reference.is_some_and(|(name, address)| list.symbols.address_of(name) == Some(address));
+                let is_in_place = self.reference.is_some_and(|reference| {
+                    list.symbols.address_of(&reference.symbol) == Some(ObjectAddr::absolute(reference.address))
+                });
                 if sameness == SameKernel::Perhaps && !is_in_place {
                     return Err(foreign("nothing shows that the recording was made under this kernel"));
                 }
@@ -160,11 +173,13 @@ impl<'a> Kernel<'a> {
             return Err(Missing::new(Reason::Unreadable, &path, "lists no kernel symbols", SUPPLY_KERNEL));
         }
         let shift = self.shift(|name| symbols.address_of(name));
-        Ok(List { path, symbols, shift })
+        Ok(List { path, symbols, shift, bundled: None })
     }
 
-    fn shift(&self, address_of: impl FnOnce(&[u8]) -> Option<u64>) -> u64 {
-        self.reference.and_then(|(name, recorded)| Some(recorded.wrapping_sub(address_of(name)?))).unwrap_or(0)
+    fn shift(&self, address_of: impl FnOnce(&[u8]) -> Option<ObjectAddr>) -> Shift {
+        let Some(reference) = self.reference else { return Shift::NONE };
+        let recorded = ObjectAddr::absolute(reference.address);
+        address_of(&reference.symbol).map_or(Shift::NONE, |listed| Shift::between(listed, recorded))
     }
 
     pub fn vmlinux(&self) -> Result<Files, Missing> {
@@ -174,7 +189,7 @@ impl<'a> Kernel<'a> {
                 // perf looks for it under --symfs.
                 let open = |path: PathBuf| match id {
                     Some(id) => context.open_build(&path, id, SUPPLY_KERNEL),
-                    None => context.open(&path, SUPPLY_KERNEL),
+                    None => context.open_on_trust(&path, SUPPLY_KERNEL),
                 };
                 super::first_of(path.clone(), [context.rooted(path)], open)?
             }
@@ -186,8 +201,8 @@ impl<'a> Kernel<'a> {
     }
 
     fn place(&self, found: Found) -> Files {
-        let mut files = Files::new(found, Path::new(""), Layout::Linked, 0);
-        files.bias = self.shift(|name| files.address_of(self.context, name));
+        let mut files = Files::new(found, Path::new(""), Layout::Linked, Shift::NONE);
+        files.shift = self.shift(|name| files.layout.position(files.address_of(self.context, name)?, 0));
         files
     }
 
@@ -209,11 +224,16 @@ impl<'a> Kernel<'a> {
 /// A copy of the kernel's memory from the recorded boot.
 pub(crate) fn kcore(context: &Context, request: &Request) -> Option<Found> {
     let saved = context.origin.inside("kcore_dir/kcore").and_then(|path| context.try_open(path));
+    if let Some(Err(changed)) = saved.as_ref().map(|found| context.check_age(&found.path)) {
+        context.findings.warnings.push(changed);
+        return None;
+    }
     saved.or_else(|| {
         // Modules can move within a boot, so a cached copy serves only the kernel itself.
         let kernel = matches!(request, Request::Kernel { .. }).then(|| Kernel::new(context, request))?;
         kernel.reference?;
-        let is_in_place = |folder: &PathBuf| kernel.read(folder.join("kallsyms")).is_ok_and(|list| list.shift == 0);
+        let is_in_place =
+            |folder: &PathBuf| kernel.read(folder.join("kallsyms")).is_ok_and(|list| list.shift == Shift::NONE);
         context.try_open(kernel.cached_kcores().into_iter().find(is_in_place)?.join("kcore"))
     })
 }

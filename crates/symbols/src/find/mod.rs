@@ -1,5 +1,7 @@
 //! Finding the files of an object, and refusing those that are not the ones that ran.
 
+mod age;
+mod archived;
 pub(crate) mod bundle;
 #[cfg(feature = "debuginfod")]
 pub(crate) mod debuginfod;
@@ -10,14 +12,27 @@ pub(crate) mod jit;
 pub(crate) mod kernel;
 pub(crate) mod module;
 pub(crate) mod program;
+mod running;
+mod shared;
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use dashmap::DashMap;
+use fastreport_units::Pid;
+use foldhash::fast::RandomState;
+
+use self::archived::Archived;
 pub(crate) use self::files::Files;
+pub(crate) use self::shared::Shared;
+use crate::build_id::BuildId;
+use crate::bytes::{MappedFile, Slice};
 use crate::elf::Elf;
-use crate::store::Shared;
-use crate::{BuildId, Missing, Options, Origin, Reason, SymbolTable};
+use crate::memo::Memo;
+use crate::missing::{Missing, Reason};
+use crate::process::Process;
+use crate::request::{Fingerprint, Options, Origin};
+use crate::table::SymbolTable;
 
 /// An ELF file and the path that led to it.
 #[derive(Clone)]
@@ -31,11 +46,31 @@ pub(crate) struct Named {
     pub table: SymbolTable,
     pub source: PathBuf,
     pub incomplete: Option<Missing>,
+    /// What to say once the source has been overwritten.
+    pub changed: Missing,
+    /// See [`crate::perf_map::PerfMap`].
+    pub is_snapshot: bool,
+    /// The source is a perf map or a kernel's symbol list.
+    pub is_list: bool,
+    /// Such a list's contents, if it has no file of its own.
+    pub bundled: Option<Slice>,
 }
 
 impl Named {
     fn new(table: SymbolTable, source: &Path) -> Self {
-        Self { table, source: source.to_owned(), incomplete: None }
+        Self {
+            table,
+            source: source.to_owned(),
+            incomplete: None,
+            changed: Missing::changed(source),
+            is_snapshot: false,
+            is_list: false,
+            bundled: None,
+        }
+    }
+
+    fn from_list(table: SymbolTable, source: &Path, bundled: Option<Slice>) -> Self {
+        Self { is_list: true, bundled, ..Self::new(table, source) }
     }
 }
 
@@ -50,12 +85,31 @@ pub(crate) enum Part {
 pub(crate) struct Context {
     pub shared: Arc<Shared>,
     pub origin: Arc<Origin>,
-    /// About the bundles that this recording has looked into.
-    pub warnings: Arc<boxcar::Vec<Missing>>,
+    pub findings: Arc<Findings>,
+}
+
+/// What the searches of one store have come across.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// About sources that serve many objects.
+    pub warnings: boxcar::Vec<Missing>,
+    /// By address, so that each is kept once.
+    pub mapped_files: DashMap<usize, Arc<MappedFile>, RandomState>,
+    pub dumps: boxcar::Vec<jit::UsedDump>,
+    processes: Memo<Pid, Option<Arc<Process>>>,
+    archives: Memo<Fingerprint, Option<Arc<Archived>>>,
+}
+
+impl Findings {
+    fn watch(&self, bytes: &Slice) {
+        if let Some(file) = bytes.mapped_file() {
+            self.mapped_files.insert(Arc::as_ptr(file).addr(), file.clone());
+        }
+    }
 }
 
 impl Context {
-    fn options(&self) -> &Options {
+    pub fn options(&self) -> &Options {
         &self.shared.options
     }
 
@@ -74,14 +128,22 @@ impl Context {
     }
 
     pub fn open(&self, path: &Path, remedy: &str) -> Result<Found, Missing> {
-        match self.shared.elf(path) {
-            Ok(elf) => Ok(Found { path: path.to_owned(), elf }),
-            Err(error) => Err(Missing::from_io(path, &error, remedy)),
-        }
+        let elf = self.shared.elf(path).map_err(|error| Missing::from_io(path, &error, remedy))?;
+        self.findings.watch(&elf.bytes);
+        Ok(Found { path: path.to_owned(), elf })
+    }
+
+    /// Opens a file that nothing identifies.
+    fn open_on_trust(&self, path: &Path, remedy: &str) -> Result<Found, Missing> {
+        let found = self.open(path, remedy)?;
+        self.check_age(path)?;
+        Ok(found)
     }
 
     pub fn try_open(&self, path: PathBuf) -> Option<Found> {
-        Some(Found { elf: self.shared.elf(&path).ok()?, path })
+        let elf = self.shared.elf(&path).ok()?;
+        self.findings.watch(&elf.bytes);
+        Some(Found { path, elf })
     }
 
     /// Opens `path` if it has the build id `wanted`.
@@ -142,7 +204,7 @@ impl Context {
 }
 
 /// `.build-id/xx/rest`
-fn build_id_link(spelling: &str) -> String {
+pub(crate) fn build_id_link(spelling: &str) -> String {
     let (head, tail) = spelling.split_at(2);
     format!(".build-id/{head}/{tail}")
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastreport_symbols::{Options, Reason, Store};
+use fastreport_units::ObjectAddr;
 
 use crate::elf_file::*;
 use crate::support::*;
@@ -68,7 +69,7 @@ fn a_stripped_program_gets_names_and_lines() {
     fs::remove_file(folder.path("app.debug")).unwrap();
     let object = load(options(&folder, &server.url), file(folder.path("app"), None));
     let hidden = offset_of(&folder.path("full"), "hidden");
-    assert_eq!((name(&object, hidden), object.source_frames(hidden)[0].line), ("hidden".into(), 4));
+    assert_eq!((name(&object, hidden), object.source_frames(ObjectAddr(hidden))[0].line), ("hidden".into(), 4));
     assert_eq!(*server.asked.lock().unwrap(), [resource]);
 }
 

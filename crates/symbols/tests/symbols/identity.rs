@@ -5,18 +5,21 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use fastreport_symbols::{BuildId, Inode, Options, Origin, Reason, Request};
+use fastreport_symbols::{BuildId, Device, FileRequest, Inode, Options, Origin, Reason, Request};
+use fastreport_units::ObjectAddr;
 
 use crate::elf_file::*;
 use crate::support::*;
 
 fn inode_of(path: &Path) -> Inode {
     let status = fs::metadata(path).unwrap();
-    Inode { major: libc::major(status.dev()), minor: libc::minor(status.dev()), number: status.ino(), generation: 0 }
+    let device = Device { major: libc::major(status.dev()), minor: libc::minor(status.dev()) };
+    Inode { device, number: status.ino(), generation: 0 }
 }
 
 fn mapped(path: &Path, build_id: Option<BuildId>, build_id_is_by_path: bool, inode: Inode) -> Request {
-    Request::File { path: path.to_str().unwrap().into(), build_id, build_id_is_by_path, inode: Some(inode) }
+    let path = path.to_str().unwrap().into();
+    Request::File(FileRequest { path, build_id, build_id_is_by_path, inode: Some(inode), mappings: Vec::new() })
 }
 
 /// Puts another file in the place of `app`, keeps the old one as `old`, and returns its inode.
@@ -35,7 +38,7 @@ fn another_build_is_refused_and_the_cached_one_used() {
     let missing = refused.symbols().unwrap_err();
     assert_eq!(missing.reason, Reason::Mismatch);
     assert!(missing.detail.contains(&id(1).to_string()) && missing.remedy.contains("--symfs"), "{missing}");
-    assert!(refused.binary().is_none() && refused.code(TEXT).is_none());
+    assert!(refused.binary().is_none() && refused.code(ObjectAddr(TEXT)).is_none());
 
     let cached = format!("cache/{}/elf", link_of(id(1)));
     folder.write(&cached, ElfFile::with("misfiled", Some(id(3))).bytes());
@@ -54,7 +57,10 @@ fn without_an_id_the_inode_decides_on_this_host_and_device_only() {
     assert_eq!(reason(&load(folder.options(), request(old))), Reason::Mismatch);
 
     assert_eq!(name(&load(Options { ignore_inodes: true, ..folder.options() }, request(old)), TEXT), "new");
-    assert_eq!(name(&load(folder.options(), request(Inode { major: 4000, ..old })), TEXT), "new");
+    assert_eq!(
+        name(&load(folder.options(), request(Inode { device: Device { major: 4000, minor: 0 }, ..old })), TEXT),
+        "new"
+    );
     let elsewhere = Origin { hostname: Some("another host".into()), ..Origin::default() };
     assert_eq!(name(&load_from(elsewhere, folder.options(), request(old)), TEXT), "new");
 }
@@ -92,7 +98,7 @@ fn a_reinstalled_build_is_named_unless_the_id_may_be_another_files() {
     let path = folder.path("app");
     assert_eq!(name(&load(folder.options(), mapped(&path, Some(id(1)), false, old)), TEXT), "work");
     assert_eq!(name(&load(folder.options(), mapped(&path, Some(id(1)), true, inode_of(&path))), TEXT), "work");
-    for container in [old, Inode { major: 4000, ..old }] {
+    for container in [old, Inode { device: Device { major: 4000, minor: 0 }, ..old }] {
         assert_eq!(reason(&load(folder.options(), mapped(&path, Some(id(1)), true, container))), Reason::Mismatch);
     }
 }

@@ -1,6 +1,8 @@
 //! Perf maps and jitdump files.
 
-use fastreport_symbols::{Options, Origin, Reason, Request, Store, parse};
+use fastreport_symbols::JitTime::Ticks;
+use fastreport_symbols::{FileRequest, Options, Origin, Reason, Request, Store, parse};
+use fastreport_units::Pid;
 
 use crate::support::*;
 
@@ -19,7 +21,7 @@ fn later_lines_of_a_perf_map_win_and_junk_is_skipped() {
 #[test]
 fn a_perf_map_is_found_under_symfs_or_beside_the_recording() {
     let folder = Folder::new();
-    let request = Request::PerfMap { pid: u32::MAX };
+    let request = Request::PerfMap { pid: Pid::NONE, code: Vec::new() };
     let origin = Origin { recording: Some(folder.path("perf.data")), ..Origin::default() };
     let options = Options { symfs: Some(folder.path("root")), ..folder.options() };
     let object = || load_from(origin.clone(), options.clone(), request.clone());
@@ -60,13 +62,20 @@ fn dump(big_endian: bool) -> Vec<u8> {
 fn a_jitdump_gives_loads_moves_and_lines_in_either_byte_order() {
     for big_endian in [false, true] {
         let log = parse::jitdump(&dump(big_endian)).unwrap();
-        let loads: Vec<_> =
-            log.loads.iter().map(|load| (load.time, load.pid, load.address, load.size, &load.name[..])).collect();
+        let loads: Vec<_> = log
+            .loads
+            .iter()
+            .map(|load| (load.time, load.pid.raw(), load.address.0, load.size, &load.name[..]))
+            .collect();
         assert_eq!(
             loads,
-            [(10, 7, 0x1000, 4, &b"early"[..]), (20, 7, 0x1000, 4, b"late"), (30, 7, 0x2000, 4, b"early")]
+            [
+                (Ticks(10), 7, 0x1000, 4, &b"early"[..]),
+                (Ticks(20), 7, 0x1000, 4, b"late"),
+                (Ticks(30), 7, 0x2000, 4, b"early")
+            ]
         );
-        assert!(log.times_are_ticks && !log.is_cut);
+        assert!(!log.is_cut);
         let lines: Vec<_> = log.loads.iter().map(|load| load.line_at(3).map(|line| (&*line.file, line.line))).collect();
         assert_eq!(lines, [Some((&b"a.js"[..], 12)), None, Some((b"a.js", 12))]);
     }
@@ -100,7 +109,8 @@ fn a_cut_jitdump_keeps_what_came_before() {
 fn a_jitdump_that_moved_is_found_beside_the_recording() {
     let folder = Folder::new();
     let origin = Origin { recording: Some(folder.path("perf.data")), ..Origin::default() };
-    let read = || Store::new(folder.options()).jitdump(&origin, b"/no/such/jit-7.dump");
+    let file = FileRequest { path: b"/no/such/jit-7.dump".to_vec(), ..FileRequest::default() };
+    let read = || Store::new(folder.options()).jitdump(&origin, Pid::new(7), &file);
     assert_eq!(read().unwrap_err().reason, Reason::NoFile);
     folder.write("jit-7.dump", [b'x'; 100]);
     assert_eq!(read().unwrap_err().reason, Reason::Unreadable);

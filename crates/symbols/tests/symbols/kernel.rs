@@ -3,7 +3,8 @@
 use std::fs;
 use std::io::Write;
 
-use fastreport_symbols::{BuildId, Options, Origin, Reason, Request, parse};
+use fastreport_symbols::{BuildId, KernelReference, Options, Origin, Reason, Request, parse};
+use fastreport_units::{ObjectAddr, RuntimeAddr};
 
 use crate::elf_file::*;
 use crate::support::*;
@@ -23,12 +24,15 @@ ffffffffc0010000 t other\t[c]
 ";
 
 fn kernel(build_id: Option<BuildId>, text: u64) -> Request {
-    Request::Kernel { build_id, reference: Some((b"_text".to_vec(), text)) }
+    Request::Kernel {
+        build_id,
+        reference: Some(KernelReference { symbol: b"_text".to_vec(), address: RuntimeAddr(text) }),
+    }
 }
 
 fn module(path: &str, build_id: Option<BuildId>, start: u64) -> Request {
     let kernel = Box::new(kernel(Some(id(1)), BASE));
-    Request::Module { name: b"[a_b]".to_vec(), path: path.into(), build_id, start, kernel }
+    Request::Module { name: b"[a_b]".to_vec(), path: path.into(), build_id, start: RuntimeAddr(start), kernel }
 }
 
 fn this_machine() -> Origin {
@@ -59,8 +63,8 @@ fn a_list_from_another_boot_is_shifted_by_the_reference_symbol() {
     for text in [BASE, BASE + 0x20_0000, BASE - 0x20_0000] {
         let object = load(options.clone(), kernel(None, text));
         let table = object.symbols().unwrap();
-        let symbol = table.get(table.find(text + 0x101).unwrap());
-        assert_eq!((&*symbol.name, symbol.start, symbol.end), (&b"schedule"[..], text + 0x100, text + 0x200));
+        let symbol = table.get(table.find(ObjectAddr(text + 0x101)).unwrap());
+        assert_eq!((&*symbol.name, symbol.start.0, symbol.end.0), (&b"schedule"[..], text + 0x100, text + 0x200));
     }
 }
 
@@ -91,7 +95,10 @@ fn the_running_kernel_serves_only_its_own_recordings() {
     let text = u64::from_str_radix(line.split(' ').next().unwrap(), 16).unwrap();
     let at = |address| Request::Kernel {
         build_id: None,
-        reference: Some((line.rsplit(' ').next().unwrap().into(), address)),
+        reference: Some(KernelReference {
+            symbol: line.rsplit(' ').next().unwrap().into(),
+            address: RuntimeAddr(address),
+        }),
     };
     let is_named = |origin, options, request| load_from(origin, options, request).symbols().is_ok();
     // Where the addresses are hidden from this user, the list must be refused.
@@ -116,7 +123,10 @@ fn vmlinux_gives_shifted_names_and_code_if_its_id_matches() {
     let given = Options { vmlinux: Some(path), ..folder.options() };
     for options in [given.clone(), Options { symfs: Some(folder.path("root")), ..folder.options() }] {
         let object = load_from(origin.clone(), options, kernel(Some(id(1)), text));
-        assert_eq!((name(&object, text + 0x10), object.code(text + 0x10).unwrap()[0]), ("schedule".into(), 0x10));
+        assert_eq!(
+            (name(&object, text + 0x10), object.code(ObjectAddr(text + 0x10)).unwrap()[0]),
+            ("schedule".into(), 0x10)
+        );
     }
     assert_eq!(reason(&load(given, kernel(Some(id(2)), text))), Reason::Mismatch);
 }
@@ -128,7 +138,7 @@ fn kcore_dir_gives_names_and_code() {
     folder.write("perf.data/kcore_dir/kcore", ElfFile { address: BASE, kind: 4, ..ElfFile::with("", None) }.bytes());
     let origin = Origin { recording: Some(folder.path("perf.data")), ..Origin::default() };
     let object = load_from(origin.clone(), folder.options(), kernel(Some(id(1)), BASE));
-    assert_eq!((name(&object, BASE + 0x100), object.code(BASE + 9).unwrap()[0]), ("schedule".into(), 9));
+    assert_eq!((name(&object, BASE + 0x100), object.code(ObjectAddr(BASE + 9)).unwrap()[0]), ("schedule".into(), 9));
     assert_eq!(name(&load_from(origin, folder.options(), module("[a_b]", None, MODULE)), MODULE), "first");
 }
 
@@ -150,12 +160,13 @@ fn a_compressed_module_is_placed_at_its_recorded_address() {
 #[test]
 fn our_own_vdso_serves_only_this_kernel() {
     let folder = Folder::new();
-    let vdso =
-        |origin, build_id| load_from(origin, folder.options(), Request::Vdso { name: b"[vdso]".to_vec(), build_id });
+    let vdso = |origin, build_id| {
+        load_from(origin, folder.options(), Request::Vdso { name: b"[vdso]".to_vec(), build_id, is_32_bit: false })
+    };
     let own = vdso(this_machine(), None);
     let table = own.symbols().unwrap();
     assert!((0..table.len() as u32).any(|index| table.get(index).name.ends_with(b"clock_gettime")));
-    assert!(own.code(0).unwrap().starts_with(b"\x7fELF"));
+    assert!(own.code(ObjectAddr(0)).unwrap().starts_with(b"\x7fELF"));
     assert_eq!(reason(&vdso(Origin { os_release: Some("2.6.0".into()), ..this_machine() }, None)), Reason::NoFile);
     assert_eq!(reason(&vdso(this_machine(), Some(id(1)))), Reason::NoFile);
     folder.write(&format!("cache/{}/vdso", link_of(id(1))), ElfFile::with("cached", Some(id(1))).bytes());

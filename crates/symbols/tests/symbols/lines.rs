@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 
 use fastreport_symbols::SourceFrame;
+use fastreport_units::ObjectAddr;
 use object::{Object, ObjectSection};
 
 use crate::support::*;
@@ -26,7 +27,10 @@ fn frames_of(folder: &Folder, program: &str) -> Vec<(u64, Vec<SourceFrame>)> {
     let object = load(folder.options(), file(folder.path(program), None));
     assert!(object.has_debug_info());
     let all = || -> Vec<_> {
-        addresses.clone().map(|address| (address, object.source_frames(offset_of_address(&parsed, address)))).collect()
+        addresses
+            .clone()
+            .map(|address| (address, object.source_frames(ObjectAddr(offset_of_address(&parsed, address)))))
+            .collect()
     };
     std::thread::scope(|scope| {
         let (other, own) = (scope.spawn(all), all());
@@ -148,7 +152,7 @@ fn a_discarded_function_names_nothing() {
     folder.write("app.c", "void dropped(void) { __asm__(\".skip 100000\"); }\nint main(void) { return 0; }\n");
     folder.run("cc -g -fpie -pie -ffunction-sections -Wl,--gc-sections app.c -o app");
     let object = load(folder.options(), file(folder.path("app"), None));
-    let frames = |function| object.source_frames(offset_of(&folder.path("app"), function));
+    let frames = |function| object.source_frames(ObjectAddr(offset_of(&folder.path("app"), function)));
     assert_eq!(frames("_start"), []);
     assert_eq!(
         frames("main").iter().map(|frame| (frame.function.as_deref(), frame.line)).collect::<Vec<_>>(),
@@ -183,7 +187,7 @@ fn a_unit_that_has_only_lines_is_placed_by_them() {
     folder.write("jitted.s", source);
     folder.run("cc -shared -nostdlib jitted.s -o jitted.so");
     let path = folder.path("jitted.so");
-    let frames = load(folder.options(), file(&path, None)).source_frames(offset_of(&path, "f") + 8);
+    let frames = load(folder.options(), file(&path, None)).source_frames(ObjectAddr(offset_of(&path, "f") + 8));
     assert_eq!(frames, [SourceFrame { function: None, file: Some(b"a.js".to_vec()), line: 7 }]);
 }
 
@@ -211,8 +215,12 @@ fn damaged_dwarf_loses_frames_but_never_symbols() {
                 bytes[(start + random(size)) as usize] = [0xff, random(256) as u8][round % 2];
             }
             let object = load(folder.options(), file(folder.write("damaged", bytes), None));
-            outcomes
-                .insert((main..main + 3000).step_by(23).map(|offset| object.source_frames(offset)).collect::<Vec<_>>());
+            outcomes.insert(
+                (main..main + 3000)
+                    .step_by(23)
+                    .map(|offset| object.source_frames(ObjectAddr(offset)))
+                    .collect::<Vec<_>>(),
+            );
             assert_eq!(name(&object, main), "main");
         }
     }

@@ -3,7 +3,8 @@
 use std::fs;
 use std::sync::Arc;
 
-use fastreport_symbols::{BuildId, Options, Origin, Reason, Request, Store};
+use fastreport_symbols::{BuildId, KernelReference, Options, Origin, Reason, Request, Store};
+use fastreport_units::{ObjectAddr, RuntimeAddr};
 
 use crate::elf_file::*;
 use crate::support::*;
@@ -88,7 +89,7 @@ fn a_debug_link_is_followed_and_checked() {
         );
         let object = load(folder.options(), file(folder.path("app"), None));
         assert_eq!((name(&object, hidden), object.source()), ("hidden".into(), Some(&*folder.path(".debug/names"))));
-        assert_eq!(object.source_frames(hidden)[0].line, 4);
+        assert_eq!(object.source_frames(ObjectAddr(hidden))[0].line, 4);
         assert_eq!((*object.binary().unwrap()).as_ref(), fs::read(folder.path("app")).unwrap());
         assert_eq!((*object.debug_file().unwrap()).as_ref(), fs::read(folder.path(".debug/names")).unwrap());
     }
@@ -106,7 +107,10 @@ fn a_debug_file_gives_names_without_its_binary() {
         folder.write(&format!("cache/{}/debug", link_of(id)), fs::read(folder.path("app.debug")).unwrap());
         let object = load(folder.options(), file("/no/such/app", Some(id)));
         let table = object.symbols().unwrap();
-        assert_eq!((name(&object, hidden), table.get(table.find(hidden).unwrap()).start), ("hidden".into(), hidden));
+        assert_eq!(
+            (name(&object, hidden), table.get(table.find(ObjectAddr(hidden)).unwrap()).start.0),
+            ("hidden".into(), hidden)
+        );
         assert!(object.binary().is_none());
     }
 }
@@ -144,16 +148,21 @@ fn mini_debug_info_is_merged_with_the_exported_names() {
 
 #[test]
 fn bundles_are_read_beside_the_recording_or_as_the_cache() {
-    if !have(&["tar", "bzip2", "gzip", "xz"]) {
+    if !have(&["tar", "bzip2", "gzip", "xz", "pzstd"]) {
         return;
     }
     let folder = Folder::new();
     folder
         .write(&format!("in/opt/{}/app/{}/elf", "long".repeat(30), id(1)), ElfFile::with("work", Some(id(1))).bytes());
     folder.write(&format!("in/[kernel.kallsyms]/{}/kallsyms", id(2)), "1000 T _text\n1010 T schedule\n");
-    let kernel = Request::Kernel { build_id: Some(id(2)), reference: Some((b"_text".to_vec(), 0x5000)) };
-    for suffix in ["tar", "tar.bz2", "tar.gz", "tar.xz"] {
-        folder.run(&format!("tar -caf {suffix}.data.{suffix} -C in ."));
+    let kernel = Request::Kernel {
+        build_id: Some(id(2)),
+        reference: Some(KernelReference { symbol: b"_text".to_vec(), address: RuntimeAddr(0x5000) }),
+    };
+    for suffix in ["tar", "tar.bz2", "tar.gz", "tar.xz", "tar.zst"] {
+        // pzstd starts with a frame that is to be skipped.
+        let compress = if suffix == "tar.zst" { "-I pzstd" } else { "-a" };
+        folder.run(&format!("tar {compress} -cf {suffix}.data.{suffix} -C in ."));
         let beside = Origin { recording: Some(folder.path(&format!("{suffix}.data/"))), ..Origin::default() };
         let as_cache =
             Options { buildid_dirs: vec![folder.path(&format!("{suffix}.data.{suffix}"))], ..Options::default() };

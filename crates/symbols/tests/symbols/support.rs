@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use fastreport_symbols::{BuildId, Object, Options, Origin, Reason, Request, Store, SymbolTable};
+use fastreport_symbols::{BuildId, FileRequest, Object, Options, Origin, Reason, Request, Store, SymbolTable};
+use fastreport_units::ObjectAddr;
 use object::{Object as _, ObjectSegment, ObjectSymbol};
 
 /// A temporary folder, with a build-id cache of its own in `cache`.
@@ -72,7 +73,7 @@ pub fn link_of(id: BuildId) -> String {
 
 pub fn file(path: impl AsRef<Path>, build_id: Option<BuildId>) -> Request {
     let path = path.as_ref().as_os_str().as_bytes().to_vec();
-    Request::File { path, build_id, build_id_is_by_path: false, inode: None }
+    Request::File(FileRequest { path, build_id, ..FileRequest::default() })
 }
 
 pub fn load(options: Options, request: Request) -> Arc<Object> {
@@ -85,7 +86,7 @@ pub fn load_from(origin: Origin, options: Options, request: Request) -> Arc<Obje
 
 /// The name at `address`, or `-`.
 pub fn name_in(table: &SymbolTable, address: u64) -> String {
-    table.find(address).map_or("-".into(), |index| String::from_utf8_lossy(&table.get(index).name).into())
+    table.find(ObjectAddr(address)).map_or("-".into(), |index| String::from_utf8_lossy(&table.get(index).name).into())
 }
 
 #[track_caller]

@@ -3,6 +3,7 @@
 use std::fs;
 
 use fastreport_symbols::{Options, Reason, SymbolTable, parse};
+use fastreport_units::ObjectAddr;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -26,7 +27,7 @@ fn every_class_and_byte_order_is_read() {
             folder.write("lib", ElfFile { is_64, big_endian, symbols, ..ElfFile::with("", Some(id(1))) }.bytes());
         let object = load(folder.options(), file(path, Some(id(1))));
         assert_eq!(names(object.symbols().unwrap(), [0, 15, 16, 32, 48]), ["first", "first", "-", "second", "-"]);
-        assert_eq!(object.code(TEXT + 7).unwrap()[..2], [7, 8]);
+        assert_eq!(object.code(ObjectAddr(TEXT + 7)).unwrap()[..2], [7, 8]);
     }
 }
 

@@ -69,8 +69,7 @@ impl Verdict {
                     let path = stream.path.clone();
                     let offset = stream.range.end;
                     if offset < written {
-                        let cuts =
-                            found.damage.extract_if(.., |known| known.path == path && known.defect == Defect::Cut);
+                        let cuts = found.damage.extract_if(.., |known| known.path == path && known.defect.is_cut());
                         let offset = cuts.fold(offset, |at, cut| at.min(cut.offset));
                         found.damage.push(Damage { path, offset, length: written - offset, defect: Defect::Cut });
                     }

@@ -45,7 +45,7 @@ impl Code for ImageCode<'_> {
         // A segment of the file may start later than the mapping, or than the page.
         let starts = [span.start.0, (address - address % PAGE).max(span.start.0), address];
         let region = starts.into_iter().find_map(|start| {
-            let bytes = source?.code(bias.apply(RuntimeAddr(start)).0)?;
+            let bytes = source?.code(bias.apply(RuntimeAddr(start)))?;
             let bytes = &bytes[..bytes.len().min(usize::try_from(span.end.0 - start).unwrap_or(usize::MAX))];
             (address - start < bytes.len() as u64).then_some(Region { start, bytes, times: valid.start.0..valid.end.0 })
         });

@@ -15,9 +15,11 @@ use ureq::Agent;
 use self::settings::{Server, Settings};
 use self::transfer::Failure;
 use super::{Context, Found, Part};
+use crate::build_id::BuildId;
+use crate::bytes;
 use crate::elf::Elf;
 use crate::memo::Memo;
-use crate::{BuildId, Missing, Reason, bytes};
+use crate::missing::{Missing, Reason};
 
 const PAUSE_BEFORE_RETRY: Duration = Duration::from_millis(100);
 

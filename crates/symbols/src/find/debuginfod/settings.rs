@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use ureq::http::{HeaderMap, HeaderName, HeaderValue};
 
-use crate::{Missing, Options, Reason, bytes};
+use crate::bytes;
+use crate::missing::{Missing, Reason};
+use crate::request::Options;
 
 const DEFAULT_TIMEOUT_SECONDS: i64 = 90;
 const DEFAULT_RETRIES: i64 = 2;
