@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use fastreport_units::{FileOffset, RuntimeAddr};
 use fastreport_unwind::{Arch, Code, UnwindTable, Unwinder, UserState};
 
 const STACK: u64 = 0x7f00_0000;
@@ -14,15 +15,16 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (stack, size) = (&bytes[bytes.len().saturating_sub(512)..], bytes.len().max(1) as u64);
     let mut unwinder = Unwinder::default();
     for leaf in (0..size).step_by(size as usize / 48 + 1) {
-        std::hint::black_box((table.keeps_frame_pointer(leaf), unwinder.leaf_caller_is_in_link_register(&table, leaf)));
+        std::hint::black_box(table.keeps_frame_pointer(FileOffset(leaf)));
+        std::hint::black_box(unwinder.leaf_caller_is_in_link_register(&table, FileOffset(leaf)));
         for (arch, counter) in [(Arch::X86_64, 8), (Arch::I386, 8), (Arch::Aarch64, 32)] {
             let mut registers = [STACK.to_le_bytes(); 33];
             registers[counter] = leaf.to_le_bytes();
             let state = UserState { arch, mask: (1 << 33) - 1, registers: registers.as_flattened(), stack };
-            let locate = |address: u64| match address >> 61 {
+            let locate = |address: RuntimeAddr| match address.0 >> 61 {
                 7 => Code::Unmapped,
                 6 => Code::NoTable,
-                _ => Code::Object { table: &table, offset: address % size },
+                _ => Code::Object { table: &table, offset: FileOffset(address.0 % size) },
             };
             let mut frames = 0;
             unwinder.unwind(&state, MAX_FRAMES, locate, |_| frames += 1);

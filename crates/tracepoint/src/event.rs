@@ -25,7 +25,8 @@ impl EventFormat {
     pub(crate) fn parse(system: Arc<str>, text: &str, kernel: &Arc<Kernel>) -> Option<(u64, Self)> {
         let (head, print_fmt) = text.split_once("\nprint fmt:").unwrap_or((text, ""));
         let values = |key| head.lines().filter_map(move |line| Some(line.trim_start().strip_prefix(key)?.trim()));
-        let (name, id) = (values("name:").next()?.into(), values("ID:").next()?.parse().ok()?);
+        let name = values("name:").next()?.into();
+        let id = values("ID:").next()?.parse().ok()?;
         let lines = values("field:").chain(values("field special:"));
         let mut fields: Vec<_> = lines.filter_map(|line| Field::parse(line, kernel)).take(MAX_FIELDS).collect();
         let common = fields.iter().take_while(|field| field.name().starts_with("common_")).count();

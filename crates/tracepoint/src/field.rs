@@ -25,7 +25,8 @@ impl Field {
     pub(crate) fn parse(line: &str, kernel: &Kernel) -> Option<Self> {
         let (declaration, attributes) = line.split_once(';')?;
         let attribute = |key| attributes.split(';').find_map(|part| part.trim().strip_prefix(key)?.parse::<u32>().ok());
-        let (offset, size) = (attribute("offset:")?, attribute("size:")?);
+        let offset = attribute("offset:")?;
+        let size = attribute("size:")?;
         let declaration = declaration.trim();
         let bounds = declaration.strip_suffix(']').and_then(|open| open.split_once('['));
         let head = bounds.map_or(declaration, |(head, _)| head.trim_end());
@@ -42,7 +43,8 @@ impl Field {
         let element_size = match shape {
             Shape::Scalar => Some(size),
             _ if is_pointer => Some(kernel.long_size.into()),
-            _ => bounds.and_then(|(_, count)| size.checked_div(count.parse().ok()?)).filter(|_| shape == Shape::Array),
+            _ if shape == Shape::Array => bounds.and_then(|(_, count)| size.checked_div(count.parse().ok()?)),
+            _ => None,
         };
         let element_size = element_size.filter(|size| matches!(size, 1 | 2 | 4 | 8)).map(|size| size as u8);
         let element = Integer {
@@ -70,7 +72,7 @@ impl Field {
 
     /// The value, sign-extended if the field is signed. `None` for arrays and strings, or if the sample is too short.
     pub fn integer(&self, raw: &[u8]) -> Option<i64> {
-        self.slot.integer(raw).filter(|_| self.slot.shape == Shape::Scalar).map(u64::cast_signed)
+        if self.slot.shape == Shape::Scalar { self.slot.integer(raw).map(u64::cast_signed) } else { None }
     }
 
     /// Appends the cell of `perf report -s FIELD`: what the event's text shows after `FIELD=`, else the value.

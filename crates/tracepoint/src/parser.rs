@@ -122,7 +122,8 @@ impl<'a> Parser<'a> {
         if let Some(value) = test.value() {
             return Some(if value != 0 { yes } else { no });
         }
-        let (depth, kind) = (test.depth.max(yes.depth).max(no.depth), yes.kind.common(no.kind));
+        let depth = test.depth.max(yes.depth).max(no.depth);
+        let kind = yes.kind.common(no.kind);
         Typed::above(depth, Expr::Choice(Box::new([test.expr, yes.expr, no.expr])), kind)
     }
 
@@ -259,7 +260,8 @@ impl<'a> Parser<'a> {
                 Expr::Symbolic { value: Box::new(first.expr), width, names: self.names(width)? }
             }
             "__print_hex" | "__print_hex_str" => {
-                let (data, length) = (first.expr.slot()?, self.argument()?);
+                let data = first.expr.slot()?;
+                let length = self.argument()?;
                 let separator: &[u8] = if name == "__print_hex" { b" " } else { b"" };
                 return Typed::above(length.depth, Expr::Hex { data, length: Box::new(length.expr), separator }, width);
             }
@@ -295,7 +297,8 @@ impl<'a> Parser<'a> {
             if !self.eat("{") || self.eat("}") {
                 continue;
             }
-            let (value, name) = (self.expression()?, self.argument()?);
+            let value = self.expression()?;
+            let name = self.argument()?;
             self.expect("}")?;
             if let (Some(value), Expr::Text(name)) = (value.value(), name.expr) {
                 names.push((width.convert(value), name));

@@ -24,8 +24,10 @@ pub(crate) struct Program {
 impl Program {
     pub fn compile(text: &str, fields: &[Field], kernel: &Arc<Kernel>) -> Option<Self> {
         let (template, arguments) = parser::parse(text, fields, kernel)?;
-        let (mut template, mut arguments) = (template.as_slice(), arguments.into_iter());
-        let (mut steps, mut literal) = (Vec::new(), Vec::new());
+        let mut template = template.as_slice();
+        let mut arguments = arguments.into_iter();
+        let mut steps = Vec::new();
+        let mut literal = Vec::new();
         while steps.len() <= MAX_CONVERSIONS {
             literal.extend_from_slice(take_while(&mut template, |byte| *byte != b'%'));
             if template.split_off_first().is_none() {
@@ -60,7 +62,8 @@ impl Program {
             let mut words = literal.rsplit(|byte| *byte == b' ');
             let value = words.next()?.strip_prefix(name.as_bytes())?;
             let starts_word = index == 0 || words.next().is_some();
-            Some((index, value.strip_prefix(b"=").or_else(|| value.strip_prefix(b":")).filter(|_| starts_word)?))
+            let prefix = value.strip_prefix(b"=").or_else(|| value.strip_prefix(b":"))?;
+            starts_word.then_some((index, prefix))
         })?;
         let mut steps = vec![(prefix.into(), self.steps[index].1.clone())];
         let joined = self.steps[index + 1..].iter().take_while(|(literal, _)| !literal.contains(&b' '));

@@ -1,9 +1,10 @@
 //! One worker's recently used rules.
 
+use fastreport_units::{AddressKind, FileOffset};
 use gimli::UnwindContext;
 
-use crate::UnwindTable;
 use crate::rule::{General, Rule};
+use crate::table::UnwindTable;
 
 const SETS: usize = 2048;
 const GENERAL_SLOTS: usize = 128;
@@ -12,18 +13,21 @@ const GENERAL_SLOTS: usize = 128;
 struct Key {
     /// Twice the table's id, plus one for a return address. No table has the default.
     table: u64,
-    offset: u64,
+    offset: FileOffset,
 }
 
 impl Key {
     fn hash(self) -> usize {
-        ((self.offset ^ self.table.rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize
+        ((self.offset.0 ^ self.table.rotate_left(24)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize
     }
 }
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-struct Line(Key, Rule);
+struct Line {
+    key: Key,
+    rule: Rule,
+}
 
 const _: () = assert!(size_of::<Line>() == 64);
 
@@ -40,19 +44,19 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub fn rule(&mut self, table: &UnwindTable, offset: u64, is_return: bool) -> Rule {
-        let key = Key { table: table.id << 1 | u64::from(is_return), offset };
+    pub fn rule(&mut self, table: &UnwindTable, offset: FileOffset, kind: AddressKind) -> Rule {
+        let key = Key { table: table.id << 1 | kind as u64, offset };
         let hash = key.hash();
         self.latest = hash % GENERAL_SLOTS;
         if let Some(set) = self.sets.get_mut(hash % SETS) {
-            if set[1].0 == key {
+            if set[1].key == key {
                 set.swap(0, 1);
             }
-            if set[0].0 == key && (!matches!(set[0].1, Rule::General) || self.generals[self.latest].0 == key) {
-                return set[0].1;
+            if set[0].key == key && (!matches!(set[0].rule, Rule::General) || self.generals[self.latest].0 == key) {
+                return set[0].rule;
             }
         }
-        self.load(table, key)
+        self.load(table, key, kind)
     }
 
     /// The details of the [`Rule::General`] that [`rule`](Self::rule) just returned.
@@ -61,20 +65,20 @@ impl Cache {
     }
 
     #[cold]
-    fn load(&mut self, table: &UnwindTable, key: Key) -> Rule {
-        self.sets.resize(SETS, [Line(Key::default(), Rule::Missing); 2]);
+    fn load(&mut self, table: &UnwindTable, key: Key, kind: AddressKind) -> Rule {
+        self.sets.resize(SETS, [Line { key: Key::default(), rule: Rule::Missing }; 2]);
         self.generals.resize_with(GENERAL_SLOTS, Default::default);
-        let rule = table.rule(key.offset, key.table & 1 != 0, self.context.get_or_insert_default(), &mut self.scratch);
+        let rule = table.rule(key.offset, kind, self.context.get_or_insert_default(), &mut self.scratch);
         if let Rule::General = rule {
             let (owner, general) = &mut self.generals[self.latest];
             *owner = key;
             std::mem::swap(general, &mut self.scratch);
         }
         let set = &mut self.sets[key.hash() % SETS];
-        if set[0].0 != key {
+        if set[0].key != key {
             set[1] = set[0];
         }
-        set[0] = Line(key, rule);
+        set[0] = Line { key, rule };
         rule
     }
 }

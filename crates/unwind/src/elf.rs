@@ -1,43 +1,44 @@
 //! Where an ELF file keeps what unwinding needs. Reading this touches only the headers.
 
+use fastreport_units::{ElfAddr, FileOffset};
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
 use object::{Architecture, CompressedFileRange, Endianness, Object, ObjectSection, elf};
 
-use crate::Arch;
+use crate::arch::Arch;
 
 /// Bytes of the file, and the address that they are linked at.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Span {
-    pub offset: u64,
+pub(crate) struct Extent {
+    pub offset: FileOffset,
     pub size: u64,
-    pub address: u64,
+    pub address: ElfAddr,
 }
 
-impl Span {
-    /// As much of the span as the file has.
+impl Extent {
+    /// As much of the extent as the file has.
     pub fn bytes(self, file: &[u8]) -> &[u8] {
-        let clamp = |offset: u64| offset.min(file.len() as u64) as usize;
+        let clamp = |offset: FileOffset| offset.0.min(file.len() as u64) as usize;
         &file[clamp(self.offset)..clamp(self.offset.saturating_add(self.size))]
     }
 
-    /// How far into the span an address is.
-    pub fn position(self, address: u64) -> Option<usize> {
-        address.checked_sub(self.address).filter(|position| *position < self.size)?.try_into().ok()
+    /// How far into the extent an address is.
+    pub fn position(self, address: ElfAddr) -> Option<usize> {
+        address.0.checked_sub(self.address.0).filter(|position| *position < self.size)?.try_into().ok()
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Layout {
     pub arch: Arch,
-    pub entry_point: u64,
-    pub segments: Vec<Span>,
+    pub entry_point: ElfAddr,
+    pub segments: Vec<Extent>,
     /// The executable segments, as they lie in the file that was mapped.
-    code: Vec<Span>,
+    code: Vec<Extent>,
     /// False for a separate debug file.
     pub has_code: bool,
-    pub plts: Vec<Span>,
-    pub eh_frame_hdr: Option<Span>,
-    pub eh_frame: Option<Span>,
+    pub plts: Vec<Extent>,
+    pub eh_frame_hdr: Option<Extent>,
+    pub eh_frame: Option<Extent>,
     pub debug_frame: Option<CompressedFileRange>,
 }
 
@@ -58,49 +59,50 @@ impl Layout {
         let endian = file.endian();
         let segment = |header: &Header::ProgramHeader| {
             let (offset, size) = header.file_range(endian);
-            Span { offset, size, address: header.p_vaddr(endian).into() }
+            Extent { offset: FileOffset(offset), size, address: ElfAddr(header.p_vaddr(endian).into()) }
         };
         let of_type = |kind| file.elf_program_headers().iter().filter(move |header| header.p_type(endian) == kind);
         let section = |name: &str| {
             let section = file.section_by_name(name)?;
             let (offset, size) = section.file_range()?;
-            Some(Span { offset, size, address: section.address() })
+            Some(Extent { offset: FileOffset(offset), size, address: ElfAddr(section.address()) })
         };
         let has_code = file.section_by_name(".text").is_none_or(|text| text.file_range().is_some());
         let mut code = Vec::new();
-        let mut end = 0u64;
+        let mut end = FileOffset(0);
         for header in of_type(elf::PT_LOAD) {
-            let mut span = segment(header);
+            let mut extent = segment(header);
             let size = header.p_memsz(endian).into();
-            if !has_code && span.size != size {
+            if !has_code && extent.size != size {
                 // objcopy empties the segments of a debug file. Linkers put each at the first offset that is
                 // congruent to its address.
-                let gap = span.address.wrapping_sub(end).checked_rem(header.p_align(endian).into()).unwrap_or(0);
-                span = Span { offset: end.wrapping_add(gap), size, ..span };
+                let gap = extent.address.0.wrapping_sub(end.0).checked_rem(header.p_align(endian).into()).unwrap_or(0);
+                extent = Extent { offset: end.wrapping_add(gap), size, ..extent };
             }
-            end = span.offset.wrapping_add(span.size);
+            end = extent.offset.wrapping_add(extent.size);
             if header.p_flags(endian).contains(elf::PF_X) {
-                code.push(span);
+                code.push(extent);
             }
         }
         let debug_frame = file.section_by_name(".debug_frame").or_else(|| file.section_by_name(".zdebug_frame"));
         Some(Self {
             arch,
-            entry_point: file.entry(),
+            entry_point: ElfAddr(file.entry()),
             segments: of_type(elf::PT_LOAD).map(segment).collect(),
             code,
             has_code,
             plts: [".plt", ".plt.got", ".plt.sec", ".iplt"].into_iter().filter_map(section).collect(),
-            eh_frame_hdr: of_type(elf::PT_GNU_EH_FRAME).map(segment).next().filter(|_| has_code),
+            eh_frame_hdr: if has_code { of_type(elf::PT_GNU_EH_FRAME).map(segment).next() } else { None },
             eh_frame: section(".eh_frame"),
             debug_frame: debug_frame.and_then(|section| section.compressed_file_range().ok()),
         })
     }
 
     /// The address that the code at a file offset is linked at.
-    pub fn address(&self, offset: u64) -> Option<u64> {
-        self.code.iter().find_map(|span| {
-            span.address.checked_add(offset.checked_sub(span.offset).filter(|position| *position < span.size)?)
+    pub fn address(&self, offset: FileOffset) -> Option<ElfAddr> {
+        self.code.iter().find_map(|extent| {
+            let position = offset.0.checked_sub(extent.offset.0).filter(|position| *position < extent.size)?;
+            extent.address.0.checked_add(position).map(ElfAddr)
         })
     }
 }

@@ -2,8 +2,8 @@
 
 use gimli::{Encoding, Evaluation, EvaluationResult, EvaluationStorage, Format, LittleEndian, Location, Piece, Value};
 
-use crate::End;
 use crate::cfi::Slice;
+use crate::end::End;
 use crate::machine::Machine;
 
 const MAX_OPERATIONS: u32 = 256;

@@ -4,11 +4,22 @@
 //! [`Unwinder`] belongs to one worker and caches rules by object and file offset, so a sample takes no lock and
 //! allocates nothing. Each walk says why it ended. Little-endian x86-64, i386 and AArch64 are covered. This crate
 //! is internal to fastreport and has no stable API.
+//!
+//! The modules form layers, lowest first:
+//!
+//! | Modules | Hold |
+//! |---|---|
+//! | `arch`, `end`, `machine` | a frame's registers and the stack copy |
+//! | `elf`, `cfi` | finding the call frame information of an address |
+//! | `expression`, `signal`, `rule`, `stubs` | one step from a frame to its caller |
+//! | `table`, `cache` | choosing the rule for an address, and remembering it |
+//! | `unwinder` | the walk |
 
 mod arch;
 mod cache;
 mod cfi;
 mod elf;
+mod end;
 mod expression;
 mod machine;
 mod rule;
@@ -18,6 +29,8 @@ mod table;
 mod unwinder;
 
 pub use arch::Arch;
+pub use cfi::Bytes;
+pub use end::End;
 pub use machine::UserState;
-pub use table::{Bytes, UnwindTable};
-pub use unwinder::{Code, End, Frame, Outcome, Unwinder};
+pub use table::UnwindTable;
+pub use unwinder::{Code, Frame, Outcome, Unwinder};

@@ -1,7 +1,7 @@
 //! The registers of one frame, and the stack copy that they point into.
 
-use crate::End;
 use crate::arch::{Arch, COLUMNS};
+use crate::end::End;
 
 /// What a sample holds of its task's user mode.
 #[derive(Clone, Copy, Debug)]

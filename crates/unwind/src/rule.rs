@@ -3,19 +3,18 @@
 //! The CFA (canonical frame address) is the stack pointer before the call. Nearly every address has a [`Simple`]
 //! rule, which is small enough to cache by the thousand; a [`General`] one can hold all that DWARF can say.
 
-use gimli::{CfaRule, RegisterRule, UnwindExpression, UnwindTableRow};
+use gimli::{CfaRule, RegisterRule, UnwindExpression};
 
-use crate::arch::LINK_REGISTER;
+use crate::arch::{Arch, LINK_REGISTER};
+use crate::cfi::Row;
+use crate::end::End;
 use crate::expression::evaluate;
 use crate::machine::Machine;
 use crate::signal::SavedContext;
-use crate::{Arch, End};
 
 /// AArch64 has the most registers for a callee to save: x19 to x30.
 const MAX_SAVED: usize = 12;
 const MAX_EXPRESSION_SIZE: usize = 512;
-
-pub(crate) type Row = UnwindTableRow<usize>;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Rule {
@@ -49,7 +48,9 @@ impl Simple {
         let mut rule = Self { cfa_column: arch.stack_pointer(), cfa_offset, ..Self::default() };
         if arch != Arch::Aarch64 {
             rule.cfa_offset += i32::from(word);
-            (rule.columns[0], rule.offsets[0], rule.saved) = (arch.return_address(), -i16::from(word), 1);
+            rule.columns[0] = arch.return_address();
+            rule.offsets[0] = -i16::from(word);
+            rule.saved = 1;
         }
         rule
     }
@@ -143,7 +144,10 @@ impl General {
     fn keep(&mut self, expression: UnwindExpression<usize>, section: &[u8]) -> Option<UnwindExpression<usize>> {
         let code = section.get(expression.offset..)?.get(..expression.length)?;
         let offset = self.expressions.len();
-        (code.len() <= MAX_EXPRESSION_SIZE).then(|| self.expressions.extend_from_slice(code))?;
+        if code.len() > MAX_EXPRESSION_SIZE {
+            return None;
+        }
+        self.expressions.extend_from_slice(code);
         Some(UnwindExpression { offset, ..expression })
     }
 

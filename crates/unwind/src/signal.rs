@@ -1,7 +1,8 @@
 //! The frames that the kernel builds for signal handlers, for trampolines that have no usable CFI.
 
+use crate::arch::Arch;
+use crate::end::End;
 use crate::machine::Machine;
-use crate::{Arch, End};
 
 /// How far above the stack pointer the first of the interrupted registers is stored.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +49,8 @@ impl SavedContext {
 
     /// Recognises an AArch64 signal frame by its contents, since a recording often comes without its vdso.
     pub fn from_stack(machine: &Machine<'_>) -> Option<Self> {
-        let (frame, record) = (machine.stack_pointer().ok()?, machine.frame_pointer().ok()?);
+        let frame = machine.stack_pointer().ok()?;
+        let record = machine.frame_pointer().ok()?;
         let field = |offset| machine.word(frame.wrapping_add(offset));
         // The kernel points x29 at a copy of the interrupted x29 and x30, above the extensions.
         let found = machine.arch == Arch::Aarch64

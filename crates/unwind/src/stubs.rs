@@ -1,6 +1,6 @@
 //! Rules read from the instructions of linker stubs, to which only GNU ld on x86 gives CFI.
 
-use crate::Arch;
+use crate::arch::Arch;
 use crate::rule::Simple;
 
 /// The rule at `offset` in a PLT section.
@@ -11,7 +11,8 @@ pub(crate) fn in_plt(arch: Arch, section: &[u8], offset: usize) -> Simple {
 
 /// Replays the 16-byte slot that holds `offset`. A lazy entry pushes its index, then the header pushes the object.
 fn x86_pushed(section: &[u8], offset: usize) -> u8 {
-    let (mut at, mut pushed) = (offset & !15, 0);
+    let mut at = offset & !15;
+    let mut pushed = 0;
     loop {
         let (length, before, after) = match section.get(at..).unwrap_or_default() {
             // push from the GOT

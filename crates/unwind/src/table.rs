@@ -1,19 +1,16 @@
 //! All that is known about unwinding through one object.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use fastreport_units::{AddressKind, ElfAddr, FileOffset, Span};
 use gimli::{CfaRule, Register, RegisterRule, UnwindContext};
 
-use crate::arch::LINK_REGISTER;
-use crate::cfi::{Entry, Source};
-use crate::rule::{General, Row, Rule, Simple};
+use crate::arch::{Arch, LINK_REGISTER};
+use crate::cfi::{Bytes, Fde, Row, Source};
+use crate::rule::{General, Rule, Simple};
 use crate::signal::SavedContext;
-use crate::{Arch, stubs};
-
-/// The contents of a file.
-pub type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+use crate::stubs;
 
 /// How far from its entry point the dynamic loader, whose start-up code has no CFI, makes its calls.
 const ENTRY_CODE_SIZE: u64 = 128;
@@ -40,53 +37,54 @@ impl UnwindTable {
     ///
     /// Compilers give many leaf functions none even under `-fno-omit-frame-pointer`, so callers are the better
     /// evidence of how an object was built. The answer is not cached.
-    pub fn keeps_frame_pointer(&self, offset: u64) -> Option<bool> {
+    pub fn keeps_frame_pointer(&self, offset: FileOffset) -> Option<bool> {
         let layout = &self.sources.first()?.layout;
-        let entry = self.entry(layout.address(offset)?).filter(|entry| !entry.fde.is_signal_trampoline())?;
-        entry.any_row(&mut UnwindContext::new(), |row| has_frame_pointer(layout.arch, row))
+        let fde = self.fde(layout.address(offset)?).filter(|fde| !fde.parsed.is_signal_trampoline())?;
+        fde.any_row(&mut UnwindContext::new(), |row| has_frame_pointer(layout.arch, row))
     }
 
     /// The file offsets of the function at `offset`, as far as one entry describes it. The answer is not cached.
-    pub fn function_range(&self, offset: u64) -> Option<std::ops::Range<u64>> {
+    pub fn function_range(&self, offset: FileOffset) -> Option<Span<FileOffset>> {
         let address = self.sources.first()?.layout.address(offset)?;
-        let fde = self.entry(address)?.fde;
-        let start = offset.checked_sub(address.checked_sub(fde.initial_address())?)?;
-        Some(start..start.checked_add(fde.len())?)
+        let fde = self.fde(address)?.parsed;
+        let start = offset.0.checked_sub(address.0.checked_sub(fde.initial_address())?)?;
+        Some(Span { start: FileOffset(start), end: FileOffset(start.checked_add(fde.len())?) })
     }
 
     pub(crate) fn arch(&self) -> Option<Arch> {
         self.sources.first().map(|source| source.layout.arch)
     }
 
-    fn entry(&self, address: u64) -> Option<Entry<'_>> {
+    fn fde(&self, address: ElfAddr) -> Option<Fde<'_>> {
         self.sources.iter().find_map(|source| source.find(address))
     }
 
-    /// The rule at `offset`, which for a return address is already one less. `general` is filled for
+    /// The rule at `offset`, which is a [lookup address](AddressKind::lookup). `general` is filled for
     /// [`Rule::General`], and may be spoilt for [`Rule::Bad`].
     pub(crate) fn rule(
         &self,
-        offset: u64,
-        is_return: bool,
+        offset: FileOffset,
+        kind: AddressKind,
         context: &mut UnwindContext<usize>,
         general: &mut General,
     ) -> Rule {
         let Some(source) = self.sources.first() else { return Rule::Missing };
         let layout = &source.layout;
-        let (arch, file) = (layout.arch, if layout.has_code { source.bytes() } else { &[] });
+        let arch = layout.arch;
+        let file = if layout.has_code { source.bytes() } else { &[] };
         let Some(address) = layout.address(offset) else { return Rule::Missing };
-        let next_instruction = usize::try_from(offset).unwrap_or(usize::MAX).saturating_add(is_return.into());
-        let entry = self.entry(address);
+        let next_instruction = usize::try_from(offset.saturating_add(kind.lookback().into()).0).unwrap_or(usize::MAX);
+        let fde = self.fde(address);
 
         // Where AArch64's trampoline has CFI, that describes the frame record and loses the interrupted address.
-        let described = arch != Arch::Aarch64 && entry.as_ref().is_some_and(|entry| entry.fde.is_signal_trampoline());
+        let described = arch != Arch::Aarch64 && fde.as_ref().is_some_and(|fde| fde.parsed.is_signal_trampoline());
         if !described && let Some(saved) = SavedContext::from_code(arch, file, next_instruction) {
             return Rule::Sigreturn(saved);
         }
-        if let Some(entry) = entry {
-            return from_cfi(arch, &entry, address, context, general).unwrap_or(Rule::Bad);
+        if let Some(fde) = fde {
+            return from_cfi(arch, &fde, address, context, general).unwrap_or(Rule::Bad);
         }
-        if !is_return {
+        if kind == AddressKind::Exact {
             if let Some((plt, position)) = layout.plts.iter().find_map(|plt| Some((plt, plt.position(address)?))) {
                 return Rule::Simple(stubs::in_plt(arch, plt.bytes(file), position));
             }
@@ -94,7 +92,7 @@ impl UnwindTable {
                 return Rule::Simple(Simple::frameless(arch, 0));
             }
         }
-        if address.wrapping_sub(layout.entry_point) < ENTRY_CODE_SIZE { Rule::EntryPoint } else { Rule::Missing }
+        if address.offset_from(layout.entry_point) < ENTRY_CODE_SIZE { Rule::EntryPoint } else { Rule::Missing }
     }
 }
 
@@ -106,20 +104,20 @@ impl fmt::Debug for UnwindTable {
 
 fn from_cfi(
     arch: Arch,
-    entry: &Entry<'_>,
-    address: u64,
+    fde: &Fde<'_>,
+    address: ElfAddr,
     context: &mut UnwindContext<usize>,
     general: &mut General,
 ) -> Option<Rule> {
-    let row = entry.row(context, address)?;
-    let return_register = entry.fde.cie().return_address_register();
+    let row = fde.row(context, address)?;
+    let return_register = fde.parsed.cie().return_address_register();
     let return_column = arch.column(return_register)?;
     match row.register(return_register) {
         Some(RegisterRule::Undefined) => return Some(Rule::Root),
         None | Some(RegisterRule::SameValue) if return_column == arch.program_counter() => return None,
         _ => {}
     }
-    let is_signal_frame = entry.fde.is_signal_trampoline();
+    let is_signal_frame = fde.parsed.is_signal_trampoline();
     if return_column == arch.return_address()
         && !is_signal_frame
         && let Some(simple) = Simple::from_row(arch, row)
@@ -127,7 +125,7 @@ fn from_cfi(
         return Some(Rule::Simple(simple));
     }
     general.is_signal_frame = is_signal_frame;
-    general.fill(arch, row, return_column, entry.section.bytes).map(|()| Rule::General)
+    general.fill(arch, row, return_column, fde.section.bytes).map(|()| Rule::General)
 }
 
 fn has_frame_pointer(arch: Arch, row: &Row) -> bool {

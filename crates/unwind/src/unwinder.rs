@@ -1,10 +1,14 @@
 //! The walk from a sample's registers to the root of its stack.
 
+use fastreport_units::{AddressKind, FileOffset, RuntimeAddr};
+
+use crate::arch::Arch;
 use crate::cache::Cache;
-use crate::machine::Machine;
+use crate::end::End;
+use crate::machine::{Machine, UserState};
 use crate::rule::Rule;
 use crate::signal::SavedContext;
-use crate::{Arch, UnwindTable, UserState};
+use crate::table::UnwindTable;
 
 /// Signal frames can lead anywhere, even in a circle. No stack copy holds this many frames.
 const MAX_FRAMES: usize = 1 << 14;
@@ -18,7 +22,7 @@ pub enum Code<'a> {
     /// `offset` is the address's offset in the object's file.
     Object {
         table: &'a UnwindTable,
-        offset: u64,
+        offset: FileOffset,
     },
     /// Code without a file, such as a JIT's.
     NoTable,
@@ -28,29 +32,16 @@ pub enum Code<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
     /// The instruction pointer, or the return address as found, less any authentication bits.
-    pub address: u64,
-    /// Whether the address follows a call, and so is to be looked up less one. It does not in the first frame, in
-    /// one that a signal interrupted, or in the trampoline that the signal's handler returns to.
-    pub is_return: bool,
+    pub address: RuntimeAddr,
+    /// It is exact in the first frame, in one that a signal interrupted, and in the trampoline that the signal's handler
+    /// returns to.
+    pub kind: AddressKind,
 }
 
-/// Why a walk ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum End {
-    /// The stack is complete.
-    Root,
-    /// The next frame lies outside the copy of the stack.
-    CopyRanOut,
-    /// The last frame's code has no unwind data, and no frame pointer that looks sound.
-    NoUnwindData,
-    /// Nothing is mapped at the last frame's address.
-    Unmapped,
-    /// There are more frames than were asked for.
-    TooDeep,
-    /// The unwind data is damaged, or leads down the stack.
-    BadRule,
-    /// A register that is needed was not sampled, or could not be recovered.
-    MissingRegister,
+impl Frame {
+    fn is_return(self) -> bool {
+        self.kind == AddressKind::Return
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,12 +67,12 @@ struct Step {
 impl Unwinder {
     /// Emits at most `max_frames` frames, leaf first.
     ///
-    /// `locate` is asked about return addresses less one, and may be asked about addresses that are not emitted.
+    /// `locate` is asked about [lookup addresses](AddressKind::lookup), and may be asked about addresses that are not emitted.
     pub fn unwind<'t>(
         &mut self,
         state: &UserState<'_>,
         max_frames: usize,
-        locate: impl FnMut(u64) -> Code<'t>,
+        locate: impl FnMut(RuntimeAddr) -> Code<'t>,
         mut emit: impl FnMut(Frame),
     ) -> Outcome {
         let mut guessed_frames = 0;
@@ -95,27 +86,27 @@ impl Unwinder {
 
     /// Whether the AArch64 function at this file offset has its return address only in the link register, so that a
     /// frame-pointer chain lacks its caller.
-    pub fn leaf_caller_is_in_link_register(&mut self, table: &UnwindTable, offset: u64) -> bool {
+    pub fn leaf_caller_is_in_link_register(&mut self, table: &UnwindTable, offset: FileOffset) -> bool {
         table.arch() == Some(Arch::Aarch64)
-            && matches!(self.cache.rule(table, offset, false), Rule::Simple(rule) if rule.returns_by_link_register(Arch::Aarch64))
+            && matches!(self.cache.rule(table, offset, AddressKind::Exact), Rule::Simple(rule) if rule.returns_by_link_register(Arch::Aarch64))
     }
 
     fn walk<'t>(
         &mut self,
         mut machine: Machine<'_>,
         max_frames: usize,
-        mut locate: impl FnMut(u64) -> Code<'t>,
+        mut locate: impl FnMut(RuntimeAddr) -> Code<'t>,
         mut emit: impl FnMut(Step),
     ) -> Result<std::convert::Infallible, End> {
         let arch = machine.arch;
-        let frame = Frame { address: machine.get(arch.program_counter())?, is_return: false };
+        let frame = Frame { address: RuntimeAddr(machine.get(arch.program_counter())?), kind: AddressKind::Exact };
         let mut step = Step { frame, guessed: false };
         for _ in 0..max_frames {
-            let code = place(&mut step.frame, &machine, &mut locate);
-            machine.set(arch.program_counter(), step.frame.address);
+            let code = locate_frame(&mut step.frame, &machine, &mut locate);
+            machine.set(arch.program_counter(), step.frame.address.0);
             let mut rule = match code {
                 Code::Object { table, offset } if table.arch() == Some(arch) => {
-                    self.cache.rule(table, offset, step.frame.is_return)
+                    self.cache.rule(table, offset, step.frame.kind)
                 }
                 _ => Rule::Missing,
             };
@@ -128,7 +119,9 @@ impl Unwinder {
                 Rule::General => self.cache.general().is_signal_frame,
                 _ => matches!(rule, Rule::Sigreturn(_)),
             };
-            step.frame.is_return &= !is_signal_frame;
+            if is_signal_frame {
+                step.frame.kind = AddressKind::Exact;
+            }
             if matches!(code, Code::Unmapped) && !is_signal_frame {
                 if step.guessed {
                     return Err(End::NoUnwindData);
@@ -147,7 +140,7 @@ impl Unwinder {
         let guessed = matches!(rule, Rule::Missing | Rule::EntryPoint);
         let address = match rule {
             // A function that made a call has overwritten the link register.
-            Rule::Simple(simple) if from.frame.is_return && simple.returns_by_link_register(machine.arch) => {
+            Rule::Simple(simple) if from.frame.is_return() && simple.returns_by_link_register(machine.arch) => {
                 return Err(End::BadRule);
             }
             Rule::Simple(simple) => simple.apply(machine, from.guessed)?,
@@ -161,29 +154,36 @@ impl Unwinder {
         if !is_signal_frame {
             // A function that made a call has used some stack; one that was interrupted may not have.
             let caller_stack = machine.stack_pointer()?;
-            if caller_stack < callee_stack || (caller_stack == callee_stack && from.frame.is_return) {
+            if caller_stack < callee_stack || (caller_stack == callee_stack && from.frame.is_return()) {
                 return Err(End::BadRule);
             }
             if address == 0 {
                 return Err(if guessed { End::NoUnwindData } else { End::Root });
             }
         }
-        Ok(Step { frame: Frame { address, is_return: !is_signal_frame }, guessed })
+        Ok(Step {
+            frame: Frame { address: RuntimeAddr(address), kind: AddressKind::return_if(!is_signal_frame) },
+            guessed,
+        })
     }
 }
 
 /// Finds a frame's code, and takes any authentication bits off its address.
-fn place<'t>(frame: &mut Frame, machine: &Machine<'_>, locate: &mut impl FnMut(u64) -> Code<'t>) -> Code<'t> {
-    if machine.arch != Arch::Aarch64 || !frame.is_return {
-        return locate(frame.address.wrapping_sub(frame.is_return.into()));
+fn locate_frame<'t>(
+    frame: &mut Frame,
+    machine: &Machine<'_>,
+    locate: &mut impl FnMut(RuntimeAddr) -> Code<'t>,
+) -> Code<'t> {
+    if machine.arch != Arch::Aarch64 || !frame.is_return() {
+        return locate(frame.kind.lookup(frame.address));
     }
     // Recordings do not say how large the address space is, but the stack lies within it.
     let stack = machine.stack_pointer().unwrap_or(0);
-    let signed = frame.address;
-    frame.address &= (1 << AARCH64_ADDRESS_BITS[0]) - 1;
+    let signed = frame.address.0;
+    frame.address.0 &= (1 << AARCH64_ADDRESS_BITS[0]) - 1;
     for bits in AARCH64_ADDRESS_BITS.into_iter().filter(|&bits| bits == 48 || stack >> bits == 0) {
-        let address = signed & ((1 << bits) - 1);
-        let code = locate(address.wrapping_sub(1));
+        let address = RuntimeAddr(signed & ((1 << bits) - 1));
+        let code = locate(frame.kind.lookup(address));
         if !matches!(code, Code::Unmapped) {
             frame.address = address;
             return code;
@@ -194,14 +194,16 @@ fn place<'t>(frame: &mut Frame, machine: &Machine<'_>, locate: &mut impl FnMut(u
 
 /// Steps by the frame record that the frame pointer points at, if that is aligned and further up the stack.
 fn follow_frame_pointer(machine: &mut Machine<'_>, in_chain: bool) -> Result<u64, End> {
-    let (arch, word) = (machine.arch, u64::from(machine.arch.word_size()));
+    let arch = machine.arch;
+    let word = u64::from(arch.word_size());
     let record = machine.frame_pointer().map_err(|_| End::NoUnwindData)?;
     if record % word != 0 || record < machine.stack_pointer()? {
         return Err(End::NoUnwindData);
     }
     // A value outside the copy need not be a frame pointer at all, unless a chain of them led here.
     let read = |address| machine.word(address).map_err(|end| if in_chain { end } else { End::NoUnwindData });
-    let (caller_record, address) = (read(record)?, read(record.wrapping_add(word))?);
+    let caller_record = read(record)?;
+    let address = read(record.wrapping_add(word))?;
     machine.forget_all();
     machine.set(arch.frame_pointer(), caller_record);
     machine.set(arch.stack_pointer(), record.wrapping_add(2 * word));

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fastreport_units::{FileOffset, RuntimeAddr};
 use fastreport_unwind::{Arch, Code, End, Outcome, UnwindTable, Unwinder, UserState};
 
 const STACK: u64 = 0x7f_0000_0000;
@@ -15,14 +16,14 @@ fn walk(arch: Arch, [fp, pc]: [u64; 2], stack: &[u64], max_frames: usize) -> (Ve
     let mask = if arch == Arch::Aarch64 { 0b1101 << 29 } else { 0b111 << 6 };
     let state = UserState { arch, mask, registers: &bytes(&[fp, STACK, pc]), stack: &bytes(stack) };
     let not_elf = UnwindTable::new(Some(Arc::new(b"#!/bin/sh".to_vec())), None);
-    let locate = |address: u64| match address.wrapping_sub(JIT) {
+    let locate = |address: RuntimeAddr| match address.0.wrapping_sub(JIT) {
         0..0x10 => Code::NoTable,
-        offset @ 0x10..0x20 => Code::Object { table: &not_elf, offset },
+        offset @ 0x10..0x20 => Code::Object { table: &not_elf, offset: FileOffset(offset) },
         _ => Code::Unmapped,
     };
     let mut frames = Vec::new();
     let Outcome { end, guessed_frames } =
-        Unwinder::default().unwind(&state, max_frames, locate, |frame| frames.push(frame.address));
+        Unwinder::default().unwind(&state, max_frames, locate, |frame| frames.push(frame.address.0));
     (frames, end, guessed_frames)
 }
 

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use fastreport_testkit::stack_dump::{Build, Dump, Linker, StackDumps, Target};
+use fastreport_units::{AddressKind, FileOffset};
 use fastreport_unwind::{Arch, Bytes, Code, End, Frame, Outcome, UnwindTable, Unwinder, UserState};
 use object::{Object, ObjectSection, ObjectSymbol};
 use proptest::prelude::*;
@@ -53,7 +54,7 @@ impl Process {
         else {
             return Code::Unmapped;
         };
-        let offset = address - mapping.start + mapping.offset;
+        let offset = FileOffset(address - mapping.start + mapping.offset);
         self.tables.get(&mapping.path).map_or(Code::NoTable, |table| Code::Object { table, offset })
     }
 
@@ -66,7 +67,7 @@ impl Process {
         let mask = self.target.register_mask();
         let state = UserState { arch, mask, registers: &dump.registers, stack: &dump.stack };
         let mut frames = Vec::new();
-        let outcome = unwinder.unwind(&state, 127, |address| self.locate(address), |frame| frames.push(frame));
+        let outcome = unwinder.unwind(&state, 127, |address| self.locate(address.0), |frame| frames.push(frame));
         (frames, outcome)
     }
 
@@ -80,17 +81,17 @@ impl Process {
             let context = format!("{what}: {} in {leaf:x?}: {frames:x?} for {:x?}", dump.place, dump.backtrace);
             assert!(addresses(&frames) == dump.backtrace, "{context}: {outcome:?}");
             assert_eq!(outcome, Outcome { end: End::Root, guessed_frames: 0 }, "{context}");
-            let exact = frames.iter().filter(|frame| !frame.is_return).count();
+            let exact = frames.iter().filter(|frame| frame.kind == AddressKind::Exact).count();
             assert_eq!(exact, if dump.place == "signal" { 3 } else { 1 }, "{context}");
         }
     }
 
     /// The file offset of a function of the executable.
-    fn offset_of(&self, name: &str) -> u64 {
+    fn offset_of(&self, name: &str) -> FileOffset {
         let bytes = fs::read(&self.run.executable).unwrap();
         let file = object::File::parse(&*bytes).unwrap();
         let text = file.section_by_name(".text").unwrap();
-        file.symbol_by_name(name).unwrap().address() - text.address() + text.file_range().unwrap().0
+        FileOffset(file.symbol_by_name(name).unwrap().address() - text.address() + text.file_range().unwrap().0)
     }
 
     fn executable(&self) -> &UnwindTable {
@@ -99,7 +100,7 @@ impl Process {
 }
 
 fn addresses(frames: &[Frame]) -> Vec<u64> {
-    frames.iter().map(|frame| frame.address).collect()
+    frames.iter().map(|frame| frame.address.0).collect()
 }
 
 fn check(build: Build<'_>) {
@@ -161,7 +162,7 @@ fn debug_frame_wherever_it_is() {
         let step = process.dump("step").clone();
         let has_rule = |process: &Process| {
             let (frames, outcome) = process.unwind(&mut Unwinder::default(), &step);
-            frames.get(1).is_some_and(|frame| frame.address == step.backtrace[1]) && outcome.end != End::Unmapped
+            frames.get(1).is_some_and(|frame| frame.address.0 == step.backtrace[1]) && outcome.end != End::Unmapped
         };
         process.replace_executable(None, debug_file);
         assert!(has_rule(&process), "{target:?} {linker:?} with only the debug file");
@@ -224,7 +225,7 @@ fn cfi_shows_which_functions_keep_a_frame_pointer() {
             let Some(process) = Process::new(build(target, flags)) else { continue };
             let keeps = |name| process.executable().keeps_frame_pointer(process.offset_of(name));
             assert_eq!((keeps("recurse"), keeps("realigned")), (Some(expected), Some(true)), "{target:?}");
-            assert_eq!(process.executable().keeps_frame_pointer(u64::MAX), None);
+            assert_eq!(process.executable().keeps_frame_pointer(FileOffset(u64::MAX)), None);
         }
     }
 }
@@ -268,7 +269,7 @@ fn damaged_objects_and_stacks_still_give_the_leaf() {
             state_edits.iter().for_each(|(index, byte)| *index.get_mut(&mut dump.stack) = *byte);
             state_edits.iter().take(1).for_each(|(index, byte)| *index.get_mut(&mut dump.registers[..64]) = *byte);
             let (frames, _) = process.borrow().unwind(&mut unwinder, &dump);
-            prop_assert_eq!(frames[0].address, dump.backtrace[0]);
+            prop_assert_eq!(frames[0].address.0, dump.backtrace[0]);
         }
         Ok(())
     });

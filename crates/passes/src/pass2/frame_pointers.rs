@@ -74,7 +74,7 @@ impl Inspector {
                 Some(UnwindTable::new(Some(binary), None))
             };
             let table = self.tables.entry(location.object).or_insert_with(load);
-            table.as_ref().and_then(|table| table.keeps_frame_pointer(offset.0)) == Some(false)
+            table.as_ref().and_then(|table| table.keeps_frame_pointer(offset.file_offset())) == Some(false)
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use fastreport_format::{CpuMode, PlainSample, field};
 use fastreport_image::{CpuKey, MapsSnapshot, Task};
-use fastreport_units::{AddressKind, Moment, RuntimeAddr, Span, TaskIds, Tid, Timestamp};
+use fastreport_units::{Moment, RuntimeAddr, Span, TaskIds, Tid, Timestamp};
 use fastreport_unwind::{Arch, Code, End, Unwinder, UserState};
 
 use super::batch::SampleBatch;
@@ -254,13 +254,9 @@ impl<'a> Resolver<'a> {
                 stack: extras.stack,
             };
             let emit = |frame: fastreport_unwind::Frame| {
-                stack.push(Frame {
-                    address: RuntimeAddr(frame.address),
-                    mode: CpuMode::User,
-                    kind: AddressKind::return_if(frame.is_return),
-                });
+                stack.push(Frame { address: frame.address, mode: CpuMode::User, kind: frame.kind });
             };
-            let end = unwinder.unwind(&state, limit, |address| locator.code(user, RuntimeAddr(address)), emit).end;
+            let end = unwinder.unwind(&state, limit, |address| locator.code(user, address), emit).end;
             if end != End::Root {
                 self.tally.cut_stack(end);
             }

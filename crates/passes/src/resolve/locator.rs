@@ -171,8 +171,12 @@ impl<'a> Locator<'a> {
             let start = Span::with_length(location.offset, 1);
             return (location.offset != ObjectAddr::default() && !start.is_empty()).then_some(start);
         }
-        let range = self.machine.object(location.object).unwind_table()?.function_range(location.lookup_offset().0)?;
-        Some(Span { start: ObjectAddr(range.start), end: ObjectAddr(range.end) })
+        let range = self
+            .machine
+            .object(location.object)
+            .unwind_table()?
+            .function_range(location.lookup_offset().file_offset())?;
+        Some(Span { start: ObjectAddr::in_file(range.start), end: ObjectAddr::in_file(range.end) })
     }
 
     /// The unwind data for an address.
@@ -180,7 +184,7 @@ impl<'a> Locator<'a> {
     pub(crate) fn code(&mut self, maps: MapsSnapshot, address: RuntimeAddr) -> Code<'a> {
         let Some(target) = self.ranges.at(maps, address).range.code() else { return Code::Unmapped };
         let object = self.machine.object(target.object);
-        let offset = target.lookup_bias(object).apply(address).0;
+        let offset = target.lookup_bias(object).apply(address).file_offset();
         object.unwind_table().map_or(Code::NoTable, |table| Code::Object { table, offset })
     }
 

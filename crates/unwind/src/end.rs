@@ -1,0 +1,20 @@
+//! The ways in which a walk can end.
+
+/// Why a walk ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum End {
+    /// The stack is complete.
+    Root,
+    /// The next frame lies outside the copy of the stack.
+    CopyRanOut,
+    /// The last frame's code has no unwind data, and no frame pointer that looks sound.
+    NoUnwindData,
+    /// Nothing is mapped at the last frame's address.
+    Unmapped,
+    /// There are more frames than were asked for.
+    TooDeep,
+    /// The unwind data is damaged, or leads down the stack.
+    BadRule,
+    /// A register that is needed was not sampled, or could not be recovered.
+    MissingRegister,
+}
