@@ -27,7 +27,14 @@ fn image(criterion: &mut Criterion) {
             let made = Moment(time);
             builder.map(
                 Some(pid),
-                Mapping { span, offset: FileOffset(0), made, object: ObjectId(1), class: MappingClass::File },
+                Mapping {
+                    span,
+                    offset: FileOffset(0),
+                    made,
+                    object: ObjectId(1),
+                    class: MappingClass::File,
+                    is_executable: true,
+                },
             );
             if forks {
                 let child = Pid::new(pid.raw() + 1);

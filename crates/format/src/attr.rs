@@ -69,6 +69,8 @@ pub struct Attr {
     pub flags: u64,
     pub branch_sample_type: u64,
     pub sample_regs_user: u64,
+    /// How many bytes of the stack a sample is to copy.
+    pub sample_stack_user: u32,
     pub sample_regs_intr: u64,
     /// The structure as recorded.
     pub bytes: Vec<u8>,
@@ -101,6 +103,7 @@ impl Attr {
             flags,
             branch_sample_type: word(72),
             sample_regs_user: word(80),
+            sample_stack_user: endian.u32(bytes, 88).unwrap_or(0),
             sample_regs_intr: word(96),
             bytes: bytes.to_vec(),
         }

@@ -48,6 +48,7 @@ pub struct Mapping {
     pub made: Moment,
     pub object: ObjectId,
     pub class: MappingClass,
+    pub is_executable: bool,
 }
 
 impl Mapping {

@@ -197,7 +197,10 @@ impl Info {
         buckets
             .extend(unresolved.map(|entry| row(entry.samples, &format!("  {}: {}", entry.object, trust::why(entry)))));
 
-        let cut = trust.cut_stacks.iter().map(|(reason, &count)| row(count, &format!("end early: {reason}")));
+        let cut = trust
+            .cut_stacks
+            .iter()
+            .map(|(reason, &count)| row(count, &format!("end early: {}", trust::why_cut(reason))));
         let astray = trust.missing_frame_pointers.iter();
         let astray = astray.map(|(name, &count)| row(count, &format!("(estimated) no frame pointers in {name}")));
         let remedy =

@@ -2,14 +2,15 @@
 
 use std::cmp::Reverse;
 
-use fastreport_profile::{Trust, Unresolved};
+use fastreport_profile::{CutReason, Trust, Unresolved};
 
 use crate::text::safe;
 
 /// Objects with a smaller share of unnamed samples are not worth a warning, unless their file was refused.
 const NOTABLE_PERCENT: f64 = 1.0;
 const MOST_OBJECTS: usize = 5;
-pub(crate) const FRAME_POINTER_REMEDY: &str = "build with -fno-omit-frame-pointer, or record with --call-graph dwarf";
+pub(crate) const FRAME_POINTER_REMEDY: &str =
+    "build with -fno-omit-frame-pointer (Rust: -C force-frame-pointers=yes), or record with --call-graph dwarf";
 
 /// One line for each stretch of a recording that could not be read.
 pub fn damage(trust: &Trust) -> Vec<String> {
@@ -59,7 +60,7 @@ pub fn warnings(trust: &Trust) -> Vec<String> {
         lines.push(format!("{:.1}% of samples, in other objects, have no name; see `fastreport info`", share(others)));
     }
     let cut = trust.cut_stacks.iter().filter(|&(_, &count)| share(count) >= NOTABLE_PERCENT);
-    lines.extend(cut.map(|(reason, &count)| format!("{:.1}% of stacks end early: {reason}", share(count))));
+    lines.extend(cut.map(|(reason, &count)| format!("{:.1}% of stacks end early: {}", share(count), why_cut(reason))));
     let mut astray: Vec<_> = trust.missing_frame_pointers.iter().collect();
     astray.sort_by_key(|&(_, &count)| Reverse(count));
     let total = astray.iter().fold(0, |sum, &(_, &count)| count.saturating_add(sum)).min(trust.samples);
@@ -80,16 +81,27 @@ pub fn warnings(trust: &Trust) -> Vec<String> {
 pub(crate) fn losses(trust: &Trust) -> Vec<String> {
     let mut lines: Vec<_> = trust.notes.iter().cloned().collect();
     if let lost @ 1.. = dropped(trust) {
-        lines.push(format!("the kernel lost {lost} samples; record with a larger -m, a lower -F or --threads"));
+        lines.push(format!("the kernel lost {lost} samples; record with larger buffers (-m), with fewer samples (a lower -F or a higher -c), or with --threads"));
     }
     if trust.throttles > 0 {
-        lines.push(format!("the kernel throttled sampling {} times; record with a lower -F", trust.throttles));
+        lines.push(format!(
+            "the kernel throttled sampling {} times; record with a lower -F or a higher -c",
+            trust.throttles
+        ));
     }
     let gaps = trust.trace_losses.iter();
     lines.extend(gaps.map(|(cause, count)| {
         format!("{count} {} in the hardware trace: {cause}", if *count == 1 { "gap" } else { "gaps" })
     }));
     lines
+}
+
+/// The reason why stacks end early, and the remedy if it has one.
+pub(crate) fn why_cut(reason: &str) -> String {
+    match CutReason::from_name(reason).and_then(CutReason::remedy) {
+        Some(remedy) => format!("{reason}; {remedy}"),
+        None => reason.to_owned(),
+    }
 }
 
 /// The cause, and the remedy if there is one.

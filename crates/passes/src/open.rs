@@ -30,6 +30,7 @@ pub fn recording(session: &Session, path: &Path) -> Result<Recording, Error> {
         progress.phase("image", 0, || pass1::build_machine(session, &container, registry, &mut found, &mut notes));
     let counts = std::mem::take(&mut found.counts);
     notes.extend(unknown_parts(&container, &counts));
+    notes.extend(unfinished_scans(&counts));
     if !machine.has_times() && events.iter().any(|event| event.attr.is(AttrFlag::WriteBackward)) {
         notes.push(
             "an --overwrite recording without times cannot be put in order, so names may be wrong; record with -T"
@@ -76,6 +77,18 @@ fn all_damage(container: &Container, missing_files: &[Damage], in_records: &[Dam
         cause: damage.defect.to_string(),
     };
     container.damage.iter().chain(missing_files).chain(in_records).map(describe).collect()
+}
+
+fn unfinished_scans(counts: &RecordCounts) -> Option<String> {
+    let first = counts.unfinished_scans.first()?;
+    let others = match counts.unfinished_scans.len() - 1 {
+        0 => String::new(),
+        more => format!(" and {more} more"),
+    };
+    Some(format!(
+        "perf ran out of time while reading the mappings of process {first}{others}, so names and stacks may be \
+         missing; record with a larger --proc-map-timeout (in ms; the default is 500)"
+    ))
 }
 
 /// Notes on what a later perf wrote and this version skips.

@@ -4,6 +4,7 @@
 
 mod activity;
 mod builder;
+mod cut_reason;
 mod diff;
 mod intern;
 mod model;
@@ -16,6 +17,7 @@ mod trust;
 
 pub use activity::{Activity, Buckets};
 pub use builder::{Builder, Detail};
+pub use cut_reason::CutReason;
 pub use diff::{Change, Comparison, DiffOptions, DiffRow, DiffStack, OneSidedNames, Verdict};
 pub use intern::{Interner, ranked};
 pub use model::{

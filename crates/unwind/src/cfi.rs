@@ -119,6 +119,10 @@ macro_rules! with_reader {
 }
 
 impl<'a> Section<'a> {
+    pub fn is_debug_frame(self) -> bool {
+        self.eh_address.is_none()
+    }
+
     fn search(self, index: &OnceLock<Index>, address: ElfAddr) -> Option<Fde<'a>> {
         let index = index.get_or_init(|| with_reader!(self, |reader, bases| build_index(&reader, &bases)));
         let after = index.partition_point(|&(start, _)| start <= address);

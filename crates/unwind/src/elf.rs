@@ -36,6 +36,7 @@ pub(crate) struct Layout {
     code: Vec<Extent>,
     /// False for a separate debug file.
     pub has_code: bool,
+    pub is_go: bool,
     pub plts: Vec<Extent>,
     pub eh_frame_hdr: Option<Extent>,
     pub eh_frame: Option<Extent>,
@@ -91,6 +92,7 @@ impl Layout {
             segments: of_type(elf::PT_LOAD).map(segment).collect(),
             code,
             has_code,
+            is_go: file.section_by_name(".go.buildinfo").or_else(|| file.section_by_name(".gopclntab")).is_some(),
             plts: [".plt", ".plt.got", ".plt.sec", ".iplt"].into_iter().filter_map(section).collect(),
             eh_frame_hdr: if has_code { of_type(elf::PT_GNU_EH_FRAME).map(segment).next() } else { None },
             eh_frame: section(".eh_frame"),

@@ -10,17 +10,19 @@
 //! | Modules | Hold |
 //! |---|---|
 //! | `arch`, `end`, `machine` | a frame's registers and the stack copy |
-//! | `elf`, `cfi` | finding the call frame information of an address |
+//! | `elf`, `cfi`, `go`, `call_site` | what a file says about an address |
 //! | `expression`, `signal`, `rule`, `stubs` | one step from a frame to its caller |
 //! | `table`, `cache` | choosing the rule for an address, and remembering it |
 //! | `unwinder` | the walk |
 
 mod arch;
 mod cache;
+mod call_site;
 mod cfi;
 mod elf;
 mod end;
 mod expression;
+mod go;
 mod machine;
 mod rule;
 mod signal;

@@ -3,6 +3,9 @@
 use crate::arch::{Arch, COLUMNS};
 use crate::end::End;
 
+/// The most bytes of a stack that perf can be asked to copy.
+const LARGEST_COPY: u64 = 65_528;
+
 /// What a sample holds of its task's user mode.
 #[derive(Clone, Copy, Debug)]
 pub struct UserState<'a> {
@@ -70,9 +73,18 @@ impl<'a> Machine<'a> {
     pub fn restore(&mut self, column: u8, address: u64) {
         match self.word(address) {
             // Compilers leave a register's rule in force after the epilogue has popped it.
-            Err(_) if address < self.stack_start && column != self.arch.program_counter() => {}
+            Err(_) if self.was_popped(address) && column != self.arch.program_counter() => {}
             value => self.assign(column, value),
         }
+    }
+
+    fn was_popped(&self, address: u64) -> bool {
+        address < self.stack_start && self.stack_pointer().is_ok_and(|pointer| pointer >= self.stack_start)
+    }
+
+    /// Whether a large enough copy would hold `address`.
+    pub fn could_be_copied(&self, address: u64) -> bool {
+        address.wrapping_sub(self.stack_start) < LARGEST_COPY
     }
 
     pub fn stack_pointer(&self) -> Result<u64, End> {

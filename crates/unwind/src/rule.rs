@@ -24,6 +24,13 @@ pub(crate) enum Rule {
     /// The trampoline that a signal handler returns to, known by its code.
     Sigreturn(SavedContext),
     Root,
+    /// The caller's frame is on another stack.
+    OtherStack,
+    /// What was taken for a return address follows no call, and is in the middle of a function. A runtime stopped the
+    /// code there, as Go's does to preempt a goroutine.
+    Stopped,
+    /// It follows no call, and starts a piece of code. It was put on a new stack, for a coroutine to return to.
+    Planted,
     /// No unwind data, at the object's entry point.
     EntryPoint,
     Missing,

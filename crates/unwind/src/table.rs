@@ -1,13 +1,16 @@
 //! All that is known about unwinding through one object.
 
 use std::fmt;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fastreport_units::{AddressKind, ElfAddr, FileOffset, Span};
 use gimli::{CfaRule, Register, RegisterRule, UnwindContext};
 
 use crate::arch::{Arch, LINK_REGISTER};
+use crate::call_site::{ends_in_call, exits_thread};
 use crate::cfi::{Bytes, Fde, Row, Source};
+use crate::go::{GoRuntime, StackSwitch};
 use crate::rule::{General, Rule, Simple};
 use crate::signal::SavedContext;
 use crate::stubs;
@@ -21,6 +24,7 @@ pub struct UnwindTable {
     pub(crate) id: u64,
     /// The binary, then its debug file; either may be absent.
     sources: Vec<Source>,
+    go: OnceLock<Option<GoRuntime>>,
 }
 
 impl UnwindTable {
@@ -30,7 +34,7 @@ impl UnwindTable {
         let mut sources: Vec<_> = [binary, debug_file].into_iter().flatten().filter_map(Source::new).collect();
         let arch = sources.first().map(|source| source.layout.arch);
         sources.retain(|source| Some(source.layout.arch) == arch);
-        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), sources }
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), sources, go: OnceLock::new() }
     }
 
     /// Whether the function at this file offset sets up a frame pointer anywhere, or `None` if it has no CFI.
@@ -40,6 +44,10 @@ impl UnwindTable {
     pub fn keeps_frame_pointer(&self, offset: FileOffset) -> Option<bool> {
         let layout = &self.sources.first()?.layout;
         let fde = self.fde(layout.address(offset)?).filter(|fde| !fde.parsed.is_signal_trampoline())?;
+        // Go's linker describes its own functions there. Those of C that it links in have `.eh_frame`.
+        if layout.is_go && fde.section.is_debug_frame() {
+            return Some(true);
+        }
         fde.any_row(&mut UnwindContext::new(), |row| has_frame_pointer(layout.arch, row))
     }
 
@@ -53,6 +61,14 @@ impl UnwindTable {
 
     pub(crate) fn arch(&self) -> Option<Arch> {
         self.sources.first().map(|source| source.layout.arch)
+    }
+
+    fn go(&self) -> Option<&GoRuntime> {
+        let read = || {
+            let is_go = self.sources.first()?.layout.is_go;
+            is_go.then(|| GoRuntime::new(self.sources.iter().map(Source::bytes)))
+        };
+        self.go.get_or_init(read).as_ref()
     }
 
     fn fde(&self, address: ElfAddr) -> Option<Fde<'_>> {
@@ -81,14 +97,31 @@ impl UnwindTable {
         if !described && let Some(saved) = SavedContext::from_code(arch, file, next_instruction) {
             return Rule::Sigreturn(saved);
         }
-        if let Some(fde) = fde {
-            return from_cfi(arch, &fde, address, context, general).unwrap_or(Rule::Bad);
+        let from_cfi = fde.as_ref().map(|fde| from_cfi(arch, fde, address, context, general).unwrap_or(Rule::Bad));
+        let code = file.get(next_instruction..).unwrap_or_default();
+        if kind == AddressKind::Return && !described && !matches!(from_cfi, Some(Rule::Root)) {
+            match self.go().and_then(|go| go.stack_switch(address)) {
+                Some(StackSwitch::AndBack) => return Rule::OtherStack,
+                Some(StackSwitch::ForGood) => return Rule::Root,
+                None => {}
+            }
+            if exits_thread(arch, code) {
+                return Rule::Root;
+            }
+            if file.get(..next_instruction).is_some_and(|before| !ends_in_call(arch, before)) {
+                // Go may resume a function at its first instruction.
+                let is_within = fde.is_some_and(|fde| fde.parsed.contains(address.wrapping_add(1).0));
+                return if is_within || layout.is_go { Rule::Stopped } else { Rule::Planted };
+            }
+        }
+        if let Some(rule) = from_cfi {
+            return rule;
         }
         if kind == AddressKind::Exact {
             if let Some((plt, position)) = layout.plts.iter().find_map(|plt| Some((plt, plt.position(address)?))) {
                 return Rule::Simple(stubs::in_plt(arch, plt.bytes(file), position));
             }
-            if stubs::is_frameless(arch, file.get(next_instruction..).unwrap_or_default()) {
+            if stubs::is_frameless(arch, code) {
                 return Rule::Simple(Simple::frameless(arch, 0));
             }
         }

@@ -47,6 +47,12 @@ fn an_unsound_frame_pointer_adds_no_frame() {
 }
 
 #[test]
+fn a_chain_that_leaves_the_reach_of_any_copy_says_so() {
+    let stack = [STACK + (1 << 20), JIT + 2];
+    assert_eq!(walk(Arch::X86_64, [STACK, JIT], &stack, 127), (vec![JIT, JIT + 2], End::BeyondAnyCopy, 1));
+}
+
+#[test]
 fn an_unmapped_leaf_is_still_a_frame() {
     assert_eq!(walk(Arch::X86_64, [STACK, 0x1234], &[0, JIT + 1], 127), (vec![0x1234], End::Unmapped, 0));
 }

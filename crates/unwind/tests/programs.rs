@@ -219,6 +219,24 @@ fn a_short_copy_gives_the_start_of_the_stack() {
 }
 
 #[test]
+fn a_stack_ends_at_a_coroutines_entry_and_at_the_edge_of_a_signal_stack() {
+    for target in [Target::X86_64, Target::Aarch64, Target::I386] {
+        let Some(process) = Process::new(build(target, &["-DOTHER_STACKS", "-fno-omit-frame-pointer"])) else {
+            continue;
+        };
+        // Each has the frames of `dump`, `recurse` and its own function, and then those that no call left.
+        for (place, exact_frames, end) in [("coroutine", 1, End::Root), ("signal stack", 2, End::OtherStack)] {
+            let dump = process.dump(place);
+            let (frames, outcome) = process.unwind(&mut Unwinder::default(), dump);
+            let context = format!("{target:?} {place}: {frames:x?} for {:x?}", dump.backtrace);
+            assert_eq!(outcome, Outcome { end, guessed_frames: 0 }, "{context}");
+            assert_eq!(addresses(&frames), dump.backtrace[..3 + exact_frames], "{context}");
+            assert!(frames[3..].iter().all(|frame| frame.kind == AddressKind::Exact), "{context}");
+        }
+    }
+}
+
+#[test]
 fn cfi_shows_which_functions_keep_a_frame_pointer() {
     for target in [Target::X86_64, Target::Aarch64] {
         for (flags, expected) in [(&["-fno-omit-frame-pointer"], true), (&["-fomit-frame-pointer"], false)] {

@@ -1,5 +1,6 @@
 //! Tests of the real binary. They are modules of one program, so that it is linked once.
 
+mod advice;
 mod archives;
 mod attribution;
 mod batch;
@@ -13,6 +14,7 @@ mod damage;
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
 mod diff;
+mod exact_frames;
 mod export;
 mod gates;
 mod inputs;
@@ -23,6 +25,7 @@ mod property;
 mod public;
 mod rewrite;
 mod signals;
+mod stack_ends;
 mod stacks;
 mod support;
 mod trace;

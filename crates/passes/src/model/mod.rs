@@ -3,6 +3,7 @@
 mod catalog;
 mod error;
 mod events;
+mod exact_frames;
 mod interner;
 mod location;
 mod sample;
@@ -16,6 +17,7 @@ pub use self::catalog::{
 };
 pub use self::error::Error;
 pub use self::events::EventInfo;
+pub(crate) use self::exact_frames::{InterruptEntries, is_trampoline};
 pub use self::interner::Interner;
 pub use self::location::{Attribution, Frame, Location, Rule, Unknown};
 pub use self::sample::{AddressSpaces, Provenance, RawSample, Sample, SideBandEvent};

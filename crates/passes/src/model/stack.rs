@@ -3,6 +3,7 @@
 use fastreport_format::{Branches, CpuMode, Words};
 use fastreport_units::{AddressKind, RuntimeAddr};
 
+use super::exact_frames::InterruptEntries;
 use super::location::Frame;
 
 /// Words of a call chain from here up are not addresses, but say what mode the next ones have.
@@ -71,17 +72,27 @@ impl Stack {
         self.addresses.push(frame.address);
     }
 
-    /// Adds a chain as the kernel writes it, up to `limit` frames in all.
+    /// Adds a chain as the kernel writes it, up to `limit` frames in all. `entries` is called only if some are
+    /// the kernel's.
     #[inline]
-    pub(crate) fn push_chain(&mut self, chain: Words<'_>, limit: usize) {
+    pub(crate) fn push_chain<'a>(
+        &mut self,
+        chain: Words<'_>,
+        limit: usize,
+        entries: impl Fn() -> &'a InterruptEntries,
+    ) {
         let mut mode = CpuMode::User;
         let mut rest = chain;
         loop {
             let length = rest.iter().position(|word| word >= FIRST_MARKER).unwrap_or(rest.len());
             let taken = length.min(limit.saturating_sub(self.len()));
             if taken > 0 {
-                self.starts.push((self.addresses.len(), mode));
+                let start = self.addresses.len();
+                self.starts.push((start, mode));
                 self.addresses.extend(rest.iter().take(taken).map(RuntimeAddr));
+                if mode == CpuMode::Kernel {
+                    self.split_at_interrupts(start, entries());
+                }
             }
             mode = match rest.get(length).map(|marker| marker as i64) {
                 Some(-32) => CpuMode::Hypervisor,
@@ -93,6 +104,15 @@ impl Stack {
                 _ => return,
             };
             rest = rest.skip(length + 1);
+        }
+    }
+
+    /// Starts a new run at each frame after `start` that an interrupt or an exception stopped.
+    fn split_at_interrupts(&mut self, start: usize, entries: &InterruptEntries) {
+        for (&callee, next) in self.addresses[start..].iter().zip(start + 1..self.addresses.len()) {
+            if entries.contains(callee) {
+                self.starts.push((next, CpuMode::Kernel));
+            }
         }
     }
 

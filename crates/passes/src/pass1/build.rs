@@ -51,6 +51,7 @@ pub(crate) fn build_machine(
         perf_maps,
         objects: objects.0,
         resolution: Resolution::Live,
+        interrupt_entries: Default::default(),
         cgroups: cgroups(&found.kept, container, &session.catalog),
         cgroup_namespaces: cgroup_namespaces(&found.kept, container),
         anchored,
@@ -183,7 +184,8 @@ fn restore_moved_text(changes: &mut Vec<Change>, keys: &ObjectKeys) {
             let (file, ObjectKey { kind: ObjectKind::File, .. }) = initial(neighbour)? else { return None };
             let span = file.span.hull(copy.span);
             let offset = FileOffset(file.offset.0.checked_sub(file.span.start.offset_from(span.start))?);
-            let kind = ChangeKind::Map(NewMapping { span, offset, class: MappingClass::File, ..file });
+            let kind =
+                ChangeKind::Map(NewMapping { span, offset, class: MappingClass::File, is_executable: true, ..file });
             let adjoins = file.span.end == copy.span.start || file.span.start == copy.span.end;
             (file.pid == copy.pid && adjoins).then_some((index, Change { moment: Moment::START, kind }))
         })
@@ -274,8 +276,11 @@ fn replay(changes: Vec<Change>, clock: Clock, catalog: &Catalog) -> Image {
             ChangeKind::Fork(task) => builder.fork(moment, task.ids, task.parent, task.synthesized),
             ChangeKind::Comm { ids, name, exec } => builder.comm(moment, ids, Name(name.0), exec),
             ChangeKind::Exit { ids, cpu } => builder.exit(moment, ids, cpu),
-            ChangeKind::Map(NewMapping { pid, span, offset, object, class }) => {
-                builder.map((!pid.is_none()).then_some(pid), Mapping { span, offset, made: moment, object, class });
+            ChangeKind::Map(NewMapping { pid, span, offset, object, class, is_executable }) => {
+                builder.map(
+                    (!pid.is_none()).then_some(pid),
+                    Mapping { span, offset, made: moment, object, class, is_executable },
+                );
             }
         }
     }

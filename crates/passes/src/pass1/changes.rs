@@ -30,6 +30,7 @@ pub(crate) struct NewMapping {
     pub offset: FileOffset,
     pub object: ObjectId,
     pub class: MappingClass,
+    pub is_executable: bool,
 }
 
 impl ChangeKind {

@@ -16,6 +16,8 @@ use crate::session::Session;
 
 /// About what keeping a record or a chunk takes, beside the record's own bytes.
 const OVERHEAD: u64 = 96;
+/// Set in `misc` of the last mapping that the recorder read from `/proc/PID/maps` before it gave up.
+const PROC_MAP_PARSE_TIMEOUT: u16 = 1 << 12;
 
 pub(super) struct Collector<'a> {
     session: &'a Session,
@@ -104,7 +106,12 @@ impl<'a> Collector<'a> {
 
     fn side_band(&mut self, record: &Record<'_>, stamp: Stamp, moment: Moment) -> Option<()> {
         let kind = match SideBand::parse(record)? {
-            SideBand::Mmap(mmap) => self.registry.mapping(&mmap, record.mode())?,
+            SideBand::Mmap(mmap) => {
+                if record.misc & PROC_MAP_PARSE_TIMEOUT != 0 {
+                    self.found.counts.unfinished_scans.insert(mmap.ids.pid);
+                }
+                self.registry.mapping(&mmap, record.mode())?
+            }
             SideBand::Ksymbol(symbol) => self.registry.kernel_symbol(&symbol),
             SideBand::Fork(change) => ChangeKind::Fork(change),
             SideBand::Comm(comm) => {

@@ -1,9 +1,9 @@
 //! What pass one keeps, of one span of records or of many.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastreport_format::{Damage, Defect, Endian, Piece, Record, Stamp};
-use fastreport_units::{Moment, Timestamp};
+use fastreport_units::{Moment, Pid, Timestamp};
 
 use super::changes::Change;
 use super::chunk::{Chunk, RecordPosition};
@@ -21,6 +21,8 @@ pub struct RecordCounts {
     /// By the event's index.
     pub events: BTreeMap<usize, EventCounts>,
     pub lost_records: u64,
+    /// The processes that were running already, and whose mappings the recorder ran out of time to read.
+    pub unfinished_scans: BTreeSet<Pid>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -95,6 +97,7 @@ impl Findings {
             sums.samples += counts.samples;
             sums.lost_samples = sums.lost_samples.saturating_add(counts.lost_samples);
         }
+        self.counts.unfinished_scans.append(&mut next.counts.unfinished_scans);
         self.counts.lost_records = self.counts.lost_records.saturating_add(next.counts.lost_records);
     }
 

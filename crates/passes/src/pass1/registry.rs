@@ -94,7 +94,8 @@ impl<'a> Registry<'a> {
         }
         let pid = if mode == CpuMode::Kernel { Pid::NONE } else { pid };
         let offset = if matches!(kind, ObjectKind::Vdso { .. }) { FileOffset(0) } else { mmap.offset };
-        Some(ChangeKind::Map(NewMapping { pid, span, offset, object: self.object(&key), class }))
+        let is_executable = mmap.is_executable();
+        Some(ChangeKind::Map(NewMapping { pid, span, offset, object: self.object(&key), class, is_executable }))
     }
 
     pub(super) fn kernel_symbol(&self, symbol: &Ksymbol<'_>) -> ChangeKind {
@@ -107,7 +108,14 @@ impl<'a> Registry<'a> {
             writable: false,
         });
         let class = if symbol.removed { MappingClass::Hole } else { MappingClass::File };
-        ChangeKind::Map(NewMapping { pid: Pid::NONE, span: symbol.span(), offset: FileOffset(0), object, class })
+        ChangeKind::Map(NewMapping {
+            pid: Pid::NONE,
+            span: symbol.span(),
+            offset: FileOffset(0),
+            object,
+            class,
+            is_executable: true,
+        })
     }
 
     /// Reading the running kernel's symbols takes as long as all of pass one, so it starts as soon as the kernel is known.

@@ -9,7 +9,7 @@ use fastreport_units::{Moment, Timestamp};
 
 use crate::model::stack::USER_MARKER;
 use crate::model::{AddressSpaces, Frame, Location, RawSample, Sample, Stack};
-use crate::resolve::Locator;
+use crate::resolve::{Locator, Machine};
 
 pub(super) const MAX_SAMPLES: usize = 64;
 
@@ -23,8 +23,8 @@ pub struct SampleBatch<'a> {
     pub(super) samples: &'a [PlainSample<'a>],
     /// As samples in the kernel see them.
     pub(super) spaces: AddressSpaces,
-    /// Room for the stack of one of `samples`.
-    pub(super) stack: Option<&'a mut Stack>,
+    /// Room for the stack of one of `samples`, and the machine to read it by.
+    pub(super) stack: Option<(&'a mut Stack, &'a Machine)>,
     /// Zero if stacks are not read.
     pub(super) max_stack: usize,
 }
@@ -80,9 +80,11 @@ impl<'a> SampleBatch<'a> {
 
     #[inline(always)]
     pub(super) fn stack(&mut self, index: usize) -> &Stack {
-        let (Some(sample), Some(stack)) = (self.samples.get(index), &mut self.stack) else { return self.first.stack };
+        let (Some(sample), Some((stack, machine))) = (self.samples.get(index), &mut self.stack) else {
+            return self.first.stack;
+        };
         stack.clear();
-        stack.push_chain(sample.callchain(), self.max_stack);
+        stack.push_chain(sample.callchain(), self.max_stack, || machine.interrupt_entries());
         stack
     }
 

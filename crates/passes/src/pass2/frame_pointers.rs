@@ -17,6 +17,8 @@ const INSPECTED: u64 = 1024;
 /// The functions that call `main` or a thread's first function. Nothing of interest lies beyond them.
 const STARTERS: [&str; 7] =
     ["__libc_start", "libc_start", "_start", "start_thread", "clone", "__clone", "execute_native_thread_routine"];
+/// musl's, whose names begin too many others.
+const MUSL_STARTERS: [&[u8]; 2] = [b"start", b"start_c11"];
 /// Where those are found, without their names if the library is stripped.
 const RUNTIMES: [&str; 6] = ["libc.", "libc-", "libpthread", "libstdc++", "ld-", "libgomp"];
 
@@ -53,15 +55,19 @@ impl Inspector {
         let locations: Vec<_> = locations.take_while(is_code).collect();
         // Compilers leave the frame pointer alone in leaf functions. That counts only if it led to no caller at all.
         let judged = if locations.len() == 1 && is_whole { &locations[..] } else { locations.get(1..)? };
-        let index = judged.iter().position(|location| self.omits_frame_pointer(location, locator))?;
+        // A trampoline, which is the one caller with an exact address, has no frame of its own.
+        let is_trampoline = |location: &Location| locations.len() > 1 && !location.frame.is_return();
+        let index = judged
+            .iter()
+            .position(|location| !is_trampoline(location) && self.omits_frame_pointer(location, locator))?;
         let location = &judged[index];
         let catalog = locator.catalog();
         let starts_with = |name: &[u8], starts: &[&str]| starts.iter().any(|start| name.starts_with(start.as_bytes()));
-        let is_named = |location: &Location, names: &[&str]| {
-            location.function.is_some_and(|function| starts_with(&catalog.function(function).symbol, names))
+
+        let is_start = match location.function.map(|function| &*catalog.function(function).symbol) {
+            Some(symbol) => starts_with(symbol, &STARTERS) || MUSL_STARTERS.contains(&symbol),
+            None => starts_with(catalog.text(location.module_name).bytes(), &RUNTIMES),
         };
-        let in_runtime = starts_with(catalog.text(location.module_name).bytes(), &RUNTIMES);
-        let is_start = is_named(location, &STARTERS) || (in_runtime && location.function.is_none());
         (!(location.frame.is_return() && is_start)).then_some(location.object)
     }
 

@@ -15,11 +15,12 @@ mod stack_walker;
 mod tally;
 mod units;
 mod unordered;
+mod unresolved;
 
 pub use self::batch::SampleBatch;
 pub use self::ordered::{Formatter, run_ordered};
 pub use self::pass::{CpuRange, Pass};
 pub use self::sink::Sink;
 pub use self::stack_walker::{InlinedStack, StackDelta, StackWalker};
-pub use self::tally::why_unresolved;
 pub use self::unordered::run;
+pub use self::unresolved::why_unresolved;

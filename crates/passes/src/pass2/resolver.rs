@@ -2,6 +2,7 @@
 
 use fastreport_format::{CpuMode, PlainSample, field};
 use fastreport_image::{CpuKey, MapsSnapshot, Task};
+use fastreport_profile::CutReason;
 use fastreport_units::{Moment, RuntimeAddr, Span, TaskIds, Tid, Timestamp};
 use fastreport_unwind::{Arch, Code, End, Unwinder, UserState};
 
@@ -16,6 +17,9 @@ use crate::resolve::{Locator, TaskContext};
 
 /// perf's number for the AArch64 link register.
 const LINK_REGISTER: u32 = 30;
+
+/// The kernel shortens a stack copy to fit it into a record, but not below this.
+const NEARLY_LARGEST_COPY: usize = 60_000;
 
 pub(super) struct Resolver<'a> {
     events: &'a [EventInfo],
@@ -132,18 +136,19 @@ impl<'a> Resolver<'a> {
         };
         self.locator.locate_all(samples.iter().map(leaf), &mut self.locations);
         self.tally.count_each(&self.locations);
+        let machine = self.locator.machine;
         let max_stack = if self.pass.stacks { self.pass.max_stack } else { 0 };
         for sample in if max_stack > 0 { samples } else { &[] } {
             if self.inspector.picks(Moment::at(sample.time), sample.ip) {
                 self.stack.clear();
-                self.stack.push_chain(sample.callchain(), max_stack);
+                self.stack.push_chain(sample.callchain(), max_stack, || machine.interrupt_entries());
                 self.inspect_walk(event, first, context.spaces.seen_from(CpuMode::from_misc(sample.misc)).user);
             }
         }
         let no_stack = Stack::default();
         let first = &resolved(context, event, first, self.locations[0], &no_stack);
         let locations = &self.locations[..];
-        let stack = (max_stack > 0).then_some(&mut self.stack);
+        let stack = (max_stack > 0).then_some((&mut self.stack, machine));
         sink.batch(
             &mut SampleBatch { first, locations, samples, spaces: context.spaces, stack, max_stack },
             &mut self.locator,
@@ -176,7 +181,7 @@ impl<'a> Resolver<'a> {
         );
         if self.pass.stacks {
             self.stack.clear();
-            self.stack.push_chain(raw.callchain[0], self.pass.max_stack);
+            self.stack.push_chain(raw.callchain[0], self.pass.max_stack, || self.locator.machine.interrupt_entries());
             if !raw.callchain[1].is_empty() || event.attr.samples(field::BRANCH_STACK | field::REGS_USER) {
                 self.complete_stack(event, raw, user);
             }
@@ -228,7 +233,7 @@ impl<'a> Resolver<'a> {
         let attr = &event.attr;
         let extras = raw.extras;
         let limit = self.pass.max_stack;
-        self.stack.push_chain(raw.callchain[1], limit);
+        self.stack.push_chain(raw.callchain[1], limit, || self.locator.machine.interrupt_entries());
         if attr.branches_are_calls() {
             return self.stack.replace_user_part(extras.branches, Frame::exact(raw.ip, raw.mode), limit);
         }
@@ -236,7 +241,12 @@ impl<'a> Resolver<'a> {
         if registers.abi == 0 {
             return;
         }
-        let Some(arch) = Arch::of(&self.locator.machine.arch, registers.abi) else { return };
+        let Some(arch) = Arch::of(&self.locator.machine.arch, registers.abi) else {
+            if !extras.stack.is_empty() {
+                self.tally.cut_stack(CutReason::UnknownArchitecture);
+            }
+            return;
+        };
         let locator = &mut self.locator;
         let stack = &mut self.stack;
         let unwinder = self.unwinder.get_or_insert_default();
@@ -257,8 +267,8 @@ impl<'a> Resolver<'a> {
                 stack.push(Frame { address: frame.address, mode: CpuMode::User, kind: frame.kind });
             };
             let end = unwinder.unwind(&state, limit, |address| locator.code(user, address), emit).end;
-            if end != End::Root {
-                self.tally.cut_stack(end);
+            if let Some(reason) = cut_reason(end, extras.stack.len(), attr.sample_stack_user as usize) {
+                self.tally.cut_stack(reason);
             }
         } else if let (Arch::Aarch64, Some((leaf, caller))) = (arch, stack.user_leaf()) {
             // A function that has not saved its link register is missing its caller from a frame-pointer chain.
@@ -273,4 +283,22 @@ impl<'a> Resolver<'a> {
             }
         }
     }
+}
+
+/// `copied` is the size of the stack copy, and `wanted` the size that was asked for. `None` if the stack is whole.
+fn cut_reason(end: End, copied: usize, wanted: usize) -> Option<CutReason> {
+    Some(match end {
+        End::Root => return None,
+        End::CopyRanOut if copied >= NEARLY_LARGEST_COPY => CutReason::BeyondAnyCopy,
+        End::CopyRanOut if copied < wanted => CutReason::CopyIncomplete,
+        End::CopyRanOut => CutReason::CopyTooSmall,
+        End::BeyondAnyCopy => CutReason::BeyondAnyCopy,
+        End::OtherStack => CutReason::OtherStack,
+        End::NoUnwindData => CutReason::NoUnwindData,
+        End::Unmapped => CutReason::Unmapped,
+        End::NotCode => CutReason::NotCode,
+        End::TooDeep => CutReason::TooDeep,
+        End::BadRule => CutReason::BadUnwindData,
+        End::MissingRegister => CutReason::MissingRegister,
+    })
 }

@@ -1,11 +1,10 @@
 //! Counting how each sample was attributed.
 
 use fastreport_image::ObjectId;
-use fastreport_profile::{Trust, Unresolved};
-use fastreport_symbols::Reason;
-use fastreport_unwind::End;
+use fastreport_profile::{CutReason, Trust, Unresolved};
 use foldhash::HashMap;
 
+use super::unresolved::why_unresolved;
 use crate::model::{Attribution, Location, Unknown};
 use crate::recording::Recording;
 
@@ -16,7 +15,7 @@ pub(super) struct Tally {
     /// By object and attribution. The latest pair is counted apart, as samples come in runs.
     others: HashMap<(ObjectId, Attribution), u64>,
     latest: Option<((ObjectId, Attribution), u64)>,
-    cut_stacks: Vec<(End, u64)>,
+    cut_stacks: Vec<(CutReason, u64)>,
     /// Samples by the object in which their frame-pointer walk went astray.
     astray: HashMap<ObjectId, u64>,
     pub losses: Trust,
@@ -53,10 +52,10 @@ impl Tally {
         }
     }
 
-    pub fn cut_stack(&mut self, end: End) {
-        match self.cut_stacks.iter_mut().find(|(known, _)| *known == end) {
+    pub fn cut_stack(&mut self, reason: CutReason) {
+        match self.cut_stacks.iter_mut().find(|(known, _)| *known == reason) {
             Some((_, count)) => *count += 1,
-            None => self.cut_stacks.push((end, 1)),
+            None => self.cut_stacks.push((reason, 1)),
         }
     }
 
@@ -95,7 +94,7 @@ pub(super) fn summarize(recording: &Recording, tallies: Vec<Tally>) -> Trust {
                 }
             }
         }
-        part.cut_stacks.extend(tally.cut_stacks.into_iter().map(|(end, count)| (describe(end).to_owned(), count)));
+        part.cut_stacks.extend(tally.cut_stacks.into_iter().map(|(reason, count)| (reason.name().to_owned(), count)));
         for (object, samples) in tally.astray {
             *part.missing_frame_pointers.entry(name_of(recording, object)).or_default() += samples;
         }
@@ -110,58 +109,6 @@ pub(super) fn summarize(recording: &Recording, tallies: Vec<Tally>) -> Trust {
     trust
 }
 
-fn describe(end: End) -> &'static str {
-    match end {
-        End::Root => "complete",
-        End::CopyRanOut => "the stack copy ran out (record with a larger --call-graph dwarf,SIZE)",
-        End::NoUnwindData => "no unwind data",
-        End::Unmapped => "a return address is not mapped",
-        End::TooDeep => "deeper than --max-stack",
-        End::BadRule => "unusable unwind data",
-        End::MissingRegister => "a register was not sampled",
-    }
-}
-
 fn name_of(recording: &Recording, object: ObjectId) -> String {
     recording.machine.catalog.text(recording.machine.object(object).name).safe_string()
-}
-
-/// Why an object's samples have no name, and what would give them one.
-pub fn why_unresolved(recording: &Recording, index: ObjectId, why: Unknown) -> Unresolved {
-    let object = recording.machine.object(index);
-    let known = &recording.trust;
-    let has_lost_records = known.lost_records > 0 || !known.damage.is_empty();
-    let missing = match why {
-        Unknown::NoSymbols => object.missing(),
-        Unknown::NoSymbolHere => object.source().and_then(|source| source.incomplete()),
-        Unknown::NoMapping | Unknown::Foreign => None,
-    };
-    let (reason, detail, remedy) = match (why, missing) {
-        (_, Some(missing)) => {
-            let reason = match missing.reason {
-                Reason::NoFile => "file not found",
-                Reason::Mismatch => "wrong file",
-                Reason::Stripped => "stripped",
-                Reason::Unreadable => "unreadable file",
-            };
-            (reason, missing.detail.as_str(), missing.remedy.as_str())
-        }
-        (Unknown::NoMapping, _) => (
-            "no mapping",
-            "nothing is known to be mapped at the address",
-            match has_lost_records {
-                true => "its record may be among those lost, so record again",
-                false => "`fastreport explain` shows what was mapped there at other times",
-            },
-        ),
-        (Unknown::Foreign, _) => ("guest or hypervisor", "the address lies outside the recorded system", ""),
-        (Unknown::NoSymbolHere, _) => (
-            "no symbol",
-            "no symbol covers the address",
-            "if the file is stripped, install its debug symbols, or pass --group-stripped",
-        ),
-        (Unknown::NoSymbols, _) => ("not code", "the memory is not executable", ""),
-    };
-    let object = name_of(recording, index);
-    Unresolved { object, reason: reason.into(), detail: detail.into(), remedy: remedy.into(), samples: 0 }
 }

@@ -63,12 +63,17 @@ impl<'a> CachedMapping<'a> {
         })
     }
 
+    /// `None` for a return address at the edge of a symbol, which may be a trampoline's.
     #[inline(always)]
-    pub fn locate(&self, catalog: &Catalog, frame: Frame) -> Location {
+    pub fn locate(&self, catalog: &Catalog, frame: Frame) -> Option<Location> {
         let address = frame.lookup_address();
         let in_symbol = |index| self.object.in_symbol(catalog, self.interned, index, self.lookup_bias.apply(address));
-        let found = self.finder.find(address).and_then(in_symbol);
-        Location {
+        let index = self.finder.find(address);
+        if frame.is_return() && self.finder.find(frame.address) != index {
+            return None;
+        }
+        let found = index.and_then(in_symbol);
+        Some(Location {
             frame,
             offset: self.shown_bias.apply(frame.address),
             module: self.module,
@@ -78,6 +83,6 @@ impl<'a> CachedMapping<'a> {
             attribution: if found.is_some() { Attribution::Exact } else { Attribution::Unresolved(self.unknown) },
             object: self.id,
             presolved_inlines: None,
-        }
+        })
     }
 }

@@ -100,8 +100,8 @@ impl<'a> Locator<'a> {
     #[inline(always)]
     pub fn locate_in(&mut self, maps: MapsSnapshot, frame: Frame) -> Location {
         let catalog = self.catalog();
-        match self.cached_mapping(maps, frame) {
-            Some(mapping) => mapping.locate(catalog, frame),
+        match self.cached_mapping(maps, frame).and_then(|mapping| mapping.locate(catalog, frame)) {
+            Some(location) => location,
             None => self.locate_by_rules(maps, frame),
         }
     }
@@ -182,7 +182,11 @@ impl<'a> Locator<'a> {
     /// The unwind data for an address.
     #[inline]
     pub(crate) fn code(&mut self, maps: MapsSnapshot, address: RuntimeAddr) -> Code<'a> {
-        let Some(target) = self.ranges.at(maps, address).range.code() else { return Code::Unmapped };
+        let range = &self.ranges.at(maps, address).range;
+        let Some(target) = range.code() else { return Code::Unmapped };
+        if !range.is_executable {
+            return Code::Data;
+        }
         let object = self.machine.object(target.object);
         let offset = target.lookup_bias(object).apply(address).file_offset();
         object.unwind_table().map_or(Code::NoTable, |table| Code::Object { table, offset })
@@ -206,6 +210,10 @@ impl<'a> Locator<'a> {
             return self.describe(Target::absolute(object), frame, Err(Unknown::Foreign), Attribution::Exact);
         }
         let Range { target, moved_from, route, .. } = self.ranges.at(maps, frame.lookup_address()).range;
+        let object = self.machine.object(target.object);
+        if frame.is_return() && object.starts_trampoline(target.lookup_bias(object).apply(frame.address)) {
+            return self.locate_by_rules(maps, Frame::exact(frame.address, frame.mode));
+        }
         let attribution = match route {
             Route::Exact => Attribution::Exact,
             Route::BeforeExec => Attribution::Recovered(Rule::BeforeExec),
@@ -214,7 +222,7 @@ impl<'a> Locator<'a> {
         let found = if target.is_mapped() { self.function(target, frame) } else { Err(Unknown::NoMapping) };
         // The kernel's recorded range leaves out its init code and its data.
         let kernel = (!target.is_mapped() && frame.mode == CpuMode::Kernel).then_some(Machine::KERNEL);
-        if let Some(other) = self.machine.object(target.object).perf_map.or(kernel)
+        if let Some(other) = object.perf_map.or(kernel)
             && let Some((object, named)) = self.function_by_address(maps, other, frame)
         {
             self.describe(Target::absolute(object), frame, Ok(named), attribution)

@@ -1,14 +1,14 @@
 //! Everything that pass two looks up: the image, and what its numbers stand for.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use fastreport_image::{Clock, Image, ObjectId, TaskId};
-use fastreport_units::{Moment, Pid, Span, TaskIds, Tid};
+use fastreport_units::{Moment, Pid, RuntimeAddr, Span, TaskIds, Tid};
 use foldhash::{HashMap, HashSet};
 
 use super::objects::Object;
 use super::presolved::Presolved;
-use crate::model::{Catalog, TextId};
+use crate::model::{Catalog, InterruptEntries, TextId};
 
 pub struct Machine {
     pub catalog: Arc<Catalog>,
@@ -26,6 +26,7 @@ pub struct Machine {
     pub(crate) cgroup_namespaces: HashMap<Tid, Vec<(Moment, CgroupNamespace)>>,
     /// In a directory without times: for which processes each file, by its index, holds an exec or a mapping.
     pub(crate) anchored: HashSet<(usize, Pid)>,
+    pub(crate) interrupt_entries: OnceLock<InterruptEntries>,
 }
 
 /// How addresses get their names.
@@ -62,6 +63,17 @@ impl Machine {
     #[inline(always)]
     pub(crate) fn is_live(&self) -> bool {
         matches!(self.resolution, Resolution::Live)
+    }
+
+    #[inline]
+    pub(crate) fn interrupt_entries(&self) -> &InterruptEntries {
+        self.interrupt_entries.get_or_init(|| {
+            let table = if self.is_live() { self.object(Self::KERNEL).symbols().table.as_ref() } else { None };
+            let symbols = table.into_iter().flat_map(|table| (0..table.len() as u32).map(|index| table.get(index)));
+            InterruptEntries::new(symbols.map(|symbol| {
+                (symbol.name, Span { start: RuntimeAddr(symbol.start.0), end: RuntimeAddr(symbol.end.0) })
+            }))
+        })
     }
 
     pub fn cgroup(&self, id: u64) -> Option<TextId> {

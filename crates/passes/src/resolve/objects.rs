@@ -12,7 +12,7 @@ use fastreport_unwind::UnwindTable;
 use foldhash::fast::RandomState;
 
 use crate::model::{
-    Catalog, Frame, Function, FunctionId, InlineFrame, InlineStackId, Module, ModuleId, TextId, Unknown,
+    Catalog, Frame, Function, FunctionId, InlineFrame, InlineStackId, Module, ModuleId, TextId, Unknown, is_trampoline,
 };
 
 /// How a mapped address turns into the number that is shown for it, and the one that its symbol is found by.
@@ -125,7 +125,14 @@ impl Object {
         self.in_symbol(catalog, interned, index, address).ok_or(Unknown::NoSymbolHere)
     }
 
-    /// The same for an address in symbol number `index`. `interned` is the object's own.
+    /// Whether a [trampoline](is_trampoline) starts at an address.
+    pub(super) fn starts_trampoline(&self, address: ObjectAddr) -> bool {
+        let Some(table) = &self.symbols().table else { return false };
+        let symbol = table.find(address).filter(|&index| table.start(index) == address);
+        symbol.is_some_and(|index| is_trampoline(&table.get(index).name))
+    }
+
+    /// [`Self::function`] for an address in symbol number `index`. `interned` is the object's own.
     #[inline(always)]
     pub(super) fn in_symbol(
         &self,

@@ -19,6 +19,7 @@ pub(super) struct Range {
     /// The file whose text the anonymous memory here is a copy of.
     pub moved_from: Target,
     pub route: Route,
+    pub is_executable: bool,
 }
 
 impl Range {
@@ -45,8 +46,13 @@ pub(super) struct Ranges<'a> {
 
 impl<'a> Ranges<'a> {
     pub fn new(machine: &'a Machine) -> Self {
-        let range =
-            Range { span: Span::EMPTY, target: Target::UNMAPPED, moved_from: Target::UNMAPPED, route: Route::Exact };
+        let range = Range {
+            span: Span::EMPTY,
+            target: Target::UNMAPPED,
+            moved_from: Target::UNMAPPED,
+            route: Route::Exact,
+            is_executable: false,
+        };
         let none = CachedRange { maps: MapsSnapshot::EMPTY, range, mapping: None };
         Self { machine, slots: Box::new([none; RANGE_SLOTS]), hints: Box::new([0; HINT_SLOTS]) }
     }
@@ -78,7 +84,13 @@ pub(super) fn look_up_range(machine: &Machine, maps: MapsSnapshot, address: Runt
     let code = mapping.filter(|mapping| machine.object(mapping.object).source().is_some());
     let moved_from = beneath.filter(|file| code.is_some_and(|copy| is_moved_text(machine, copy, file)));
     let target = |mapping: Option<&Mapping>| mapping.map_or(Target::UNMAPPED, Target::of);
-    Range { span: found.range, target: target(mapping), moved_from: target(moved_from), route: found.route }
+    Range {
+        span: found.range,
+        target: target(mapping),
+        moved_from: target(moved_from),
+        route: found.route,
+        is_executable: mapping.is_some_and(|mapping| mapping.is_executable),
+    }
 }
 
 /// Looks up the range around an address, and returns its slot.

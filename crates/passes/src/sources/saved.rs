@@ -63,6 +63,7 @@ pub fn saved_profile(session: &Session, name: String, profile: Profile) -> Recor
         cgroups: Default::default(),
         cgroup_namespaces: Default::default(),
         anchored: Default::default(),
+        interrupt_entries: Default::default(),
     };
     Recording {
         session: session.clone(),

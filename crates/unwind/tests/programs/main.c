@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "dump.h"
@@ -47,6 +48,27 @@ OPAQUE static void *thread(void *unused) {
     return NULL;
 }
 
+#ifdef OTHER_STACKS
+OPAQUE static void coroutine(void) { sink = recurse(0, "coroutine"); }
+
+OPAQUE static void on_signal_stack(int signal) { sink = recurse(0, "signal stack"); }
+
+/* The other stack lies within this one, so that a dump holds frames that are not its callers. */
+OPAQUE static void use_other_stacks(void) {
+    char stack[1 << 16];
+    ucontext_t scheduler, task;
+    getcontext(&task);
+    task.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+    task.uc_link = &scheduler;
+    makecontext(&task, coroutine, 0);
+    swapcontext(&scheduler, &task);
+
+    sigaltstack(&task.uc_stack, NULL);
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_signal_stack, .sa_flags = SA_ONSTACK}, NULL);
+    raise(SIGALRM);
+}
+#endif
+
 /* The call to this is its caller's last instruction, so the return address belongs to no function, or another. */
 OPAQUE _Noreturn static void finish(void) {
     dump("noreturn");
@@ -60,6 +82,9 @@ int main(void) {
     signal(SIGUSR1, handler);
     raise(SIGUSR1);
     signal_with_bare_trampoline();
+#ifdef OTHER_STACKS
+    use_other_stacks();
+#endif
     dump_each_step(stepped);
     /* Last, since qemu-i386 mixes up thread-local storage in a signal that follows a thread's creation. */
     pthread_t id;
