@@ -11,7 +11,7 @@
 //! |---|---|
 //! | `arch`, `end`, `machine` | a frame's registers and the stack copy |
 //! | `elf`, `cfi`, `go`, `call_site` | what a file says about an address |
-//! | `expression`, `signal`, `rule`, `stubs` | one step from a frame to its caller |
+//! | `expression`, `signal`, `rule`, `stubs`, `leaf` | one step from a frame to its caller |
 //! | `table`, `cache` | choosing the rule for an address, and remembering it |
 //! | `unwinder` | the walk |
 
@@ -23,6 +23,7 @@ mod elf;
 mod end;
 mod expression;
 mod go;
+mod leaf;
 mod machine;
 mod rule;
 mod signal;

@@ -19,6 +19,8 @@ const MAX_EXPRESSION_SIZE: usize = 512;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Rule {
     Simple(Simple),
+    /// Read from the instructions of a function without CFI. It holds only if it leads to a return address.
+    Inferred(Simple),
     /// Kept elsewhere, as a [`General`].
     General,
     /// The trampoline that a signal handler returns to, known by its code.
@@ -60,6 +62,19 @@ impl Simple {
             rule.saved = 1;
         }
         rule
+    }
+
+    /// For code that will have moved the stack pointer up by `used` when it returns. `frame_pointer` is where it has saved
+    /// that register, from the present stack pointer.
+    pub fn of_leaf(arch: Arch, used: i32, frame_pointer: Option<i32>) -> Option<Self> {
+        let mut rule = Self::frameless(arch, 0);
+        rule.cfa_offset = rule.cfa_offset.checked_add(used)?;
+        if let Some(position) = frame_pointer {
+            rule.columns[usize::from(rule.saved)] = arch.frame_pointer();
+            rule.offsets[usize::from(rule.saved)] = (position - rule.cfa_offset).try_into().ok()?;
+            rule.saved += 1;
+        }
+        Some(rule)
     }
 
     pub fn from_row(arch: Arch, row: &Row) -> Option<Self> {

@@ -13,7 +13,7 @@ use crate::cfi::{Bytes, Fde, Row, Source};
 use crate::go::{GoRuntime, StackSwitch};
 use crate::rule::{General, Rule, Simple};
 use crate::signal::SavedContext;
-use crate::stubs;
+use crate::{leaf, stubs};
 
 /// How far from its entry point the dynamic loader, whose start-up code has no CFI, makes its calls.
 const ENTRY_CODE_SIZE: u64 = 128;
@@ -123,6 +123,9 @@ impl UnwindTable {
             }
             if stubs::is_frameless(arch, code) {
                 return Rule::Simple(Simple::frameless(arch, 0));
+            }
+            if let Some(rule) = leaf::rule(arch, file, next_instruction) {
+                return Rule::Inferred(rule);
             }
         }
         if address.offset_from(layout.entry_point) < ENTRY_CODE_SIZE { Rule::EntryPoint } else { Rule::Missing }

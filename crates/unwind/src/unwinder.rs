@@ -6,7 +6,7 @@ use crate::arch::Arch;
 use crate::cache::Cache;
 use crate::end::End;
 use crate::machine::{Machine, UserState};
-use crate::rule::Rule;
+use crate::rule::{Rule, Simple};
 use crate::signal::SavedContext;
 use crate::table::UnwindTable;
 
@@ -108,7 +108,7 @@ impl Unwinder {
     /// frame-pointer chain lacks its caller.
     pub fn leaf_caller_is_in_link_register(&mut self, table: &UnwindTable, offset: FileOffset) -> bool {
         table.arch() == Some(Arch::Aarch64)
-            && matches!(self.cache.rule(table, offset, AddressKind::Exact), Rule::Simple(rule) if rule.returns_by_link_register(Arch::Aarch64))
+            && matches!(self.cache.rule(table, offset, AddressKind::Exact), Rule::Simple(rule) | Rule::Inferred(rule) if rule.returns_by_link_register(Arch::Aarch64))
     }
 }
 
@@ -176,12 +176,25 @@ impl<'t, Locate: FnMut(RuntimeAddr) -> Code<'t>> Walk<'_, '_, Locate> {
             }
             _ => rule,
         };
+        let rule = match rule {
+            Rule::Inferred(simple) if self.leads_to_return_address(&simple) => Rule::Simple(simple),
+            Rule::Inferred(_) => Rule::Missing,
+            _ => rule,
+        };
         if self.is_signal_frame(&rule) {
             step.frame.kind = AddressKind::Exact;
             self.passed_signal = true;
         }
         self.last_in_file = if matches!(code, Code::Object { .. }) { self.machine.stack_pointer().ok() } else { None };
         Ok(rule)
+    }
+
+    /// Whether a rule finds an address that lies in code and, as far as that can be read, follows a call.
+    fn leads_to_return_address(&mut self, rule: &Simple) -> bool {
+        let Ok(address) = rule.apply(&mut self.machine.clone(), false) else { return false };
+        let code = self.locate_frame(&mut Frame { address: RuntimeAddr(address), kind: AddressKind::Return });
+        !matches!(code, Code::Data | Code::Unmapped)
+            && !matches!(self.rule(code, AddressKind::Return), Rule::Stopped | Rule::Planted)
     }
 
     fn step(&mut self, rule: &Rule, from: Step, is_signal_frame: bool) -> Result<Step, End> {
@@ -200,7 +213,7 @@ impl<'t, Locate: FnMut(RuntimeAddr) -> Code<'t>> Walk<'_, '_, Locate> {
             Rule::OtherStack => return Err(End::OtherStack),
             Rule::EntryPoint if machine.frame_pointer() == Ok(0) => return Err(End::Root),
             Rule::EntryPoint | Rule::Missing => follow_frame_pointer(machine, from.guessed),
-            Rule::Stopped | Rule::Planted | Rule::Bad => return Err(End::BadRule),
+            Rule::Inferred(_) | Rule::Stopped | Rule::Planted | Rule::Bad => return Err(End::BadRule),
         };
         let address = address.map_err(|end| self.explain(end, guessed))?;
         if !is_signal_frame {

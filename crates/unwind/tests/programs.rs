@@ -237,6 +237,34 @@ fn a_stack_ends_at_a_coroutines_entry_and_at_the_edge_of_a_signal_stack() {
 }
 
 #[test]
+fn the_way_to_its_return_shows_the_caller_of_code_without_unwind_data() {
+    for target in [Target::X86_64, Target::Aarch64, Target::I386] {
+        let build = Build { debug_frame_only: true, ..build(target, &["-fomit-frame-pointer"]) };
+        let Some(mut process) = Process::new(build) else { continue };
+        let leaf = process.executable().function_range(process.offset_of("leaf")).unwrap();
+        process.replace_executable(process.objcopy(&["--strip-all"]), None);
+        let mut unwinder = Unwinder::default();
+        let mut in_leaf = 0;
+        for dump in process.run.dumps.iter().filter(|dump| dump.place == "step") {
+            let (frames, outcome) = process.unwind(&mut unwinder, dump);
+            let context = format!("{target:?}: {frames:x?} for {:x?}", dump.backtrace);
+            let found = addresses(&frames[..frames.len() - outcome.guessed_frames as usize]);
+            assert!(found.len() == 1 || outcome.guessed_frames > 0 || found[1] == dump.backtrace[1], "{context}");
+            if let Code::Object { table, offset } = process.locate(dump.backtrace[0])
+                && std::ptr::eq(table, process.executable())
+                && leaf.contains(offset)
+                && target != Target::I386
+            {
+                assert_eq!(frames.get(1).map(|frame| frame.address.0), Some(dump.backtrace[1]), "{context}");
+                in_leaf += 1;
+            }
+        }
+        // On i386 it calls a thunk to find its data.
+        assert!(in_leaf > 1 || target == Target::I386);
+    }
+}
+
+#[test]
 fn cfi_shows_which_functions_keep_a_frame_pointer() {
     for target in [Target::X86_64, Target::Aarch64] {
         for (flags, expected) in [(&["-fno-omit-frame-pointer"], true), (&["-fomit-frame-pointer"], false)] {

@@ -99,6 +99,23 @@ fn musls_stacks_are_whole_at_its_start_up_code() {
 }
 
 #[test]
+fn musls_leaves_have_their_callers_without_unwind_data() {
+    const SOURCE: &str = "
+        char text[1 << 20], copy[1 << 20];
+        OPAQUE void work(long size) { memset(text, 1, size); memcpy(copy, text, size); sink = strlen(text + size * 7 / 8); }
+        int main(void) { for (int i = 0; i < 3000; i++) work(sizeof text - 1); }";
+    for flags in [&[][..], &["-static"]] {
+        let folder = Folder::new();
+        let Some(path) = record_c(&folder, "musl-gcc", SOURCE, flags, "dwarf") else { return };
+        for leaf in ["memset", "strlen"] {
+            let stacks = stacks_in(&path, leaf);
+            assert!(stacks.iter().any(|stack| stack.starts_with(&format!("{leaf};work;main;"))), "{stacks:?}");
+        }
+        assert_whole(&path);
+    }
+}
+
+#[test]
 fn a_stack_that_ends_short_of_the_start_up_code_is_not_whole() {
     const SOURCE: &str = "
         OPAQUE void caller(void) { spin(); sink++; }
