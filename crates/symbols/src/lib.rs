@@ -35,7 +35,7 @@ pub use crate::bytes::Bytes;
 pub use crate::dwarf::SourceFrame;
 pub use crate::jitdump::{JitDump, JitLine, JitLoad, JitTime};
 pub use crate::missing::{Missing, Reason};
-pub use crate::object::Object;
+pub use crate::object::{Object, ZippedObject};
 pub use crate::request::{Device, FileRequest, Fingerprint, Inode, KernelReference, Mapping, Options, Origin, Request};
 pub use crate::store::Store;
 pub use crate::table::{Finder, Symbol, SymbolTable};

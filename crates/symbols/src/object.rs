@@ -4,12 +4,13 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use fastreport_units::{ElfAddr, ObjectAddr};
+use fastreport_units::{ElfAddr, ObjectAddr, Span};
 
 use crate::build_id::BuildId;
 use crate::bytes::Bytes;
 use crate::dwarf::{DebugInfo, SourceFrame};
-use crate::find::{Context, Files, Found, Named, jit, kernel, module, program};
+use crate::elf::Elf;
+use crate::find::{Context, Files, Found, Named, jit, kernel, module, program, zipped};
 use crate::host::{self, HOST};
 use crate::missing::Missing;
 use crate::request::Request;
@@ -24,6 +25,15 @@ pub struct Object {
     kcore: OnceLock<Option<Found>>,
     has_debug_info: OnceLock<bool>,
     debug_info: OnceLock<Option<Arc<DebugInfo>>>,
+    zipped: OnceLock<Vec<ZippedObject>>,
+}
+
+/// A library in a zip archive.
+pub struct ZippedObject {
+    /// Its bytes in the archive.
+    pub span: Span<ObjectAddr>,
+    /// Its addresses count from the start of those.
+    pub object: Object,
 }
 
 impl Object {
@@ -36,6 +46,7 @@ impl Object {
             kcore: OnceLock::new(),
             has_debug_info: OnceLock::new(),
             debug_info: OnceLock::new(),
+            zipped: OnceLock::new(),
         }
     }
 
@@ -79,6 +90,15 @@ impl Object {
         Some(Arc::new(self.files_as_mapped()?.separate_dwarf(&self.context)?.elf.bytes.clone()))
     }
 
+    /// The libraries of a zip archive, in order. Its own [`Self::binary`] is the archive. Empty for other objects.
+    pub fn zipped(&self) -> &[ZippedObject] {
+        let library = |(span, files)| {
+            let object = Self { files: Ok(files).into(), ..Self::new(self.context.clone(), self.request.clone()) };
+            ZippedObject { span, object }
+        };
+        self.zipped.get_or_init(|| self.files().iter().flat_map(|files| files.zipped(&self.context)).map(library).collect())
+    }
+
     /// The files, unless their offsets are not those of the recording.
     fn files_as_mapped(&self) -> Option<&Files> {
         self.files().ok().filter(|files| files.shift == Shift::NONE || !matches!(self.request, Request::File(_)))
@@ -106,13 +126,17 @@ impl Object {
         }
     }
 
-    /// Whether [`Self::source_frames`] has DWARF to read. This reads none of it.
+    /// Whether [`Self::source_frames`] has DWARF or Go's table to read. This reads no DWARF.
     pub fn has_debug_info(&self) -> bool {
-        let has_dwarf = |files: &Files| files.with_dwarf(&self.context).is_some();
+        let has_lines = |files: &Files| {
+            files.with_dwarf(&self.context).is_some()
+                || files.binary.as_ref().is_some_and(|binary| binary.elf.go_table().is_some())
+                || self.zipped().iter().any(|library| library.object.has_debug_info())
+        };
         // A module's DWARF means nothing until it is relocated.
         *self
             .has_debug_info
-            .get_or_init(|| !matches!(self.request, Request::Module { .. }) && self.files().is_ok_and(has_dwarf))
+            .get_or_init(|| !matches!(self.request, Request::Module { .. }) && self.files().is_ok_and(has_lines))
     }
 
     /// The functions at `address`, innermost first. The last one is not inlined. Empty without
@@ -129,8 +153,13 @@ impl Object {
     fn frames(&self, address: ObjectAddr, with_lines: bool) -> Vec<SourceFrame> {
         let frames = || {
             let files = self.has_debug_info().then(|| self.files().ok())??;
+            if let Some(library) = self.zipped().iter().find(|library| library.span.contains(address)) {
+                return Some(library.object.frames(ObjectAddr(address.offset_from(library.span.start)), with_lines));
+            }
             let address = files.layout.address(files.shift.to_listed(address))?;
-            let search = files.dwarf_search(&self.context)?;
+            let Some(search) = files.dwarf_search(&self.context) else {
+                return go_frames(&files.binary.as_ref()?.elf, address, with_lines);
+            };
             Some(self.debug_info.get_or_init(|| search.debug_info()).as_ref()?.frames(address, with_lines, &search))
         };
         frames().unwrap_or_default()
@@ -169,7 +198,13 @@ impl Object {
 
     pub(crate) fn named(&self) -> Result<&Named, &Missing> {
         let context = &self.context;
-        let from_elf = || self.files().map_err(Missing::clone)?.symbols(context);
+        let from_elf = || {
+            let files = self.files().map_err(Missing::clone)?;
+            match files.binary.as_ref().filter(|binary| !binary.elf.zipped.is_empty()) {
+                Some(archive) => zipped::join(archive, self.zipped().iter().map(|library| (library.span, library.object.named()))),
+                None => files.symbols(context),
+            }
+        };
         let load = || match &self.request {
             Request::File(_) | Request::Vdso { .. } => from_elf(),
             Request::Kernel { .. } => {
@@ -196,6 +231,16 @@ impl Object {
             archived().map_or_else(search, Ok)
         }
     }
+}
+
+fn go_frames(binary: &Elf, address: ElfAddr, with_lines: bool) -> Option<Vec<SourceFrame>> {
+    let frames = binary.go_table()?.frames(binary, address, with_lines)?.into_iter().map(|frame| SourceFrame {
+        function: Some(frame.function.to_vec()),
+        file: frame.file.map(<[u8]>::to_vec),
+        line: frame.line.unwrap_or(0),
+    });
+    let frames = frames.collect();
+    binary.bytes.is_intact().then_some(frames)
 }
 
 impl fmt::Debug for Object {

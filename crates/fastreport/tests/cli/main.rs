@@ -21,6 +21,7 @@ mod inputs;
 mod jit;
 mod merge;
 mod names;
+mod packed;
 mod property;
 mod public;
 mod rewrite;

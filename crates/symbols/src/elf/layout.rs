@@ -110,9 +110,16 @@ impl Layout {
 const MOST_PIECES: usize = 256;
 
 impl Elf {
+    pub(super) fn offset_of(&self, address: ElfAddr) -> Option<FileOffset> {
+        self.segments.iter().take(MOST_PIECES).find_map(|segment| {
+            let within = address.0.checked_sub(segment.address.0).filter(|&at| at < segment.file_size)?;
+            Some(segment.offset.wrapping_add(within))
+        })
+    }
+
     /// The bytes from a link-time address to the end of its segment.
     pub fn bytes_at(&self, address: ElfAddr) -> Option<&[u8]> {
-        self.segments.iter().find_map(|segment| {
+        self.segments.iter().take(MOST_PIECES).find_map(|segment| {
             let within = address.0.checked_sub(segment.address.0).filter(|&at| at < segment.file_size)?;
             let start = usize::try_from(segment.offset.0.checked_add(within)?).ok()?;
             let end = usize::try_from(segment.offset.0.checked_add(segment.file_size)?).ok()?;

@@ -2,12 +2,16 @@
 
 mod debug;
 mod fit;
+mod go;
 mod layout;
 mod plt;
+mod sectionless;
 mod symbols;
 mod unwind_ranges;
+pub(crate) mod zip;
 
 use std::io;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use fastreport_units::{ElfAddr, FileOffset};
@@ -16,6 +20,7 @@ use object::read::elf::{FileHeader, ProgramHeader, Rel, Rela, SectionHeader, Sym
 use object::{Endian, Endianness};
 
 pub(crate) use self::fit::Fit;
+pub(crate) use self::go::GoTable;
 pub(crate) use self::layout::Layout;
 pub(crate) use self::symbols::Recipe;
 use crate::build_id::BuildId;
@@ -24,6 +29,7 @@ use crate::compression;
 
 /// The size of the smaller of the two file headers.
 pub(crate) const SMALLEST: u64 = 52;
+const FIRST_RESERVED_SECTION: u16 = 0xff00;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Table {
@@ -97,6 +103,11 @@ pub(crate) struct Elf {
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
     section_names: Vec<u8>,
+    /// The file has no section headers, and `sections` were made from its program headers.
+    has_made_up_sections: bool,
+    go_table: OnceLock<Option<GoTable>>,
+    /// The libraries in it, if it is a zip archive.
+    pub zipped: Vec<zip::ZippedLibrary>,
 }
 
 impl Elf {
@@ -108,14 +119,33 @@ impl Elf {
         let file = match *bytes {
             [0x7f, b'E', b'L', b'F', 1, ..] => Self::parse_class::<FileHeader32<Endianness>>(&bytes),
             [0x7f, b'E', b'L', b'F', 2, ..] => Self::parse_class::<FileHeader64<Endianness>>(&bytes),
-            _ => return Err(io::Error::other("not an ELF file")),
+            _ => return Self::parse_zip(&bytes),
         };
         bytes.release();
         file.map_err(|error| io::Error::other(format!("cut or damaged ELF file ({error})")))
     }
 
-    fn parse_class<H: FileHeader<Endian = Endianness>>(bytes: &Slice) -> object::Result<Self> {
+    fn without_contents(bytes: &Slice, is_64: bool, endian: Endianness, machine: elf::Machine) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
+        Self {
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            bytes: bytes.clone(),
+            is_64,
+            endian,
+            machine,
+            is_relocatable: false,
+            has_fixed_addresses: false,
+            build_id: None,
+            segments: Vec::new(),
+            sections: Vec::new(),
+            section_names: Vec::new(),
+            has_made_up_sections: false,
+            go_table: OnceLock::new(),
+            zipped: Vec::new(),
+        }
+    }
+
+    fn parse_class<H: FileHeader<Endian = Endianness>>(bytes: &Slice) -> object::Result<Self> {
         let data: &[u8] = bytes;
         let header = H::parse(data)?;
         let endian = header.endian()?;
@@ -162,19 +192,19 @@ impl Elf {
                 .find_map(|note| id_in(note.data(endian, data).ok()?, note.p_align(endian).into()))
         });
 
-        Ok(Self {
-            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
-            bytes: bytes.clone(),
-            is_64: header.is_type_64(),
-            endian,
-            machine: header.e_machine(endian),
+        let mut file = Self {
             is_relocatable: header.e_type(endian) == elf::ET_REL,
             has_fixed_addresses: header.e_type(endian) == elf::ET_EXEC,
             build_id,
             segments: segments.collect(),
             sections: sections.collect(),
             section_names: names.unwrap_or_default().to_vec(),
-        })
+            ..Self::without_contents(bytes, header.is_type_64(), endian, header.e_machine(endian))
+        };
+        if section_headers.len() <= 1 && matches!(header.e_type(endian), elf::ET_EXEC | elf::ET_DYN) {
+            file.make_up_sections::<H>(program_headers);
+        }
+        Ok(file)
     }
 
     pub fn name_of(&self, section: &Section) -> &[u8] {
@@ -262,11 +292,15 @@ impl SymbolSection<'_> {
     }
 
     pub fn get(&self, index: usize) -> Option<RawSymbol> {
-        if self.file.is_64 {
+        let mut symbol = if self.file.is_64 {
             self.get_of_class::<elf::Sym64<Endianness>>(index)
         } else {
             self.get_of_class::<elf::Sym32<Endianness>>(index)
+        }?;
+        if self.file.has_made_up_sections && (1..FIRST_RESERVED_SECTION).contains(&symbol.section) {
+            symbol.section = self.file.made_up_section_at(symbol.value);
         }
+        Some(symbol)
     }
 
     fn get_of_class<S: Sym<Endian = Endianness>>(&self, index: usize) -> Option<RawSymbol> {

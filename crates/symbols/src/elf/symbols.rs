@@ -6,7 +6,7 @@ use fastreport_demangle::demangle;
 use fastreport_units::ElfAddr;
 use object::elf;
 
-use super::{Elf, Layout, RawSymbol, SymbolSection, Table, plt, unwind_ranges};
+use super::{Elf, FIRST_RESERVED_SECTION, Layout, RawSymbol, SymbolSection, Table, plt, unwind_ranges};
 use crate::table::{Names, SymbolEntry, SymbolTable};
 
 /// What one table is made from.
@@ -57,6 +57,12 @@ impl Recipe<'_> {
             file.bytes.release();
             self.settle(&mut candidates, &names);
         }
+        if let Some(binary) = self.binary
+            && self.tables.iter().all(|(file, _)| file.symbol_count() == 0)
+        {
+            candidates.extend(self.go_candidates(binary, &mut names).into_iter().flatten());
+            self.settle(&mut candidates, &names);
+        }
         let mut entries: Vec<SymbolEntry> = candidates.into_iter().map(|candidate| candidate.entry).collect();
 
         if let Some(binary) = self.binary {
@@ -74,8 +80,20 @@ impl Recipe<'_> {
         SymbolTable::new(entries, names.freeze())
     }
 
+    fn go_candidates(&self, binary: &Elf, names: &mut Names) -> Option<Vec<Candidate>> {
+        let table = binary.go_table()?;
+        let base = names.borrow(table.names().clone())?;
+        let candidates = table.functions(binary).filter(|function| function.size > 0).filter_map(|function| {
+            Some(Candidate {
+                entry: SymbolEntry::new(self.layout.position(function.address, 0)?, function.size, base + function.name),
+                room: 0,
+                rank: Rank { is_typed: true, is_strong: true, is_global: true },
+            })
+        });
+        Some(candidates.collect())
+    }
+
     fn candidate(&self, file: &Elf, symbols: &SymbolSection, symbol: &RawSymbol, base: u32) -> Option<Candidate> {
-        const FIRST_RESERVED_SECTION: u16 = 0xff00;
         if symbol.name == 0 || symbol.name as usize >= symbols.strings.len() || symbol.section >= FIRST_RESERVED_SECTION
         {
             return None;

@@ -14,7 +14,7 @@ use crate::missing::{Missing, Reason};
 use crate::process::Process;
 use crate::table::Shift;
 
-const ADD_SYMBOLS: &str = "install its debug symbols, or supply them with --buildid-dir, --symfs or --debuginfod";
+pub(super) const ADD_SYMBOLS: &str = "install its debug symbols, or supply them with --buildid-dir, --symfs or --debuginfod";
 
 pub(crate) struct Files {
     pub build_id: Option<BuildId>,
@@ -224,8 +224,12 @@ impl Files {
             return Err(stripped("has no symbols"));
         }
         let is_complete = full.is_some() || source.elf.section(".gnu_debugdata").is_some();
+        let cause = || match binary.and_then(Elf::go_table) {
+            Some(_) => "is stripped, so only Go's functions and exported ones have names",
+            None => "is stripped, so only exported functions have names",
+        };
         Ok(Named {
-            incomplete: (!is_complete).then(|| stripped("is stripped, so only exported functions have names")),
+            incomplete: (!is_complete).then(|| stripped(cause())),
             ..Named::new(table.shifted(self.shift), &source.path)
         })
     }

@@ -14,6 +14,7 @@ pub(crate) mod module;
 pub(crate) mod program;
 mod running;
 mod shared;
+pub(crate) mod zipped;
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -82,6 +83,7 @@ pub(crate) enum Part {
 }
 
 /// A search on behalf of one recording.
+#[derive(Clone)]
 pub(crate) struct Context {
     pub shared: Arc<Shared>,
     pub origin: Arc<Origin>,

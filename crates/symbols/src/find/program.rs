@@ -208,7 +208,8 @@ impl<'a> Search<'a> {
         let at_path = self.at_path(|path| {
             let found = self.context.open(path, SUPPLY_FILE)?;
             let refuse = |cause, remedy| Err(Missing::new(Reason::Mismatch, path, cause, remedy));
-            if !runs_on(found.elf.machine, self.context.origin.arch.as_deref()) {
+            let mut machines = found.elf.zipped.iter().map(|library| library.elf.machine).chain([found.elf.machine]);
+            if !machines.any(|machine| runs_on(machine, self.context.origin.arch.as_deref())) {
                 return refuse("is for another architecture than the recording", SUPPLY_FILE);
             }
             let is_successor = path != self.literal && options.symfs.is_none() && !options.ignore_inodes;
@@ -235,7 +236,7 @@ impl<'a> Search<'a> {
 }
 
 /// False only if both are known, and such a machine does not run such programs.
-fn runs_on(machine: elf::Machine, arch: Option<&str>) -> bool {
+pub(super) fn runs_on(machine: elf::Machine, arch: Option<&str>) -> bool {
     match arch.unwrap_or_default() {
         "x86_64" | "i386" | "i486" | "i586" | "i686" => matches!(machine, elf::EM_X86_64 | elf::EM_386),
         arch if arch.starts_with("aarch64") || arch.starts_with("arm") => {

@@ -69,7 +69,17 @@ impl Shared {
         self.debug_infos.trim(|serial, _| kept.contains(serial));
     }
 
+    /// The file at `path`, or the library that it names in a zip archive.
     pub fn elf(&self, path: &Path) -> io::Result<Arc<Elf>> {
+        self.whole_file(path).or_else(|error| {
+            let Some(archive) = elf::zip::archive_of(path) else { return Err(error) };
+            let whole = self.whole_file(archive)?;
+            let library = whole.zipped.iter().find(|library| library.path_in(archive) == path);
+            library.map(|library| library.elf.clone()).ok_or(error)
+        })
+    }
+
+    fn whole_file(&self, path: &Path) -> io::Result<Arc<Elf>> {
         read_once(&self.elves, path, |key| {
             // The files of /proc have no size, and reading some of them has effects.
             if key.size() < elf::SMALLEST {

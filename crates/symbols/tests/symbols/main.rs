@@ -3,6 +3,7 @@
 #[cfg(feature = "debuginfod")]
 mod debuginfod;
 mod elf_file;
+mod go;
 mod identity;
 mod jit;
 mod kernel;
