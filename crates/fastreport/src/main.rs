@@ -7,6 +7,7 @@ mod draft;
 mod failure;
 mod input;
 mod pager;
+mod perf_config;
 mod staging;
 mod terminal;
 mod warnings;

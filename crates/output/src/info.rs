@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use fastreport_analysis::census::{Census, ModuleCount};
 use fastreport_format::{Container, Layout, feature, field, kind, shown};
@@ -33,6 +34,8 @@ pub struct Info {
     events: Vec<Event>,
     records: BTreeMap<String, u64>,
     objects: Vec<Object>,
+    /// The files of perf's configuration that were read.
+    configuration: Vec<String>,
     pub trust: Trust,
 }
 
@@ -137,8 +140,13 @@ impl Info {
             events: events.collect(),
             records: recording.counts.records.iter().map(|(&kind, &count)| (kind_name(kind), count)).collect(),
             objects,
+            configuration: Vec::new(),
             trust: census.trust,
         }
+    }
+
+    pub fn with_configuration(self, files: &[PathBuf]) -> Self {
+        Self { configuration: files.iter().map(|file| shown(file)).collect(), ..self }
     }
 
     pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -157,7 +165,7 @@ impl Info {
         Ok(())
     }
 
-    fn facts(&self) -> [(&'static str, Option<String>); 10] {
+    fn facts(&self) -> [(&'static str, Option<String>); 11] {
         let header = &self.header;
         let files = self.files.len();
         let bytes = self.files.iter().map(|file| file.record_bytes).sum::<u64>();
@@ -180,6 +188,7 @@ impl Info {
             ("perf", header.perf_version.clone().filter(|version| !version.is_empty())),
             ("Command", header.command_line.as_ref().map(|words| words.join(" "))),
             ("Time", times.map(|(a, b)| format!("{} to {} ({} s)", seconds(a), seconds(b), seconds(b - a)))),
+            ("Configuration", (!self.configuration.is_empty()).then(|| self.configuration.join(", "))),
         ]
     }
 

@@ -96,7 +96,8 @@ impl Object {
             let object = Self { files: Ok(files).into(), ..Self::new(self.context.clone(), self.request.clone()) };
             ZippedObject { span, object }
         };
-        self.zipped.get_or_init(|| self.files().iter().flat_map(|files| files.zipped(&self.context)).map(library).collect())
+        self.zipped
+            .get_or_init(|| self.files().iter().flat_map(|files| files.zipped(&self.context)).map(library).collect())
     }
 
     /// The files, unless their offsets are not those of the recording.
@@ -201,7 +202,9 @@ impl Object {
         let from_elf = || {
             let files = self.files().map_err(Missing::clone)?;
             match files.binary.as_ref().filter(|binary| !binary.elf.zipped.is_empty()) {
-                Some(archive) => zipped::join(archive, self.zipped().iter().map(|library| (library.span, library.object.named()))),
+                Some(archive) => {
+                    zipped::join(archive, self.zipped().iter().map(|library| (library.span, library.object.named())))
+                }
                 None => files.symbols(context),
             }
         };

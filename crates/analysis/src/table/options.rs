@@ -9,6 +9,8 @@ use super::key::{Column, Key};
 pub struct TableQuery {
     /// What makes a row, and what rows are ordered by after their shares.
     pub sort: Columns,
+    /// The default keys of a table of samples, in place of command, object and symbol.
+    pub default_sort: Option<Vec<Column>>,
     /// The columns, beside the sort keys.
     pub fields: Columns,
     /// A key that gets a table for each of its values.

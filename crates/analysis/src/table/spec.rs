@@ -127,7 +127,10 @@ impl TableQuery {
     }
 
     fn sort_columns(&self, mode: Mode, events: &[&EventInfo]) -> Vec<Column> {
-        let defaults = || default_keys(mode, events).into_iter().map(Column::Key);
+        let defaults = || match &self.default_sort {
+            Some(chosen) if mode == Mode::Normal && !are_all_tracepoints(events) => chosen.clone().into_iter(),
+            _ => Vec::from_iter(default_keys(mode, events).into_iter().map(Column::Key)).into_iter(),
+        };
         let mut sort: Vec<_> = match &self.sort {
             Columns::Default if matches!(self.fields, Columns::Only(_)) => Vec::new(),
             Columns::Default => defaults().collect(),
@@ -149,8 +152,11 @@ impl TableQuery {
     }
 }
 
+fn are_all_tracepoints(events: &[&EventInfo]) -> bool {
+    events.iter().all(|event| event.attr.kind == Attr::TRACEPOINT && event.tracepoint.is_some())
+}
+
 fn default_keys(mode: Mode, events: &[&EventInfo]) -> Vec<Key> {
-    let all_tracepoints = events.iter().all(|event| event.attr.kind == Attr::TRACEPOINT && event.tracepoint.is_some());
     let local = |which| Key::Latency { which, total: false };
     match mode {
         Mode::Branch => vec![
@@ -174,7 +180,7 @@ fn default_keys(mode: Mode, events: &[&EventInfo]) -> Vec<Key> {
             local(Latency::Instruction),
             local(Latency::Stage),
         ],
-        Mode::Normal if all_tracepoints => vec![Key::Trace],
+        Mode::Normal if are_all_tracepoints(events) => vec![Key::Trace],
         Mode::Normal => vec![Key::Comm, Key::Dso, Key::Symbol],
     }
 }

@@ -3,6 +3,8 @@
 use fastreport_analysis::table::{GraphKey, GraphKind, GraphOptions, Order};
 use fastreport_output::report::GraphValue;
 
+use crate::perf_config::{Defaults, percentage};
+
 const WORDS: &str = "graph flat fractal folded none caller callee function address srcline percent period count";
 
 #[derive(Clone, Copy, Debug)]
@@ -65,4 +67,53 @@ impl CallGraph {
         }
         Ok(())
     }
+}
+
+/// perf's `call-graph.*` settings that `flags` leave open, spelled as flags to go before those.
+pub fn configured(defaults: &mut Defaults, flags: &[String], percent_limit: PercentLimit) -> Vec<String> {
+    let given = || flags.iter().flat_map(|flag| flag.split([',', ' '])).filter(|word| !word.is_empty());
+    let is_given = |choices: &str| {
+        let mut words = given().filter_map(|word| WORDS.split(' ').find(|known| known.starts_with(word)));
+        words.any(|word| choices.split(' ').any(|choice| choice == word))
+    };
+    if is_given("none") {
+        return Vec::new();
+    }
+    let numbers = given().filter(|word| word.parse::<f64>().is_ok()).count();
+    let mut words = Vec::new();
+
+    let is_threshold_open = numbers == 0 && !matches!(percent_limit, PercentLimit::Flag(_));
+    let threshold = if is_threshold_open { defaults.get("call-graph.threshold", percentage) } else { None };
+    let count = |value: &str| value.parse::<u64>().map_err(|_| format!("`{value}` is not a count"));
+    let limit = if numbers < 2 { defaults.get("call-graph.print-limit", count) } else { None };
+    if threshold.is_some() || limit.is_some() {
+        let usual = match percent_limit {
+            PercentLimit::Flag(percent) | PercentLimit::Configured(percent) => percent.clamp(0.0, 100.0),
+            PercentLimit::None => GraphOptions::default().threshold,
+        };
+        words.push(format!("{},{}", threshold.unwrap_or(usual), limit.unwrap_or(0)));
+    }
+    // The type comes last, since any word after `none` would turn graphs on again.
+    for (key, choices) in [
+        ("call-graph.order", "caller callee"),
+        ("call-graph.sort-key", "function address srcline"),
+        ("call-graph.print-type", "graph flat fractal folded none"),
+    ] {
+        let choose = |value: &str| {
+            let choice = choices.split(' ').find(|choice| !value.is_empty() && choice.starts_with(value));
+            choice.map(str::to_owned).ok_or_else(|| format!("`{value}` is not one of: {choices}"))
+        };
+        if !is_given(choices) {
+            words.extend(defaults.get(key, choose));
+        }
+    }
+    words
+}
+
+/// Where the least share of a row came from. A flag wins over `call-graph.threshold`, and a setting does not.
+#[derive(Clone, Copy)]
+pub enum PercentLimit {
+    None,
+    Flag(f64),
+    Configured(f64),
 }

@@ -16,6 +16,7 @@ use regex::bytes::Regex;
 
 use super::values::{self, Times};
 use crate::failure::Failure;
+use crate::perf_config;
 
 /// How the work is run.
 #[derive(Args, Clone, Debug)]
@@ -48,7 +49,7 @@ pub struct NameArgs {
     /// The recorded kernel's vmlinux
     #[arg(short = 'k', long, value_name = "FILE")]
     pub vmlinux: Option<PathBuf>,
-    /// A build-id cache or a `perf archive` bundle; may be repeated [default: ~/.debug]
+    /// A build-id cache or a `perf archive` bundle; may be repeated [default: perf's buildid.dir, or ~/.debug]
     #[arg(long, value_name = "PATH")]
     pub buildid_dir: Vec<PathBuf>,
     /// Fetch missing files from debuginfod servers [default: those in DEBUGINFOD_URLS]
@@ -153,7 +154,7 @@ impl NameArgs {
             symfs: self.symfs.clone(),
             kallsyms: self.kallsyms.clone(),
             vmlinux: self.vmlinux.clone(),
-            buildid_dirs: self.buildid_dir.clone(),
+            buildid_dirs: perf_config::buildid_dirs(&self.buildid_dir),
             debuginfod: debuginfod.transpose()?,
             ignore_inodes: self.ignore_inodes,
             group_stripped: self.group_stripped,

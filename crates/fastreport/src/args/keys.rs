@@ -18,6 +18,14 @@ pub fn columns(text: Option<&str>) -> Columns {
     }
 }
 
+/// A list that any recording can be sorted by, so without the fields of tracepoints.
+pub fn known_columns(text: &str) -> Result<Vec<Column>, String> {
+    let known = |name| Column::named(name).ok_or_else(|| format!("`{name}` is not a sort key of fastreport"));
+    let columns: Vec<Column> =
+        text.split([',', ' ']).filter(|name| !name.is_empty()).map(known).collect::<Result<_, _>>()?;
+    if columns.is_empty() { Err("it names no key".into()) } else { Ok(columns) }
+}
+
 pub fn split_key(name: &str) -> Result<Key, Failure> {
     column(name).key().cloned().ok_or_else(|| TableError::CannotSplit(name.to_owned()).into())
 }

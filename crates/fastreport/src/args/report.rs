@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 
 use clap::{ArgAction, Args, ValueEnum};
 use fastreport_analysis::Query;
-use fastreport_analysis::table::{Mode, TableQuery};
+use fastreport_analysis::table::{Column, Columns, Mode, TableQuery};
 use fastreport_output::report::Style;
 use regex::bytes::Regex;
 
-use super::call_graph::CallGraph;
+use super::call_graph::{self, CallGraph, PercentLimit};
 use super::common::{NameArgs, RunArgs, SelectArgs};
 use super::output::OutputArgs;
 use super::trust::CheckArgs;
 use super::{keys, values};
 use crate::failure::Failure;
+use crate::perf_config::{self, Defaults};
 use crate::terminal;
 
 #[derive(Args, Debug)]
@@ -98,9 +99,9 @@ pub struct RowArgs {
     /// Hide rows and call-graph entries under this percentage
     #[arg(long, value_name = "PERCENT")]
     percent_limit: Option<f64>,
-    /// Whether percentages are of all samples, or of those that the filters leave
-    #[arg(long, value_enum, default_value_t = Percentage::Absolute)]
-    percentage: Percentage,
+    /// Whether percentages are of all samples, or of those that the filters leave [default: absolute]
+    #[arg(long, value_enum)]
+    percentage: Option<Percentage>,
     /// One table for all events (the default for events recorded as a group)
     #[arg(long, overrides_with = "no_group")]
     group: bool,
@@ -125,6 +126,9 @@ pub struct RowArgs {
     /// The width of a slot of the time key [default: 100ms]
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     time_quantum: Option<u64>,
+    /// From perf's configuration.
+    #[arg(skip)]
+    default_sort: Option<Vec<Column>>,
 }
 
 #[derive(Args, Debug)]
@@ -195,6 +199,11 @@ impl ReportArgs {
         super::inputs(self.input.drain(..).chain(swallowed).chain(self.paths.drain(..)).collect())
     }
 
+    /// Fills in what no flag has settled from perf's configuration.
+    pub fn take_defaults(&mut self, defaults: &mut Defaults) {
+        self.rows.take_defaults(defaults);
+    }
+
     /// What [`SelectArgs::fit`] is to complete.
     pub fn query(&self) -> Result<Query, Failure> {
         let mut query = self.checks.widen(self.select.query(self.dsos.as_deref(), &self.names)?);
@@ -219,6 +228,7 @@ impl RowArgs {
     pub fn table(&self, layout: &LayoutArgs, names: &NameArgs) -> Result<TableQuery, Failure> {
         Ok(TableQuery {
             sort: keys::columns(self.sort.as_deref()),
+            default_sort: self.default_sort.clone(),
             fields: keys::columns(self.fields.as_deref()),
             split_by: self.split_by.as_deref().map(keys::split_key).transpose()?,
             mode: self.mode()?,
@@ -231,13 +241,40 @@ impl RowArgs {
             show_period: layout.show_total_period,
             show_utilization: layout.show_cpu_utilization,
             percent_limit: self.percent_limit,
-            relative: self.percentage == Percentage::Relative,
+            relative: self.percentage == Some(Percentage::Relative),
             parent: self.parent(false)?,
             full_source_path: names.full_source_path,
             full_dso_path: layout.verbose > 0,
             raw_trace: self.raw_trace,
             time_quantum: self.time_quantum,
         })
+    }
+
+    fn take_defaults(&mut self, defaults: &mut Defaults) {
+        let has_default_keys = match keys::columns(self.sort.as_deref()) {
+            Columns::Default => !matches!(keys::columns(self.fields.as_deref()), Columns::Only(_)),
+            Columns::Also(_) => true,
+            Columns::Only(_) => false,
+        };
+        if has_default_keys {
+            self.default_sort = defaults.get("report.sort_order", keys::known_columns);
+        }
+        // Both are on by default. `--group` does more: it joins events that were not recorded as a group.
+        let mut is_turned_off = |key| defaults.get(key, perf_config::boolean) == Some(false);
+        self.no_children = self.no_children || (!self.children && is_turned_off("report.children"));
+        self.no_group = self.no_group || (!self.group && is_turned_off("report.group"));
+        let percentage = |value: &str| {
+            Percentage::from_str(value, false).map_err(|_| format!("`{value}` is not absolute or relative"))
+        };
+        self.percentage = self.percentage.or_else(|| defaults.get("hist.percentage", percentage));
+
+        let mut limit = self.percent_limit.map_or(PercentLimit::None, PercentLimit::Flag);
+        if self.percent_limit.is_none() {
+            self.percent_limit = defaults.get("report.percent-limit", perf_config::percentage);
+            limit = self.percent_limit.map_or(PercentLimit::None, PercentLimit::Configured);
+        }
+        let configured = call_graph::configured(defaults, &self.call_graph, limit);
+        self.call_graph.splice(..0, configured);
     }
 
     fn mode(&self) -> Result<Option<Mode>, Failure> {

@@ -9,6 +9,7 @@ use fastreport_passes::session::Options;
 
 use super::common::RunArgs;
 use crate::failure::Failure;
+use crate::perf_config;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -61,7 +62,7 @@ struct CodeArgs {
     /// The recorded kernel's vmlinux
     #[arg(short = 'k', long, value_name = "FILE")]
     vmlinux: Option<PathBuf>,
-    /// A build-id cache or a `perf archive` bundle; may be repeated [default: ~/.debug]
+    /// A build-id cache or a `perf archive` bundle; may be repeated [default: perf's buildid.dir, or ~/.debug]
     #[arg(long, value_name = "PATH")]
     buildid_dir: Vec<PathBuf>,
 }
@@ -79,7 +80,7 @@ impl RewriteArgs {
         let symbols = fastreport_symbols::Options {
             symfs: symfs.clone(),
             vmlinux: vmlinux.clone(),
-            buildid_dirs: buildid_dir.clone(),
+            buildid_dirs: perf_config::buildid_dirs(buildid_dir),
             ..Default::default()
         };
         Ok(Options { symbols, itrace: self.itrace, ..Options::default() })

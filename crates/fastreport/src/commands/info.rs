@@ -8,7 +8,7 @@ use crate::args::trust::{InfoArgs, InfoFormat};
 use crate::failure::{Failure, outlive_reader};
 use crate::terminal::with_progress;
 use crate::warnings::warn_of;
-use crate::{destination, input};
+use crate::{destination, input, perf_config};
 
 pub fn run(args: &InfoArgs) -> Result<(), Failure> {
     let path = args.input.path();
@@ -16,7 +16,7 @@ pub fn run(args: &InfoArgs) -> Result<(), Failure> {
     let session = args.run.start(args.names.options()?)?;
     let read = || {
         let recording = input::open(&session, &path)?;
-        Ok::<_, Failure>(Info::new(&recording, Census::of(&recording)?))
+        Ok::<_, Failure>(Info::new(&recording, Census::of(&recording)?).with_configuration(&perf_config::files()))
     };
     let info = with_progress(&session.progress, false, read)?;
     warn_of(&info.trust, false);

@@ -15,16 +15,27 @@ use super::results::Results;
 use crate::args::output::{Format, Target};
 use crate::args::report::ReportArgs;
 use crate::failure::{Failure, outlive_reader};
+use crate::perf_config::Defaults;
 use crate::terminal::{with_output, with_progress};
 use crate::warnings::{warn, warn_of};
 use crate::{destination, input};
 
 pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     let inputs = args.take_inputs();
-    let (table, query, targets, pager) =
-        (args.table()?, args.query()?, args.output.targets(&inputs)?, !args.run.no_pager);
+    let targets = args.output.targets(&inputs)?;
+    let prints_text = matches!(targets[..], [Target { path: None, format: Format::Text }]);
+    if !args.header_only && !args.stats {
+        let mut defaults = Defaults::new(prints_text);
+        args.take_defaults(&mut defaults);
+        if !args.quiet {
+            defaults.note_what_was_left_aside();
+        }
+    }
+    let table = args.table()?;
+    let query = args.query()?;
+    let pager = !args.run.no_pager;
     args.style(true)?;
-    if (args.header_only || args.stats) && !matches!(targets[..], [Target { path: None, format: Format::Text }]) {
+    if (args.header_only || args.stats) && !prints_text {
         return Err(Failure::Usage("--header-only and --stats print text to standard output".into()));
     }
     args.checks.refuse_unread(args.header_only, args.stats)?;

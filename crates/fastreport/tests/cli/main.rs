@@ -22,6 +22,7 @@ mod jit;
 mod merge;
 mod names;
 mod packed;
+mod perf_config;
 mod property;
 mod public;
 mod rewrite;

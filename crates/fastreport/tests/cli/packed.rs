@@ -9,7 +9,8 @@ use crate::names::{symbols, warnings};
 use crate::support::{Folder, counts, expect, fastreport, stdout};
 
 const BASE: u64 = 0x7f00_0000_0000;
-const LIBRARY_FLAGS: [&str; 7] = ["-g", "-O1", "-fno-inline", "-fomit-frame-pointer", "-shared", "-fPIC", "-Wl,--build-id"];
+const LIBRARY_FLAGS: [&str; 7] =
+    ["-g", "-O1", "-fno-inline", "-fomit-frame-pointer", "-shared", "-fPIC", "-Wl,--build-id"];
 const SPINNER: &str = "static long inner(long n) { while (--n) __asm__ volatile(\"\"); return n; }\n\
                        long outer(long n) { volatile long kept[9] = {n}; return inner(kept[0]) + kept[1]; }\n";
 const DWARF_STACKS: [&str; 4] = ["-e", "cpu-clock:u", "--call-graph", "dwarf,2048"];
@@ -63,7 +64,10 @@ fn a_library_without_section_headers_has_its_exported_names() {
     for hash_style in ["gnu", "sysv"] {
         let folder = Folder::new();
         let hash_flag = format!("-Wl,--hash-style={hash_style}");
-        let Some(path) = folder.compile("gcc", "library", SPINNER, &[&LIBRARY_FLAGS[..], &[&hash_flag]].concat()) else { return };
+        let Some(path) = folder.compile("gcc", "library", SPINNER, &[&LIBRARY_FLAGS[..], &[&hash_flag]].concat())
+        else {
+            return;
+        };
         let library = Binary::load(path, BASE);
         record(&folder, &[library.map_by_build_id()], &[(library.at("outer") + 1, 3), (library.at("inner") + 1, 1)]);
         let Some(_) = shell(&folder, &["llvm-objcopy"], "llvm-objcopy --strip-sections library") else { return };
@@ -99,14 +103,16 @@ fn each_library_in_a_zip_has_its_own_names_and_lines() {
     let samples = [(first.at("early"), 1), (second.at("inner"), 2), (second.at("outer"), 3)];
     let expected = expect(&[("early", 1), ("inner", 2), ("outer", 3)]);
 
-    let in_archive = |library: &Binary, start: u64| Map { offset: start + library.map().offset, ..library.map().named(&archive) };
+    let in_archive =
+        |library: &Binary, start: u64| Map { offset: start + library.map().offset, ..library.map().named(&archive) };
     record(&folder, &[in_archive(&first, offsets[0]), in_archive(&second, offsets[1])], &samples);
     assert_eq!(symbols(&mut report(&folder)), expected);
     let lines = counts(&mut report(&folder), "srcline");
     assert_eq!((lines["second.so.c:1"], lines["second.so.c:2"]), (2, 3));
 
     // simpleperf records the library's path in the archive, and offsets in the library.
-    let by_path = |library: &Binary, name: &str| library.map_by_build_id().named(format!("{}!/lib/{name}", archive.display()));
+    let by_path =
+        |library: &Binary, name: &str| library.map_by_build_id().named(format!("{}!/lib/{name}", archive.display()));
     record(&folder, &[by_path(&first, "first.so"), by_path(&second, "second.so")], &samples);
     assert_eq!(symbols(&mut report(&folder)), expected);
     record(&folder, &[by_path(&first, "second.so")], &samples[..1]);

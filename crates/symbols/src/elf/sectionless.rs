@@ -49,12 +49,18 @@ impl Elf {
         }
 
         // Only the hash tables tell how many symbols there are.
-        let by_gnu_hash = || GnuHashTable::<H>::parse(endian, self.bytes_at(address(elf::DT_GNU_HASH)?)?).ok()?.symbol_table_length(endian);
-        let by_hash = || Some(HashTable::<H>::parse(endian, self.bytes_at(address(elf::DT_HASH)?)?).ok()?.symbol_table_length());
+        let by_gnu_hash = || {
+            GnuHashTable::<H>::parse(endian, self.bytes_at(address(elf::DT_GNU_HASH)?)?)
+                .ok()?
+                .symbol_table_length(endian)
+        };
+        let by_hash =
+            || Some(HashTable::<H>::parse(endian, self.bytes_at(address(elf::DT_HASH)?)?).ok()?.symbol_table_length());
         let count = u64::from(by_gnu_hash().or_else(by_hash)?);
         let strings = self.sections.len() as u32;
         self.add_section(".dynstr", elf::SHT_STRTAB, address(elf::DT_STRTAB)?, value(elf::DT_STRSZ)?)?;
-        self.add_section(".dynsym", elf::SHT_DYNSYM, address(elf::DT_SYMTAB)?, count * size_of::<H::Sym>() as u64)?.link = strings;
+        self.add_section(".dynsym", elf::SHT_DYNSYM, address(elf::DT_SYMTAB)?, count * size_of::<H::Sym>() as u64)?
+            .link = strings;
         Some(())
     }
 
@@ -70,10 +76,21 @@ impl Elf {
     }
 
     fn add_section(&mut self, name: &str, kind: elf::SectionType, address: ElfAddr, size: u64) -> Option<&mut Section> {
-        let (offset, flags) = if kind == elf::SHT_NULL { (FileOffset(0), 0) } else { (self.offset_of(address)?, elf::SHF_ALLOC.0) };
+        let (offset, flags) =
+            if kind == elf::SHT_NULL { (FileOffset(0), 0) } else { (self.offset_of(address)?, elf::SHF_ALLOC.0) };
         let position = self.section_names.len() as u32;
         self.section_names.extend(name.bytes().chain([0]));
-        self.sections.push(Section { name: position, kind, flags, address, offset, size, link: 0, align: 1, entry_size: 0 });
+        self.sections.push(Section {
+            name: position,
+            kind,
+            flags,
+            address,
+            offset,
+            size,
+            link: 0,
+            align: 1,
+            entry_size: 0,
+        });
         self.sections.last_mut()
     }
 }

@@ -85,7 +85,11 @@ impl Recipe<'_> {
         let base = names.borrow(table.names().clone())?;
         let candidates = table.functions(binary).filter(|function| function.size > 0).filter_map(|function| {
             Some(Candidate {
-                entry: SymbolEntry::new(self.layout.position(function.address, 0)?, function.size, base + function.name),
+                entry: SymbolEntry::new(
+                    self.layout.position(function.address, 0)?,
+                    function.size,
+                    base + function.name,
+                ),
                 room: 0,
                 rank: Rank { is_typed: true, is_strong: true, is_global: true },
             })

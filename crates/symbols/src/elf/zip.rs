@@ -54,14 +54,17 @@ fn libraries(bytes: &Slice) -> io::Result<Vec<ZippedLibrary>> {
     let archive = ZipArchive::from_slice(&bytes[..]).map_err(|_| io::Error::other("not an ELF file"))?;
     let mut stored = Vec::new();
     let mut entries = archive.entries();
-    while let Some(entry) = entries.next_entry().map_err(|error| io::Error::other(format!("damaged zip archive ({error})")))? {
+    while let Some(entry) =
+        entries.next_entry().map_err(|error| io::Error::other(format!("damaged zip archive ({error})")))?
+    {
         if entry.compression_method() == CompressionMethod::STORE
             && let Ok(contents) = archive.get_entry(entry.wayfinder())
             && let (start, end) = contents.compressed_data_range()
             && start % SMALLEST_PAGE == 0
             && matches!(contents.data(), [0x7f, b'E', b'L', b'F', 1 | 2, ..])
         {
-            stored.push((Span { start: FileOffset(start), end: FileOffset(end) }, entry.file_path().as_bytes().to_vec()));
+            stored
+                .push((Span { start: FileOffset(start), end: FileOffset(end) }, entry.file_path().as_bytes().to_vec()));
         }
     }
     stored.sort_by_key(|(span, _)| span.start);

@@ -14,7 +14,8 @@ use crate::missing::{Missing, Reason};
 use crate::process::Process;
 use crate::table::Shift;
 
-pub(super) const ADD_SYMBOLS: &str = "install its debug symbols, or supply them with --buildid-dir, --symfs or --debuginfod";
+pub(super) const ADD_SYMBOLS: &str =
+    "install its debug symbols, or supply them with --buildid-dir, --symfs or --debuginfod";
 
 pub(crate) struct Files {
     pub build_id: Option<BuildId>,

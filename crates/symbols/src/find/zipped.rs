@@ -15,10 +15,12 @@ impl Files {
     pub fn zipped<'a>(&'a self, context: &'a Context) -> impl Iterator<Item = (Span<ObjectAddr>, Self)> + 'a {
         self.binary.iter().flat_map(move |archive| {
             let libraries = archive.elf.zipped.iter();
-            let usable = libraries.filter(|library| program::runs_on(library.elf.machine, context.origin.arch.as_deref()));
+            let usable =
+                libraries.filter(|library| program::runs_on(library.elf.machine, context.origin.arch.as_deref()));
             usable.map(move |library| {
                 let found = Found { path: library.path_in(&archive.path), elf: Arc::clone(&library.elf) };
-                let files = Self::new(found, &library.path_in(&self.recorded), Layout::of_file(&library.elf), Shift::NONE);
+                let files =
+                    Self::new(found, &library.path_in(&self.recorded), Layout::of_file(&library.elf), Shift::NONE);
                 (Span::with_length(ObjectAddr::in_file(library.span.start), library.span.length()), files)
             })
         })
@@ -39,7 +41,11 @@ pub(crate) fn join<'a>(
         let symbols = (0..table.len() as u32).map(|index| table.get(index));
         for symbol in symbols.filter(|symbol| symbol.end.0 <= span.length()) {
             let size = symbol.end.offset_from(symbol.start);
-            entries.extend(names.push(&symbol.name).map(|name| SymbolEntry::new(span.start.wrapping_add(symbol.start.0), size, name)));
+            entries.extend(
+                names
+                    .push(&symbol.name)
+                    .map(|name| SymbolEntry::new(span.start.wrapping_add(symbol.start.0), size, name)),
+            );
         }
     }
     if !archive.elf.bytes.is_intact() {
@@ -50,7 +56,8 @@ pub(crate) fn join<'a>(
         return Err(stripped("holds no library with symbols"));
     }
     Ok(Named {
-        incomplete: (!is_complete).then(|| stripped("holds stripped libraries, where only exported functions have names")),
+        incomplete: (!is_complete)
+            .then(|| stripped("holds stripped libraries, where only exported functions have names")),
         ..Named::new(SymbolTable::new(entries, names.freeze()), &archive.path)
     })
 }

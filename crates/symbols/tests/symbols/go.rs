@@ -94,7 +94,12 @@ fn compare(flags: &str, strip: &str, prepare: impl Fn(&mut Vec<u8>)) {
         let deepest = "main.inner app.go:5, main.outer app.go:7, main.work app.go:11";
         assert!(in_work.iter().any(|frames| frames == deepest), "{go}: {in_work:?}");
         // Go's DWARF leaves out a few inlined calls.
-        assert!(inlined > 200 && wrong.len() * 50 < count, "{go}: {inlined} inlined, {} of {count}: {:?}", wrong.len(), &wrong[..wrong.len().min(5)]);
+        assert!(
+            inlined > 200 && wrong.len() * 50 < count,
+            "{go}: {inlined} inlined, {} of {count}: {:?}",
+            wrong.len(),
+            &wrong[..wrong.len().min(5)]
+        );
     }
 }
 

@@ -52,7 +52,11 @@ impl Words {
 
     pub fn encode(self, word: u64) -> Vec<u8> {
         let size = self.size as usize;
-        if self.endian.is_big_endian() { word.to_be_bytes()[8 - size..].to_vec() } else { word.to_le_bytes()[..size].to_vec() }
+        if self.endian.is_big_endian() {
+            word.to_be_bytes()[8 - size..].to_vec()
+        } else {
+            word.to_le_bytes()[..size].to_vec()
+        }
     }
 }
 

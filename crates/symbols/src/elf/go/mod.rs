@@ -97,7 +97,8 @@ impl GoTable {
     pub fn frames(&self, file: &Elf, address: ElfAddr, with_lines: bool) -> Option<Vec<GoFrame<'_>>> {
         let function = self.function_at(file, address)?;
         let frame = |name: u32, offset: u64| {
-            let mut frame = GoFrame { function: until_nul(&self.header.names[name as usize..]), file: None, line: None };
+            let mut frame =
+                GoFrame { function: until_nul(&self.header.names[name as usize..]), file: None, line: None };
             if with_lines {
                 frame.file = self.source_file(&function, offset);
                 frame.line = self.value(self.field(&function, Field::LineTable), offset);
@@ -137,7 +138,8 @@ impl GoTable {
         let address = self.entry(file, index)?;
         let size = self.entry(file, index + 1)?.0.checked_sub(address.0)?;
         let start = self.header.words.number_at(&self.header.functions, (index * 2 + 1) * entry_size, entry_size)?;
-        let mut function = GoFunction { address, size, name: 0, fields: u64::from(u32::try_from(start).ok()?) + entry_size };
+        let mut function =
+            GoFunction { address, size, name: 0, fields: u64::from(u32::try_from(start).ok()?) + entry_size };
         function.name = self.field(&function, Field::Name)?;
         self.is_name(function.name).then_some(function)
     }

@@ -37,7 +37,8 @@ impl Pointers {
     pub fn new(file: &Elf, words: Words) -> Self {
         let sections = file.sections.iter().filter(|section| section.kind == elf::SHT_RELA && section.is_allocated());
         let all = sections.take(MOST_RELOCATION_SECTIONS).flat_map(|section| file.relocations(section));
-        let is_needed = |relocation: &Relocation| relocation.symbol == 0 && stored(file, words, relocation.address) == Some(0);
+        let is_needed =
+            |relocation: &Relocation| relocation.symbol == 0 && stored(file, words, relocation.address) == Some(0);
         let mut relocations: Vec<Relocation> = all.filter(is_needed).collect();
         relocations.sort_unstable_by_key(|relocation| relocation.address);
         Self { words, relocations }
@@ -68,7 +69,8 @@ pub(super) fn find(file: &Elf, header: &Header, pointers: &Pointers) -> Option<M
         if field(NAMES)? != header.names_address {
             return None;
         }
-        let possible_data = if header.version == Version::Go116 { Vec::new() } else { DATA.filter_map(field).collect() };
+        let possible_data =
+            if header.version == Version::Go116 { Vec::new() } else { DATA.filter_map(field).collect() };
         Some(Module { text: field(TEXT)?, end: field(CODE_END)?, possible_data })
     })
 }
