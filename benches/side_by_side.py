@@ -3,7 +3,7 @@
 
 Usage: side_by_side.py FOLDER [PART...]
 
-The parts are perf, scaling, image, trace and exports; all are run if none is named. Workloads that FOLDER lacks are
+The parts are perf, scaling, image, trace, intel-pt and exports; all are run if none is named. Workloads that FOLDER lacks are
 recorded into it first, which takes about seven minutes and needs perf, g++, a JDK and python3. PERFS lists the perfs to
 race, separated by spaces. samply and inferno-collapse-perf take part if they are installed. The figures for fastreport
 are medians of three or five runs (one, if it takes over five seconds), and those for other programs are of one.
@@ -36,6 +36,8 @@ JOBS = [
     ("dwarf", "dwarf", CHILDREN),
     ("script", "build", ["script", "--no-inline"]),
 ]
+
+PT_MILLIONS = 300
 
 Words = Sequence[str | Path]
 
@@ -182,6 +184,35 @@ def trace(folder: Path) -> None:
         row(kind, one, two, perf, f"{perf.seconds / two.seconds:.1f}x")
 
 
+def intel_pt(folder: Path) -> None:
+    """perf takes many minutes over the dense jobs. With PT_SHARE=N it gets an Nth of the trace, and its time is scaled,
+    but for its start.
+    """
+    share = int(os.environ.get("PT_SHARE", "1"))
+    program = made(folder / "traced", ["gcc", "-O2", "-static", "-o", folder / "traced", HERE / "workloads/traced.c"])
+    whole = folder / f"pt{PT_MILLIONS}.data"
+    part = folder / f"pt{PT_MILLIONS // share}.data"
+    made(part, [BUILT / "examples/intel_pt", folder, f"{PT_MILLIONS},{PT_MILLIONS // share}", program])
+    start = once([PERFS[-1], *TABLE, "--itrace=iqq", "-f", "-i", part]).seconds
+    jobs: list[tuple[Words, Path]] = [
+        ([*TABLE, "--itrace=i100000i"], whole),
+        ([*TABLE, "--itrace=i1i"], part),
+        (["script", "--itrace=b"], part),
+    ]
+    table(f"{PT_MILLIONS} million instructions", "One thread", "Two threads", "Gain", versions()[-1], "Speed")
+    for arguments, theirs in jobs:
+        command: Words = [OURS, *arguments, "-i", whole]
+        on_one_core: Words = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *command, "-j1"]
+        one, two = once(on_one_core), once([*command, "-j2"])
+        if one.seconds < 2:
+            one, two = in_turn(on_one_core, [*command, "-j2"])
+        perf = once([PERFS[-1], *arguments, "-f", "-i", theirs])
+        seconds = perf.seconds if theirs == whole else start + (perf.seconds - start) * share
+        shown = perf if theirs == whole else f"{seconds:.0f} s, from {perf}"
+        gain = f"{one.seconds / two.seconds:.2f}x"
+        row(f"{arguments[0]} {arguments[-1]}", one, two, gain, shown, f"{seconds / two.seconds:.1f}x")
+
+
 def exports(folder: Path) -> None:
     table("Job", "fastreport", "The other way", "Speed")
 
@@ -211,6 +242,7 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "scaling": scaling,
     "image": image,
     "trace": trace,
+    "intel-pt": intel_pt,
     "exports": exports,
 }
 

@@ -2,6 +2,23 @@
 
 use std::ops::AddAssign;
 
+/// Why a trace gives no samples at all.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Undecodable {
+    #[error("{0} trace is not decoded; `perf inject --itrace` turns it into samples that can be read")]
+    Kind(&'static str),
+    #[error("AUX data of unknown kind {0} is not decoded")]
+    UnknownKind(u32),
+    #[error("the hardware trace is not decoded: its AUXTRACE_INFO record is missing, damaged or of a later version")]
+    Damaged,
+    #[error("CoreSight trace is not decoded by this build; build it with the cargo feature `coresight`")]
+    NotBuilt,
+    #[error("Arm SPE counts its period in records, not in time; use the unit i, as in --itrace=i100i")]
+    PeriodUnit,
+    #[error("the trace is not decoded: the --itrace letters G and L need Intel PT; use g and l")]
+    NeedsIntelPt,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
     BufferFull,
@@ -14,10 +31,13 @@ pub enum Loss {
     Unsynchronized,
     Corrupt,
     MissingCode,
+    Mismatch,
+    UnknownInstruction,
+    EndlessLoop,
 }
 
 impl Loss {
-    const ALL: [Self; 10] = [
+    const ALL: [Self; 13] = [
         Self::BufferFull,
         Self::Partial,
         Self::Collision,
@@ -28,7 +48,27 @@ impl Loss {
         Self::Unsynchronized,
         Self::Corrupt,
         Self::MissingCode,
+        Self::Mismatch,
+        Self::UnknownInstruction,
+        Self::EndlessLoop,
     ];
+
+    /// perf's number and words for an error with this cause, which other programs parse.
+    pub fn code_and_message(self) -> (u32, &'static str) {
+        match self {
+            Self::MissingCode | Self::UnknownInstruction => (5, "Failed to get instruction"),
+            Self::Mismatch => (6, "Trace doesn't match instruction"),
+            Self::Overflow => (7, "Overflow packet"),
+            Self::BufferFull | Self::MissingData => (8, "Lost trace data"),
+            Self::EndlessLoop => (10, "Never-ending loop"),
+            _ => (3, "Bad packet"),
+        }
+    }
+
+    /// From the payload of a sample of [`Kind::Error`](crate::Kind::Error).
+    pub fn of_error(payload: &[u8]) -> Option<Self> {
+        Self::ALL.get(usize::from(*payload.first()?)).copied()
+    }
 
     /// The cause, and what to do about it where something can be done.
     pub fn cause(self) -> &'static str {
@@ -43,6 +83,11 @@ impl Loss {
             Self::Unsynchronized => "the data precedes the first synchronization point",
             Self::Corrupt => "the data is corrupt",
             Self::MissingCode => "the code that ran was not found; supply the binaries (--symfs, --vmlinux)",
+            Self::Mismatch => {
+                "the trace does not match the code; supply the very binaries that ran, and for the kernel record with --kcore"
+            }
+            Self::UnknownInstruction => "an instruction is not known to the disassembler",
+            Self::EndlessLoop => "the code loops where the trace goes on; supply the very binaries that ran",
         }
     }
 }

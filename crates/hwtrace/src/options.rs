@@ -2,8 +2,9 @@
 
 use std::str::FromStr;
 
-/// What a time or tick period means for CoreSight when none is given: 100 us, taken as so many instructions.
-const DEFAULT_PERIOD: u64 = 100_000;
+const DEFAULT_PERIOD: Period = Period::Nanoseconds(100_000);
+const CALLCHAIN_DEPTH: usize = 16;
+const BRANCH_STACK_DEPTH: usize = 64;
 const MAX_DEPTH: u64 = 1024;
 
 /// The command decides what is synthesized when `--itrace` names no event.
@@ -12,11 +13,20 @@ pub enum Command {
     #[default]
     Report,
     Script,
+    Rewrite,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Period {
+    Instructions(u64),
+    Ticks(u64),
+    Nanoseconds(u64),
 }
 
 /// The default is what an absent or empty `--itrace` means.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Itrace {
+    pub(crate) command: Command,
     names_events: bool,
     pub(crate) instructions: bool,
     pub(crate) branches: bool,
@@ -27,21 +37,42 @@ pub struct Itrace {
     pub(crate) tlb: bool,
     pub(crate) remote: bool,
     pub(crate) memory: bool,
-    pub(crate) period: Option<u64>,
-    pub(crate) period_is_time: bool,
-    /// The greatest depths; 0 for none.
+    pub(crate) cycles: bool,
+    pub(crate) transactions: bool,
+    pub(crate) ptwrites: bool,
+    pub(crate) power: bool,
+    pub(crate) errors: bool,
+    pub(crate) hides_overflows: bool,
+    pub(crate) hides_lost_data: bool,
+    pub(crate) period: Option<Period>,
+    /// That after `y`, which only Intel PT knows.
+    cycle_period: Option<Period>,
+    /// The greatest depths of the stacks of synthesized samples; 0 for none.
     pub(crate) callchain: usize,
     pub(crate) branch_stack: usize,
+    /// Likewise for those that are added to ordinary samples.
+    pub(crate) added_callchain: usize,
+    pub(crate) added_branch_stack: usize,
+    /// How many of the first samples are left out.
+    pub(crate) skip: u64,
+    /// How many times `q` was given.
+    pub(crate) quickness: u8,
+    pub(crate) approximates_ipc: bool,
     pub(crate) timeless: bool,
     pub(crate) trust_timestamps: bool,
+    /// What the command prints, and so has the decoder work out.
+    depths: bool,
+    pub(crate) ipc: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OptionError {
-    #[error("'{0}' is not an --itrace letter; choose from i b c r g l e Z T, and f m t a M for Arm SPE")]
+    #[error(
+        "'{0}' is not an --itrace letter; choose from i y b c r x w p e g l G L s q A Z T, and f m t a M for Arm SPE"
+    )]
     Unknown(char),
-    #[error("the --itrace letter '{0}' is not supported; leave it out")]
-    Unsupported(char),
+    #[error("the --itrace letter 's' needs the number of samples to skip, as in --itrace=bs1000")]
+    Skip,
     #[error("the period after 'i' must fit 64 bits and end in i, t, ms, us or ns, as in --itrace=i1000i")]
     Period,
     #[error("the depth after '{0}' must be from 1 to {MAX_DEPTH}")]
@@ -54,19 +85,68 @@ impl Itrace {
         Self { timeless: true, ..self }
     }
 
-    /// Whether instruction samples carry a call chain.
-    pub fn has_callchains(&self) -> bool {
+    /// The same with the defaults of `command`.
+    pub fn for_command(self, command: Command) -> Self {
+        Self { command, ..self }
+    }
+
+    /// The same, with the depth of calls on each branch.
+    pub fn with_depths(self) -> Self {
+        Self { depths: true, ..self }
+    }
+
+    /// The same, with the instructions and cycles between samples.
+    pub fn with_ipc(self) -> Self {
+        Self { ipc: true, ..self }
+    }
+
+    /// Whether ordinary samples get a call chain from the trace.
+    pub fn adds_callchains(&self) -> bool {
+        self.added_callchain != 0
+    }
+
+    /// Whether ordinary samples get a branch stack from the trace.
+    pub fn adds_branch_stacks(&self) -> bool {
+        self.added_branch_stack != 0
+    }
+
+    pub fn adds_to_samples(&self) -> bool {
+        self.adds_callchains() || self.adds_branch_stacks()
+    }
+
+    pub(crate) fn has_callchains(&self) -> bool {
         self.callchain != 0
     }
 
-    /// Whether samples carry a branch stack.
-    pub fn has_branch_stacks(&self) -> bool {
+    pub(crate) fn has_branch_stacks(&self) -> bool {
         self.branch_stack != 0
     }
 
-    pub(crate) fn for_coresight(mut self, command: Command) -> Self {
+    pub(crate) fn follows_calls(&self) -> bool {
+        self.has_callchains() || self.adds_callchains() || self.depths
+    }
+
+    pub(crate) fn for_intel_pt(mut self) -> Self {
         if !self.names_events {
-            (self.instructions, self.calls) = (command == Command::Report, command == Command::Script);
+            self = Self { transactions: true, ptwrites: true, power: true, errors: true, ..self };
+            self.instructions = self.command != Command::Script;
+            self.cycles = self.instructions;
+            self.branches = self.command != Command::Report;
+            self.calls = self.command == Command::Script;
+            if self.command == Command::Report && !self.has_callchains() {
+                self.callchain = CALLCHAIN_DEPTH;
+                self.added_callchain = CALLCHAIN_DEPTH;
+            }
+        }
+        self.errors &= self.command == Command::Script;
+        self.period = self.period.or(self.cycle_period).or(Some(DEFAULT_PERIOD));
+        self
+    }
+
+    pub(crate) fn for_coresight(mut self) -> Self {
+        if !self.names_events {
+            self.instructions = self.command != Command::Script;
+            self.calls = self.command == Command::Script;
             self.branches = true;
         }
         self.period = self.period.or(Some(DEFAULT_PERIOD));
@@ -77,30 +157,40 @@ impl Itrace {
         if self.names_events {
             return self;
         }
-        let (instructions, branches, memory) = (true, true, true);
-        Self { instructions, branches, memory, first_level: true, last_level: true, tlb: true, remote: true, ..self }
+        let caches = Self { first_level: true, last_level: true, tlb: true, remote: true, ..self };
+        Self { instructions: true, branches: true, memory: true, ..caches }
     }
 
+    /// The period's number, whatever its unit.
     pub(crate) fn period(&self) -> u64 {
-        self.period.unwrap_or(1)
+        self.period.map_or(1, |(Period::Instructions(count) | Period::Ticks(count) | Period::Nanoseconds(count))| count)
     }
 
-    fn read_period(&mut self, rest: &mut &str) -> Result<(), OptionError> {
-        *rest = rest.trim_start_matches([' ', ',']);
-        let Some(count) = number(rest) else { return Ok(()) };
-        let units = [("i", 1), ("t", 1), ("ms", 1_000_000), ("us", 1000), ("ns", 1)];
-        *rest = rest.trim_start_matches([' ', ',']);
-        let (unit, scale) = match units.into_iter().find(|(unit, _)| rest.starts_with(unit)) {
-            Some(found) => found,
-            None if rest.is_empty() => ("", 1),
-            None => return Err(OptionError::Period),
-        };
-        *rest = &rest[unit.len()..];
-        let period = count.and_then(|count| count.checked_mul(scale)).ok_or(OptionError::Period)?;
-        // As in perf, zero asks for the shortest period that there is.
-        (self.period, self.period_is_time) = (Some(period.max(1)), period != 0 && !matches!(unit, "i" | ""));
-        Ok(())
+    pub(crate) fn period_is_time(&self) -> bool {
+        matches!(self.period, Some(Period::Ticks(_) | Period::Nanoseconds(_)))
     }
+}
+
+/// Takes the period that `rest` starts with, if any.
+fn period(rest: &mut &str) -> Result<Option<Period>, OptionError> {
+    *rest = rest.trim_start_matches([' ', ',']);
+    let Some(count) = number(rest) else { return Ok(None) };
+    let units = [("i", 1), ("t", 1), ("ms", 1_000_000), ("us", 1000), ("ns", 1)];
+    *rest = rest.trim_start_matches([' ', ',']);
+    let (unit, scale) = match units.into_iter().find(|(unit, _)| rest.starts_with(unit)) {
+        Some(found) => found,
+        None if rest.is_empty() => ("", 1),
+        None => return Err(OptionError::Period),
+    };
+    *rest = &rest[unit.len()..];
+    let count = count.and_then(|count| count.checked_mul(scale)).ok_or(OptionError::Period)?;
+    Ok(Some(match unit {
+        // As in perf, zero asks for the shortest period that there is.
+        _ if count == 0 => Period::Instructions(1),
+        "i" | "" => Period::Instructions(count),
+        "t" => Period::Ticks(count),
+        _ => Period::Nanoseconds(count),
+    }))
 }
 
 impl FromStr for Itrace {
@@ -110,39 +200,63 @@ impl FromStr for Itrace {
         let mut options = Self::default();
         while let Some(letter) = rest.chars().next() {
             rest = &rest[letter.len_utf8()..];
-            options.names_events |= "ibcrfmtaMeyxwpoI".contains(letter);
+            options.names_events |= "ibcrfmtaMeyxwpoIGL".contains(letter);
             match letter {
                 'i' => {
                     options.instructions = true;
-                    options.read_period(&mut rest)?;
+                    options.period = period(&mut rest)?.or(options.period);
                 }
                 'b' => options.branches = true,
-                'c' => (options.branches, options.calls) = (true, true),
-                'r' => (options.branches, options.returns) = (true, true),
+                'c' => options = Self { branches: true, calls: true, ..options },
+                'r' => options = Self { branches: true, returns: true, ..options },
                 'f' => options.first_level = true,
                 'm' => options.last_level = true,
                 't' => options.tlb = true,
                 'a' => options.remote = true,
                 'M' => options.memory = true,
-                'g' => options.callchain = depth(&mut rest, letter, 16)?,
-                'l' => options.branch_stack = depth(&mut rest, letter, 64)?,
+                'g' => options.callchain = depth(&mut rest, letter, CALLCHAIN_DEPTH)?,
+                'l' => options.branch_stack = depth(&mut rest, letter, BRANCH_STACK_DEPTH)?,
                 'Z' => options.timeless = true,
                 'T' => options.trust_timestamps = true,
-                // Errors are always counted and there is no log, so their flags (`e-o`, `d+a`) select nothing.
-                'e' | 'd' => {
-                    while let Some(flag) = rest.strip_prefix(['+', '-']) {
-                        rest = flag.trim_start_matches(|letter: char| letter.is_ascii_lowercase());
-                    }
+                'y' => {
+                    options.cycles = true;
+                    options.cycle_period = period(&mut rest)?.or(options.cycle_period);
                 }
-                // Arm traces hold no such events, and are decoded in one way only.
-                'y' => Self::default().read_period(&mut rest)?,
-                'x' | 'w' | 'p' | 'o' | 'I' | 'q' | 'A' | ' ' | ',' => {}
-                'G' | 'L' | 's' => return Err(OptionError::Unsupported(letter)),
+                'x' => options.transactions = true,
+                'w' => options.ptwrites = true,
+                'p' => options.power = true,
+                'G' => options.added_callchain = depth(&mut rest, letter, CALLCHAIN_DEPTH)?,
+                'L' => options.added_branch_stack = depth(&mut rest, letter, BRANCH_STACK_DEPTH)?,
+                's' => options.skip = number(&mut rest).flatten().ok_or(OptionError::Skip)?,
+                'q' => options.quickness = options.quickness.saturating_add(1),
+                'A' => options.approximates_ipc = true,
+                'e' => {
+                    let hidden = minus_flags(&mut rest);
+                    options.errors = true;
+                    options.hides_overflows |= hidden.contains('o');
+                    options.hides_lost_data |= hidden.contains('l');
+                }
+                // There is no log.
+                'd' => _ = minus_flags(&mut rest),
+                'o' | 'I' | ' ' | ',' => {}
                 _ => return Err(OptionError::Unknown(letter)),
             }
         }
         Ok(options)
     }
+}
+
+/// Takes flags such as `+a-o`, and returns the letters after a minus.
+fn minus_flags(rest: &mut &str) -> String {
+    let mut letters = String::new();
+    while let Some(flags) = rest.strip_prefix(['+', '-']) {
+        let (own, after) = flags.split_at(flags.bytes().take_while(u8::is_ascii_lowercase).count());
+        if rest.starts_with('-') {
+            letters.push_str(own);
+        }
+        *rest = after;
+    }
+    letters
 }
 
 /// Takes the digits that `rest` starts with, if any. The inner value is `None` if they overflow.
@@ -166,7 +280,7 @@ mod tests {
     use super::*;
 
     fn coresight(text: &str, command: Command) -> Itrace {
-        text.parse::<Itrace>().unwrap().for_coresight(command)
+        text.parse::<Itrace>().unwrap().for_command(command).for_coresight()
     }
 
     #[test]
@@ -200,7 +314,7 @@ mod tests {
     fn mistakes_are_named() {
         let error = |text: &str| text.parse::<Itrace>().unwrap_err();
         assert_eq!(error("bé"), OptionError::Unknown('é'));
-        assert_eq!(error("i1iL"), OptionError::Unsupported('L'));
+        assert_eq!(error("bs"), OptionError::Skip);
         assert_eq!(error("i5s"), OptionError::Period);
         assert_eq!(error("i99999999999999999ms"), OptionError::Period);
         assert_eq!(error("ig1025"), OptionError::Depth('g'));

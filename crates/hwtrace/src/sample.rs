@@ -4,86 +4,101 @@ use std::fmt;
 use std::ops::{BitOr, BitOrAssign};
 
 use fastreport_format::CpuMode;
+use fastreport_units::{Cpu, Moment, Pid, RuntimeAddr, TaskIds, Tid, Timestamp};
 
-/// A synthesized event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    L1Miss,
-    L1Access,
-    LastLevelMiss,
-    LastLevelAccess,
-    TlbMiss,
-    TlbAccess,
-    /// A branch that SPE sampled, taken or not.
-    SampledBranch,
-    RemoteAccess,
-    Memory,
-    /// A branch that was taken, or an edge of the trace.
-    Branches,
-    Instructions,
+use crate::event::Kind;
+
+/// Takes what a piece of trace gives.
+pub trait Receiver {
+    fn sample(&mut self, sample: &Sample<'_>);
 }
 
-impl Kind {
-    pub const COUNT: usize = Self::Instructions as usize + 1;
-
-    /// perf's name for the event, without modifiers.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::L1Miss => "l1d-miss",
-            Self::L1Access => "l1d-access",
-            Self::LastLevelMiss => "llc-miss",
-            Self::LastLevelAccess => "llc-access",
-            Self::TlbMiss => "tlb-miss",
-            Self::TlbAccess => "tlb-access",
-            Self::SampledBranch => "branch",
-            Self::RemoteAccess => "remote-access",
-            Self::Memory => "memory",
-            Self::Branches => "branches",
-            Self::Instructions => "instructions",
-        }
-    }
-}
-
-/// What is not known is `u32::MAX`. Trace hardware writes only the tid.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Thread {
-    pub pid: u32,
-    pub tid: u32,
-}
-
-impl Thread {
-    /// The thread `tid`, which keeps this one's pid if it is the same.
+impl<F: FnMut(&Sample<'_>)> Receiver for F {
     #[inline]
-    pub(crate) fn or_other(self, tid: u32) -> Self {
-        if tid == self.tid { self } else { Self { pid: u32::MAX, tid } }
+    fn sample(&mut self, sample: &Sample<'_>) {
+        self(sample);
     }
+}
+
+/// When, where and in whom something ran.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Origin {
+    pub time: Timestamp,
+    /// The moment of the mappings that it was decoded against.
+    pub moment: Moment,
+    pub cpu: Cpu,
+    /// Arm's hardware writes only the tid, so the pid may be unknown.
+    pub task: TaskIds,
+}
+
+impl Origin {
+    #[inline]
+    pub(crate) fn at(moment: Moment, cpu: Cpu, task: TaskIds) -> Self {
+        Self { time: moment.time(), moment, cpu, task }
+    }
+}
+
+/// The thread `tid`, which keeps the pid of `running` if it is the same.
+#[inline]
+pub(crate) fn task_with_tid(running: TaskIds, tid: Tid) -> TaskIds {
+    if tid == running.tid { running } else { TaskIds { pid: Pid::NONE, tid } }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sample<'a> {
     pub kind: Kind,
-    pub time: u64,
-    /// `u32::MAX` if it is not known.
-    pub cpu: u32,
-    pub thread: Thread,
+    pub origin: Origin,
     pub mode: CpuMode,
     /// For a branch its source, which is 0 where the trace begins.
-    pub ip: u64,
+    pub ip: RuntimeAddr,
     /// For a branch its target, which is 0 where the trace ends; for a load or store the data's address.
-    pub addr: u64,
+    pub addr: RuntimeAddr,
     pub period: u64,
     pub flags: Flags,
+    /// For a branch, how many calls have not returned, if [`Itrace::with_depths`](crate::Itrace::with_depths) asks.
+    pub depth: u32,
+    pub ipc: Ipc,
     /// As the kernel writes it: leaf first, with context markers.
     pub callchain: &'a [u64],
     /// Newest first.
     pub branches: &'a [Branch],
     pub memory: Memory,
+    /// The raw data of an event that [has one](Kind::has_payload), laid out as perf does.
+    pub payload: &'a [u8],
+}
+
+impl Sample<'_> {
+    #[inline]
+    pub(crate) fn new(kind: Kind, origin: Origin, ip: RuntimeAddr) -> Self {
+        Self {
+            kind,
+            origin,
+            mode: mode_of(ip),
+            ip,
+            addr: RuntimeAddr(0),
+            period: 1,
+            flags: Flags::NONE,
+            depth: 0,
+            ipc: Ipc::default(),
+            callchain: &[],
+            branches: &[],
+            memory: Memory::default(),
+            payload: &[],
+        }
+    }
+}
+
+/// What has run since the last sample of the same event that had any cycles. Without cycles it says nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ipc {
+    pub instructions: u64,
+    pub cycles: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Branch {
-    pub from: u64,
-    pub to: u64,
+    pub from: RuntimeAddr,
+    pub to: RuntimeAddr,
     /// The bits of a `perf_branch_entry`, the first field lowest.
     pub flags: u64,
 }
@@ -97,10 +112,9 @@ pub struct Memory {
     pub latency: u64,
 }
 
-/// On Arm the upper half of the address space is the kernel's.
 #[inline]
-pub(crate) fn mode_of(address: u64) -> CpuMode {
-    if address >> 63 != 0 { CpuMode::Kernel } else { CpuMode::User }
+pub(crate) fn mode_of(address: RuntimeAddr) -> CpuMode {
+    if address.is_in_upper_half() { CpuMode::Kernel } else { CpuMode::User }
 }
 
 /// The kind of a branch, as `PERF_IP_FLAG_*` bits. It displays as in `perf script -F flags`.
@@ -116,11 +130,18 @@ impl Flags {
     pub const SYSCALL: Self = Self(1 << 4);
     pub const ASYNCHRONOUS: Self = Self(1 << 5);
     pub const INTERRUPT: Self = Self(1 << 6);
+    pub const ABORT: Self = Self(1 << 7);
     pub const TRACE_BEGIN: Self = Self(1 << 8);
     pub const TRACE_END: Self = Self(1 << 9);
     pub const IN_TRANSACTION: Self = Self(1 << 10);
+    pub const VM_ENTRY: Self = Self(1 << 11);
+    pub const VM_EXIT: Self = Self(1 << 12);
     pub const MISPREDICTED: Self = Self(1 << 15);
     pub const NOT_TAKEN: Self = Self(1 << 16);
+
+    pub const fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
 
     /// Whether any of `flags` is set.
     #[inline]
@@ -129,13 +150,16 @@ impl Flags {
     }
 
     fn name(self) -> &'static str {
-        let (call, back) = (self.has(Self::CALL), self.has(Self::RETURN));
+        let call = self.has(Self::CALL);
         match () {
-            _ if self.has(Self::ASYNCHRONOUS) => "hw int",
+            _ if self.has(Self::ABORT) => "tx abrt",
+            _ if self.has(Self::VM_ENTRY) => "vmentry",
+            _ if self.has(Self::VM_EXIT) => "vmexit",
+            _ if self.has(Self::ASYNCHRONOUS) => ["async", "hw int"][usize::from(self.has(Self::INTERRUPT))],
             _ if self.has(Self::INTERRUPT) => ["iret", "int"][usize::from(call)],
             _ if self.has(Self::SYSCALL) => ["sysret", "syscall"][usize::from(call)],
             _ if call => "call",
-            _ if back => "return",
+            _ if self.has(Self::RETURN) => "return",
             _ if self.has(Self::CONDITIONAL) => "jcc",
             _ if self.has(Self::BRANCH) => "jmp",
             _ => "",

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::loss::{Loss, Losses};
-use crate::notes::{Buffer, Claim, Queue};
-use crate::sample::Thread;
+use fastreport_format::Stream;
+use fastreport_units::{Cpu, Moment, Pid, TaskIds};
 
-const TRUNCATED: u64 = 1;
-/// In a snapshot, a claim's offset is where its data ends.
-const OVERWRITE: u64 = 2;
+use crate::loss::{Loss, Losses};
+use crate::records::{Buffer, Claim, Queue};
+
 const PARTIAL: u64 = 4;
 const COLLISION: u64 = 8;
 const UNFRAMED: u64 = 0x100;
@@ -25,9 +24,9 @@ pub(crate) struct Slice {
     pub bytes: Range<u64>,
     pub queue: Queue,
     /// When the hardware stopped, where, and in which thread.
-    pub time: u64,
-    pub cpu: u32,
-    pub thread: Thread,
+    pub moment: Moment,
+    pub cpu: Cpu,
+    pub task: TaskIds,
     pub framed: bool,
 }
 
@@ -46,41 +45,73 @@ struct Lane {
     claims: Vec<Claim>,
 }
 
-/// The slices, in order of time within each queue.
-pub(crate) fn slices(buffers: Vec<Buffer>, claims: &[Claim], policy: Unclaimed, losses: &mut Losses) -> Vec<Slice> {
-    let mut lanes = BTreeMap::<Queue, Lane>::new();
-    for buffer in buffers {
-        lanes.entry(buffer.queue).or_default().buffers.push(buffer);
-    }
-    let only = lanes.keys().next().copied().filter(|_| lanes.len() == 1);
+/// Counts what the kernel says that it lost.
+pub(crate) fn count_flagged(claims: &[Claim], losses: &mut Losses) {
     for claim in claims {
-        for (flag, loss) in [(TRUNCATED, Loss::BufferFull), (PARTIAL, Loss::Partial), (COLLISION, Loss::Collision)] {
+        for (flag, loss) in
+            [(Claim::TRUNCATED, Loss::BufferFull), (PARTIAL, Loss::Partial), (COLLISION, Loss::Collision)]
+        {
             if claim.flags & flag != 0 {
                 losses.add(loss);
             }
         }
-        let named = [Queue::Cpu(claim.cpu), Queue::Thread(claim.thread.tid)];
-        // A task's last AUX record may follow the release of its tid.
-        let unnamed = only.filter(|queue| matches!(queue, Queue::Thread(_)) || claim.cpu == u32::MAX);
-        let queue = named.into_iter().find(|queue| lanes.contains_key(queue)).or(unnamed);
+    }
+}
+
+/// The queue that a claim is about, of those that `exists` accepts. `only` is the queue of a recording that has one.
+pub(crate) fn queue_of(claim: &Claim, only: Option<Queue>, exists: impl Fn(&Queue) -> bool) -> Option<Queue> {
+    let named = [Queue::Cpu(claim.cpu), Queue::Thread(claim.task.tid)];
+    // A task's last AUX record may follow the release of its tid.
+    let unnamed = only.filter(|queue| matches!(queue, Queue::Thread(_)) || claim.cpu.is_none());
+    named.into_iter().find(exists).or(unnamed)
+}
+
+/// The slices, in order of time within each queue, and cut to what the files hold.
+pub(crate) fn slices_within(
+    streams: &[Stream],
+    buffers: Vec<Buffer>,
+    claims: &[Claim],
+    policy: Unclaimed,
+    losses: &mut Losses,
+) -> Vec<Slice> {
+    let mut slices = slices(buffers, claims, policy, losses);
+    for slice in &mut slices {
+        let end = streams[slice.stream].range.end;
+        if slice.bytes.end > end {
+            slice.bytes = slice.bytes.start.min(end)..end;
+            losses.add(Loss::MissingData);
+        }
+    }
+    slices
+}
+
+fn slices(buffers: Vec<Buffer>, claims: &[Claim], policy: Unclaimed, losses: &mut Losses) -> Vec<Slice> {
+    let mut lanes = BTreeMap::<Queue, Lane>::new();
+    for buffer in buffers {
+        lanes.entry(buffer.queue).or_default().buffers.push(buffer);
+    }
+    let only = if lanes.len() == 1 { lanes.keys().next().copied() } else { None };
+    count_flagged(claims, losses);
+    for claim in claims {
+        let queue = queue_of(claim, only, |queue| lanes.contains_key(queue));
         match queue.and_then(|queue| lanes.get_mut(&queue)) {
             _ if claim.size == 0 => {}
             Some(lane) => lane.claims.push(*claim),
-            None if claim.flags & OVERWRITE != 0 => {}
+            None if claim.flags & Claim::OVERWRITE != 0 => {}
             None => losses.add(Loss::MissingData),
         }
     }
     let framed = claims.iter().all(|claim| claim.flags & UNFRAMED == 0);
     let mut slices: Vec<_> = lanes.into_values().flat_map(|lane| lane.slices(policy, framed, losses)).collect();
-    slices.sort_by_key(|slice| slice.time);
+    slices.sort_by_key(|slice| slice.moment);
     slices
 }
 
 impl Lane {
     fn slices(mut self, policy: Unclaimed, framed: bool, losses: &mut Losses) -> Vec<Slice> {
         self.buffers.sort_by_key(|buffer| buffer.range.start);
-        self.claims.sort_by_key(|claim| claim.time);
-        let snapshots = self.claims.iter().any(|claim| claim.flags & OVERWRITE != 0);
+        self.claims.sort_by_key(|claim| claim.moment);
+        let snapshots = self.claims.iter().any(|claim| claim.flags & Claim::OVERWRITE != 0);
         let mut claimed = Vec::new();
         for claim in &self.claims {
             match self.find(claim) {
@@ -94,7 +125,8 @@ impl Lane {
         // No byte is decoded twice, whatever the records claim.
         let mut reached = 0;
         claimed.retain_mut(|(range, ..)| {
-            (range.start, reached) = (range.start.max(reached), range.end.max(reached));
+            range.start = range.start.max(reached);
+            reached = range.end.max(reached);
             !range.is_empty()
         });
         let mut slices = Vec::new();
@@ -116,26 +148,27 @@ impl Lane {
                         losses.add(Loss::Unclaimed);
                     }
                 }
-                (at, after) = (at.max(resume), after + 1);
+                at = at.max(resume);
+                after += 1;
             }
         }
         for (range, buffer, claim) in claimed {
             slices.push(slice(buffer, range, Some(claim), claim.flags & UNFRAMED == 0));
         }
-        slices.sort_by_key(|slice| (slice.time, slice.bytes.start));
+        slices.sort_by_key(|slice| (slice.moment, slice.bytes.start));
         slices
     }
 
     /// The buffer that holds the most of a claim, and the part that it holds.
     fn find(&self, claim: &Claim) -> Option<(&Buffer, Range<u64>)> {
-        let wanted = match claim.flags & OVERWRITE {
+        let wanted = match claim.flags & Claim::OVERWRITE {
             0 => claim.offset..claim.offset.checked_add(claim.size)?,
             _ => claim.offset.saturating_sub(claim.size)..claim.offset,
         };
         let before = &self.buffers[..self.buffers.partition_point(|buffer| buffer.range.start < wanted.end)];
         let parts = before[before.len().saturating_sub(CANDIDATES)..].iter().filter_map(|buffer| {
             let part = wanted.start.max(buffer.range.start)..wanted.end.min(buffer.range.end);
-            (part.start < part.end && (part == wanted || claim.flags & OVERWRITE != 0)).then_some((buffer, part))
+            (part.start < part.end && (part == wanted || claim.flags & Claim::OVERWRITE != 0)).then_some((buffer, part))
         });
         parts.max_by_key(|(_, part)| part.end - part.start)
     }
@@ -143,17 +176,17 @@ impl Lane {
 
 fn slice(buffer: &Buffer, range: Range<u64>, claim: Option<&Claim>, framed: bool) -> Slice {
     let position = |offset: u64| buffer.position.saturating_add(offset - buffer.range.start);
-    let unknown = Thread { pid: u32::MAX, tid: buffer.tid };
+    let unknown = TaskIds { pid: Pid::NONE, tid: buffer.tid };
     Slice {
         stream: buffer.stream,
         bytes: position(range.start)..position(range.end),
         queue: buffer.queue,
-        time: claim.map_or(buffer.time, |claim| claim.time),
+        moment: claim.map_or(buffer.moment, |claim| claim.moment),
         cpu: match buffer.queue {
             Queue::Cpu(cpu) => cpu,
-            Queue::Thread(_) => claim.map_or(u32::MAX, |claim| claim.cpu),
+            Queue::Thread(_) => claim.map_or(Cpu::NONE, |claim| claim.cpu),
         },
-        thread: claim.map(|claim| claim.thread).filter(|thread| thread.tid != u32::MAX).unwrap_or(unknown),
+        task: claim.map(|claim| claim.task).filter(|task| !task.tid.is_none()).unwrap_or(unknown),
         framed,
     }
 }
@@ -169,20 +202,31 @@ mod tests {
         policy: Unclaimed,
     ) -> (Vec<[u64; 3]>, Vec<(Loss, u64)>) {
         let buffer = |(range, position): (&Range<u64>, u64)| Buffer {
-            queue: Queue::Cpu(1),
+            queue: Queue::Cpu(Cpu::new(1)),
             range: range.clone(),
-            tid: 7,
+            tid: Pid::new(7).leader(),
             stream: 0,
             position,
-            time: 99,
+            reference: 0,
+            moment: Moment(99),
         };
-        let thread = Thread { pid: 7, tid: 7 };
-        let claim = |(&(offset, size, flags), time)| Claim { offset, size, flags, time, cpu: 1, thread };
+        let task = TaskIds::leader_of(Pid::new(7));
+        let claim = |(&(offset, size, flags), time)| Claim {
+            offset,
+            size,
+            flags,
+            moment: Moment(time),
+            cpu: Cpu::new(1),
+            task,
+        };
         let claims: Vec<_> = claims.iter().zip(1..).map(claim).collect();
         let mut losses = Losses::default();
         let buffers = buffers.iter().zip((1000..).step_by(1000)).map(buffer).collect();
         let found = slices(buffers, &claims, policy, &mut losses);
-        (found.iter().map(|slice| [slice.bytes.start, slice.bytes.end, slice.time]).collect(), losses.iter().collect())
+        (
+            found.iter().map(|slice| [slice.bytes.start, slice.bytes.end, slice.moment.0]).collect(),
+            losses.iter().collect(),
+        )
     }
 
     #[test]
@@ -193,7 +237,7 @@ mod tests {
 
     #[test]
     fn a_snapshot_is_measured_from_its_end_and_cut_to_its_buffer() {
-        let claims = [(64, 64, OVERWRITE), (400, 336, OVERWRITE), (448, 48, OVERWRITE)];
+        let claims = [(64, 64, Claim::OVERWRITE), (400, 336, Claim::OVERWRITE), (448, 48, Claim::OVERWRITE)];
         let found = plan(&[272..400, 320..448], &claims, Unclaimed::Drop);
         assert_eq!(found, (vec![[1000, 1128, 2], [2080, 2128, 3]], vec![]));
     }
@@ -207,7 +251,7 @@ mod tests {
 
     #[test]
     fn unclaimed_bytes_are_kept_or_counted() {
-        let (buffers, claims) = ([0..96, 96..128], [(32, 32, TRUNCATED), (500, 16, 0)]);
+        let (buffers, claims) = ([0..96, 96..128], [(32, 32, Claim::TRUNCATED), (500, 16, 0)]);
         let kept = vec![[1000, 1032, 1], [1032, 1064, 1], [1064, 1096, 1], [2000, 2032, 1]];
         assert_eq!(
             plan(&buffers, &claims, Unclaimed::Keep),

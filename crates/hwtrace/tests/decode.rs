@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use fastreport_format::{Container, Defect, Record, Scanner, Stamp, Visitor};
-use fastreport_hwtrace::{Code, Command, Flags, Kind, Loss, Notes, Plan, Region, Thread, Trace};
+use fastreport_hwtrace::{Code, Flags, Kind, Loss, Region, Sample, Trace, TraceRecords};
 use fastreport_testkit::trace::{Hardware, Program, Setup, Tracer};
-use fastreport_units::Timestamp;
+use fastreport_units::{Moment, RuntimeAddr, Span, TaskIds, Timestamp};
 
 const BASE: u64 = 0x5500_0000_0000;
 const WHOLE: usize = 1 << 30;
@@ -16,12 +16,12 @@ const HARDWARE: &[Hardware] =
 struct Fixed(Vec<u8>);
 
 impl Code for Fixed {
-    fn region(&self, _: Thread, _: u64, _: u64) -> Option<Region<'_>> {
-        Some(Region { start: BASE, bytes: &self.0, times: 0..u64::MAX })
+    fn region(&self, _: TaskIds, _: Moment, _: RuntimeAddr) -> Option<Region<'_>> {
+        Some(Region { start: RuntimeAddr(BASE), bytes: &self.0, valid: Span::ALL })
     }
 }
 
-struct Noter(Notes);
+struct Noter(TraceRecords);
 
 impl Visitor for Noter {
     fn sample(&mut self, _: u64, _: &Record<'_>, _: usize, _: Timestamp) {}
@@ -38,13 +38,11 @@ impl Visitor for Noter {
 fn open(tracer: &mut Tracer, itrace: &str, piece_size: usize) -> Trace {
     let folder = tempfile::tempdir().unwrap();
     let container = Container::open(&tracer.write(folder.path()).unwrap()).unwrap();
-    let (stream, mut noter) = (&container.streams[0], Noter(Notes::default()));
+    let (stream, mut noter) = (&container.streams[0], Noter(TraceRecords::default()));
     Scanner::new(stream, &container.decoder, &mut Vec::new(), true)
         .scan(stream.range.start, u64::MAX, &mut noter)
         .unwrap();
-    let plan = Plan::new(noter.0, &container, itrace.parse().unwrap(), Command::Report).unwrap();
-    let surveys: Vec<_> = (0..plan.slice_count()).map(|slice| plan.survey(slice, piece_size)).collect();
-    plan.finish(surveys)
+    Trace::open(noter.0, &container, itrace.parse().unwrap(), piece_size, &Fixed(Vec::new()), &()).unwrap()
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,19 +62,28 @@ struct Seen {
 /// Reads the pieces from the last to the first on several threads. Returns the samples by CPU, and the losses.
 fn read(trace: &Trace, code: &Fixed, threads: usize) -> (Vec<Seen>, Vec<(Loss, u64)>) {
     let read_piece = |piece: usize| {
-        let (mut seen, (first, last)) = (Vec::new(), trace.pieces()[piece].times);
-        let losses = trace.read(piece, code, |sample| {
-            let &fastreport_hwtrace::Sample { kind, time, cpu, ip, addr, period, flags, .. } = sample;
-            assert!((first..=last).contains(&time), "{time} is not in {first}..={last}");
-            let (tid, callchain) = (sample.thread.tid, sample.callchain.to_vec());
-            let branches = sample.branches.iter().map(|branch| (branch.from, branch.to)).collect();
-            seen.push(Seen { kind, time, cpu, tid, ip, addr, period, flags, callchain, branches });
+        let mut seen = Vec::new();
+        let losses = trace.read(piece, code, &mut |sample: &Sample<'_>| {
+            let &Sample { kind, origin, ip, addr, period, flags, .. } = sample;
+            assert!(trace.times(piece).contains(origin.time), "{origin:?} is not in {:?}", trace.times(piece));
+            seen.push(Seen {
+                kind,
+                time: origin.time.0,
+                cpu: origin.cpu.raw(),
+                tid: origin.task.tid.raw(),
+                ip: ip.0,
+                addr: addr.0,
+                period,
+                flags,
+                callchain: sample.callchain.to_vec(),
+                branches: sample.branches.iter().map(|branch| (branch.from.0, branch.to.0)).collect(),
+            });
         });
         (piece, (seen, losses))
     };
     let pieces: BTreeMap<_, _> = std::thread::scope(|scope| {
         let share =
-            |first| (0..trace.pieces().len()).rev().skip(first).step_by(threads).map(read_piece).collect::<Vec<_>>();
+            |first| (0..trace.piece_count()).rev().skip(first).step_by(threads).map(read_piece).collect::<Vec<_>>();
         let workers: Vec<_> = (0..threads).map(|first| scope.spawn(move || share(first))).collect();
         workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
     });
@@ -126,7 +133,7 @@ fn every_instruction_is_found_once_whatever_the_pieces() {
         let (mut tracer, code) = traced(Setup { sync_period: 300, ..Setup::new(hardware) }, 2500, |_| {});
         for (itrace, size, threads) in [("i1i", WHOLE, 1), ("i1i", 1000, 8), ("i1iZ", 1000, 3)] {
             let trace = open(&mut tracer, itrace, size);
-            assert!(size == WHOLE || trace.pieces().len() > 12, "{hardware:?} was not cut up");
+            assert!(size == WHOLE || trace.piece_count() > 12, "{hardware:?} was not cut up");
             let (seen, losses) = read(&trace, &code, threads);
             assert!(places(&seen) == instructions(&tracer), "{hardware:?} {itrace} in pieces of {size}");
             assert_eq!(losses, []);

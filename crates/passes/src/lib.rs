@@ -5,10 +5,11 @@
 //! samples to sinks. What a sink counts is not known here.
 //!
 //! The modules are layers, and each uses only those before it: [`model`], [`resolve`], [`session`], [`pass1`],
-//! [`recording`], [`pass2`], `sources`, [`open`].
+//! [`recording`], [`instructions`], [`pass2`], `sources`, [`open`].
 //!
 //! This crate is internal to fastreport and has no stable API.
 
+pub mod instructions;
 pub mod model;
 pub mod open;
 pub mod pass1;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use fastreport_format::Container;
+use fastreport_hwtrace::Trace;
 use fastreport_image::ObjectId;
 use fastreport_profile::{Profile, Trust};
 use fastreport_units::TimeRange;
@@ -67,6 +68,10 @@ pub trait SampleSource: Send + Sync {
         losses: &mut Trust,
         emit: &mut dyn FnMut(&RawSample<'_>),
     ) -> Result<(), Error>;
+    /// The hardware trace that it decodes, if it does.
+    fn trace(&self) -> Option<&Trace> {
+        None
+    }
 }
 
 /// Where an object's names come from.
@@ -92,6 +97,10 @@ impl Recording {
             Origin::Records(_) => None,
             Origin::Saved(profile) => Some(profile),
         }
+    }
+
+    pub fn trace(&self) -> Option<&Trace> {
+        self.sources.iter().find_map(|source| source.trace())
     }
 
     pub fn container(&self) -> Option<&Container> {

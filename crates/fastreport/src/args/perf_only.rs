@@ -49,10 +49,8 @@ const SCRIPT: &[Flags] = &[
         "script/s= gen-script/g= list/l dlfilter= dlarg= list-dlfilters",
         Some("no interpreter or plug-in is ever started"),
     ),
-    (
-        "call-trace? call-ret-trace? insn-trace? xed? graph-function=",
-        Some("instructions are not disassembled or indented"),
-    ),
+    ("xed?", Some("instructions are disassembled without it; use --insn-trace=disasm")),
+    ("graph-function=", None),
     ("guest-code guestkallsyms= guestmodules= guestmount= guestvmlinux=", Some("guest addresses are not resolved")),
     ("dump-raw-trace/D dump-unsorted-raw-trace debug-mode/d Latency/L show-info/I per-event-dump stitch-lbr", USE_PERF),
     ("show-bpf-events show-text-poke-events show-round-events show-namespace-events show-kernel-path", USE_PERF),

@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::anyhow;
-use clap::{ArgAction, Args};
+use clap::{ArgAction, Args, ValueEnum};
 use fastreport_analysis::Query;
 use fastreport_output::script::{FieldChoice, Settings, Shown, Times};
+use fastreport_passes::model::ItraceDefaults;
+use fastreport_passes::session::Options;
 
 use super::common::{NameArgs, RunArgs, SelectArgs};
 use super::trust::CheckArgs;
@@ -60,6 +62,16 @@ pub struct ScriptArgs {
     /// Show CGROUP records too
     #[arg(long)]
     show_cgroup_events: bool,
+    /// Show the calls in a hardware trace, indented by their depth
+    #[arg(long, help_heading = "Hardware trace", group = "trace_view", conflicts_with = "no_itrace")]
+    call_trace: bool,
+    /// Show its calls and returns
+    #[arg(long, help_heading = "Hardware trace", group = "trace_view", conflicts_with = "no_itrace")]
+    call_ret_trace: bool,
+    /// Show its every instruction, as bytes or disassembled
+    #[arg(long, help_heading = "Hardware trace", group = "trace_view", conflicts_with = "no_itrace")]
+    #[arg(value_name = "FORM", num_args = 0..=1, require_equals = true, default_missing_value = "raw")]
+    insn_trace: Option<InstructionForm>,
     /// Leave out all warnings but those of damage
     #[arg(short, long)]
     pub quiet: bool,
@@ -76,7 +88,45 @@ pub struct ScriptArgs {
     pub run: RunArgs,
 }
 
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum InstructionForm {
+    Raw,
+    Disasm,
+}
+
+/// What a flag such as `--call-trace` is short for.
+struct TraceView {
+    fields: &'static str,
+    itrace: &'static str,
+}
+
 impl ScriptArgs {
+    fn trace_view(&self) -> Option<TraceView> {
+        Some(match self.insn_trace {
+            Some(InstructionForm::Raw) => TraceView { fields: "+insn,-event,-period", itrace: "i0nse" },
+            Some(InstructionForm::Disasm) => TraceView { fields: "+disasm,-event,-period", itrace: "i0nse" },
+            None if self.call_trace => TraceView { fields: "-ip,-addr,-event,-period,+callindent", itrace: "cewp" },
+            None if self.call_ret_trace => {
+                TraceView { fields: "-ip,-addr,-event,-period,+callindent,+flags", itrace: "crewp" }
+            }
+            None => return None,
+        })
+    }
+
+    fn fields(&self) -> Vec<FieldChoice> {
+        let implied = self.trace_view().and_then(|view| FieldChoice::parse(view.fields).ok());
+        implied.into_iter().chain(self.fields.iter().cloned()).collect()
+    }
+
+    pub fn options(&self) -> Result<Options, Failure> {
+        let options = self.names.options()?;
+        // Letters that were given win over those that a flag implies.
+        let implied = if options.itrace == Some(Default::default()) { self.trace_view() } else { None };
+        let itrace = implied.and_then(|view| view.itrace.parse().ok()).or(options.itrace);
+        let itrace = itrace.map(|itrace| self.fields().iter().fold(itrace, |itrace, choice| choice.prepare(itrace)));
+        Ok(Options { itrace, itrace_defaults: ItraceDefaults::Script, ..options })
+    }
+
     pub fn input(&self) -> PathBuf {
         super::inputs(self.path.iter().chain(&self.input).cloned().collect()).swap_remove(0)
     }
@@ -88,9 +138,9 @@ impl ScriptArgs {
 
     pub fn settings(&self) -> Result<Settings, Failure> {
         Ok(Settings {
-            fields: self.fields.clone(),
+            fields: self.fields(),
 
-            nanoseconds: self.ns,
+            nanoseconds: self.ns || self.trace_view().is_some(),
             times: match (self.reltime, self.deltatime) {
                 (true, _) => Times::SinceFirst,
                 (_, true) => Times::SincePrevious,

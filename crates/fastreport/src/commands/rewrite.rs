@@ -5,9 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use fastreport_passes::model::Error;
+use fastreport_passes::model::{Error, ItraceDefaults};
 use fastreport_passes::open;
 use fastreport_passes::recording::Recording;
+use fastreport_passes::session::Options;
 use fastreport_profile::Trust;
 use fastreport_rewrite::{Rewritten, Target, rewrite};
 
@@ -25,7 +26,11 @@ pub fn run(args: &RewriteArgs) -> Result<(), Failure> {
     if input::is_saved(&input) {
         return Err(anyhow!("{}: a saved profile has no records to rewrite", input.display()).into());
     }
-    let session = args.run.start(args.options()?)?;
+    let options = Options { itrace_defaults: ItraceDefaults::Rewrite, ..args.options()? };
+    if options.itrace.is_some_and(|itrace| itrace.adds_to_samples()) {
+        return Err(Failure::Usage("recorded samples are copied as they are; leave G and L out of --itrace".into()));
+    }
+    let session = args.run.start(options)?;
     let Rewritten { samples, keeps_trace, trust } = with_progress(&session.progress, args.quiet, || {
         let recording = open::recording(&session, &input)?;
         write(&recording, args, &output).map_err(|error| match error {

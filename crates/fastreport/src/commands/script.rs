@@ -6,9 +6,7 @@ use anyhow::anyhow;
 use fastreport_analysis::Query;
 use fastreport_output::header::header;
 use fastreport_output::script::Script;
-use fastreport_passes::model::ItraceDefaults;
 use fastreport_passes::open;
-use fastreport_passes::session::Options;
 
 use super::empty::Asked;
 use super::print_timings;
@@ -25,7 +23,7 @@ pub fn run(args: &ScriptArgs) -> Result<(), Failure> {
     if args.header_only {
         return print_headers(&[input], pager);
     }
-    let session = args.run.start(Options { itrace_defaults: ItraceDefaults::Script, ..args.names.options()? })?;
+    let session = args.run.start(args.options()?)?;
     let recording = with_progress(&session.progress, args.quiet, || open::recording(&session, &input))?;
     let query = args.select.fit(&query, std::slice::from_ref(&recording))?;
     let script = Script::new(&recording, &settings).map_err(|cause| anyhow!("{}: {cause}", recording.name))?;

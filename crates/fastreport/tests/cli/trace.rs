@@ -1,5 +1,7 @@
 //! Hardware trace: made-up programs run under a made-up recorder, so that every sample is known.
 
+mod intel_pt;
+
 use std::collections::BTreeMap;
 use std::process::Command;
 
@@ -213,7 +215,7 @@ fn losses_are_counted_by_cause() {
 
 #[test]
 fn ordinary_samples_survive_a_trace_that_is_not_decoded() {
-    for (hardware, flag) in [(Hardware::IntelPt, "--itrace"), (Hardware::Trbe, "--no-itrace")] {
+    for (hardware, flag) in [(Hardware::IntelBts, "--itrace"), (Hardware::Trbe, "--no-itrace")] {
         let (program, mut tracer) = (Program::new("app", 4, 1), Tracer::new(Setup::new(hardware)));
         tracer.exec(100, "app");
         let mut walk = tracer.map(100, &program, APP);
@@ -224,15 +226,15 @@ fn ordinary_samples_survive_a_trace_that_is_not_decoded() {
         let written = Written::new(tracer);
         assert_eq!(counts(&mut written.run(&["report", flag]), "sym"), expect(&[("[.] app_0", 1)]));
         let warnings = written.warnings(&["report", flag]);
-        assert_eq!(warnings.contains("Intel PT trace is not decoded"), hardware == Hardware::IntelPt, "{warnings}");
+        assert_eq!(warnings.contains("Intel BTS trace is not decoded"), hardware == Hardware::IntelBts, "{warnings}");
     }
 }
 
 #[test]
 fn a_wrong_letter_is_a_usage_error() {
-    let output = fastreport().args(["script", "--itrace=bG"]).output().unwrap();
+    let output = fastreport().args(["script", "--itrace=bk"]).output().unwrap();
     assert_eq!(output.status.code(), Some(2));
-    assert!(stderr(&output).contains("'G' is not supported"), "{}", stderr(&output));
+    assert!(stderr(&output).contains("'k' is not an --itrace letter"), "{}", stderr(&output));
 }
 
 #[cfg_attr(not(feature = "coresight"), ignore = "built without CoreSight")]

@@ -1,13 +1,15 @@
 //! From a piece's packets to its steps, a stretch at a time.
 
-use super::CoreSight;
+use fastreport_units::{Moment, TaskIds, Tid};
+
 use super::opencsd::Tree;
 use super::packets::{Packet, SYNC, Scanner};
+use super::sources::Sources;
 use super::step::Step;
-use super::survey::Entry;
+use super::survey::PacketRange;
 use crate::clock::Clock;
 use crate::code::{Code, Fetcher};
-use crate::sample::Thread;
+use crate::sample::task_with_tid;
 
 /// The packets decoded at once. Their steps stay in the processor's cache.
 const STRETCH: usize = 512;
@@ -18,9 +20,9 @@ const GUARD: u8 = 0x71;
 /// What takes effect at a place among the packets.
 #[derive(Clone, Copy, Debug)]
 enum Mark {
-    Stamp(u64),
+    Stamp(Moment),
     TraceOn,
-    Time { from: u64, until: u64 },
+    Time { from: Moment, until: Moment },
     Context { tid: Option<u32>, in_guest: bool },
     Corrupt,
     Handover,
@@ -30,50 +32,50 @@ enum Mark {
 pub(super) struct Setting<'a> {
     pub unit: usize,
     pub clock: Option<Clock>,
-    pub time: u64,
-    pub running: &'a dyn Fn(u64) -> Thread,
+    pub time: Moment,
+    pub running: &'a dyn Fn(Moment) -> TaskIds,
 }
 
 pub(super) struct Flow<'a> {
-    coresight: &'a CoreSight,
+    sources: &'a Sources,
     setting: Setting<'a>,
     tree: Option<Tree>,
     code: Fetcher<'a>,
     packets: Vec<u8>,
     at: usize,
     marks: std::vec::IntoIter<(usize, Mark)>,
-    time: u64,
+    time: Moment,
     tid: Option<u32>,
     in_guest: bool,
-    thread: Option<Thread>,
+    task: Option<TaskIds>,
 }
 
 impl<'a> Flow<'a> {
     pub fn new(
-        coresight: &'a CoreSight,
+        sources: &'a Sources,
         setting: Setting<'a>,
-        entry: &Entry,
+        range: &PacketRange,
         bytes: &[u8],
         code: &'a dyn Code,
     ) -> Self {
-        let scanner = Scanner::new(&coresight.units[setting.unit], entry.state);
-        let (packets, mut marks) = screen(scanner, bytes, entry.lead as usize, setting.clock);
+        let scanner = Scanner::new(&sources.units[setting.unit], range.state);
+        let (packets, mut marks) = screen(scanner, bytes, range.lead as usize, setting.clock);
         assign_times(&mut marks, setting.time);
-        let (code, mut tree) = (Fetcher::new(code), coresight.take_tree(setting.unit));
+        let mut tree = sources.take_tree(setting.unit);
         tree.iter_mut().for_each(Tree::reset);
-        let (time, tid, in_guest) = (setting.time, entry.state.tid, entry.state.in_guest);
+        let time = setting.time;
         Self {
-            coresight,
+            sources,
             setting,
             tree,
-            code,
+            code: Fetcher::new(code),
             packets,
             at: 0,
             marks: marks.into_iter(),
             time,
-            tid,
-            in_guest,
-            thread: None,
+            tid: range.state.tid,
+            in_guest: range.state.in_guest,
+            task: None,
         }
     }
 
@@ -94,7 +96,7 @@ impl<'a> Flow<'a> {
             self.apply(Mark::Corrupt, steps);
             // The decoder must not see the rest of a packet, nor an exception before an address.
             let rest = &self.packets[end..];
-            let sync = memchr::memmem::find(rest, &SYNC).filter(|_| self.tree.is_some());
+            let sync = if self.tree.is_some() { memchr::memmem::find(rest, &SYNC) } else { None };
             self.at += sync.unwrap_or(rest.len());
         }
         true
@@ -106,7 +108,10 @@ impl<'a> Flow<'a> {
                 self.time = from;
                 steps.push(Step::Time { from, until });
             }
-            Mark::Context { tid, in_guest } => (self.tid, self.in_guest) = (tid, in_guest),
+            Mark::Context { tid, in_guest } => {
+                self.tid = tid;
+                self.in_guest = in_guest;
+            }
             Mark::Corrupt => {
                 self.tree.iter_mut().for_each(Tree::reset);
                 return steps.push(Step::Gap);
@@ -115,28 +120,29 @@ impl<'a> Flow<'a> {
             Mark::Stamp(_) | Mark::TraceOn => return,
         }
         let running = (self.setting.running)(self.time);
-        let thread = self.tid.map_or(running, |tid| running.or_other(tid));
-        if self.thread.replace(thread) != Some(thread) {
-            steps.push(Step::Thread(thread));
+        let task = self.tid.map_or(running, |tid| task_with_tid(running, Tid::new(tid)));
+        if self.task.replace(task) != Some(task) {
+            steps.push(Step::Task(task));
         }
-        self.code.look_at(self.thread.filter(|_| !self.in_guest), self.time);
+        self.code.look_at(if self.in_guest { None } else { self.task }, self.time);
     }
 }
 
 impl Drop for Flow<'_> {
     fn drop(&mut self) {
         if let Some(tree) = self.tree.take() {
-            self.coresight.return_tree(self.setting.unit, tree);
+            self.sources.return_tree(self.setting.unit, tree);
         }
     }
 }
 
 /// The packets that OpenCSD should see, and the marks among them.
 fn screen(mut scanner: Scanner, bytes: &[u8], lead: usize, clock: Option<Clock>) -> (Vec<u8>, Vec<(usize, Mark)>) {
-    let (mut packets, mut marks) = (Vec::with_capacity(bytes.len()), vec![(0, Mark::TraceOn)]);
+    let mut packets = Vec::with_capacity(bytes.len());
+    let mut marks = vec![(0, Mark::TraceOn)];
     let mut at = 0;
     if let Some(time) = clock.and_then(|clock| clock.time(scanner.state.ticks)) {
-        marks.push((0, Mark::Stamp(time)));
+        marks.push((0, Mark::Stamp(Moment::at(time))));
     }
     // The handover lies between two packets.
     for (end, mark) in [(lead.min(bytes.len()), Some(Mark::Handover)), (bytes.len(), None)] {
@@ -145,16 +151,16 @@ fn screen(mut scanner: Scanner, bytes: &[u8], lead: usize, clock: Option<Clock>)
             let Some((packet, length)) = scanner.next(&bytes[at..]) else { break };
             // A run of atoms is many packets, and may be parted anywhere.
             let length = if bytes[at] >= 0xc0 && packet == Packet::Flow { length.min(end - at) } else { length };
-            let (state, place) = (scanner.state, packets.len());
+            let state = scanner.state;
+            let place = packets.len();
             if (state.tid, state.in_guest) != (before.tid, before.in_guest) {
                 // The instructions before an exception are the old context's, and are walked when its address comes.
                 let place = if packet == Packet::ExceptionAddress { place + length } else { place };
                 marks.push((place, Mark::Context { tid: state.tid, in_guest: state.in_guest }));
             }
             match packet {
-                Packet::Timestamp => {
-                    marks.extend(clock.and_then(|clock| Some((place, Mark::Stamp(clock.time(state.ticks)?)))))
-                }
+                Packet::Timestamp => marks
+                    .extend(clock.and_then(|clock| Some((place, Mark::Stamp(Moment::at(clock.time(state.ticks)?)))))),
                 Packet::TraceOn if clock.is_some() => marks.push((place, Mark::TraceOn)),
                 Packet::Corrupt => marks.push((place, Mark::Corrupt)),
                 _ => {}
@@ -176,13 +182,17 @@ fn screen(mut scanner: Scanner, bytes: &[u8], lead: usize, clock: Option<Clock>)
 ///
 /// A timestamp comes after the instructions that it dates. Those that follow it ran between it and the next one. But
 /// where the trace was off, any time may have passed, so what comes then takes the next timestamp.
-fn assign_times(marks: &mut [(usize, Mark)], fallback: u64) {
+fn assign_times(marks: &mut [(usize, Mark)], fallback: Moment) {
     let mut upcoming = Vec::with_capacity(marks.len());
-    let (mut next, mut is_adjacent) = (None, false);
+    let mut next = None;
+    let mut is_adjacent = false;
     for (_, mark) in marks.iter().rev() {
         upcoming.push((next, is_adjacent));
         match *mark {
-            Mark::Stamp(time) => (next, is_adjacent) = (Some(time), true),
+            Mark::Stamp(time) => {
+                next = Some(time);
+                is_adjacent = true;
+            }
             Mark::TraceOn | Mark::Corrupt => is_adjacent = false,
             _ => {}
         }
@@ -191,7 +201,8 @@ fn assign_times(marks: &mut [(usize, Mark)], fallback: u64) {
     for ((_, mark), (next, is_adjacent)) in marks.iter_mut().zip(upcoming.into_iter().rev()) {
         let from = match *mark {
             Mark::Stamp(time) => *last.insert(time),
-            Mark::TraceOn => next.filter(|_| is_adjacent).or(last).or(next).unwrap_or(fallback),
+            Mark::TraceOn if is_adjacent => next.unwrap_or(fallback),
+            Mark::TraceOn => last.or(next).unwrap_or(fallback),
             _ => continue,
         };
         *mark = Mark::Time { from, until: next.unwrap_or(from).max(from) };

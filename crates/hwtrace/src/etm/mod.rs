@@ -6,121 +6,111 @@
 
 mod flow;
 mod frames;
-mod history;
 mod opencsd;
 mod packets;
+mod sources;
 mod step;
 mod survey;
 mod synthesis;
 
-use std::sync::{Mutex, PoisonError};
+use fastreport_format::field;
+use fastreport_units::{Cpu, Moment, Pid, TaskIds};
 
 use self::flow::{Flow, Setting};
-use self::opencsd::Tree;
+use self::sources::Sources;
 use self::step::Step;
-pub(crate) use self::survey::Entry;
+use self::survey::PacketRange;
 use self::synthesis::Synthesizer;
-use crate::code::{Code, Region};
+use crate::clock::Clock;
+use crate::code::{Code, Everywhere};
+use crate::event::{Event, Kind, fields_if};
 use crate::info::Unit;
+use crate::input::Input;
 use crate::loss::{Loss, Losses};
-use crate::notes::TraceId;
-use crate::sample::{Sample, Thread};
+use crate::options::Itrace;
+use crate::pieces::{Piece, Pieces, Workers};
+use crate::records::TraceId;
+use crate::sample::Receiver;
 use crate::slices::Slice;
 use crate::tally::Count;
-use crate::trace::{Piece, Trace};
 
 /// The most steps that are kept from counting a piece for sampling it. A piece with more is decoded again.
 const KEPT_STEPS: usize = 1 << 20;
 
-pub(crate) struct CoreSight {
-    units: Vec<Unit>,
-    /// By id, then time.
-    ids: Vec<TraceId>,
-    /// The sink of each CPU, by CPU.
-    sinks: Vec<(u32, u32)>,
-    /// Idle decoders for each unit. OpenCSD keeps a little of every one that is made, so they are reused.
-    trees: Vec<Mutex<Vec<Tree>>>,
+pub(crate) struct CoreSightTrace {
+    pub pieces: Pieces<PacketRange>,
+    sources: Sources,
 }
 
-impl CoreSight {
-    pub fn new(units: Vec<Unit>, mut ids: Vec<TraceId>) -> Self {
-        ids.sort();
-        ids.dedup_by_key(|id| (id.id, id.cpu, id.sink));
-        let mut sinks: Vec<_> = ids.iter().filter_map(|id| Some((id.cpu, id.sink?))).collect();
-        sinks.sort();
-        sinks.dedup();
-        Self { trees: units.iter().map(|_| Mutex::default()).collect(), units, ids, sinks }
+impl CoreSightTrace {
+    pub fn open(
+        input: &Input,
+        units: Vec<Unit>,
+        ids: Vec<TraceId>,
+        slices: Vec<Slice>,
+        piece_size: usize,
+        workers: &impl Workers,
+        losses: &mut Losses,
+    ) -> Self {
+        let sources = Sources::new(units, ids);
+        let surveys = workers.map(slices.len(), |index| sources.survey(input, &slices[index], index, piece_size));
+        Self { pieces: Pieces::new(slices, surveys, losses), sources }
     }
 
-    /// The unit that wrote an unframed slice. A thread's buffer may not say where it ran.
-    fn unit_on(&self, cpu: u32) -> Option<usize> {
-        self.units.iter().position(|unit| unit.cpu == cpu || cpu == u32::MAX)
-    }
-
-    /// The unit that had trace id `id` in the sink that `slice` came from.
-    fn unit_with_id(&self, id: u8, slice: &Slice) -> Option<usize> {
-        let named = &self.ids[self.ids.partition_point(|known| known.id < id)..];
-        let named = named.iter().take_while(|known| known.id == id);
-        let first = self.sinks.get(self.sinks.partition_point(|&(cpu, _)| cpu < slice.cpu));
-        let sink = first.filter(|&&(cpu, _)| cpu == slice.cpu).map(|&(_, sink)| sink);
-        let in_sink = named.filter(|known| sink.is_none() || known.sink.is_none() || known.sink == sink);
-        // The latest before the slice's end, or else the first after it.
-        match in_sink.min_by_key(|known| (known.time > slice.time, known.time.abs_diff(slice.time))) {
-            Some(known) => self.unit_on(known.cpu),
-            None if self.ids.is_empty() => self.units.iter().position(|unit| unit.trace_id == id),
-            None => None,
-        }
-    }
-
-    fn take_tree(&self, unit: usize) -> Option<Tree> {
-        let idle = self.trees[unit].lock().unwrap_or_else(PoisonError::into_inner).pop();
-        idle.or_else(|| Tree::new(&self.units[unit]))
-    }
-
-    fn return_tree(&self, unit: usize, tree: Tree) {
-        self.trees[unit].lock().unwrap_or_else(PoisonError::into_inner).push(tree);
+    pub fn events(options: &Itrace) -> Vec<Event> {
+        let stacks = fields_if(options.has_callchains(), field::CALLCHAIN)
+            | fields_if(options.has_branch_stacks(), field::BRANCH_STACK);
+        let event = |kind, period, fields| Event { kind, period, fields: fields | field::TIME, shows_modifiers: true };
+        let branches = options.branches.then(|| event(Kind::Branches, 1, field::ADDR));
+        let instructions = options.instructions.then(|| event(Kind::Instructions, options.period(), stacks));
+        branches.into_iter().chain(instructions).collect()
     }
 
     /// Calls `work` with a piece's flow. Also returns whether all of its bytes were there.
     fn with_flow<T>(
         &self,
-        trace: &Trace,
+        input: &Input,
         index: usize,
         code: &dyn Code,
         work: impl FnOnce(&mut Flow<'_>) -> T,
     ) -> (T, bool) {
-        let (plan, piece) = (&trace.plan, &trace.pieces[index]);
-        let slice = &plan.slices[piece.slice];
-        let running = |time| plan.running(slice, self.cpu_of(piece, slice), time);
-        let setting = Setting { unit: piece.source, clock: plan.clock, time: slice.time, running: &running };
-        let packets = survey::packets_of(plan, piece);
-        (work(&mut Flow::new(self, setting, &piece.entry, &packets, code)), packets.len() as u64 == piece.entry.length)
+        let piece = &self.pieces.all[index];
+        let slice = self.pieces.slice_of(piece);
+        let running = |moment| input.running(slice, self.cpu_of(piece), moment);
+        let setting = Setting { unit: piece.source, clock: input.clock, time: slice.moment, running: &running };
+        let packets = survey::packets_of(input, slice, piece);
+        let is_whole = packets.len() as u64 == piece.packets.length;
+        (work(&mut Flow::new(&self.sources, setting, &piece.packets, &packets, code)), is_whole)
     }
 
-    fn cpu_of(&self, piece: &Piece, slice: &Slice) -> u32 {
-        if slice.framed { self.units[piece.source].cpu } else { slice.cpu }
+    fn cpu_of(&self, piece: &Piece<PacketRange>) -> Cpu {
+        let slice = self.pieces.slice_of(piece);
+        if slice.framed { self.sources.units[piece.source].cpu } else { slice.cpu }
     }
 
-    pub fn read(&self, trace: &Trace, index: usize, code: &dyn Code, take: &mut impl FnMut(&Sample<'_>)) -> Losses {
-        let (piece, options) = (&trace.pieces[index], &trace.plan.options);
-        let (mut kept, mut phase) = (None, 0);
+    pub fn read(&self, input: &Input, index: usize, code: &dyn Code, out: &mut impl Receiver) -> Losses {
+        let piece = &self.pieces.all[index];
+        let options = &input.options;
+        let mut kept = None;
+        let mut phase = 0;
         if options.instructions && options.period() > 1 {
-            let before = trace.tally.before(index, |other| {
+            let before = self.pieces.tally.before(index, |other| {
                 let keep = if other == index { KEPT_STEPS } else { 0 };
                 let count = |flow: &mut Flow<'_>| count(flow, options.has_branch_stacks(), keep);
-                let ((count, steps), is_whole) = self.with_flow(trace, other, code, count);
+                let ((count, steps), is_whole) = self.with_flow(input, other, code, count);
                 if other == index {
                     kept = steps.map(|steps| (steps, is_whole));
                 }
                 count
             });
-            phase = before % options.period();
+            phase = before.count % options.period();
         }
-        let cpu = self.cpu_of(piece, &trace.plan.slices[piece.slice]);
+        let cpu = self.cpu_of(piece);
         let mut synthesizer = Synthesizer::new(options, code, cpu, phase);
-        let mut follow = |steps: &[Step]| steps.iter().for_each(|step| synthesizer.step(step, take));
+        let mut follow = |steps: &[Step]| steps.iter().for_each(|step| synthesizer.step(step, out));
         let stream = |flow: &mut Flow<'_>| {
-            let (mut steps, mut has_more) = (Vec::new(), true);
+            let mut steps = Vec::new();
+            let mut has_more = true;
             while has_more {
                 steps.clear();
                 has_more = flow.fill(&mut steps);
@@ -129,21 +119,24 @@ impl CoreSight {
         };
         let ((), is_whole) = match kept {
             Some((steps, is_whole)) => (follow(&steps), is_whole),
-            None => self.with_flow(trace, index, code, stream),
+            None => self.with_flow(input, index, code, stream),
         };
-        if !piece.entry.is_continued {
-            synthesizer.finish(piece.is_followed, take);
+        if !piece.packets.is_continued {
+            synthesizer.finish(piece.is_followed, out);
         }
         if !is_whole {
-            synthesizer.losses.add(Loss::MissingData);
+            synthesizer.sampler.losses.add(Loss::MissingData);
         }
-        synthesizer.losses
+        synthesizer.sampler.losses
     }
 }
 
 /// Counts a flow's own instructions. Returns its steps too, unless they are more than `keep`.
 fn count(flow: &mut Flow<'_>, restarts_at_gaps: bool, keep: usize) -> (Count, Option<Vec<Step>>) {
-    let (mut total, mut steps, mut is_own, mut is_kept) = (Count::default(), Vec::new(), false, true);
+    let mut total = Count::default();
+    let mut steps = Vec::new();
+    let mut is_own = false;
+    let mut is_kept = true;
     let mut has_more = true;
     while has_more {
         let known = steps.len();
@@ -166,18 +159,10 @@ fn count(flow: &mut Flow<'_>, restarts_at_gaps: bool, keep: usize) -> (Count, Op
 
 /// Decodes unframed ETE packets and counts the instructions. `code` is mapped at every multiple of 64 KB.
 pub fn count_instructions(packets: &[u8], code: &[u8], config: u32, speculation: u8) -> u64 {
-    struct Everywhere<'a>(&'a [u8]);
-
-    impl Code for Everywhere<'_> {
-        fn region(&self, _: Thread, _: u64, address: u64) -> Option<Region<'_>> {
-            Some(Region { start: address & !0xffff, bytes: self.0, times: 0..u64::MAX })
-        }
-    }
-
-    let (idr0, idr1, idr2, idr8) = (0x0800_0ea1, 0x4100_fff0, 0x2000_1088, speculation.into());
-    let unit = Unit { config, idr0, idr1, idr2, idr8, architecture: Some(0x4773_5a13), ..Unit::default() };
-    let (coresight, code) = (CoreSight::new(vec![unit], Vec::new()), Everywhere(code));
-    let running = &|_| Thread { pid: 1, tid: 1 };
-    let setting = Setting { unit: 0, clock: Some(crate::clock::Clock::IDENTITY), time: 1, running };
-    count(&mut Flow::new(&coresight, setting, &Entry::default(), packets, &code), false, 0).0.count
+    let registers =
+        Unit { idr0: 0x0800_0ea1, idr1: 0x4100_fff0, idr2: 0x2000_1088, idr8: speculation.into(), ..Unit::default() };
+    let sources = Sources::new(vec![Unit { config, architecture: Some(0x4773_5a13), ..registers }], Vec::new());
+    let running = &|_| TaskIds::leader_of(Pid::new(1));
+    let setting = Setting { unit: 0, clock: Some(Clock::IDENTITY), time: Moment(1), running };
+    count(&mut Flow::new(&sources, setting, &PacketRange::default(), packets, &Everywhere(code)), false, 0).0.count
 }

@@ -13,11 +13,13 @@ use std::sync::{Mutex, PoisonError};
 
 use opencsd_sys as sys;
 
+use fastreport_units::{Moment, RuntimeAddr, TaskIds};
+
 use super::packets::{MAX_SPECULATION, SYNC};
 use super::step::{Isa, Run, Step};
 use crate::code::{Code, Fetcher, Region};
 use crate::info::Unit;
-use crate::sample::{Flags, Thread};
+use crate::sample::Flags;
 
 /// Whether the library has been set up.
 static LIBRARY: Mutex<bool> = Mutex::new(false);
@@ -35,7 +37,7 @@ struct Session<'s, 'code> {
 struct NoCode;
 
 impl Code for NoCode {
-    fn region(&self, _: Thread, _: u64, _: u64) -> Option<Region<'_>> {
+    fn region(&self, _: TaskIds, _: Moment, _: RuntimeAddr) -> Option<Region<'_>> {
         None
     }
 }
@@ -199,7 +201,7 @@ unsafe extern "C" fn on_read(
         return 0;
     }
     session.reads_left -= 1;
-    let Some(word) = session.code.read::<4>(address) else { return 0 };
+    let Some(word) = session.code.read::<4>(RuntimeAddr(address)) else { return 0 };
     // SAFETY: the buffer has room for `wanted` bytes.
     unsafe { buffer.cast::<[u8; 4]>().write(word) };
     4
@@ -240,14 +242,22 @@ fn step(element: &sys::ocsd_generic_trace_elem) -> Option<Step> {
                 _ => Isa::A64,
             };
             let is_taken = is_executed && flags != Flags::NONE;
-            Step::Run(Run { start: element.st_addr, size: size as u32, count, flags, last_size, is_taken, isa })
+            Step::Run(Run {
+                start: RuntimeAddr(element.st_addr),
+                size: size as u32,
+                count,
+                flags,
+                last_size,
+                is_taken,
+                isa,
+            })
         }
         sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_NO_SYNC => match detail() {
             sys::_unsync_info_t_UNSYNC_BAD_PACKET | sys::_unsync_info_t_UNSYNC_BAD_IMAGE => Step::Corrupt,
             _ => Step::Gap,
         },
         sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_TRACE_ON => Step::Gap,
-        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_ADDR_NACC => Step::Unreadable(element.st_addr),
+        sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_ADDR_NACC => Step::Unreadable(RuntimeAddr(element.st_addr)),
         sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_EXCEPTION => Step::Exception(detail()),
         sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_EXCEPTION_RET => Step::ExceptionReturn,
         _ => return None,

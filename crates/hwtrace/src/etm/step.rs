@@ -1,6 +1,8 @@
 //! The decoded flow of a program.
 
-use crate::sample::{Flags, Thread};
+use fastreport_units::{Moment, RuntimeAddr, TaskIds};
+
+use crate::sample::Flags;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Isa {
@@ -12,7 +14,7 @@ pub(super) enum Isa {
 /// Instructions that ran one after another. There is at least one.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Run {
-    pub start: u64,
+    pub start: RuntimeAddr,
     pub size: u32,
     pub count: u32,
     /// What kind of branch the last one is, if any.
@@ -23,12 +25,12 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub fn end(&self) -> u64 {
+    pub fn end(&self) -> RuntimeAddr {
         self.start.wrapping_add(self.size.into())
     }
 
-    pub fn last(&self) -> u64 {
-        self.end().wrapping_sub(self.last_size.into())
+    pub fn last(&self) -> RuntimeAddr {
+        RuntimeAddr(self.end().0.wrapping_sub(self.last_size.into()))
     }
 }
 
@@ -40,15 +42,15 @@ pub(super) enum Step {
     /// A gap that the decoder made because the packets contradict each other.
     Corrupt,
     /// The program went on at an address whose code is not to be had.
-    Unreadable(u64),
+    Unreadable(RuntimeAddr),
     /// With the architecture's number for its kind.
     Exception(u32),
     ExceptionReturn,
-    Thread(Thread),
+    Task(TaskIds),
     /// What comes next ran from `from` on, and before `until`.
     Time {
-        from: u64,
-        until: u64,
+        from: Moment,
+        until: Moment,
     },
     /// The steps so far were the previous piece's.
     Handover,

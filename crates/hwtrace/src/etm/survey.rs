@@ -12,13 +12,15 @@
 
 use std::collections::VecDeque;
 
-use super::CoreSight;
+use fastreport_units::{TimeRange, Timestamp};
+
 use super::frames::{self, FRAME, NOBODY};
 use super::packets::{Packet, Scanner, State};
+use super::sources::Sources;
+use crate::input::Input;
 use crate::loss::{Loss, Losses};
-use crate::plan::{Plan, Survey};
+use crate::pieces::{Piece, Survey};
 use crate::slices::Slice;
-use crate::trace::Piece;
 
 const BLOCK: u64 = 16 << 10;
 /// The least distance from a synchronization point to the handover. It nearly always fills a branch stack of 64.
@@ -30,7 +32,7 @@ const ID_LIMIT: usize = 0x70;
 
 /// How to find a piece's packets within its bytes of the file.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Entry {
+pub(crate) struct PacketRange {
     /// The piece's source and the one in force at its first frame, unless the slice has no frames.
     pub(super) ids: Option<(u8, u8)>,
     /// Counts of the source's bytes: those before the synchronization point, and from there to each handover.
@@ -44,7 +46,7 @@ pub(crate) struct Entry {
 
 /// A block of the file in which a source has bytes.
 #[derive(Clone, Copy)]
-struct Place {
+struct FileBlock {
     file: u64,
     id_in_force: u8,
     /// How many bytes the source had before it.
@@ -52,16 +54,16 @@ struct Place {
 }
 
 #[derive(Clone, Copy)]
-struct Start {
-    place: Place,
+struct SyncPoint {
+    block: FileBlock,
     sync: u64,
     state: State,
     /// The least and the greatest time since then.
-    times: Option<(u64, u64)>,
+    times: Option<TimeRange>,
 }
 
-struct Open {
-    start: Start,
+struct OpenPiece {
+    start: SyncPoint,
     handover: u64,
     ticks: u64,
 }
@@ -74,38 +76,45 @@ struct Source {
     /// The bytes not yet scanned, which start at `position`, and the blocks that they came from.
     pending: Vec<u8>,
     position: u64,
-    places: VecDeque<Place>,
+    blocks: VecDeque<FileBlock>,
     /// The end of the last block in which it had bytes.
     file_end: u64,
-    open: Option<Open>,
-    next: Option<Start>,
+    open: Option<OpenPiece>,
+    next: Option<SyncPoint>,
     is_lost: bool,
     latest_ticks: u64,
 }
 
 struct Surveyor<'a> {
-    plan: &'a Plan,
+    input: &'a Input,
     index: usize,
     slice: &'a Slice,
     size: u64,
     /// Each with the raw timestamp by which the sources of a slice are put in order.
-    pieces: Vec<(u64, Piece)>,
+    pieces: Vec<(u64, Piece<PacketRange>)>,
     losses: Losses,
 }
 
-impl CoreSight {
-    pub fn survey(&self, plan: &Plan, index: usize, size: usize) -> Survey {
-        let slice = &plan.slices[index];
+impl Sources {
+    pub fn survey(&self, input: &Input, slice: &Slice, index: usize, size: usize) -> Survey<PacketRange> {
         let size = (size / DENSITY) as u64;
-        let mut surveyor = Surveyor { plan, index, slice, size, pieces: Vec::new(), losses: Losses::default() };
-        let (mut sources, mut block) = (Vec::<Source>::new(), Vec::new());
+        let mut surveyor = Surveyor { input, index, slice, size, pieces: Vec::new(), losses: Losses::default() };
+        let mut sources = Vec::<Source>::new();
+        let mut block = Vec::new();
         let mut slots = [None; ID_LIMIT];
-        let (mut file, mut length, mut id) = (slice.bytes.start, BLOCK, NOBODY);
+        let mut file = slice.bytes.start;
+        let mut length = BLOCK;
+        let mut id = NOBODY;
         while file < slice.bytes.end {
-            let is_whole = plan.read(slice, file..slice.bytes.end.min(file + length), &mut block);
-            let (id_in_force, mut used, mut at_barrier) = (id, block.len(), false);
+            let is_whole = input.read(slice, file..slice.bytes.end.min(file + length), &mut block);
+            let id_in_force = id;
+            let mut used = block.len();
+            let mut at_barrier = false;
             let mut take = |id: u8, run: &[u8]| {
-                let Some(slot) = slots.get_mut(usize::from(id)).filter(|_| !run.is_empty()) else { return };
+                if run.is_empty() {
+                    return;
+                }
+                let Some(slot) = slots.get_mut(usize::from(id)) else { return };
                 let slot = *slot.get_or_insert_with(|| {
                     let unit = if slice.framed { self.unit_with_id(id, slice) } else { self.unit_on(slice.cpu) };
                     match unit {
@@ -123,7 +132,9 @@ impl CoreSight {
             if slice.framed {
                 for (number, frame) in block.as_chunks::<FRAME>().0.iter().enumerate() {
                     if frames::is_barrier(frame) {
-                        (used, at_barrier, id) = ((number + 1) * FRAME, true, NOBODY);
+                        used = (number + 1) * FRAME;
+                        at_barrier = true;
+                        id = NOBODY;
                         break;
                     }
                     frames::unpack(frame, &mut id, |id, run| {
@@ -135,7 +146,7 @@ impl CoreSight {
             } else {
                 take(NOBODY, &block);
             }
-            for source in sources.iter_mut().filter(|source| source.places.back().is_some_and(|at| at.file == file)) {
+            for source in sources.iter_mut().filter(|source| source.blocks.back().is_some_and(|at| at.file == file)) {
                 source.file_end = file + used as u64;
                 surveyor.scan(source);
             }
@@ -147,7 +158,8 @@ impl CoreSight {
                 break;
             }
             // What follows a barrier is read again, so where they are many the blocks must be small.
-            (file, length) = (file + used as u64, if at_barrier { 16 * FRAME as u64 } else { BLOCK.min(2 * length) });
+            length = if at_barrier { 16 * FRAME as u64 } else { BLOCK.min(2 * length) };
+            file += used as u64;
         }
         sources.into_iter().for_each(|source| surveyor.finish(source));
         surveyor.into_survey(self.units.len())
@@ -162,7 +174,7 @@ impl Source {
             scanner,
             pending: Vec::new(),
             position: 0,
-            places: VecDeque::new(),
+            blocks: VecDeque::new(),
             file_end: 0,
             open: None,
             next: None,
@@ -173,18 +185,18 @@ impl Source {
 
     #[inline]
     fn add(&mut self, file: u64, id_in_force: u8, run: &[u8]) {
-        if self.places.back().is_none_or(|place| place.file != file) {
-            self.places.push_back(Place { file, id_in_force, position: self.position + self.pending.len() as u64 });
+        if self.blocks.back().is_none_or(|block| block.file != file) {
+            self.blocks.push_back(FileBlock { file, id_in_force, position: self.position + self.pending.len() as u64 });
         }
         self.pending.extend_from_slice(run);
     }
 
     /// The block that holds the byte at `position`. Those before it are forgotten.
-    fn place(&mut self) -> Place {
-        while self.places.get(1).is_some_and(|next| next.position <= self.position) {
-            self.places.pop_front();
+    fn block(&mut self) -> FileBlock {
+        while self.blocks.get(1).is_some_and(|next| next.position <= self.position) {
+            self.blocks.pop_front();
         }
-        self.places[0]
+        self.blocks[0]
     }
 }
 
@@ -196,11 +208,12 @@ impl Surveyor<'_> {
             match packet {
                 Packet::Sync => {
                     source.is_lost = false;
-                    let (place, state) = (source.place(), source.scanner.state);
-                    let times = self.time(state.ticks).map(|time| (time, time));
-                    let start = Start { place, sync: source.position, state, times };
+                    let block = source.block();
+                    let state = source.scanner.state;
+                    let times = self.time(state.ticks).map(TimeRange::at);
+                    let start = SyncPoint { block, sync: source.position, state, times };
                     match &source.open {
-                        None => source.open = Some(Open { start, handover: start.sync, ticks: 0 }),
+                        None => source.open = Some(OpenPiece { start, handover: start.sync, ticks: 0 }),
                         Some(open) if start.sync - open.start.sync >= self.size && start.sync >= open.handover => {
                             source.next = source.next.or(Some(start));
                         }
@@ -214,8 +227,7 @@ impl Surveyor<'_> {
                     }
                     if let Some(time) = self.time(source.latest_ticks) {
                         for start in source.open.iter_mut().map(|open| &mut open.start).chain(&mut source.next) {
-                            let (first, last) = start.times.unwrap_or((time, time));
-                            start.times = Some((first.min(time), last.max(time)));
+                            start.times.get_or_insert(TimeRange::EMPTY).include(time);
                         }
                     }
                 }
@@ -233,21 +245,23 @@ impl Surveyor<'_> {
                 }
                 _ => {}
             }
-            (at, source.position) = (at + length, end);
+            at += length;
+            source.position = end;
             // Two pieces agree on the time only at a timestamp or a gap, and on the call stack only at a gap.
             let knows_time = packet == Packet::Timestamp || self.time(source.latest_ticks).is_none();
-            let may_cut = packet == Packet::TraceOn || (knows_time && !self.plan.options.has_callchains());
+            let may_cut = packet == Packet::TraceOn || (knows_time && !self.input.options.follows_calls());
             if let Some(start) = source.next.filter(|next| may_cut && end >= next.sync + LEAD) {
                 self.close(source, true);
-                (source.open, source.next) = (Some(Open { start, handover: end, ticks: source.latest_ticks }), None);
+                source.open = Some(OpenPiece { start, handover: end, ticks: source.latest_ticks });
+                source.next = None;
             }
         }
         source.pending.drain(..at);
-        source.place();
+        source.block();
     }
 
-    fn time(&self, ticks: u64) -> Option<u64> {
-        self.plan.clock?.time(ticks)
+    fn time(&self, ticks: u64) -> Option<Timestamp> {
+        self.input.clock?.time(ticks)
     }
 
     fn finish(&mut self, mut source: Source) {
@@ -255,29 +269,28 @@ impl Surveyor<'_> {
     }
 
     fn close(&mut self, source: &mut Source, is_continued: bool) {
-        let Some(Open { start, handover, ticks }) = source.open.take() else { return };
-        let entry = Entry {
-            ids: self.slice.framed.then_some((source.id, start.place.id_in_force)),
-            skip: start.sync - start.place.position,
+        let Some(OpenPiece { start, handover, ticks }) = source.open.take() else { return };
+        let packets = PacketRange {
+            ids: self.slice.framed.then_some((source.id, start.block.id_in_force)),
+            skip: start.sync - start.block.position,
             lead: handover - start.sync,
             length: source.position - start.sync,
             state: start.state,
             is_continued,
         };
         let piece = Piece {
-            times: start.times.unwrap_or((self.slice.time, self.slice.time)),
-            size: source.position - handover,
+            times: start.times.unwrap_or(TimeRange::at(self.slice.moment.time())),
             slice: self.index,
             source: source.unit,
-            bytes: start.place.file..source.file_end,
+            bytes: start.block.file..source.file_end,
             is_followed: false,
-            entry,
+            packets,
         };
         self.pieces.push((ticks, piece));
     }
 
     /// Even timestamps that are not the kernel's tell which CPU came first, as when a thread migrates.
-    fn into_survey(mut self, units: usize) -> Survey {
+    fn into_survey(mut self, units: usize) -> Survey<PacketRange> {
         if self.pieces.len() > 1 {
             let mut latest = vec![0; units];
             for (ticks, piece) in &mut self.pieces {
@@ -291,17 +304,18 @@ impl Surveyor<'_> {
 }
 
 /// The packets of a piece, from its synchronization point on. They are fewer than promised if the file has shrunk.
-pub(super) fn packets_of(plan: &Plan, piece: &Piece) -> Vec<u8> {
-    let (slice, entry) = (&plan.slices[piece.slice], &piece.entry);
+pub(super) fn packets_of(input: &Input, slice: &Slice, piece: &Piece<PacketRange>) -> Vec<u8> {
+    let range = &piece.packets;
     let mut packets = Vec::new();
-    let Some((wanted, mut id)) = entry.ids else {
-        let start = piece.bytes.start + entry.skip;
-        plan.read(slice, start..start + entry.length, &mut packets);
+    let Some((wanted, mut id)) = range.ids else {
+        let start = piece.bytes.start + range.skip;
+        input.read(slice, start..start + range.length, &mut packets);
         return packets;
     };
-    let (mut block, end) = (Vec::new(), (entry.skip + entry.length) as usize);
+    let mut block = Vec::new();
+    let end = (range.skip + range.length) as usize;
     for file in piece.bytes.clone().step_by(BLOCK as usize) {
-        let is_whole = plan.read(slice, file..piece.bytes.end.min(file + BLOCK), &mut block);
+        let is_whole = input.read(slice, file..piece.bytes.end.min(file + BLOCK), &mut block);
         for frame in block.as_chunks::<FRAME>().0 {
             frames::unpack(frame, &mut id, |id, run| {
                 if id == wanted {
@@ -314,6 +328,6 @@ pub(super) fn packets_of(plan: &Plan, piece: &Piece) -> Vec<u8> {
         }
     }
     packets.truncate(end);
-    packets.drain(..packets.len().min(entry.skip as usize));
+    packets.drain(..packets.len().min(range.skip as usize));
     packets
 }

@@ -2,12 +2,17 @@
 //!
 //! A branch is known only once the run after it is, so its sample comes just before that run's instructions.
 
-use super::history::{BranchStack, CallStacks};
+use std::collections::BTreeMap;
+
+use fastreport_units::{Cpu, Moment, RuntimeAddr, TaskIds, Tid};
+
 use super::step::{Isa, Run, Step};
 use crate::code::{Code, Fetcher};
-use crate::loss::{Loss, Losses};
+use crate::event::Kind;
+use crate::loss::Loss;
 use crate::options::Itrace;
-use crate::sample::{Flags, Kind, Memory, Sample, Thread, mode_of};
+use crate::sample::{Flags, Origin, Receiver, Sample};
+use crate::synthesis::{CallStack, Sampler};
 
 /// The speed assumed between timestamps, as in perf. No processor is faster, so no time is estimated too late.
 const INSTRUCTIONS_PER_NS: u64 = 10;
@@ -17,76 +22,63 @@ const EXCEPTION_CALL: u32 = 2;
 #[derive(Clone, Copy)]
 struct Pending {
     run: Run,
-    time: u64,
-    thread: Thread,
+    origin: Origin,
     /// Where it went, if that code could not be read.
-    target: Option<u64>,
+    target: Option<RuntimeAddr>,
 }
 
 pub(super) struct Synthesizer<'a> {
     options: &'a Itrace,
     code: Fetcher<'a>,
-    cpu: u32,
-    thread: Thread,
+    cpu: Cpu,
+    task: TaskIds,
     /// The times that the trace gives, and the instructions since the first of them.
-    from: u64,
-    until: u64,
+    from: Moment,
+    until: Moment,
     executed: u64,
     /// `None` at the start and after a gap.
     pending: Option<Pending>,
     period: u64,
     /// The instructions since the last that was sampled.
     phase: u64,
-    /// The kinds of branch that are wanted.
-    wanted: Flags,
-    is_own: bool,
     is_unreadable: bool,
-    branches: BranchStack,
-    calls: CallStacks,
-    pub losses: Losses,
+    pub sampler: Sampler,
+    /// The call stacks of the threads that are not running.
+    parked: BTreeMap<Tid, CallStack>,
 }
 
 impl<'a> Synthesizer<'a> {
-    pub fn new(options: &'a Itrace, code: &'a dyn Code, cpu: u32, phase: u64) -> Self {
+    pub fn new(options: &'a Itrace, code: &'a dyn Code, cpu: Cpu, phase: u64) -> Self {
         let edges = Flags::TRACE_BEGIN | Flags::TRACE_END;
         Self {
             options,
             code: Fetcher::new(code),
             cpu,
-            thread: Thread { pid: u32::MAX, tid: u32::MAX },
-            from: 0,
-            until: 0,
+            task: TaskIds::NONE,
+            from: Moment::START,
+            until: Moment::START,
             executed: 0,
             pending: None,
             period: options.period(),
             phase,
-            wanted: match (options.calls, options.returns) {
-                _ if !options.branches => Flags::NONE,
-                (false, false) => Flags::BRANCH,
-                (true, false) => edges | Flags::CALL,
-                (false, true) => edges | Flags::RETURN,
-                (true, true) => edges | Flags::CALL | Flags::RETURN,
-            },
-            is_own: false,
             is_unreadable: false,
-            branches: BranchStack::new(options.branch_stack),
-            calls: CallStacks::default(),
-            losses: Losses::default(),
+            sampler: Sampler::new(options, edges, edges),
+            parked: BTreeMap::new(),
         }
     }
 
     #[inline]
-    pub fn step(&mut self, step: &Step, take: &mut impl FnMut(&Sample<'_>)) {
+    pub fn step(&mut self, step: &Step, out: &mut impl Receiver) {
         match *step {
-            Step::Run(ref run) => self.run(run, take),
-            Step::Gap => self.gap(take),
+            Step::Run(ref run) => self.run(run, out),
+            Step::Gap => self.gap(out),
             Step::Corrupt => {
-                self.lose(Loss::Corrupt);
-                self.gap(take);
+                self.sampler.lose(Loss::Corrupt);
+                self.gap(out);
             }
             Step::Unreadable(address) => {
                 if !std::mem::replace(&mut self.is_unreadable, true) {
-                    self.lose(Loss::MissingCode);
+                    self.sampler.lose(Loss::MissingCode);
                     self.pending.iter_mut().for_each(|pending| pending.target = Some(address));
                 }
             }
@@ -100,32 +92,34 @@ impl<'a> Synthesizer<'a> {
                 Flags::BRANCH | Flags::CALL | kind
             }),
             Step::ExceptionReturn => self.divert(|_, _| Flags::BRANCH | Flags::RETURN | Flags::INTERRUPT),
-            Step::Thread(thread) => {
-                self.calls.switch(self.thread.tid, thread.tid);
-                self.thread = thread;
-            }
+            Step::Task(task) => self.switch_to(task),
             Step::Time { from, until } => {
                 // The estimate runs on while the trace has nothing newer to say.
                 if from != self.from {
                     self.executed = 0;
                 }
-                (self.from, self.until) = (from, until);
+                self.from = from;
+                self.until = until;
             }
-            Step::Handover => self.is_own = true,
+            Step::Handover => self.sampler.is_own = true,
         }
     }
 
     /// The trace stops here. Only a later resumption shows that the last run ended it, which is perf's rule too.
-    pub fn finish(&mut self, is_followed: bool, take: &mut impl FnMut(&Sample<'_>)) {
+    pub fn finish(&mut self, is_followed: bool, out: &mut impl Receiver) {
         if !is_followed {
-            self.wanted = Flags::NONE;
+            self.sampler.wanted = Flags::NONE;
         }
-        self.gap(take);
+        self.gap(out);
     }
 
-    fn lose(&mut self, loss: Loss) {
-        if self.is_own {
-            self.losses.add(loss);
+    fn switch_to(&mut self, task: TaskIds) {
+        let left = std::mem::replace(&mut self.task, task);
+        if left.tid != task.tid {
+            let calls = std::mem::replace(&mut self.sampler.calls, self.parked.remove(&task.tid).unwrap_or_default());
+            if !calls.addresses().is_empty() {
+                self.parked.insert(left.tid, calls);
+            }
         }
     }
 
@@ -133,58 +127,64 @@ impl<'a> Synthesizer<'a> {
     fn divert(&mut self, flags: impl FnOnce(&mut Self, &Pending) -> Flags) {
         // In unreadable code it is not the last run that it leads out of.
         if let Some(mut pending) = self.pending.filter(|pending| pending.target.is_none() || !pending.run.is_taken) {
-            (pending.run.flags, pending.run.is_taken) = (flags(self, &pending), true);
+            pending.run.flags = flags(self, &pending);
+            pending.run.is_taken = true;
             self.pending = Some(pending);
         }
     }
 
     /// Deals with the taken branch from one run to the next.
     #[inline]
-    fn leave(&mut self, pending: Pending, next: &Run, take: &mut impl FnMut(&Sample<'_>)) {
-        let (target, mut flags) = (pending.target.unwrap_or(next.start), pending.run.flags);
+    fn leave(&mut self, pending: Pending, next: &Run, out: &mut impl Receiver) {
+        let target = pending.target.unwrap_or(next.start);
+        let mut flags = pending.run.flags;
         if flags == Flags::BRANCH | Flags::RETURN | Flags::INTERRUPT
-            && self.follows_syscall(&Pending { run: *next, thread: self.thread, ..pending }, target)
+            && self.follows_syscall(
+                &Pending { run: *next, origin: Origin { task: self.task, ..pending.origin }, ..pending },
+                target,
+            )
         {
             flags = Flags::BRANCH | Flags::RETURN | Flags::SYSCALL;
         }
-        self.branch(pending.run.last(), target, flags, pending.time, pending.thread, take);
-        self.branches.push(pending.run.last(), target);
-        if self.options.has_callchains() {
-            self.calls.follow(flags, pending.run.end(), target);
-            if pending.target.is_some() {
-                // The unreadable code may have returned.
-                self.calls.follow(Flags::RETURN, target, next.start);
-            }
+        let depth = self.sampler.follow(flags, pending.run.last(), pending.run.end(), target);
+        self.branch(pending.origin, pending.run.last(), target, flags, depth, out);
+        if pending.target.is_some() {
+            // The unreadable code may have returned.
+            self.sampler.calls.come_back(target, next.start);
         }
     }
 
     #[inline]
-    fn run(&mut self, run: &Run, take: &mut impl FnMut(&Sample<'_>)) {
+    fn run(&mut self, run: &Run, out: &mut impl Receiver) {
         let time = self.until.min(self.from.saturating_add(self.executed / INSTRUCTIONS_PER_NS));
+        let origin = Origin::at(time, self.cpu, self.task);
         match self.pending {
-            None => self.branch(0, run.start, Flags::BRANCH | Flags::TRACE_BEGIN, time, self.thread, take),
-            Some(pending) if pending.run.is_taken => self.leave(pending, run, take),
+            None => self.branch(origin, RuntimeAddr(0), run.start, Flags::BRANCH | Flags::TRACE_BEGIN, 0, out),
+            Some(pending) if pending.run.is_taken => self.leave(pending, run, out),
             Some(_) => {}
         }
-        let pending = Pending { run: *run, time, thread: self.thread, target: None };
-        if self.is_own && self.options.instructions {
+        let pending = Pending { run: *run, origin, target: None };
+        if self.sampler.is_own && self.options.instructions {
             let count = u64::from(run.count);
             if count >= self.period - self.phase {
-                self.sample_run(&pending, take);
+                self.sample_run(&pending, out);
             } else {
                 self.phase += count;
             }
         }
         self.executed += u64::from(run.count);
-        (self.pending, self.is_unreadable) = (Some(pending), false);
+        self.pending = Some(pending);
+        self.is_unreadable = false;
     }
 
-    fn sample_run(&mut self, at: &Pending, take: &mut impl FnMut(&Sample<'_>)) {
-        let (count, mut next) = (u64::from(at.run.count), self.period - self.phase - 1);
-        let (mut walked, mut address) = (0, at.run.start);
+    fn sample_run(&mut self, at: &Pending, out: &mut impl Receiver) {
+        let count = u64::from(at.run.count);
+        let mut next = self.period - self.phase - 1;
+        let mut walked = 0;
+        let mut address = at.run.start;
         while next < count {
             if at.run.isa == Isa::Thumb {
-                self.code.look_at(Some(at.thread), at.time);
+                self.code.look_at(Some(at.origin.task), at.origin.moment);
                 for _ in walked..next {
                     let is_wide = self.code.read(address).is_some_and(|[_, high]| high >= 0xe8);
                     address = address.wrapping_add(if is_wide { 4 } else { 2 });
@@ -194,82 +194,57 @@ impl<'a> Synthesizer<'a> {
                 address = at.run.start.wrapping_add(4 * next);
             }
             let flags = if next == count - 1 { at.run.flags } else { Flags::NONE };
-            self.instruction(at, address, self.period, flags, take);
+            self.instruction(at, address, self.period, flags, out);
             self.phase = count - 1 - next;
             next = next.saturating_add(self.period);
         }
     }
 
-    fn gap(&mut self, take: &mut impl FnMut(&Sample<'_>)) {
+    fn gap(&mut self, out: &mut impl Receiver) {
         if let Some(pending) = self.pending.take() {
-            let (last, flags) = (pending.run.last(), pending.run.flags | Flags::BRANCH | Flags::TRACE_END);
+            let last = pending.run.last();
+            let flags = pending.run.flags | Flags::BRANCH | Flags::TRACE_END;
             // The branches since the last sample would otherwise be seen in none.
-            if self.is_own && self.options.instructions && self.options.has_branch_stacks() {
-                self.instruction(&pending, last, self.phase, flags, take);
+            if self.sampler.is_own && self.options.instructions && self.options.has_branch_stacks() {
+                self.instruction(&pending, last, self.phase, flags, out);
             }
-            self.branch(last, 0, flags, pending.time, pending.thread, take);
+            self.branch(pending.origin, last, RuntimeAddr(0), flags, self.sampler.calls.addresses().len() as u32, out);
         }
-        if self.is_own && self.options.has_branch_stacks() {
+        if self.sampler.is_own && self.options.has_branch_stacks() {
             self.phase = 0;
         }
-        self.branches.clear();
-        self.calls.clear();
+        self.sampler.forget();
+        self.parked.clear();
     }
 
     /// Whether the instruction before `address` is a supervisor call.
-    fn follows_syscall(&mut self, at: &Pending, address: u64) -> bool {
-        self.code.look_at(Some(at.thread), at.time);
-        let mut word = || self.code.read(address.wrapping_sub(4)).map_or(0, u32::from_le_bytes);
+    fn follows_syscall(&mut self, at: &Pending, address: RuntimeAddr) -> bool {
+        self.code.look_at(Some(at.origin.task), at.origin.moment);
+        let mut word = || self.code.read(address.saturating_sub(4)).map_or(0, u32::from_le_bytes);
         match at.run.isa {
             Isa::A64 => word() & 0xffe0_001f == 0xd400_0001,
             Isa::Arm => (0x0f..0xff).contains(&(word() >> 24)) && word() >> 24 & 0xf == 0xf,
-            Isa::Thumb => self.code.read(address.wrapping_sub(2)).is_some_and(|[_, high]| high == 0xdf),
+            Isa::Thumb => self.code.read(address.saturating_sub(2)).is_some_and(|[_, high]| high == 0xdf),
         }
     }
 
     #[inline]
-    fn instruction(&mut self, at: &Pending, ip: u64, period: u64, flags: Flags, take: &mut impl FnMut(&Sample<'_>)) {
-        take(&Sample {
-            kind: Kind::Instructions,
-            time: at.time,
-            cpu: self.cpu,
-            thread: at.thread,
-            mode: mode_of(ip),
-            ip,
-            addr: 0,
-            period,
-            flags,
-            callchain: if self.options.has_callchains() { self.calls.chain(ip, self.options.callchain) } else { &[] },
-            branches: self.branches.entries(),
-            memory: Memory::default(),
-        });
+    fn instruction(&mut self, at: &Pending, ip: RuntimeAddr, period: u64, flags: Flags, out: &mut impl Receiver) {
+        self.sampler.emit(Sample { period, flags, ..Sample::new(Kind::Instructions, at.origin, ip) }, out);
     }
 
     #[inline]
     fn branch(
-        &mut self,
-        ip: u64,
-        addr: u64,
+        &self,
+        origin: Origin,
+        ip: RuntimeAddr,
+        addr: RuntimeAddr,
         flags: Flags,
-        time: u64,
-        thread: Thread,
-        take: &mut impl FnMut(&Sample<'_>),
+        depth: u32,
+        out: &mut impl Receiver,
     ) {
-        if self.is_own && flags.has(self.wanted) {
-            take(&Sample {
-                kind: Kind::Branches,
-                time,
-                cpu: self.cpu,
-                thread,
-                mode: mode_of(ip),
-                ip,
-                addr,
-                period: 1,
-                flags,
-                callchain: &[],
-                branches: &[],
-                memory: Memory::default(),
-            });
+        if self.sampler.wants(flags) {
+            out.sample(&Sample { addr, flags, depth, ..Sample::new(Kind::Branches, origin, ip) });
         }
     }
 }

@@ -5,50 +5,87 @@ mod source;
 
 use std::ops::Range;
 
+use fastreport_format::field;
+use fastreport_units::{Cpu, Moment, RuntimeAddr, TaskIds, Tid, TimeRange};
+
 use self::record::{Operation, Parsed, Record, event, parse};
 use self::source::Model;
+use crate::event::{Event, Kind, fields_if};
+use crate::info::SpeCpu;
+use crate::input::Input;
 use crate::loss::{Loss, Losses};
-use crate::plan::{Plan, Survey};
-use crate::sample::{Branch, Flags, Kind, Memory, Sample, Thread, mode_of};
+use crate::options::Itrace;
+use crate::pieces::{Piece, Pieces, Survey, Workers};
+use crate::sample::{Branch, Flags, Memory, Origin, Receiver, Sample, task_with_tid};
 use crate::slices::Slice;
 use crate::tally::Count;
-use crate::trace::{Piece, Trace};
 
 /// Records carry no mark of their start, but parsing falls into step with them, and so many in a row prove it.
 const CONFIRMING_RECORDS: usize = 4;
 /// How far a cut is searched for. The hardware may pad a record to 2 KB.
 const SEARCHES: [u64; 2] = [1 << 10, 16 << 10];
 
-pub(crate) struct Spe {
-    models: Vec<(u32, Model)>,
+pub(crate) struct SpeTrace {
+    pub pieces: Pieces<()>,
+    models: Vec<(Cpu, Model)>,
     /// For CPUs that are not listed.
     model: Model,
 }
 
-impl Spe {
-    pub fn new(models: Vec<(u32, u64)>, cpuid: Option<String>) -> Self {
+impl SpeTrace {
+    pub fn open(
+        input: &Input,
+        cpus: Vec<SpeCpu>,
+        cpuid: Option<String>,
+        slices: Vec<Slice>,
+        piece_size: usize,
+        workers: &impl Workers,
+    ) -> Self {
         let named = cpuid.and_then(|text| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok());
-        let models: Vec<_> = models.into_iter().map(|(cpu, midr)| (cpu, Model::of(midr))).collect();
+        let models: Vec<_> = cpus.into_iter().map(|listed| (listed.cpu, Model::of(listed.midr))).collect();
         let model = match models.first() {
             Some(&(_, first)) if models.iter().all(|&(_, model)| model == first) => first,
             Some(_) => Model::Unknown,
             None => named.map_or(Model::Unknown, Model::of),
         };
-        Self { models, model }
+        let surveys = workers.map(slices.len(), |index| Self::survey(input, &slices[index], index, piece_size));
+        Self { pieces: Pieces::new(slices, surveys, &mut Losses::default()), models, model }
+    }
+
+    pub fn events(options: &Itrace) -> Vec<Event> {
+        let kinds = [
+            (Kind::L1Miss, options.first_level),
+            (Kind::L1Access, options.first_level),
+            (Kind::LastLevelMiss, options.last_level),
+            (Kind::LastLevelAccess, options.last_level),
+            (Kind::TlbMiss, options.tlb),
+            (Kind::TlbAccess, options.tlb),
+            (Kind::SampledBranch, options.branches),
+            (Kind::RemoteAccess, options.remote),
+            (Kind::Memory, options.memory),
+            (Kind::Instructions, options.instructions),
+        ];
+        let fields = field::TIME
+            | field::ADDR
+            | field::DATA_SRC
+            | field::WEIGHT
+            | fields_if(options.has_branch_stacks(), field::BRANCH_STACK);
+        let event = |kind| Event { kind, period: options.period(), fields, shows_modifiers: false };
+        kinds.into_iter().filter(|&(_, is_wanted)| is_wanted).map(|(kind, _)| event(kind)).collect()
     }
 
     /// Reads only around the cuts, so that one huge slice holds up nobody. A CPU writes its records in order of time.
-    pub fn survey(plan: &Plan, index: usize, size: usize) -> Survey {
-        let (slice, mut buffer) = (&plan.slices[index], Vec::new());
+    fn survey(input: &Input, slice: &Slice, index: usize, size: usize) -> Survey<()> {
+        let mut buffer = Vec::new();
         let Range { start, end } = slice.bytes;
         let mut search = |from: u64, skipped| {
             SEARCHES.iter().find_map(|&length| {
-                plan.read(slice, from..end.min(from + length), &mut buffer);
+                input.read(slice, from..end.min(from + length), &mut buffer);
                 let (offset, record) = record_after(&buffer, skipped)?;
-                Some((from + offset as u64, time_of(plan, slice, &record)))
+                Some((from + offset as u64, time_of(input, slice, &record)))
             })
         };
-        let mut cuts = vec![(start, search(start, 0).map_or(1, |(_, time)| time))];
+        let mut cuts = vec![(start, search(start, 0).map_or(Moment(1), |(_, time)| time))];
         let mut from = start;
         while end - from > size.max(1) as u64 {
             let cut = search(from + size.max(1) as u64, CONFIRMING_RECORDS);
@@ -56,48 +93,50 @@ impl Spe {
             cuts.extend(cut);
         }
         let last = SEARCHES.iter().find_map(|&length| {
-            plan.read(slice, end.saturating_sub(length).max(start)..end, &mut buffer);
-            let (mut at, mut record, mut last) = (0, Record::default(), None);
+            input.read(slice, end.saturating_sub(length).max(start)..end, &mut buffer);
+            let mut at = 0;
+            let mut record = Record::default();
+            let mut last = None;
             while at < buffer.len() {
                 if parse(&buffer, &mut at, &mut record) == Parsed::Record {
-                    last = last.max(Some(time_of(plan, slice, &record)));
+                    last = last.max(Some(time_of(input, slice, &record)));
                 }
             }
             last
         });
-        cuts.push((end, last.unwrap_or(slice.time)));
-        let piece = |&[(start, first), (end, last)]: &[(u64, u64); 2]| Piece {
-            times: (first.min(last), first.max(last)),
-            size: end - start,
+        cuts.push((end, last.unwrap_or(slice.moment)));
+        let piece = |&[(start, first), (end, last)]: &[(u64, Moment); 2]| Piece {
+            times: TimeRange::at(first.time()).hull(TimeRange::at(last.time())),
             slice: index,
             source: 0,
             bytes: start..end,
             is_followed: false,
-            #[cfg(feature = "coresight")]
-            entry: Default::default(),
+            packets: (),
         };
         Survey { pieces: cuts.array_windows().map(piece).collect(), losses: Losses::default() }
     }
 
-    pub fn read(&self, trace: &Trace, index: usize, take: &mut impl FnMut(&Sample<'_>)) -> Losses {
-        let (plan, mut losses) = (&trace.plan, Losses::default());
-        let read = |piece: &Piece| {
+    pub fn read(&self, input: &Input, index: usize, out: &mut impl Receiver) -> Losses {
+        let mut losses = Losses::default();
+        let read = |piece: &Piece<()>| {
             let mut bytes = Vec::new();
-            let is_whole = plan.read(&plan.slices[piece.slice], piece.bytes.clone(), &mut bytes);
+            let is_whole = input.read(self.pieces.slice_of(piece), piece.bytes.clone(), &mut bytes);
             (bytes, is_whole)
         };
-        let (bytes, is_whole) = read(&trace.pieces[index]);
+        let (bytes, is_whole) = read(&self.pieces.all[index]);
         if !is_whole {
             losses.add(Loss::MissingData);
         }
         let count = |other| Count {
             restarted: false,
-            count: if other == index { count_records(&bytes) } else { count_records(&read(&trace.pieces[other]).0) },
+            count: if other == index { count_records(&bytes) } else { count_records(&read(&self.pieces.all[other]).0) },
         };
-        let period = plan.options.period();
-        let mut phase = if period > 1 { trace.tally.before(index, count) % period } else { 0 };
-        let synthesizer = Synthesizer::new(plan, self, &plan.slices[trace.pieces[index].slice]);
-        let (mut at, mut record, mut in_damage) = (0, Record::default(), false);
+        let period = input.options.period();
+        let mut phase = if period > 1 { self.pieces.tally.before(index, count).count % period } else { 0 };
+        let synthesizer = Synthesizer::new(input, self, self.pieces.slice_of(&self.pieces.all[index]));
+        let mut at = 0;
+        let mut record = Record::default();
+        let mut in_damage = false;
         while at < bytes.len() {
             let parsed = parse(&bytes, &mut at, &mut record);
             let is_damage = matches!(parsed, Parsed::Corrupt | Parsed::End { is_cut: true });
@@ -107,7 +146,7 @@ impl Spe {
             phase += u64::from(parsed == Parsed::Record);
             if phase == period {
                 phase = 0;
-                synthesizer.synthesize(&record, take);
+                synthesizer.synthesize(&record, out);
             }
         }
         losses
@@ -116,7 +155,9 @@ impl Spe {
 
 /// The first record that follows `count` sound ones in a row, and where it starts.
 fn record_after(bytes: &[u8], count: usize) -> Option<(usize, Record)> {
-    let (mut at, mut run, mut record) = (0, 0, Record::default());
+    let mut at = 0;
+    let mut run = 0;
+    let mut record = Record::default();
     loop {
         let start = at;
         match parse(bytes, &mut at, &mut record) {
@@ -130,7 +171,9 @@ fn record_after(bytes: &[u8], count: usize) -> Option<(usize, Record)> {
 
 /// Parses SPE data and counts its sound records.
 pub fn count_records(bytes: &[u8]) -> u64 {
-    let (mut at, mut count, mut record) = (0, 0, Record::default());
+    let mut at = 0;
+    let mut count = 0;
+    let mut record = Record::default();
     while at < bytes.len() {
         count += u64::from(parse(bytes, &mut at, &mut record) == Parsed::Record);
     }
@@ -138,12 +181,12 @@ pub fn count_records(bytes: &[u8]) -> u64 {
 }
 
 #[inline]
-fn time_of(plan: &Plan, slice: &Slice, record: &Record) -> u64 {
-    plan.clock.and_then(|clock| clock.time(record.ticks)).unwrap_or(slice.time)
+fn time_of(input: &Input, slice: &Slice, record: &Record) -> Moment {
+    input.clock.and_then(|clock| clock.time(record.ticks)).map_or(slice.moment, Moment::at)
 }
 
 struct Synthesizer<'a> {
-    plan: &'a Plan,
+    input: &'a Input,
     slice: &'a Slice,
     model: Model,
     /// Each event that is wanted, with the bits of which a record needs one.
@@ -156,7 +199,7 @@ const IS_BRANCH: u64 = 1 << 33;
 const IS_ACCESS: u64 = 1 << 34;
 
 impl<'a> Synthesizer<'a> {
-    fn new(plan: &'a Plan, spe: &Spe, slice: &'a Slice) -> Self {
+    fn new(input: &'a Input, spe: &SpeTrace, slice: &'a Slice) -> Self {
         let model = spe.models.iter().find(|(cpu, _)| *cpu == slice.cpu).map_or(spe.model, |&(_, model)| model);
         let bits = |kind| match kind {
             Kind::L1Miss => event::L1_MISS,
@@ -166,37 +209,32 @@ impl<'a> Synthesizer<'a> {
             Kind::TlbMiss => event::TLB_MISS,
             Kind::TlbAccess => event::TLB_ACCESS,
             Kind::RemoteAccess => event::REMOTE,
-            Kind::SampledBranch | Kind::Branches => IS_BRANCH,
+            Kind::SampledBranch => IS_BRANCH,
             Kind::Memory => IS_ACCESS,
-            Kind::Instructions => ANY,
+            _ => ANY,
         };
-        let events = plan.events().into_iter().map(|kind| (kind, bits(kind))).collect();
-        Self { plan, slice, model, events }
+        let events = SpeTrace::events(&input.options).into_iter().map(|event| (event.kind, bits(event.kind))).collect();
+        Self { input, slice, model, events }
     }
 
     /// A record gives a sample in each event that it matches.
     #[inline]
-    fn synthesize(&self, record: &Record, take: &mut impl FnMut(&Sample<'_>)) {
-        let (time, flags) = (time_of(self.plan, self.slice, record), flags(record));
+    fn synthesize(&self, record: &Record, out: &mut impl Receiver) {
+        let moment = time_of(self.input, self.slice, record);
+        let flags = flags(record);
+        let origin = Origin::at(moment, self.slice.cpu, self.task(record, moment));
         let mut stack = [Branch::default(); 2];
-        let depth = if self.plan.options.has_branch_stacks() { branch_stack(record, flags, &mut stack) } else { 0 };
+        let depth = if self.input.options.has_branch_stacks() { branch_stack(record, flags, &mut stack) } else { 0 };
         let mut sample = Sample {
-            kind: Kind::Instructions,
-            time,
-            cpu: self.slice.cpu,
-            thread: self.thread(record, time),
-            mode: mode_of(record.pc),
-            ip: record.pc,
-            addr: 0,
-            period: self.plan.options.period(),
+            period: self.input.options.period(),
             flags,
-            callchain: &[],
-            branches: &stack[..depth.min(self.plan.options.branch_stack)],
+            branches: &stack[..depth.min(self.input.options.branch_stack)],
             memory: Memory {
                 source: source::data_source(record, self.model),
                 physical_address: record.physical_address,
                 latency: record.latency.into(),
             },
+            ..Sample::new(Kind::Instructions, origin, RuntimeAddr(record.pc))
         };
         let class = match record.operation {
             Operation::Other => 0,
@@ -206,16 +244,17 @@ impl<'a> Synthesizer<'a> {
         let bits = record.events & (ANY - 1) | ANY | class;
         for &(kind, _) in self.events.iter().filter(|(_, needed)| bits & needed != 0) {
             let is_flow = matches!(kind, Kind::SampledBranch | Kind::Instructions);
-            (sample.kind, sample.addr) = (kind, if is_flow { record.target } else { record.address });
-            take(&sample);
+            sample.kind = kind;
+            sample.addr = RuntimeAddr(if is_flow { record.target } else { record.address });
+            out.sample(&sample);
         }
     }
 
     #[inline]
-    fn thread(&self, record: &Record, time: u64) -> Thread {
+    fn task(&self, record: &Record, moment: Moment) -> TaskIds {
         match record.tid {
-            Some(tid) => self.slice.thread.or_other(tid),
-            None => self.plan.running(self.slice, self.slice.cpu, time),
+            Some(tid) => task_with_tid(self.slice.task, Tid::new(tid)),
+            None => self.input.running(self.slice, self.slice.cpu, moment),
         }
     }
 }
@@ -238,7 +277,8 @@ fn flags(record: &Record) -> Flags {
 fn branch_stack(record: &Record, flags: Flags, stack: &mut [Branch; 2]) -> usize {
     let mut depth = 0;
     if let Operation::Branch(kind) = record.operation {
-        let (is_conditional, is_indirect) = (flags.has(Flags::CONDITIONAL), kind & 2 != 0);
+        let is_conditional = flags.has(Flags::CONDITIONAL);
+        let is_indirect = kind & 2 != 0;
         // The PERF_BR_* numbers.
         let class: u64 = match (flags.has(Flags::CALL), flags.has(Flags::RETURN)) {
             (true, _) if is_conditional => 9,
@@ -251,13 +291,18 @@ fn branch_stack(record: &Record, flags: Flags, stack: &mut [Branch; 2]) -> usize
             _ => 2,
         };
         let outcome = if flags.has(Flags::MISPREDICTED) { 1 } else { 2 };
-        let (in_transaction, not_taken) = (flags.has(Flags::IN_TRANSACTION), flags.has(Flags::NOT_TAKEN));
+        let in_transaction = flags.has(Flags::IN_TRANSACTION);
+        let not_taken = flags.has(Flags::NOT_TAKEN);
         let bits = outcome | u64::from(in_transaction) << 2 | u64::from(record.latency) << 4 | class << 20;
-        stack[0] = Branch { from: record.pc, to: record.target, flags: bits | u64::from(not_taken) << 33 };
+        stack[0] = Branch {
+            from: RuntimeAddr(record.pc),
+            to: RuntimeAddr(record.target),
+            flags: bits | u64::from(not_taken) << 33,
+        };
         depth = 1;
     }
     if record.previous_target != 0 {
-        stack[depth] = Branch { from: 0, to: record.previous_target, flags: 0 };
+        stack[depth] = Branch { from: RuntimeAddr(0), to: RuntimeAddr(record.previous_target), flags: 0 };
         depth += 1;
     }
     depth

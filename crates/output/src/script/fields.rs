@@ -1,7 +1,7 @@
 //! Which fields each event's lines have: perf's defaults, changed by `-F`, less what was not sampled.
 
 use fastreport_format::{Attr, field};
-use fastreport_passes::model::EventInfo;
+use fastreport_passes::model::{EventInfo, Itrace, TraceEvent};
 
 macro_rules! fields {
     ($($variant:ident $name:literal $needs:expr),* $(,)?) => {
@@ -23,6 +23,8 @@ fields! {
     TimeOfDay "tod" field::TIME, DataPageSize "data_page_size" field::DATA_PAGE_SIZE,
     CodePageSize "code_page_size" field::CODE_PAGE_SIZE, InstructionLatency "ins_lat" field::WEIGHT_STRUCT,
     RetireLatency "retire_lat" field::WEIGHT_STRUCT, Cgroup "cgroup" field::CGROUP,
+    Payload "synth" 0, CallIndent "callindent" 0, Ipc "ipc" 0, InstructionBytes "insn" field::IP,
+    InstructionLength "insnlen" field::IP, Disassembly "disasm" field::IP,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,6 +93,17 @@ pub struct FieldChoice {
 }
 
 impl FieldChoice {
+    /// Has a trace's decoder work out what these fields show.
+    pub fn prepare(&self, mut itrace: Itrace) -> Itrace {
+        if self.added.has(Field::CallIndent) {
+            itrace = itrace.with_depths();
+        }
+        if self.added.has(Field::Ipc) {
+            itrace = itrace.with_ipc();
+        }
+        itrace
+    }
+
     pub fn parse(text: &str) -> Result<Self, String> {
         let (kind, list) = text.split_once(':').map_or((None, text), |(kind, list)| (Some(kind), list));
         let kinds = [
@@ -164,6 +177,7 @@ pub(super) fn fields_of(
         Kind::Tracepoint => {
             start | Fields::of(&[Trace]).0 | if stacks && own_choices().next().is_none() { location } else { 0 }
         }
+        _ if TraceEvent::with_payload(&event.attr).is_some() => start | location | Fields::of(&[Payload]).0,
         Kind::Raw => start | location | Fields::of(&[Period]).0 | Fields::of(&memory).0,
         _ => start | location | Fields::of(&[Period]).0,
     };
@@ -173,7 +187,7 @@ pub(super) fn fields_of(
         let update = |set: u64| (if choice.replaces { 0 } else { set } | choice.added.0) & !choice.removed.0;
         fields = update(fields);
         asked = update(asked);
-        changed = changed || choice.replaces;
+        changed = changed || choice.replaces || choice.removed.has(Addr);
     }
     for &(field, name, needs) in FIELDS.iter().filter(|field| field.2 != 0 && !event.attr.samples(field.2)) {
         // Branch stacks and the like are simply absent from the other events' lines, but perf insists on these.

@@ -1,15 +1,19 @@
 //! The text of one sample and its stack.
 
+mod hardware_trace;
+mod instruction;
+
 use fastreport_analysis::labels::{Traced, source_line, trace};
 use fastreport_analysis::selection::SampleFilter;
 use fastreport_analysis::{InlineFrames, Query};
 use fastreport_format::{CpuMode, Stamp};
 use fastreport_passes::model::{
-    BranchFlags, Catalog, Frame, FunctionId, InlineFrame, Location, ModuleId, Sample, SideBandEvent, Text,
+    BranchFlags, Catalog, Frame, FunctionId, InlineFrame, Location, ModuleId, Sample, SideBandEvent, Text, TraceEvent,
 };
 use fastreport_passes::pass2::{Formatter, Pass};
 use fastreport_passes::resolve::{FrameCache, Locator};
 
+use self::instruction::InstructionPrinter;
 use super::fields::{Field, Fields};
 use super::settings::{Layout, TIME_MARK, Times};
 use super::{Script, details, side_band};
@@ -35,6 +39,7 @@ pub(super) struct Printer<'a> {
     frames: FrameCache<Kept>,
     frame_text: Vec<u8>,
     scratch: Vec<u8>,
+    instructions: InstructionPrinter<'a>,
 }
 
 impl<'a> Printer<'a> {
@@ -50,6 +55,7 @@ impl<'a> Printer<'a> {
             frames: FrameCache::new(13),
             frame_text: Vec::new(),
             scratch: Vec::new(),
+            instructions: InstructionPrinter::new(script.recording),
         }
     }
 
@@ -154,6 +160,14 @@ impl<'a> Printer<'a> {
             trace(&mut self.scratch, sample, locator, Traced::Text);
             Text::escape(self.scratch.strip_suffix(b"\n").unwrap_or(&self.scratch), out);
         }
+        if fields.has(Field::Payload)
+            && let Some(kind) = TraceEvent::with_payload(&sample.event.attr)
+        {
+            hardware_trace::payload(out, kind, sample.extras.raw);
+        }
+        if fields.has(Field::CallIndent) && layout.is_branch {
+            hardware_trace::call_indent(out, fields, sample, locator);
+        }
         if fields.has(Field::Addr) && !layout.is_branch {
             addr(out, layout, sample, locator);
         }
@@ -164,12 +178,21 @@ impl<'a> Printer<'a> {
         if layout.shows_target {
             addr(out.bytes(" => "), layout, sample, locator);
         }
+        if fields.has(Field::Ipc) && layout.is_branch {
+            hardware_trace::ipc(out, sample);
+        }
         if fields.has(Field::Ip) && fields.has(Field::SourceLine) && !layout.has_stack {
             let inline_frame =
                 locator.inline_stack(&sample.location).and_then(|stack| self.catalog.inline_stack(stack).first());
             position(out, self.script, &sample.location, inline_frame);
         }
         details::registers_and_branches(out, fields, sample, locator);
+        if InstructionPrinter::is_needed(fields) {
+            self.instructions.write(out, fields, sample, locator);
+        }
+        if fields.has(Field::Ipc) && !layout.is_branch {
+            hardware_trace::ipc(out, sample);
+        }
     }
 }
 
@@ -177,6 +200,9 @@ impl Formatter for Printer<'_> {
     #[inline]
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, out: &mut Vec<u8>) {
         let layout = &self.script.layouts[sample.event.index];
+        if sample.event.synthesized == Some(TraceEvent::Error) {
+            return hardware_trace::error(out, sample);
+        }
         if layout.fields.is_empty() || !self.filter.shows(sample, locator) {
             return;
         }

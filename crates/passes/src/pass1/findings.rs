@@ -71,7 +71,7 @@ pub(crate) struct Findings {
     pub pieces: Vec<Piece>,
     pub counters: CounterLog,
     pub deferred: DeferredLog,
-    pub trace: fastreport_hwtrace::Notes,
+    pub trace: fastreport_hwtrace::TraceRecords,
 }
 
 impl Findings {

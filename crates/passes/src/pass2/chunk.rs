@@ -1,10 +1,13 @@
 //! Turning the records of a chunk into raw samples.
 
+mod added_stacks;
+
 use fastreport_format::{self as format, Attr, Cause, Extras, Layout, PlainSample, Record, Words, field, kind};
 use fastreport_image::Clock;
 use fastreport_units::{Moment, Pid, TimeRange, Timestamp};
 use foldhash::HashMap;
 
+pub(super) use self::added_stacks::AddedStacks;
 use super::batch::MAX_SAMPLES;
 use super::resolver::Resolver;
 use super::sink::Sink;
@@ -32,6 +35,7 @@ impl ChunkReader {
         index: &RecordIndex,
         number: usize,
         bytes: &[u8],
+        mut added: Option<AddedStacks<'_>>,
         resolver: &mut Resolver<'_>,
         sink: &mut impl Sink,
     ) -> Result<(), format::Error> {
@@ -51,7 +55,7 @@ impl ChunkReader {
         }
 
         let no_extras = Extras::default();
-        let has_batches = machine.has_times() && !index.stateful;
+        let has_batches = machine.has_times() && !index.stateful && added.is_none();
         let mut records = format::Records::new(bytes, decoder.endian);
         let mut time = chunk.time_before;
         let mut room = [PlainSample::default(); MAX_SAMPLES];
@@ -115,6 +119,8 @@ impl ChunkReader {
             {
                 records.seek(at + taken.bytes);
                 time = taken.last_time;
+            } else if let Some(added) = &mut added {
+                added.resolve(attr, &raw, resolver, sink);
             } else {
                 resolver.resolve(&raw, sink);
             }

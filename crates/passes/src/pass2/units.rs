@@ -10,12 +10,13 @@ use std::sync::{Mutex, PoisonError};
 use fastreport_format::Inflater;
 use fastreport_units::TimeRange;
 
-use super::chunk::ChunkReader;
+use super::chunk::{AddedStacks, ChunkReader};
 use super::pass::Pass;
 use super::resolver::Resolver;
 use super::sink::Sink;
 use crate::model::Error;
 use crate::recording::Recording;
+use crate::resolve::ImageCode;
 
 #[derive(Clone, Copy)]
 enum Work {
@@ -149,7 +150,10 @@ impl<'a> Worker<'a> {
                 if let Some(mut finished) = cursor.filter(|cursor| cursor.0.is_empty()) {
                     finished.1 = None;
                 }
-                self.reader.replay(records, index, bytes, &mut self.resolver, sink)?;
+                let code = ImageCode::new(&recording.machine);
+                let traced = recording.trace().map(|trace| (trace, trace.patched(&code)));
+                let added = traced.as_ref().and_then(|(trace, code)| trace.lookback(code)).map(AddedStacks::new);
+                self.reader.replay(records, index, bytes, added, &mut self.resolver, sink)?;
             }
             (Work::Chunk(_), None) => {}
             (Work::Source { source, unit }, _) => {

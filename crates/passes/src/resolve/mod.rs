@@ -2,6 +2,7 @@
 
 mod cached_mapping;
 mod frame_cache;
+mod image_code;
 mod locator;
 mod machine;
 mod moved_text;
@@ -12,6 +13,7 @@ mod target;
 
 pub use self::frame_cache::FrameCache;
 pub(crate) use self::frame_cache::{Scope, Tag};
+pub(crate) use self::image_code::ImageCode;
 pub use self::locator::{Locator, MappedCode, TaskContext, look_up_code};
 pub(crate) use self::machine::Resolution;
 pub use self::machine::{CgroupNamespace, Machine};

@@ -38,7 +38,7 @@ pub(super) fn prologue(setup: &Setup) -> Vec<u8> {
     let cpus = u64::from(setup.cpus);
     let mut info = match setup.hardware {
         Hardware::Spe => vec![4, 2, 4, PMU, cpus],
-        Hardware::IntelPt => vec![1, PMU],
+        Hardware::IntelBts => vec![2, PMU],
         Hardware::Etm | Hardware::Trbe => vec![3, 2, PMU << 32 | cpus, setup.snapshots.into()],
     };
     for cpu in 0..cpus {
@@ -48,7 +48,7 @@ pub(super) fn prologue(setup: &Setup) -> Vec<u8> {
         let clock = setup.kernel_clock.into();
         match setup.hardware {
             Hardware::Spe => info.extend([0x1010_1010_1010_1010, cpu, 3, NEOVERSE_N1, PMU, 256]),
-            Hardware::IntelPt => {}
+            Hardware::IntelBts => {}
             Hardware::Etm => {
                 info.extend([
                     0x4040_4040_4040_4040,
@@ -81,21 +81,30 @@ pub(super) fn assemble(setup: &Setup, data: &[u8], index: &[usize]) -> Vec<u8> {
     let flags = 0x14_2360;
     // The bits of the PMU's `contextid` and `timestamp` terms.
     let config = u64::from(setup.context_ids) << 14 | u64::from(setup.timestamps) << 28;
-    let mut attr = words(&[PMU | 128 << 32, config, 1, fields, 0, flags]);
-    attr.resize(128, 0);
-    if setup.pipe {
-        return [&b"PERFILE2"[..], &words(&[16]), &record(64, 0, &[attr, words(&[1])].concat()), data].concat();
+    wrap(&[[PMU | 128 << 32, config, 1, fields, 0, flags]], "aarch64", setup.cpus, setup.pipe, data, index)
+}
+
+/// Puts a header around `data`. Each attr is given by its first words, and their ids count from 1.
+pub(super) fn wrap(attrs: &[[u64; 6]], arch: &str, cpus: u32, is_pipe: bool, data: &[u8], index: &[usize]) -> Vec<u8> {
+    let count = attrs.len() as u64;
+    let attrs = attrs.iter().map(|attr| [words(attr), vec![0; 80]].concat()).zip(1..);
+    if is_pipe {
+        let records: Vec<_> = attrs.flat_map(|(attr, id)| record(64, 0, &[attr, words(&[id])].concat())).collect();
+        return [&b"PERFILE2"[..], &words(&[16]), &records, data].concat();
     }
-    const DATA_AT: u64 = 104 + 8 + 144;
-    let places = index.iter().flat_map(|&at| [DATA_AT + at as u64, 48]);
+    let attrs_at = 104 + 8 * count;
+    let data_at = attrs_at + 144 * count;
+    let places = index.iter().flat_map(|&at| [data_at + at as u64, 48]);
     let features = [
-        (6, [&8u32.to_le_bytes()[..], &text("aarch64")].concat()),
-        (7, words(&[pair(setup.cpus, setup.cpus)])),
+        (6, [&8u32.to_le_bytes()[..], &text(arch)].concat()),
+        (7, words(&[pair(cpus, cpus)])),
         (18, words(&[index.len() as u64].into_iter().chain(places).collect::<Vec<_>>())),
     ];
     let bits = features.iter().map(|(bit, _)| 1 << bit).sum();
-    let header = words(&[104, 144, 112, 144, DATA_AT, data.len() as u64, 0, 0, bits, 0, 0, 0, 1]);
-    let mut file = [&b"PERFILE2"[..], &header, &attr, &words(&[104, 8]), data].concat();
+    let header = words(&[104, 144, attrs_at, 144 * count, data_at, data.len() as u64, 0, 0, bits, 0, 0, 0]);
+    let ids = words(&(1..=count).collect::<Vec<_>>());
+    let attrs: Vec<_> = attrs.flat_map(|(attr, id)| [attr, words(&[96 + 8 * id, 8])].concat()).collect();
+    let mut file = [&b"PERFILE2"[..], &header, &ids, &attrs, data].concat();
     let mut at = (file.len() + 16 * features.len()) as u64;
     for (_, body) in &features {
         file.extend(words(&[at, body.len() as u64]));

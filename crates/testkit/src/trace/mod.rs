@@ -1,11 +1,12 @@
 //! Recordings with hardware trace, whose right samples are known by construction.
 //!
 //! A [`Tracer`] plays the kernel and the recorder: threads [`run`](Tracer::run) made-up [`Program`]s on its CPUs, and it
-//! keeps both the trace and the truth.
+//! keeps both the trace and the truth. Those are Arm's; [`pt`] has Intel's.
 
 mod etm;
 mod file;
 mod program;
+pub mod pt;
 mod spe;
 
 use std::collections::BTreeMap;
@@ -27,7 +28,7 @@ pub enum Hardware {
     Trbe,
     Spe,
     /// Only the label: the bytes are ETE's.
-    IntelPt,
+    IntelBts,
 }
 
 #[derive(Clone, Copy, Debug)]

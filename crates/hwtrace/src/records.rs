@@ -3,17 +3,18 @@
 use std::ops::Range;
 
 use fastreport_format::{Record, Stamp, kind};
+use fastreport_units::{Cpu, Moment, Pid, TaskIds, Tid};
 
 use crate::clock::Clock;
 use crate::info::Info;
-use crate::plan::Undecodable;
-use crate::sample::Thread;
+use crate::loss::Undecodable;
+use crate::pokes::TextPokes;
 
 /// The recorder keeps one endless buffer for each CPU, or else for each thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Queue {
-    Cpu(u32),
-    Thread(u32),
+    Cpu(Cpu),
+    Thread(Tid),
 }
 
 /// An AUXTRACE record: a copy of part of a queue.
@@ -21,11 +22,13 @@ pub(crate) enum Queue {
 pub(crate) struct Buffer {
     pub queue: Queue,
     pub range: Range<u64>,
-    pub tid: u32,
+    pub tid: Tid,
     /// The file that holds the bytes, and where.
     pub stream: usize,
     pub position: u64,
-    pub time: u64,
+    /// The trace clock's value when it was copied.
+    pub reference: u64,
+    pub moment: Moment,
 }
 
 /// An AUX record: the kernel's word that part of a queue was filled by this time.
@@ -34,84 +37,104 @@ pub(crate) struct Claim {
     pub offset: u64,
     pub size: u64,
     pub flags: u64,
-    pub time: u64,
-    pub cpu: u32,
-    pub thread: Thread,
+    pub moment: Moment,
+    pub cpu: Cpu,
+    pub task: TaskIds,
+}
+
+impl Claim {
+    /// The buffer was full, and what followed is lost.
+    pub const TRUNCATED: u64 = 1;
+    /// In a snapshot, the offset is where the data ends.
+    pub const OVERWRITE: u64 = 2;
 }
 
 /// An AUX_OUTPUT_HW_ID record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TraceId {
     pub id: u8,
-    pub time: u64,
-    pub cpu: u32,
+    pub moment: Moment,
+    pub cpu: Cpu,
     /// Newer kernels number the sources of each sink apart.
     pub sink: Option<u32>,
 }
 
-/// From `time` on, `thread` runs on `cpu`.
+/// From `moment` on, `task` runs on `cpu`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Switch {
-    pub cpu: u32,
-    pub time: u64,
-    pub thread: Thread,
+    pub cpu: Cpu,
+    pub moment: Moment,
+    pub task: TaskIds,
 }
 
 #[derive(Debug, Default)]
-pub struct Notes {
+pub struct TraceRecords {
     pub(crate) info: Option<Result<Info, Undecodable>>,
     pub(crate) clock: Option<Clock>,
     pub(crate) buffers: Vec<Buffer>,
     pub(crate) claims: Vec<Claim>,
     pub(crate) ids: Vec<TraceId>,
     pub(crate) switches: Vec<Switch>,
+    pub(crate) pokes: TextPokes,
 }
 
-impl Notes {
+impl TraceRecords {
     /// Notes the record at `offset` of file number `stream`, if it concerns the trace. A record with no time of its
-    /// own should come with that of the record before it.
+    /// own should come with the moment of the record before it.
     ///
     /// Context switches name the thread for a trace that does not. They are many, so pass them only if the recording
     /// may hold a trace.
     pub fn note(&mut self, stream: usize, offset: u64, record: &Record<'_>, stamp: Stamp) {
-        self.read(stream, offset, record, stamp);
+        self.read(stream, offset, record, stamp, Moment::at(stamp.time));
     }
 
-    fn read(&mut self, stream: usize, offset: u64, record: &Record<'_>, stamp: Stamp) -> Option<()> {
+    fn read(&mut self, stream: usize, offset: u64, record: &Record<'_>, stamp: Stamp, moment: Moment) -> Option<()> {
         let mut from = record.reader();
-        let time = stamp.time.0;
-        let cpu = stamp.cpu.raw();
-        let pid = stamp.ids.pid.raw();
-        let tid = stamp.ids.tid.raw();
-        let mut switch = |thread| (cpu != u32::MAX).then(|| self.switches.push(Switch { cpu, time, thread }));
+        let cpu = stamp.cpu;
+        let mut switch = |task| {
+            if !cpu.is_none() {
+                self.switches.push(Switch { cpu, moment, task });
+            }
+        };
         match record.kind {
             kind::AUXTRACE_INFO if self.info.is_none() => self.info = Some(Info::parse(from)),
             kind::TIME_CONV if self.clock.is_none() => self.clock = Clock::parse(from),
             kind::AUXTRACE => {
-                let (size, start, _reference) = (from.u64()?, from.u64()?, from.u64()?);
-                let (_index, tid, cpu) = (from.u32()?, from.u32()?, from.u32()?);
-                let queue = if cpu == u32::MAX { Queue::Thread(tid) } else { Queue::Cpu(cpu) };
-                let (range, position) = (start..start.checked_add(size)?, offset.checked_add(record.size() as u64)?);
-                self.buffers.push(Buffer { queue, range, tid, stream, position, time });
+                let size = from.u64()?;
+                let start = from.u64()?;
+                let reference = from.u64()?;
+                let _index = from.u32()?;
+                let tid = Tid::new(from.u32()?);
+                let cpu = Cpu::new(from.u32()?);
+                let queue = if cpu.is_none() { Queue::Thread(tid) } else { Queue::Cpu(cpu) };
+                let range = start..start.checked_add(size)?;
+                let position = offset.checked_add(record.size() as u64)?;
+                self.buffers.push(Buffer { queue, range, tid, stream, position, reference, moment });
             }
-            kind::AUX => {
-                let (offset, size, flags) = (from.u64()?, from.u64()?, from.u64()?);
-                self.claims.push(Claim { offset, size, flags, time, cpu, thread: Thread { pid, tid } });
-            }
+            kind::AUX => self.claims.push(Claim {
+                offset: from.u64()?,
+                size: from.u64()?,
+                flags: from.u64()?,
+                moment,
+                cpu,
+                task: stamp.ids,
+            }),
+            kind::TEXT_POKE => self.pokes.add(moment, from)?,
             kind::AUX_OUTPUT_HW_ID => {
                 let word = from.u64()?;
                 let sink = (word >> 56 != 0).then_some((word >> 8) as u32);
-                self.ids.push(TraceId { id: word as u8 & 0x7f, time, cpu, sink });
+                self.ids.push(TraceId { id: word as u8 & 0x7f, moment, cpu, sink });
             }
-            kind::ITRACE_START => switch(Thread { pid: from.u32()?, tid: from.u32()? })?,
-            kind::SWITCH | kind::SWITCH_CPU_WIDE if !record.variant() => switch(Thread { pid, tid })?,
-            kind::SWITCH_CPU_WIDE => switch(Thread { pid: from.u32()?, tid: from.u32()? })?,
+            kind::SWITCH | kind::SWITCH_CPU_WIDE if !record.variant() => switch(stamp.ids),
+            kind::ITRACE_START | kind::SWITCH_CPU_WIDE => {
+                switch(TaskIds { pid: Pid::new(from.u32()?), tid: Tid::new(from.u32()?) })
+            }
             _ => {}
         }
         Some(())
     }
 
-    /// Adds the notes on a later part of the recording.
+    /// Adds the records of a later part of the recording.
     pub fn append(&mut self, mut later: Self) {
         self.info = self.info.take().or(later.info);
         self.clock = self.clock.or(later.clock);
@@ -119,6 +142,7 @@ impl Notes {
         self.claims.append(&mut later.claims);
         self.ids.append(&mut later.ids);
         self.switches.append(&mut later.switches);
+        self.pokes.append(later.pokes);
     }
 
     /// Whether the recording holds trace data.
