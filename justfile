@@ -14,6 +14,8 @@ test:
 lint:
     cargo fmt --all --check
     cargo clippy --workspace --all-targets -- -D warnings
+    cargo clippy --no-default-features -- -D warnings
+    RUSTDOCFLAGS="-D warnings" cargo doc --workspace --lib --no-deps
     cargo fmt --manifest-path crates/fuzz/Cargo.toml --check
     cargo clippy --manifest-path crates/fuzz/Cargo.toml --all-targets -- -D warnings
     ruff check --config crates/fastreport/pyproject.toml benches
@@ -29,11 +31,10 @@ bench folder="target/workloads" *parts:
 bench-loops:
     cargo bench -p fastreport-benches
 
-# Count the instructions that a sample takes
-instructions:
-    cargo build --release
-    cargo build --release -p fastreport-benches
-    benches/instructions
+# Count the instructions that a sample takes, and hold them to the baseline; --update moves it
+instructions *flags:
+    cargo build --release --workspace --bins
+    benches/instructions {{flags}}
 
 # Fuzz each parser for so many seconds
 fuzz seconds="600" *targets:

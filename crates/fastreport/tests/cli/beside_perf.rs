@@ -333,16 +333,22 @@ fn header_and_stats_give_perfs_lines() {
 /// maps from before an exec, leaves some PLT stubs unnamed, and drops a stack whose garbage looks like a marker.
 fn faults_of_perf(recording: &Path) -> (BTreeSet<String>, u64) {
     let (theirs, ours) = both("script", recording, &["-F", "tid,ip,sym,symoff"]);
-    let (mut names, mut dropped) = (BTreeSet::new(), 0);
+    let (_, objects) = both("script", recording, &["-F", "tid,ip,dso"]);
+    let objects: Vec<Vec<_>> = objects.split("\n\n").map(|stack| stack.lines().skip(1).collect()).collect();
+    let has_mapping = |stack: usize, depth: usize| !objects[stack][depth].ends_with("([unknown])");
+    let mut names = BTreeSet::new();
+    let mut dropped = 0;
     assert_eq!(theirs.split("\n\n").count(), ours.split("\n\n").count());
-    for (theirs, ours) in theirs.split("\n\n").zip(ours.split("\n\n")) {
+    for (index, (theirs, ours)) in theirs.split("\n\n").zip(ours.split("\n\n")).enumerate() {
         let [theirs, ours] = [theirs, ours]
             .map(|stack| stack.lines().skip(1).map(|line| line.trim().split_once(' ').unwrap().1).collect::<Vec<_>>());
         assert!(theirs.len() == ours.len() || theirs.is_empty());
         dropped += u64::from(theirs.len() != ours.len());
-        for (theirs, ours) in theirs.into_iter().zip(ours).filter(|(theirs, ours)| theirs != ours) {
-            let explained = theirs.ends_with("+0x0") || ours.contains("plt+") || [theirs, ours].contains(&"[unknown]");
-            assert!(explained, "perf has {theirs}, fastreport {ours}");
+        for (depth, (theirs, ours)) in theirs.into_iter().zip(ours).enumerate().filter(|(_, pair)| pair.0 != pair.1) {
+            let explained = theirs.ends_with("+0x0") || ours.contains("plt+") || theirs == "[unknown]";
+            // Garbage in a chain can lie in the program from before an exec. That is all that perf may name and we not.
+            let is_before_exec = ours == "[unknown]" && !has_mapping(index, depth);
+            assert!(explained || is_before_exec, "perf has {theirs}, fastreport {ours}");
             names.extend([theirs, ours].map(|name| name.rsplit_once("+0x").map_or(name, |pair| pair.0).to_owned()));
         }
     }

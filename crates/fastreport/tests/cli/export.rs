@@ -236,3 +236,28 @@ fn stripped_code_is_grouped_by_function() {
         "{folded}"
     );
 }
+
+#[test]
+fn every_filter_applies_to_stacks_as_it_does_to_a_table() {
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/perf.data.dir");
+    let run = |flags: &str, format: &str| {
+        crate::support::stdout(
+            crate::support::fastreport().arg(example).args(flags.split(' ')).args(["--format", format]),
+        )
+    };
+    let in_stacks = |flags| {
+        run(flags, "folded").lines().map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum::<u64>()
+    };
+    let in_table = |flags: &str| {
+        let table: serde_json::Value = serde_json::from_str(&run(&format!("--no-children {flags}"), "json")).unwrap();
+        table["tables"][0]["rows"].as_array().unwrap().iter().map(|row| row["period"].as_u64().unwrap()).sum::<u64>()
+    };
+    let all = in_stacks("-q");
+    for flags in
+        ["--symbol-filter check", "--exclude-other --parent ^parse", "--comms writer", "--focus parse --ignore token"]
+    {
+        assert_eq!(in_stacks(flags), in_table(flags), "{flags}");
+        assert!((1..all).contains(&in_stacks(flags)), "{flags}");
+    }
+    assert_eq!([in_stacks("--socket-filter 0"), in_stacks("--socket-filter 7")], [all, 0]);
+}

@@ -1,0 +1,131 @@
+//! The image against a model that copies every address space whole at each fork, and asks it only about the present.
+
+use std::collections::BTreeMap;
+
+use fastreport_image::{Builder, Clock, EXEC_GRACE_NS, GRACE_NS, Image, Mapping, MappingClass, Name, ObjectId, Route};
+use fastreport_testkit::Dice;
+use fastreport_units::{FileOffset, Moment, Pid, RuntimeAddr, Span, TaskIds, Tid};
+
+const PAGES: u64 = 40;
+const PROCESSES: u64 = 6;
+
+/// What a process shows at each page, and its name.
+#[derive(Clone, Default)]
+struct Process {
+    pages: BTreeMap<u64, ObjectId>,
+    name: Option<Name>,
+}
+
+fn mapping(pages: std::ops::Range<u64>, made: u64, object: u32, class: MappingClass) -> Mapping {
+    let span = Span { start: RuntimeAddr(pages.start << 12), end: RuntimeAddr(pages.end << 12) };
+    Mapping { span, offset: FileOffset(0), made: Moment(made), object: ObjectId(object), class }
+}
+
+fn leader(pid: u32) -> TaskIds {
+    TaskIds::leader_of(Pid::new(pid))
+}
+
+/// An image of random changes, one at each moment from 1, and the model's state after each.
+fn replay(seed: u64, steps: u64) -> (Image, Vec<BTreeMap<u32, Process>>) {
+    let mut dice = Dice(seed);
+    let mut builder = Builder::new(Clock::Ordered, Name(0));
+    let mut now = BTreeMap::from([(1, Process { name: Some(Name(1)), ..Process::default() })]);
+    builder.comm(Moment::START, leader(1), Name(1), true);
+    let mut states = Vec::new();
+    for step in 1..=steps {
+        let pid = *now.keys().nth(dice.below(now.len() as u64) as usize).unwrap();
+        let other = 1 + dice.below(PROCESSES) as u32;
+        // Some seeds make so many mappings between forks that they are searched through an index.
+        match dice.below(if seed.is_multiple_of(4) { 400 } else { 10 }) {
+            0..3 if other != pid => {
+                builder.fork(Moment(step), leader(other), leader(pid), false);
+                now.insert(other, now[&pid].clone());
+            }
+            3 => {
+                builder.comm(Moment(step), leader(pid), Name(step as u32), true);
+                now.insert(pid, Process { name: Some(Name(step as u32)), ..Process::default() });
+            }
+            _ => {
+                let first = dice.below(PAGES);
+                let pages = first..first + 1 + dice.below(6);
+                let class = if dice.below(3) == 0 { MappingClass::Anonymous } else { MappingClass::File };
+                builder.map(Some(Pid::new(pid)), mapping(pages.clone(), step, step as u32, class));
+                now.get_mut(&pid).unwrap().pages.extend(pages.map(|page| (page, ObjectId(step as u32))));
+            }
+        }
+        states.push(now.clone());
+    }
+    (builder.finish(), states)
+}
+
+#[test]
+fn every_moment_is_as_the_model_had_it_and_holds_as_far_as_it_says() {
+    for seed in 0..12 {
+        let (image, states) = replay(seed, 300);
+        let shown = |moment: u64, pid: u32, page: u64| states[moment as usize - 1].get(&pid)?.pages.get(&page).copied();
+        let mut dice = Dice(seed);
+        for _ in 0..2000 {
+            let moment = 1 + dice.below(states.len() as u64);
+            let state = &states[moment as usize - 1];
+            let (&pid, process) = state.iter().nth(dice.below(state.len() as u64) as usize).unwrap();
+            let page = dice.below(PAGES + 8);
+
+            let mut valid = Span::ALL;
+            let maps = image.spaces.process_at(Pid::new(pid), Moment(moment), &mut valid);
+            let found = image.spaces.find(maps, RuntimeAddr((page << 12) + dice.below(4096)));
+            let object = found.mapping.map(|id| image.spaces.mapping(id).object);
+            assert_eq!(object, shown(moment, pid, page), "seed {seed}, moment {moment}, pid {pid}, page {page}");
+            assert_eq!(image.tasks.at(leader(pid), Moment(moment), &mut { Span::ALL }).name, process.name);
+
+            let times = [valid.start.0.max(1), (valid.end.0 - 1).min(states.len() as u64)];
+            let pages = [found.range.start.0 >> 12, (found.range.end.0 - 1) >> 12];
+            for (time, page) in times.into_iter().flat_map(|time| pages.map(|page| (time, page))) {
+                assert_eq!(
+                    shown(time, pid, page),
+                    object,
+                    "seed {seed}: the answer at {moment} does not hold at {time}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_recovery_rules_reach_as_far_in_time_as_they_say() {
+    const EXEC: u64 = 1_000_000_000;
+    const MAPPED: u64 = 2 * EXEC;
+    let mut builder = Builder::new(Clock::Nanoseconds, Name(0));
+    builder.map(Some(Pid::new(1)), mapping(1..2, 1, 1, MappingClass::File));
+    builder.comm(Moment(EXEC), leader(1), Name(1), true);
+    builder.map(Some(Pid::new(1)), mapping(5..6, MAPPED, 2, MappingClass::File));
+    let spaces = builder.finish().spaces;
+    let at = |time| spaces.process_at(Pid::new(1), Moment(time), &mut { Span::ALL });
+    let route = |maps, page: u64| {
+        Some(spaces.find(maps, RuntimeAddr(page << 12))).and_then(|found| found.mapping.and(Some(found.route)))
+    };
+
+    assert_eq!(route(at(EXEC + EXEC_GRACE_NS), 1), Some(Route::BeforeExec));
+    assert_eq!(route(at(EXEC + EXEC_GRACE_NS).in_user_mode(), 1), None);
+    assert_eq!(route(at(EXEC + EXEC_GRACE_NS + 1), 1), None);
+    assert_eq!(route(at(MAPPED - GRACE_NS - 1), 5), None);
+    assert_eq!(route(at(MAPPED - GRACE_NS), 5), Some(Route::Late));
+    assert_eq!(route(at(MAPPED), 5), Some(Route::Exact));
+}
+
+#[test]
+fn a_thread_keeps_its_id_after_its_exit_until_another_takes_it() {
+    let thread = TaskIds { pid: Pid::new(1), tid: Tid::new(7) };
+    let mut builder = Builder::new(Clock::Nanoseconds, Name(0));
+    builder.comm(Moment(1), leader(1), Name(1), true);
+    builder.fork(Moment(10), thread, leader(1), false);
+    builder.comm(Moment(20), thread, Name(2), false);
+    builder.exit(Moment(30), thread, None);
+    builder.fork(Moment(50), leader(7), leader(1), false);
+    let tasks = builder.finish().tasks;
+    let name = |ids, time| tasks.at(ids, Moment(time), &mut { Span::ALL }).name;
+    assert_eq!(
+        [5, 15, 25, 45, 55].map(|time| name(thread, time)),
+        [None, Some(Name(1)), Some(Name(2)), Some(Name(2)), None]
+    );
+    assert_eq!([45, 55].map(|time| name(leader(7), time)), [None, Some(Name(1))]);
+}
