@@ -19,7 +19,7 @@ lint:
     cargo fmt --manifest-path crates/fuzz/Cargo.toml --check
     cargo clippy --manifest-path crates/fuzz/Cargo.toml --all-targets -- -D warnings
     ruff check --config crates/fastreport/pyproject.toml benches
-    mypy --strict benches/side_by_side.py
+    mypy --strict benches/*.py
     cd crates/fastreport && ruff check && ruff format --check && mypy
 
 # Time fastreport beside perf; the parts are perf, scaling, image, trace and exports

@@ -1,7 +1,7 @@
 //! Makes the inputs that cannot be recorded here.
 //!
 //! `generate KIND FOLDER` writes `FOLDER/perf.data`, and its objects for `--symfs FOLDER`. The kinds are `forks`,
-//! `mappings`, `chain`, `processes` and `busy`.
+//! `mappings`, `chain`, `processes`, `million`, `busy`, `switching`, `binaries-2000` and `binaries-20000`.
 //!
 //! `generate deal RECORDING OUTPUT COPIES SHARE...` copies an uncompressed directory recording with each sample
 //! repeated COPIES times, and deals the samples over one `data.N` for each SHARE, in those proportions.
@@ -29,7 +29,11 @@ fn main() -> Result<(), Box<dyn Error>> {
                 "forks" => stress::forks(20_000, 2_000),
                 "mappings" => stress::mappings(1_000_000),
                 "chain" => stress::chain(100_000),
-                "processes" => stress::processes(100_000),
+                "processes" => stress::processes(100_000, 8),
+                "million" => stress::processes(1_000_000, 2),
+                "switching" => stress::switching(folder, 1_000, 2_000_000),
+                "binaries-2000" => stress::binaries(folder, 2_000),
+                "binaries-20000" => stress::binaries(folder, 20_000),
                 "busy" => stress::busy(folder, 100_000),
                 _ => return Err(format!("no kind of recording is called {kind}").into()),
             };

@@ -23,6 +23,7 @@ pub mod profile;
 mod query;
 mod report;
 pub mod selection;
+mod shards;
 pub mod table;
 
 pub use query::{InlineFrames, Query};

@@ -1,7 +1,7 @@
 //! A table with the call graphs of its larger rows: what `perf report` shows.
 
 use fastreport_passes::model::Error;
-use fastreport_passes::pass2::{self, Sink};
+use fastreport_passes::pass2;
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{Builder, Profile, Trust};
 
@@ -23,7 +23,7 @@ impl Report {
     /// One pass counts the rows. If call graphs are wanted, a second collects the stacks of just those rows that are
     /// large enough to show one. `recordings` must not be empty.
     pub fn new(recordings: &[Recording], spec: TableSpec) -> Result<Self, Error> {
-        Self::with_sink(recordings, spec, false, |_| (), |_, _, _| ())
+        Self::read(recordings, spec, None)
     }
 
     /// Like [`Self::new`], but the first pass also makes a profile.
@@ -33,30 +33,32 @@ impl Report {
         wanted: &ProfileQuery<'_>,
     ) -> Result<(Self, Profile), Error> {
         let mut builder = Builder::default();
-        let add = |recording, sinks, trust: &Trust| wanted.add(&mut builder, recording, sinks, trust);
-        let report = Self::with_sink(recordings, spec, true, |recording| wanted.sink(recording), add)?;
+        let report = Self::read(recordings, spec, Some((wanted, &mut builder)))?;
         Ok((report, recordings[0].session.progress.phase("profile", 0, || builder.finish())))
     }
 
-    /// The sinks of `make` are handed to `done` after each recording.
-    fn with_sink<'a, S: Sink>(
-        recordings: &'a [Recording],
+    fn read(
+        recordings: &[Recording],
         spec: TableSpec,
-        needs_stacks: bool,
-        make: impl Fn(&'a Recording) -> S + Sync,
-        mut done: impl FnMut(&'a Recording, Vec<S>, &Trust),
+        mut profile: Option<(&ProfileQuery<'_>, &mut Builder)>,
     ) -> Result<Self, Error> {
         let layouts = Layout::levels(&spec);
         let by_function = layouts.last().and_then(|last| bounding_layout(&spec, last));
         let mut counts: Vec<_> = layouts.iter().chain(&by_function).map(Counts::new).collect();
 
         let has_parent = spec.keys().any(|key| *key == Key::Parent);
-        let pass = spec.query.pass(needs_stacks || has_parent || counts.iter().any(|counts| counts.layout.children));
+        let pass =
+            spec.query.pass(profile.is_some() || has_parent || counts.iter().any(|counts| counts.layout.children));
         let mut trust = Trust::default();
         for recording in recordings {
-            let counters = || counts.iter().map(|counts| Counter::new(counts, &spec, recording)).collect::<Vec<_>>();
-            let (sinks, counted) = pass2::run(recording, &pass, || (counters(), make(recording)))?;
-            done(recording, sinks.into_iter().map(|(_, sink)| sink).collect(), &counted);
+            let counted = recording.while_open(|recording| {
+                let counters =
+                    || counts.iter().map(|counts| Counter::new(counts, &spec, recording)).collect::<Vec<_>>();
+                match &mut profile {
+                    Some((wanted, builder)) => wanted.read_beside(builder, recording, &pass, counters),
+                    None => Ok(pass2::run(recording, &pass, counters)?.1),
+                }
+            })?;
             trust.merge(&counted);
         }
 

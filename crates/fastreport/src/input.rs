@@ -1,9 +1,8 @@
 //! Opening an input, which is a recording or a saved profile.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Context;
 use fastreport_format::Cause;
@@ -23,27 +22,12 @@ pub fn open(session: &Session, path: &Path) -> Result<Recording, Failure> {
     Ok(open::saved_profile(session, path.display().to_string(), profile))
 }
 
-/// Opens inputs that are to be merged. Runs are often all called `perf.data` before they are saved, and would become
-/// one, so those of a saved profile that shares a name with another input are named after their file too.
-pub fn open_all(session: &Session, paths: &[PathBuf]) -> Result<Vec<Recording>, Failure> {
-    let mut recordings = paths.iter().map(|path| open(session, path)).collect::<Result<Vec<_>, _>>()?;
-    let runs = |recording: &Recording| match recording.saved() {
-        Some(saved) => Vec::from_iter(saved.recordings().keys().map(|run| (run.host.clone(), run.name.clone()))),
-        None => vec![(recording.host.clone(), recording.name.clone())],
-    };
-    let mut holders = BTreeMap::<_, BTreeSet<_>>::new();
-    for (recording, path) in recordings.iter().zip(paths) {
-        runs(recording).into_iter().for_each(|run| _ = holders.entry(run).or_default().insert(path));
-    }
-    for recording in &mut recordings {
-        if runs(recording).iter().any(|run| holders[run].len() > 1)
-            && let Some(mut profile) = recording.saved().cloned()
-        {
-            profile.qualify_recordings(&recording.name);
-            *recording = open::saved_profile(session, recording.name.clone(), profile);
-        }
-    }
-    Ok(recordings)
+/// Opens a saved profile with its runs named `FILE/NAME`.
+pub fn open_qualified(session: &Session, path: &Path) -> Result<Recording, Failure> {
+    let name = path.display().to_string();
+    let mut profile = session.progress.phase("load", 0, || load(path))?;
+    profile.qualify_recordings(&name);
+    Ok(open::saved_profile(session, name, profile))
 }
 
 /// Whether `path` is a Parquet file. A pipe is not looked into, as that would consume its start.

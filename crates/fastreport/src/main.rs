@@ -6,6 +6,8 @@ mod destination;
 mod draft;
 mod failure;
 mod input;
+mod inputs;
+mod out_of_memory;
 mod pager;
 mod perf_config;
 mod staging;

@@ -27,36 +27,75 @@ impl Builder {
 
     /// A new thread or process. One that was already running (`synthesized`) inherits no mappings: its own follow.
     pub fn fork(&mut self, time: Moment, child: TaskIds, parent: TaskIds, synthesized: bool) {
-        if child.tid == Tid::IDLE {
-            return;
-        }
-        self.0.tasks.fork(time, child, parent);
-        // The recorder gives a running thread's process as its parent, or else the parent of that process.
-        if child.pid != parent.pid && child.is_leader() {
-            self.0.spaces.fork(time, child.pid, (!synthesized).then_some(parent.pid));
-        }
+        self.add(Change::Fork { time, child, parent, synthesized });
     }
 
     pub fn comm(&mut self, time: Moment, task: TaskIds, name: Name, exec: bool) {
-        self.0.tasks.rename(time, task, name);
-        if exec {
-            self.0.spaces.exec(time, task.pid);
-        }
+        self.add(Change::Comm { time, task, name, exec });
     }
 
     pub fn exit(&mut self, time: Moment, task: TaskIds, cpu: Option<CpuKey>) {
-        self.0.tasks.exit(time, task, cpu);
+        self.add(Change::Exit { time, task, cpu });
     }
 
     /// A mapping in a process, or in the kernel if there is no `pid`.
     pub fn map(&mut self, pid: Option<Pid>, mapping: Mapping) {
-        if !mapping.span.is_empty() {
-            self.0.spaces.map(pid, mapping);
-        }
+        self.add(Change::Map { pid, mapping });
+    }
+
+    /// The same for many changes. Tasks and spaces know nothing of each other, so each gets a thread.
+    pub fn extend(&mut self, changes: impl Iterator<Item = Change> + Clone + Send) {
+        let Image { tasks, spaces } = &mut self.0;
+        let copy = changes.clone();
+        rayon::join(
+            || changes.for_each(|change| change.alter_spaces(spaces)),
+            || copy.for_each(|change| change.alter_tasks(tasks)),
+        );
+    }
+
+    fn add(&mut self, change: Change) {
+        change.alter_tasks(&mut self.0.tasks);
+        change.alter_spaces(&mut self.0.spaces);
     }
 
     pub fn finish(mut self) -> Image {
-        self.0.spaces.freeze();
+        rayon::join(|| self.0.spaces.freeze(), || self.0.tasks.freeze());
         self.0
+    }
+}
+
+/// The arguments of one of a [`Builder`]'s methods.
+#[derive(Clone, Copy, Debug)]
+pub enum Change {
+    Fork { time: Moment, child: TaskIds, parent: TaskIds, synthesized: bool },
+    Comm { time: Moment, task: TaskIds, name: Name, exec: bool },
+    Exit { time: Moment, task: TaskIds, cpu: Option<CpuKey> },
+    Map { pid: Option<Pid>, mapping: Mapping },
+}
+
+impl Change {
+    #[inline]
+    fn alter_tasks(self, tasks: &mut Tasks) {
+        match self {
+            Self::Fork { time, child, parent, .. } if child.tid != Tid::IDLE => tasks.fork(time, child, parent),
+            Self::Comm { time, task, name, .. } => tasks.rename(time, task, name),
+            Self::Exit { time, task, cpu } => tasks.exit(time, task, cpu),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn alter_spaces(self, spaces: &mut Spaces) {
+        match self {
+            // The recorder gives a running thread's process as its parent, or else the parent of that process.
+            Self::Fork { time, child, parent, synthesized }
+                if child.tid != Tid::IDLE && child.pid != parent.pid && child.is_leader() =>
+            {
+                spaces.fork(time, child.pid, (!synthesized).then_some(parent.pid));
+            }
+            Self::Comm { time, task, exec: true, .. } => spaces.exec(time, task.pid),
+            Self::Map { pid, mapping } if !mapping.span.is_empty() => spaces.map(pid, mapping),
+            _ => {}
+        }
     }
 }

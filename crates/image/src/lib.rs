@@ -6,12 +6,13 @@
 
 mod builder;
 mod clock;
+mod lists;
 mod mapping;
 mod mapping_index;
 mod spaces;
 mod tasks;
 
-pub use builder::{Builder, Image};
+pub use builder::{Builder, Change, Image};
 pub use clock::{Clock, EXEC_GRACE_NS, GRACE_NS};
 pub use mapping::{Mapping, MappingClass, MappingId, ObjectId};
 pub use spaces::{Lookup, MapsSnapshot, Route, SpaceId, Spaces};

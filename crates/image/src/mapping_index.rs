@@ -4,20 +4,52 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use fastreport_units::{RuntimeAddr, Span};
+use foldhash::HashMap;
 
+use crate::lists::Lists;
 use crate::mapping::{Mapping, MappingId};
 
 /// Up to this many mappings, looking at each is quicker than the tree.
 const LINEAR: usize = 64;
 
-#[derive(Debug, Default)]
-pub(crate) struct MappingIndex {
-    /// Ascending.
-    pub ids: Vec<MappingId>,
-    tree: OnceLock<Box<SegmentTree>>,
+/// Numbered indexes, which are filled and then frozen.
+#[derive(Debug)]
+pub(crate) struct MappingIndexes {
+    lists: Lists<MappingId>,
+    /// For the long lists.
+    trees: HashMap<u32, OnceLock<SegmentTree>>,
 }
 
-impl MappingIndex {
+impl MappingIndexes {
+    pub fn new() -> Self {
+        Self { lists: Lists::new(), trees: HashMap::default() }
+    }
+
+    pub fn push(&mut self, index: u32, id: MappingId) {
+        self.lists.push(index, id);
+    }
+
+    pub fn freeze(&mut self) {
+        self.lists.freeze();
+        let long = (0..self.lists.count()).filter(|&index| self.lists.get(index).len() > LINEAR);
+        self.trees = long.map(|index| (index, OnceLock::new())).collect();
+    }
+
+    #[inline]
+    pub fn get(&self, index: u32) -> MappingIndex<'_> {
+        let ids = self.lists.get(index);
+        MappingIndex { ids, tree: if ids.len() > LINEAR { self.trees.get(&index) } else { None } }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct MappingIndex<'a> {
+    /// Ascending.
+    pub ids: &'a [MappingId],
+    tree: Option<&'a OnceLock<SegmentTree>>,
+}
+
+impl<'a> MappingIndex<'a> {
     /// The newest mapping older than `before` that covers `address`. Narrows `range` to where the answer is the same.
     pub fn newest(
         &self,
@@ -26,11 +58,11 @@ impl MappingIndex {
         before: MappingId,
         range: &mut Span<RuntimeAddr>,
     ) -> Option<MappingId> {
-        if self.ids.len() <= LINEAR {
+        let Some(tree) = self.tree(all) else {
             return first_covering(self.ids.iter().rev().skip_while(|&&id| id >= before), all, address, range);
-        }
+        };
         let newest = |list: &[MappingId]| list[..list.partition_point(|&id| id < before)].last().copied();
-        self.tree(all).lists(address, range).filter_map(newest).max()
+        tree.lists(address, range).filter_map(newest).max()
     }
 
     /// The oldest mapping in `from..before` that covers `address`. Narrows `range` likewise.
@@ -41,15 +73,15 @@ impl MappingIndex {
         Range { start: from, end: before }: Range<MappingId>,
         range: &mut Span<RuntimeAddr>,
     ) -> Option<MappingId> {
-        if self.ids.len() <= LINEAR {
+        let Some(tree) = self.tree(all) else {
             return first_covering(self.ids.iter().filter(|id| (from..before).contains(id)), all, address, range);
-        }
+        };
         let oldest = |list: &[MappingId]| list.get(list.partition_point(|&id| id < from)).copied();
-        self.tree(all).lists(address, range).filter_map(oldest).min().filter(|&id| id < before)
+        tree.lists(address, range).filter_map(oldest).min().filter(|&id| id < before)
     }
 
-    fn tree(&self, all: &[Mapping]) -> &SegmentTree {
-        self.tree.get_or_init(|| Box::new(SegmentTree::new(&self.ids, all)))
+    fn tree(&self, all: &[Mapping]) -> Option<&'a SegmentTree> {
+        Some(self.tree?.get_or_init(|| SegmentTree::new(self.ids, all)))
     }
 }
 

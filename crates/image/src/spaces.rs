@@ -9,11 +9,11 @@
 //! O(log n) lineages.
 
 use fastreport_units::{Moment, Pid, RuntimeAddr, Span};
-use foldhash::HashMap;
 
 use crate::clock::{Clock, EXEC_GRACE_NS, GRACE_NS};
-use crate::mapping::{Mapping, MappingClass, MappingId};
-use crate::mapping_index::MappingIndex;
+use crate::lists::Histories;
+use crate::mapping::{Mapping, MappingClass, MappingId, ObjectId};
+use crate::mapping_index::{MappingIndex, MappingIndexes};
 
 /// How many processes, from a child up through its forebears, are asked for the names of inherited JIT code.
 const MOST_HOLDERS: usize = 8;
@@ -81,34 +81,60 @@ pub struct Lookup {
     pub range: Span<RuntimeAddr>,
 }
 
-/// Mappings in two indexes, because anonymous ones hide only some of the others.
-#[derive(Debug, Default)]
-struct Layer {
-    named: MappingIndex,
-    anonymous: MappingIndex,
+/// A space and a lineage have two indexes each, because anonymous mappings hide only some of the others.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Layer {
+    Named,
+    Anonymous,
 }
 
 impl Layer {
-    fn indexes(&self) -> [&MappingIndex; 2] {
-        [&self.named, &self.anonymous]
+    const BOTH: [Self; 2] = [Self::Named, Self::Anonymous];
+
+    /// The number of this index of a space or a lineage.
+    fn of(self, owner: u32) -> u32 {
+        2 * owner + self as u32
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Origin {
+    /// It was there before the recording, or its FORK was lost.
+    Unknown,
+    /// With the first mapping made after the fork.
+    Fork(SpaceId, MappingId),
+    /// With the space that it replaced.
+    Exec(Option<SpaceId>),
+}
+
+#[derive(Debug)]
 struct Space {
     pid: Pid,
-    own: Layer,
-    /// The parent, and the first mapping made after the fork.
-    parent: Option<(SpaceId, MappingId)>,
-    /// The space that an exec replaced with this one, and when.
-    replaced: Option<(SpaceId, Moment)>,
-    from_exec: bool,
+    since: Moment,
+    origin: Origin,
+    /// What its first named mapping is of.
+    first_object: Option<ObjectId>,
     lineage: Option<u32>,
+}
+
+const _: () = assert!(size_of::<Space>() == 40);
+
+impl Space {
+    fn new(pid: Pid, since: Moment, origin: Origin) -> Self {
+        Self { pid, since, origin, first_object: None, lineage: None }
+    }
+
+    fn parent(&self) -> Option<(SpaceId, MappingId)> {
+        if let Origin::Fork(parent, fork) = self.origin { Some((parent, fork)) } else { None }
+    }
+
+    fn replaced(&self) -> Option<SpaceId> {
+        if let Origin::Exec(replaced) = self.origin { replaced } else { None }
+    }
 }
 
 #[derive(Debug)]
 struct Lineage {
-    handed_down: Layer,
     /// The parent of the lineage's first space.
     parent: Option<(SpaceId, MappingId)>,
 }
@@ -117,9 +143,13 @@ struct Lineage {
 pub struct Spaces {
     mappings: Vec<Mapping>,
     spaces: Vec<Space>,
+    /// The mappings that each space has made.
+    own: MappingIndexes,
     lineages: Vec<Lineage>,
-    /// For each pid, its spaces and when each began.
-    processes: HashMap<Pid, Vec<(Moment, SpaceId)>>,
+    /// The mappings that are handed down along each lineage.
+    handed_down: MappingIndexes,
+    /// For each pid, its spaces.
+    processes: Histories<Pid, SpaceId>,
     clock: Clock,
 }
 
@@ -131,19 +161,20 @@ impl Spaces {
     /// The space of `pid` at `time`. Narrows `valid` to the times for which the snapshot is the same.
     pub fn process_at(&self, pid: Pid, time: Moment, valid: &mut Span<Moment>) -> MapsSnapshot {
         let Some(history) = self.processes.get(&pid) else { return MapsSnapshot::EMPTY };
-        match valid.count_until(time, history, |&(since, _)| since).checked_sub(1) {
-            Some(index) => self.snapshot(history[index].1, time, valid),
-            None if self.clock == Clock::Unordered => self.snapshot(history[0].1, time, valid),
+        match valid.count_until(time, history, |&id| self.space(id).since).checked_sub(1) {
+            Some(index) => self.snapshot(history[index], time, valid),
+            None if self.clock == Clock::Unordered => self.snapshot(history[0], time, valid),
             None => MapsSnapshot::EMPTY,
         }
     }
 
     /// A space at `time`. Narrows `valid` likewise.
     pub fn snapshot(&self, id: SpaceId, time: Moment, valid: &mut Span<Moment>) -> MapsSnapshot {
-        let space = &self.spaces[id.0 as usize];
+        let space = self.space(id);
+        let own = self.own_indexes(id);
         let mut first_after = |lead: u64| {
-            let next = space.own.indexes().map(|index| {
-                let made = valid.count_until(time, &index.ids, |&id| self.mapping(id).made.saturating_sub(lead));
+            let next = own.map(|index| {
+                let made = valid.count_until(time, index.ids, |&id| self.mapping(id).made.saturating_sub(lead));
                 index.ids.get(made).copied().unwrap_or(MappingId::END)
             });
             next[0].min(next[1])
@@ -155,8 +186,8 @@ impl Spaces {
             Clock::Unordered => MappingId::END,
         };
         let after_exec = self.clock == Clock::Nanoseconds
-            && space.replaced.is_some_and(|(_, at)| {
-                let over = at.saturating_add(EXEC_GRACE_NS + 1);
+            && space.replaced().is_some_and(|_| {
+                let over = space.since.saturating_add(EXEC_GRACE_NS + 1);
                 valid.cut(time, over);
                 time < over
             });
@@ -164,13 +195,12 @@ impl Spaces {
     }
 
     pub fn find(&self, maps: MapsSnapshot, address: RuntimeAddr) -> Lookup {
-        let space = &self.spaces[maps.space.0 as usize];
         let mut range = Span::ALL;
         if let Some((mapping, beneath)) = self.visible(maps.space, maps.now, address, &mut range) {
             return Lookup { mapping: Some(mapping), beneath, route: Route::Exact, range };
         }
         if maps.after_exec != 0
-            && let Some((old, _)) = space.replaced
+            && let Some(old) = self.space(maps.space).replaced()
             && let Some((mapping, beneath)) = self.visible(old, MappingId::END, address, &mut range)
         {
             return Lookup { mapping: Some(mapping), beneath, route: Route::BeforeExec, range };
@@ -178,7 +208,7 @@ impl Spaces {
         if maps.now >= maps.soon {
             return Lookup { mapping: None, beneath: None, route: Route::Exact, range };
         }
-        let indexes = space.own.indexes().into_iter();
+        let indexes = self.own_indexes(maps.space).into_iter();
         let late = indexes.filter_map(|index| index.oldest(&self.mappings, address, maps.now..maps.soon, &mut range));
         let mapping = late.min().filter(|&id| self.mapping(id).class != MappingClass::Hole);
         Lookup { mapping, beneath: None, route: if mapping.is_some() { Route::Late } else { Route::Exact }, range }
@@ -187,7 +217,7 @@ impl Spaces {
     /// The process of a snapshot, then the nearest forebears that had anonymous memory at `address` when they forked.
     pub fn holders(&self, maps: MapsSnapshot, address: RuntimeAddr) -> impl Iterator<Item = Pid> {
         let forebear = move |space: &&Space| {
-            let (parent, fork) = space.parent?;
+            let (parent, fork) = space.parent()?;
             let (mapping, _) = self.visible(parent, fork, address, &mut { Span::ALL })?;
             (self.mapping(mapping).class == MappingClass::Anonymous).then(|| &self.spaces[parent.0 as usize])
         };
@@ -203,12 +233,12 @@ impl Spaces {
         address: RuntimeAddr,
         range: &mut Span<RuntimeAddr>,
     ) -> Option<(MappingId, Option<MappingId>)> {
-        let mut newest = |index: fn(&Layer) -> &MappingIndex| {
-            let mut layers = self.layers(space, before);
-            layers.find_map(|(layer, before)| index(layer).newest(&self.mappings, address, before, range))
+        let mut newest = |layer| {
+            let mut indexes = self.indexes(space, before, layer);
+            indexes.find_map(|(index, before)| index.newest(&self.mappings, address, before, range))
         };
-        let named = newest(|layer| &layer.named);
-        let anonymous = newest(|layer| &layer.anonymous);
+        let named = newest(Layer::Named);
+        let anonymous = newest(Layer::Anonymous);
         let class = named.map(|id| self.mapping(id).class);
         let file = if class == Some(MappingClass::Hole) { None } else { named };
         if anonymous > named && class != Some(MappingClass::Jitted) {
@@ -218,83 +248,116 @@ impl Spaces {
         }
     }
 
-    /// The layers that make up a space, newest first, each with the first mapping that does not count.
-    fn layers(&self, space: SpaceId, before: MappingId) -> impl Iterator<Item = (&Layer, MappingId)> {
-        let lineage = |space: &Space| space.lineage.map(|index| &self.lineages[index as usize]);
-        let steps = std::iter::successors(Some((space, before)), move |(id, _)| {
-            let space = &self.spaces[id.0 as usize];
-            lineage(space).map_or(space.parent, |lineage| lineage.parent)
+    /// The indexes that make up a layer of a space, newest first, each with the first mapping that does not count.
+    fn indexes(
+        &self,
+        space: SpaceId,
+        before: MappingId,
+        layer: Layer,
+    ) -> impl Iterator<Item = (MappingIndex<'_>, MappingId)> {
+        let steps = std::iter::successors(Some((space, before)), move |&(id, _)| {
+            let space = self.space(id);
+            space.lineage.map_or(space.parent(), |lineage| self.lineages[lineage as usize].parent)
         });
         steps.flat_map(move |(id, before)| {
-            let space = &self.spaces[id.0 as usize];
-            let inherited = lineage(space).zip(space.parent).map(|(lineage, (_, fork))| (&lineage.handed_down, fork));
-            std::iter::once((&space.own, before)).chain(inherited)
+            let space = self.space(id);
+            let inherited = space
+                .lineage
+                .zip(space.parent())
+                .map(|(lineage, (_, fork))| (self.handed_down.get(layer.of(lineage)), fork));
+            std::iter::once((self.own.get(layer.of(id.0)), before)).chain(inherited)
         })
+    }
+
+    fn space(&self, id: SpaceId) -> &Space {
+        &self.spaces[id.0 as usize]
+    }
+
+    fn own_indexes(&self, id: SpaceId) -> [MappingIndex<'_>; 2] {
+        Layer::BOTH.map(|layer| self.own.get(layer.of(id.0)))
     }
 }
 
 /// Building. Times never go back.
 impl Spaces {
     pub(crate) fn new(clock: Clock) -> Self {
-        let spaces = vec![Space::default(), Space::default()];
-        Self { mappings: Vec::new(), spaces, lineages: Vec::new(), processes: HashMap::default(), clock }
+        let built_in = || Space::new(Pid::default(), Moment::START, Origin::Unknown);
+        Self {
+            mappings: Vec::new(),
+            spaces: vec![built_in(), built_in()],
+            own: MappingIndexes::new(),
+            lineages: Vec::new(),
+            handed_down: MappingIndexes::new(),
+            processes: Histories::new(),
+            clock,
+        }
     }
 
     pub(crate) fn fork(&mut self, time: Moment, pid: Pid, parent: Option<Pid>) {
-        let parent = parent.and_then(|pid| self.current(pid)).map(|space| (space, self.next_mapping()));
-        self.begin(time, pid, Space { parent, ..Space::default() });
+        let parent = parent.and_then(|pid| self.processes.latest(&pid));
+        self.begin(Space::new(
+            pid,
+            time,
+            parent.map_or(Origin::Unknown, |parent| Origin::Fork(parent, self.next_mapping())),
+        ));
     }
 
     pub(crate) fn exec(&mut self, time: Moment, pid: Pid) {
-        let replaced = self.current(pid).map(|space| (space, time));
-        self.begin(time, pid, Space { replaced, from_exec: true, ..Space::default() });
+        self.begin(Space::new(pid, time, Origin::Exec(self.processes.latest(&pid))));
     }
 
     /// Adds a mapping to a process, or to the kernel.
     pub(crate) fn map(&mut self, pid: Option<Pid>, mut mapping: Mapping) {
-        let space = pid.map_or(SpaceId::KERNEL, |pid| {
-            self.current(pid).unwrap_or_else(|| self.begin(Moment::START, pid, Space::default()))
+        let id = pid.map_or(SpaceId::KERNEL, |pid| {
+            self.processes.latest(&pid).unwrap_or_else(|| self.begin(Space::new(pid, Moment::START, Origin::Unknown)))
         });
-        let id = self.next_mapping();
-        let Space { own, from_exec, .. } = &mut self.spaces[space.0 as usize];
+        let space = &mut self.spaces[id.0 as usize];
+        let layer = if mapping.class == MappingClass::Anonymous { Layer::Anonymous } else { Layer::Named };
         let is_first_file =
-            own.named.ids.first().is_none_or(|first| self.mappings[first.index()].object == mapping.object);
+            layer == Layer::Named && *space.first_object.get_or_insert(mapping.object) == mapping.object;
         if mapping.class == MappingClass::File
             && pid.is_some()
-            && (*from_exec || mapping.made == Moment::START)
+            && (matches!(space.origin, Origin::Exec(_)) || mapping.made == Moment::START)
             && is_first_file
         {
             mapping.class = MappingClass::Program;
         }
-        if mapping.class == MappingClass::Anonymous { &mut own.anonymous } else { &mut own.named }.ids.push(id);
+        self.own.push(layer.of(id.0), self.next_mapping());
         self.mappings.push(mapping);
     }
 
-    /// Cuts the family tree into lineages. Parents have lower numbers than their children.
     pub(crate) fn freeze(&mut self) {
-        let parent_of = |space: &Space| space.parent.map(|(parent, _)| parent.0 as usize);
+        rayon::join(|| self.own.freeze(), || self.processes.freeze());
+        self.cut_lineages();
+        self.handed_down.freeze();
+    }
+
+    /// Parents have lower numbers than their children.
+    fn cut_lineages(&mut self) {
         let mut sizes = vec![1u32; self.spaces.len()];
-        let mut heirs: Vec<Option<usize>> = vec![None; self.spaces.len()];
+        let mut heirs: Vec<Option<SpaceId>> = vec![None; self.spaces.len()];
         for (child, space) in self.spaces.iter().enumerate().rev() {
-            let Some(parent) = parent_of(space) else { continue };
+            let Some((SpaceId(parent), _)) = space.parent() else { continue };
+            let parent = parent as usize;
             sizes[parent] += sizes[child];
             // A child without children ends its path anyway, so joining a lineage would save it nothing.
-            if sizes[child] > heirs[parent].map_or(1, |heir| sizes[heir]) {
-                heirs[parent] = Some(child);
+            if sizes[child] > heirs[parent].map_or(1, |heir| sizes[heir.0 as usize]) {
+                heirs[parent] = Some(SpaceId(child as u32));
             }
         }
-        for (parent, heir) in heirs.into_iter().enumerate().filter_map(|(parent, heir)| Some((parent, heir?))) {
-            let Some((_, fork)) = self.spaces[heir].parent else { continue };
-            let parent = &self.spaces[parent];
-            let index = parent.lineage.unwrap_or_else(|| {
-                self.lineages.push(Lineage { handed_down: Layer::default(), parent: parent.parent });
+        for heir in heirs.into_iter().flatten() {
+            let Some((id, fork)) = self.space(heir).parent() else { continue };
+            let parent = &self.spaces[id.0 as usize];
+            let lineage = parent.lineage.unwrap_or_else(|| {
+                self.lineages.push(Lineage { parent: parent.parent() });
                 self.lineages.len() as u32 - 1
             });
-            let layer = &mut self.lineages[index as usize].handed_down;
-            for (to, from) in [&mut layer.named, &mut layer.anonymous].into_iter().zip(parent.own.indexes()) {
-                to.ids.extend(from.ids.iter().take_while(|&&id| id < fork));
+            for layer in Layer::BOTH {
+                for &mapping in self.own.get(layer.of(id.0)).ids.iter().take_while(|&&mapping| mapping < fork) {
+                    self.handed_down.push(layer.of(lineage), mapping);
+                }
             }
-            self.spaces[heir].lineage = Some(index);
+            self.spaces[heir.0 as usize].lineage = Some(lineage);
         }
     }
 
@@ -302,14 +365,10 @@ impl Spaces {
         MappingId(self.mappings.len() as u32)
     }
 
-    fn current(&self, pid: Pid) -> Option<SpaceId> {
-        self.processes.get(&pid)?.last().map(|&(_, space)| space)
-    }
-
-    fn begin(&mut self, time: Moment, pid: Pid, space: Space) -> SpaceId {
+    fn begin(&mut self, space: Space) -> SpaceId {
         let id = SpaceId(self.spaces.len() as u32);
-        self.spaces.push(Space { pid, ..space });
-        self.processes.entry(pid).or_insert_with(|| Vec::with_capacity(2)).push((time, id));
+        self.processes.push(space.pid, id);
+        self.spaces.push(space);
         id
     }
 }

@@ -1,9 +1,10 @@
 //! Tasks over time. A task is one use of a thread id: it keeps that id, dead or alive, until another takes it.
 
 use fastreport_units::{Cpu, Moment, Pid, Span, TaskIds, Tid};
-use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use crate::clock::{Clock, GRACE_NS};
+use crate::lists::Histories;
 
 /// The caller's number for a command name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,7 +37,7 @@ pub struct Task {
     /// Its first EXIT. An exec from a second thread brings a leader's id back to life after that.
     pub died: Option<Moment>,
     /// Each name and when it was given. The first also covers all earlier times.
-    pub names: Vec<(Moment, Name)>,
+    pub names: SmallVec<[(Moment, Name); 2]>,
 }
 
 impl Task {
@@ -54,9 +55,9 @@ pub struct NamedTask {
 #[derive(Debug)]
 pub struct Tasks {
     tasks: Vec<Task>,
-    by_tid: HashMap<Tid, Vec<TaskId>>,
+    by_tid: Histories<Tid, TaskId>,
     /// For each CPU, the tasks that exited there and when.
-    exits: HashMap<CpuKey, Vec<(Moment, TaskId)>>,
+    exits: Histories<CpuKey, (Moment, TaskId)>,
     clock: Clock,
 }
 
@@ -100,7 +101,7 @@ fn belongs(task: &Task, pid: Pid) -> bool {
 /// Building. Times never go back.
 impl Tasks {
     pub(crate) fn new(clock: Clock) -> Self {
-        Self { tasks: Vec::new(), by_tid: HashMap::default(), exits: HashMap::default(), clock }
+        Self { tasks: Vec::new(), by_tid: Histories::new(), exits: Histories::new(), clock }
     }
 
     pub(crate) fn fork(&mut self, time: Moment, ids: TaskIds, parent: TaskIds) {
@@ -121,22 +122,27 @@ impl Tasks {
         let id = self.current_or_new(time, ids);
         self.tasks[id.0 as usize].died.get_or_insert(time);
         if let Some(cpu) = cpu {
-            self.exits.entry(cpu).or_default().push((time, id));
+            self.exits.push(cpu, (time, id));
         }
     }
 
+    pub(crate) fn freeze(&mut self) {
+        self.by_tid.freeze();
+        self.exits.freeze();
+    }
+
     fn current(&self, ids: TaskIds) -> Option<TaskId> {
-        self.by_tid.get(&ids.tid)?.last().copied().filter(|&id| belongs(self.get(id), ids.pid))
+        self.by_tid.latest(&ids.tid).filter(|&id| belongs(self.get(id), ids.pid))
     }
 
     fn current_or_new(&mut self, time: Moment, ids: TaskIds) -> TaskId {
         let known = self.current(ids);
-        known.unwrap_or_else(|| self.add(Task { ids, born: time, forked: false, died: None, names: Vec::new() }))
+        known.unwrap_or_else(|| self.add(Task { ids, born: time, forked: false, died: None, names: SmallVec::new() }))
     }
 
     fn add(&mut self, task: Task) -> TaskId {
         let id = TaskId(self.tasks.len() as u32);
-        self.by_tid.entry(task.ids.tid).or_default().push(id);
+        self.by_tid.push(task.ids.tid, id);
         self.tasks.push(task);
         id
     }

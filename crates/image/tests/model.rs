@@ -18,7 +18,7 @@ struct Process {
 
 fn mapping(pages: std::ops::Range<u64>, made: u64, object: u32, class: MappingClass) -> Mapping {
     let span = Span { start: RuntimeAddr(pages.start << 12), end: RuntimeAddr(pages.end << 12) };
-    Mapping { span, offset: FileOffset(0), made: Moment(made), object: ObjectId(object), class }
+    Mapping { span, offset: FileOffset(0), made: Moment(made), object: ObjectId(object), class, is_executable: true }
 }
 
 fn leader(pid: u32) -> TaskIds {

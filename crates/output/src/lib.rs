@@ -7,6 +7,7 @@ pub mod explain;
 pub mod export;
 
 pub mod header;
+mod in_order;
 pub mod info;
 mod memory;
 pub mod report;

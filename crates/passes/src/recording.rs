@@ -1,14 +1,17 @@
 //! A recording after pass one, as plain data.
 
+mod closed;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fastreport_format::Container;
+use fastreport_format::{Container, Features};
 use fastreport_hwtrace::Trace;
 use fastreport_image::ObjectId;
 use fastreport_profile::{Profile, Trust};
 use fastreport_units::TimeRange;
 
+pub use self::closed::{Closed, Footprint};
 use crate::model::{Error, EventInfo, RawSample};
 use crate::pass1::{RecordCounts, RecordIndex};
 use crate::resolve::{Machine, Names};
@@ -34,6 +37,8 @@ pub struct Recording {
 pub enum Origin {
     Records(Box<RecordIndex>),
     Saved(Arc<Profile>),
+    /// Either of them, after [`Recording::close`].
+    Closed(Box<Closed>),
 }
 
 /// What a kind of input can tell about its samples, beyond their events, tasks, CPUs, objects, functions and stacks.
@@ -87,14 +92,14 @@ impl Recording {
     pub fn records(&self) -> Option<&RecordIndex> {
         match &self.origin {
             Origin::Records(records) => Some(records),
-            Origin::Saved(_) => None,
+            Origin::Saved(_) | Origin::Closed(_) => None,
         }
     }
 
     /// The profile that this recording replays, if it does.
     pub fn saved(&self) -> Option<&Profile> {
         match &self.origin {
-            Origin::Records(_) => None,
+            Origin::Records(_) | Origin::Closed(_) => None,
             Origin::Saved(profile) => Some(profile),
         }
     }
@@ -107,8 +112,19 @@ impl Recording {
         self.records().map(|records| &records.container)
     }
 
+    /// The header's sections. A closed recording has only those that decide the layout of a table.
+    pub fn features(&self) -> Option<&Features> {
+        match &self.origin {
+            Origin::Closed(closed) => closed.features.as_ref(),
+            _ => self.container().map(|container| &container.features),
+        }
+    }
+
     /// The times of the first and the last sample: as the recorder noted them, or else as found.
     pub fn sample_times(&self) -> Option<TimeRange> {
+        if let Origin::Closed(closed) = &self.origin {
+            return closed.sample_times;
+        }
         let found = || {
             let chunks =
                 self.records().into_iter().flat_map(|records| &records.chunks).filter(|chunk| chunk.samples > 0);

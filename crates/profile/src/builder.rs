@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
-use crate::intern::{Interner, Trie, preorder, ranked};
-use crate::recent::{Recent, Sum};
+use crate::counts::{Counted, Part, StackCounts};
+use crate::intern::{Interner, Node, ranked};
 use crate::{
-    Activity, Context, ContextId, Frame, FrameId, Object, ObjectId, Profile, Recording, Row, StackFold, StackId, Trust,
-    Weight,
+    Activity, Context, ContextId, Frame, FrameId, Object, ObjectId, Profile, Recording, StackId, Trust, Weight,
 };
 
 /// A profile under construction. Its ids mean nothing to another builder, or to the finished profile.
@@ -19,13 +19,10 @@ pub struct Builder {
     objects: Vec<Object>,
     object_ids: HashMap<Identity, ObjectId>,
     frames: Interner<Frame>,
-    stacks: Trie,
-    /// The previous stack from its root, with the id of each prefix. Successive samples share most of it.
-    previous: Vec<(FrameId, StackId)>,
-    contexts: Interner<Context>,
-    rows: HashMap<(ContextId, StackId, Option<NonZeroU64>), Weight>,
-    /// Sums on their way to `rows`.
-    recent: Recent,
+    /// What was added sample by sample, and the contexts of all.
+    own: StackCounts,
+    /// What was added in bulk.
+    parts: Vec<Part>,
     recordings: BTreeMap<Recording, Activity>,
     trust: Trust,
 }
@@ -57,56 +54,36 @@ impl Builder {
     }
 
     pub fn context(&mut self, context: Context) -> ContextId {
-        ContextId(self.contexts.intern(context))
+        self.own.context(context)
     }
 
     /// Interns the stack that has these frames, from the root to the sampled one.
-    #[inline]
     pub fn stack(&mut self, frames: impl IntoIterator<Item = FrameId>) -> StackId {
-        let mut stack = StackId::default();
-        for (depth, frame) in frames.into_iter().enumerate() {
-            match self.previous.get(depth) {
-                Some(&(known, prefix)) if known == frame => stack = prefix,
-                _ => {
-                    stack = StackId(self.stacks.child(stack.0, frame.0));
-                    self.previous.truncate(depth);
-                    self.previous.push((frame, stack));
-                }
-            }
-        }
-        stack
+        self.own.stack(&Vec::from_iter(frames))
     }
 
-    #[inline]
     pub fn add(&mut self, context: ContextId, stack: StackId, time: Option<NonZeroU64>, weight: Weight) {
-        *self.rows.entry((context, stack, time)).or_default() += weight;
+        self.own.add(context, stack, time, weight);
     }
 
-    /// Adds samples of the stack that has these frames, from the root to the sampled one.
-    #[inline(always)]
-    pub fn add_frames(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
-        if frames.len() > Recent::MOST_FRAMES || time.is_some() {
-            let stack = self.stack(frames.iter().copied());
-            self.add(context, stack, time, weight);
-        } else if self.recent.push(context, frames, weight) {
-            self.settle(Recent::add_waiting);
+    /// Adds what workers have counted. `frames` has this builder's id for each of their numbers.
+    pub fn add_counted(&mut self, counted: Vec<Counted>, frames: &[FrameId]) {
+        self.compact();
+        let mut parts = Vec::new();
+        for Counted { contexts, part } in counted {
+            parts.push((part, Vec::from_iter(contexts.into_iter().map(|context| self.context(context)))));
         }
+        parts.par_iter_mut().for_each(|(part, contexts)| part.renumber(frames, contexts));
+        self.parts.extend(parts.into_iter().map(|(part, _)| part));
     }
 
-    /// Adds the sums that `step` turns out of `recent`.
-    #[inline(never)]
-    fn settle(&mut self, step: impl FnOnce(&mut Recent, &mut dyn FnMut(&Sum))) {
-        let mut recent = std::mem::take(&mut self.recent);
-        step(&mut recent, &mut |sum| {
-            let stack = self.stack(sum.frames());
-            self.add(sum.context(), stack, None, sum.weight);
-        });
-        self.recent = recent;
-    }
-
-    /// Does now, on this thread, work that [`Self::finish`] and [`Self::absorb`] would do.
-    pub fn flush(&mut self) {
-        self.settle(Recent::drain);
+    /// Sums the parts once the later ones have outgrown the first, so that memory follows the answer.
+    fn compact(&mut self) {
+        let [first, later @ ..] = &self.parts[..] else { return };
+        if later.iter().map(Part::size).sum::<usize>() >= first.size() {
+            let (paths, rows) = std::mem::take(&mut self.parts).into_par_iter().map(Part::into_paths).unzip();
+            self.parts.push(Part::sum(paths, rows));
+        }
     }
 
     /// Notes that a recording is part of the profile, and returns its activity to add to.
@@ -123,58 +100,109 @@ impl Builder {
         self.merge_reduced(other, Detail::ALL);
     }
 
-    /// Adds all of `other`, without the cost of finishing it first. Ids that were handed out lose their meaning.
-    pub fn absorb(&mut self, mut other: Self) {
-        if other.rows.len() > self.rows.len() {
-            std::mem::swap(self, &mut other);
-        }
-        self.merge(&other.into_unsorted());
+    /// Adds all of `other`, without the cost of finishing it first.
+    pub fn absorb(&mut self, other: Self) {
+        let Counted { contexts, part } = other.own.finish();
+        let frames = self.adopt_frames(&other.objects, other.frames.items(), Detail::ALL);
+        let parts = other.parts.into_iter().chain([part]);
+        self.add_counted(parts.map(|part| Counted { contexts: contexts.clone(), part }).collect(), &frames);
+        self.add_descriptions(&other.recordings, &other.trust, Detail::ALL);
     }
 
     /// Adds all samples of `other`, but only this much of their detail.
     pub fn merge_reduced(&mut self, other: &Profile, detail: Detail) {
-        let objects: Vec<_> = other.objects.iter().map(|object| self.object(object.clone())).collect();
-        let frames: Vec<_> = (other.frames.iter().cloned())
-            .map(|frame| {
-                let source = frame.source.filter(|_| detail.lines);
-                self.frame(Frame { object: objects[frame.object.index()], source, ..frame })
-            })
-            .collect();
-        let contexts: Vec<_> = other.contexts.iter().map(|context| self.context(detail.of(context))).collect();
-        let mut stacks = StackFold::new(other, 0);
-        for row in &other.rows {
-            let stack = if detail.stacks {
-                StackId(stacks.fold(row.stack, |parent, frame| self.stacks.child(parent, frames[frame.index()].0)))
-            } else {
-                self.stack(other.leaf(row.stack).map(|leaf| frames[leaf.index()]))
-            };
-            self.add(contexts[row.context.index()], stack, row.time.filter(|_| detail.times), row.weight);
+        let frames = self.adopt_frames(&other.objects, &other.frames, detail);
+        let contexts = other.contexts.iter().map(|context| detail.of(context)).collect();
+        let mut rows = other.rows.clone();
+        if !detail.times {
+            rows.iter_mut().for_each(|row| row.time = None);
         }
-        for (recording, activity) in &other.recordings {
+        let stacks = if detail.stacks {
+            other.stacks.clone()
+        } else {
+            // One stack for each frame.
+            rows.iter_mut().for_each(|row| row.stack.0 = other.leaf(row.stack).map_or(0, |leaf| leaf.0 + 1));
+            std::iter::once(Node::ROOT).chain((0..frames.len() as u32).map(|item| Node { parent: 0, item })).collect()
+        };
+        self.add_counted(vec![Counted { contexts, part: Part { stacks, rows } }], &frames);
+        self.add_descriptions(&other.recordings, &other.trust, detail);
+    }
+
+    fn adopt_frames(&mut self, objects: &[Object], frames: &[Frame], detail: Detail) -> Vec<FrameId> {
+        let objects: Vec<_> = objects.iter().map(|object| self.object(object.clone())).collect();
+        let add = |frame: Frame| {
+            let source = if detail.lines { frame.source } else { None };
+            self.frame(Frame { object: objects[frame.object.index()], source, ..frame })
+        };
+        frames.iter().cloned().map(add).collect()
+    }
+
+    fn add_descriptions(&mut self, recordings: &BTreeMap<Recording, Activity>, trust: &Trust, detail: Detail) {
+        for (recording, activity) in recordings {
             let merged = self.recording(recording.clone());
             if detail.activity {
                 merged.merge(activity);
             }
         }
-        self.add_trust(&other.trust);
+        self.add_trust(trust);
     }
 
+    /// Drops what no row uses, and sorts the rest.
     pub fn finish(self) -> Profile {
-        canonical(self.into_unsorted())
+        let Counted { contexts, part } = self.own.finish();
+        let mut frames = self.frames.into_items();
+        let parts = self.parts.into_par_iter().chain([part]);
+        let (mut paths, mut rows): (Vec<_>, Vec<_>) = parts.map(Part::into_paths).unzip();
+
+        let used_frames = Used::none_of(frames.len());
+        let used_contexts = Used::none_of(contexts.len());
+        let used_objects = Used::none_of(self.objects.len());
+        paths.par_iter_mut().zip(&rows).for_each(|(paths, rows)| {
+            paths.items().for_each(|frame| used_frames.add(*frame));
+            rows.iter().for_each(|row| used_contexts.add(row.context.0));
+        });
+        frames
+            .iter()
+            .zip(used_frames.each())
+            .filter(|(_, used)| *used)
+            .for_each(|(frame, _)| used_objects.add(frame.object.0));
+
+        let (objects, object_ranks) = used_objects.ranked(self.objects);
+        frames.iter_mut().for_each(|frame| frame.object.0 = object_ranks[frame.object.index()]);
+        let (frames, frame_ranks) = used_frames.ranked(frames);
+        let (contexts, context_ranks) = used_contexts.ranked(contexts);
+        paths.par_iter_mut().zip(&mut rows).for_each(|(paths, rows)| {
+            paths.items().for_each(|frame| *frame = frame_ranks[*frame as usize]);
+            rows.iter_mut().for_each(|row| row.context.0 = context_ranks[row.context.index()]);
+        });
+        let Part { stacks, rows } = Part::sum(paths, rows);
+        Profile { objects, frames, stacks, contexts, rows, recordings: self.recordings, trust: self.trust }
+    }
+}
+
+/// Which items of a list are in use, as found by any thread.
+struct Used(Vec<AtomicBool>);
+
+impl Used {
+    fn none_of(count: usize) -> Self {
+        Self((0..count).map(|_| AtomicBool::new(false)).collect())
     }
 
-    fn into_unsorted(mut self) -> Profile {
-        self.flush();
-        let row = |((context, stack, time), weight)| Row { context, stack, time, weight };
-        Profile {
-            objects: self.objects,
-            frames: self.frames.into_items(),
-            stacks: self.stacks.into_nodes(),
-            contexts: self.contexts.into_items(),
-            rows: self.rows.into_iter().map(row).collect(),
-            recordings: self.recordings,
-            trust: self.trust,
+    /// Writes only once, so that the cache line can stay shared.
+    #[inline(always)]
+    fn add(&self, index: u32) {
+        let used = &self.0[index as usize];
+        if !used.load(Relaxed) {
+            used.store(true, Relaxed);
         }
+    }
+
+    fn each(&self) -> impl Iterator<Item = bool> {
+        self.0.iter().map(|used| used.load(Relaxed))
+    }
+
+    fn ranked<T: Ord + Send>(self, items: Vec<T>) -> (Vec<T>, Vec<u32>) {
+        ranked(items.into_iter().zip(self.each()).map(|(item, used)| used.then_some(item)))
     }
 }
 
@@ -250,41 +278,4 @@ impl Profile {
         builder.merge_reduced(self, detail);
         builder.finish()
     }
-}
-
-/// Drops what no row uses, and sorts the rest.
-fn canonical(profile: Profile) -> Profile {
-    let Profile { objects, mut frames, mut stacks, contexts, mut rows, recordings, trust } = profile;
-    let mut used_contexts = vec![false; contexts.len()];
-    let mut used_stacks = vec![false; stacks.len()];
-    let mut used_frames = vec![false; frames.len()];
-    let mut used_objects = vec![false; objects.len()];
-    for row in &rows {
-        used_contexts[row.context.index()] = true;
-        used_stacks[row.stack.index()] = true;
-    }
-    for (index, node) in stacks.iter().enumerate().skip(1).rev() {
-        if used_stacks[index] {
-            used_stacks[node.parent as usize] = true;
-            used_frames[node.item as usize] = true;
-        }
-    }
-    frames.iter().zip(&used_frames).for_each(|(frame, used)| used_objects[frame.object.index()] |= used);
-
-    let (objects, object_ranks) = rank_used(objects, used_objects);
-    frames.iter_mut().for_each(|frame| frame.object.0 = object_ranks[frame.object.index()]);
-    let (frames, frame_ranks) = rank_used(frames, used_frames);
-    stacks[1..].iter_mut().for_each(|node| node.item = frame_ranks[node.item as usize]);
-    let (stacks, stack_ranks) = preorder(&stacks, |node| used_stacks[node]);
-    let (contexts, context_ranks) = rank_used(contexts, used_contexts);
-    for row in &mut rows {
-        row.context.0 = context_ranks[row.context.index()];
-        row.stack.0 = stack_ranks[row.stack.index()];
-    }
-    rows.par_sort_unstable_by_key(|row| (u64::from(row.context.0) << 32 | u64::from(row.stack.0), row.time));
-    Profile { objects, frames, stacks, contexts, rows, recordings, trust }
-}
-
-fn rank_used<T: Ord + Send>(items: Vec<T>, used: Vec<bool>) -> (Vec<T>, Vec<u32>) {
-    ranked(items.into_iter().zip(used).map(|(item, used)| used.then_some(item)))
 }

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use hashbrown::{HashMap, HashTable};
 use rayon::prelude::*;
 
 /// Gives each distinct value the next index.
@@ -88,56 +88,38 @@ impl Node {
     pub const ROOT: Self = Self { parent: 0, item: u32::MAX };
 }
 
+/// Most nodes are added just after their parents, as the new end of a path. Those are found by their position, which
+/// keeps them out of the index and spares its cache misses.
 #[derive(Clone, Debug)]
-pub(crate) struct Trie(Interner<Node>);
+pub(crate) struct Trie {
+    nodes: Vec<Node>,
+    /// The other nodes.
+    index: HashMap<Node, u32, RandomState>,
+}
 
 impl Default for Trie {
     fn default() -> Self {
-        let mut nodes = Interner::default();
-        nodes.intern(Node::ROOT);
-        Self(nodes)
+        Self { nodes: vec![Node::ROOT], index: HashMap::default() }
     }
 }
 
 impl Trie {
     #[inline]
     pub fn child(&mut self, parent: u32, item: u32) -> u32 {
-        self.0.intern(Node { parent, item })
+        let node = Node { parent, item };
+        let new = u32::try_from(self.nodes.len()).expect("fewer than 2^32 distinct stacks fit in memory");
+        let id = match self.nodes.get(parent as usize + 1) {
+            Some(&next) if next == node => return parent + 1,
+            Some(_) => *self.index.entry(node).or_insert(new),
+            None => new,
+        };
+        if id == new {
+            self.nodes.push(node);
+        }
+        id
     }
 
     pub fn into_nodes(self) -> Vec<Node> {
-        self.0.into_items()
+        self.nodes
     }
-}
-
-/// Renumbers the nodes that `keep` accepts depth first, with siblings in the order of their items.
-/// A kept node's parent must be kept. Also returns the new index of each old node.
-pub(crate) fn preorder(nodes: &[Node], keep: impl Fn(usize) -> bool) -> (Vec<Node>, Vec<u32>) {
-    let kept = || (1..nodes.len()).filter(|&node| keep(node));
-    let mut ends = vec![0u32; nodes.len()];
-    kept().for_each(|node| ends[nodes[node].parent as usize] += 1);
-    let mut count = 0;
-    for end in &mut ends {
-        count += std::mem::replace(end, count);
-    }
-    let mut children = vec![(0u32, 0u32); count as usize];
-    for node in kept() {
-        let end = &mut ends[nodes[node].parent as usize];
-        children[*end as usize] = (nodes[node].item, node as u32);
-        *end += 1;
-    }
-
-    let mut sorted = Vec::with_capacity(children.len() + 1);
-    let mut renumbered = vec![0u32; nodes.len()];
-    let mut pending = vec![(Node::ROOT, 0usize)];
-    while let Some((node, old)) = pending.pop() {
-        let parent = sorted.len() as u32;
-        renumbered[old] = parent;
-        sorted.push(node);
-        let start = if old == 0 { 0 } else { ends[old - 1] };
-        let children = &mut children[start as usize..ends[old] as usize];
-        children.sort_unstable();
-        pending.extend(children.iter().rev().map(|&(item, old)| (Node { parent, item }, old as usize)));
-    }
-    (sorted, renumbered)
 }

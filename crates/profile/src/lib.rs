@@ -4,9 +4,11 @@
 
 mod activity;
 mod builder;
+mod counts;
 mod cut_reason;
 mod diff;
 mod intern;
+mod merge;
 mod model;
 mod recent;
 #[cfg(feature = "parquet")]
@@ -17,6 +19,7 @@ mod trust;
 
 pub use activity::{Activity, Buckets};
 pub use builder::{Builder, Detail};
+pub use counts::{Counted, StackCounts};
 pub use cut_reason::CutReason;
 pub use diff::{Change, Comparison, DiffOptions, DiffRow, DiffStack, OneSidedNames, Verdict};
 pub use intern::{Interner, ranked};

@@ -7,9 +7,11 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
 use crate::intern::Node;
@@ -43,6 +45,14 @@ ids!(
     /// A sequence of frames. The default is the empty one.
     StackId
 );
+
+impl FrameId {
+    /// For a caller of [`StackCounts`](crate::StackCounts), which numbers its frames itself.
+    #[inline]
+    pub fn new(number: u32) -> Self {
+        Self(number)
+    }
+}
 
 /// A file of code. Objects are the same if their build ids are or, lacking those, their paths and names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -159,6 +169,11 @@ impl Profile {
         &self.rows
     }
 
+    /// How many stacks there are, with every prefix of one.
+    pub fn stack_count(&self) -> usize {
+        self.stacks.len()
+    }
+
     pub fn recordings(&self) -> &BTreeMap<Recording, Activity> {
         &self.recordings
     }
@@ -190,6 +205,15 @@ impl Profile {
         }
     }
 
+    /// Equal for copies of a profile, and all but certain to differ for two runs.
+    pub fn digest(&self) -> u64 {
+        let mut hasher = FixedState::default().build_hasher();
+        (&self.frames, &self.contexts).hash(&mut hasher);
+        self.rows.iter().for_each(|row| (row.context, row.stack, row.weight.period).hash(&mut hasher));
+        self.recordings.values().for_each(|activity| activity.span().hash(&mut hasher));
+        hasher.finish()
+    }
+
     /// Each context with its rows.
     pub fn by_context(&self) -> impl Iterator<Item = (&Context, &[Row])> {
         self.rows.chunk_by(|a, b| a.context == b.context).map(|rows| (self.context(rows[0].context), rows))
@@ -214,6 +238,11 @@ impl Profile {
             at = node.parent as usize;
             Some(FrameId(node.item))
         })
+    }
+
+    /// Every stack but the empty one, in order of id, as the stack of its callers and its last frame.
+    pub fn stacks(&self) -> impl Iterator<Item = (StackId, FrameId)> {
+        self.stacks[1..].iter().map(|node| (StackId(node.parent), FrameId(node.item)))
     }
 
     /// The sampled function: the innermost frame that was not inlined.

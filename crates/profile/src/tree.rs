@@ -1,9 +1,13 @@
 //! Stacks regrouped by a view's own idea of a frame, such as its name alone.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use crate::intern::{Trie, preorder};
-use crate::{Context, ContextId, Profile, Row, StackFold, Weight};
+use rayon::prelude::*;
+
+use crate::intern::Node;
+use crate::merge::{Paths, merge};
+use crate::{Context, ContextId, Profile, Row, Weight};
 
 /// A call tree whose nodes are listed depth first, with siblings in the order of their keys.
 /// The first node stands for all samples, and has no key.
@@ -32,31 +36,25 @@ impl CallTree {
                 groups.entry(key).or_default().push(rows);
             }
         }
-        let mut trie = Trie::default();
-        let mut stacks = StackFold::new(profile, 0);
-        let mut ends = Vec::new();
-        for (key, rows) in groups {
-            stacks.restart(trie.child(0, key));
-            for row in rows.into_iter().flatten() {
-                let end = stacks.fold(row.stack, |parent, frame| trie.child(parent, keys[frame.index()]));
-                ends.push((end, row.weight));
-            }
-        }
-        drop(stacks);
+        let groups = groups.iter().flat_map(|(&key, rows)| rows.iter().map(move |&rows| (key, rows)));
+        let jobs = split_rows(groups, profile.rows().len());
+        let (paths, ends): (Vec<_>, Vec<_>) = jobs.par_iter().map(|job| paths_of(profile, keys, job)).unzip();
+        let merged = merge(&paths);
+        drop(paths);
 
-        let (sorted, renumbered) = preorder(&trie.into_nodes(), |_| true);
-        let mut nodes: Vec<CallNode> = Vec::with_capacity(sorted.len());
-        for node in &sorted {
-            let depth = nodes.get(node.parent as usize).map_or(0, |parent| parent.depth + 1);
-            nodes.push(CallNode { key: node.item, depth, own: Weight::default(), total: Weight::default() });
+        let empty =
+            |node: &Node| CallNode { key: node.item, depth: 0, own: Weight::default(), total: Weight::default() };
+        let mut nodes = Vec::from_par_iter(merged.nodes.par_iter().map(empty));
+        for (trie, ends) in ends.iter().enumerate() {
+            ends.iter().for_each(|&(end, weight)| nodes[merged.end(trie, end) as usize].own += weight);
         }
-        for (end, weight) in ends {
-            let node = &mut nodes[renumbered[end as usize] as usize];
-            node.own += weight;
-            node.total += weight;
+        for (index, node) in merged.nodes.iter().enumerate().skip(1) {
+            nodes[index].depth = nodes[node.parent as usize].depth + 1;
         }
-        for (index, node) in sorted.iter().enumerate().skip(1).rev() {
-            let total = nodes[index].total;
+        for (index, node) in merged.nodes.iter().enumerate().skip(1).rev() {
+            let CallNode { own, total, .. } = &mut nodes[index];
+            *total += *own;
+            let total = *total;
             nodes[node.parent as usize].total += total;
         }
         Self { nodes }
@@ -82,4 +80,64 @@ impl CallTree {
         }
         Self { nodes }
     }
+}
+
+/// Rows of one context, and the key that they hang under.
+type Rooted<'a> = (u32, &'a [Row]);
+
+/// Cuts `all`, which are at most `count` rows, into about a job for each thread.
+fn split_rows<'a>(all: impl Iterator<Item = Rooted<'a>>, count: usize) -> Vec<Vec<Rooted<'a>>> {
+    let most = count.div_ceil(2 * rayon::current_num_threads()).max(1 << 10);
+    let mut jobs = Vec::<Vec<_>>::new();
+    let mut room = 0;
+    for (key, mut rows) in all {
+        while !rows.is_empty() {
+            if room == 0 {
+                jobs.push(Vec::new());
+                room = most;
+            }
+            let (taken, rest) = rows.split_at(rows.len().min(room));
+            jobs.last_mut().into_iter().for_each(|job| job.push((key, taken)));
+            room -= taken.len();
+            rows = rest;
+        }
+    }
+    jobs
+}
+
+/// The stacks of some rows by their keys, and the node and the weight of each row.
+fn paths_of(profile: &Profile, keys: &[u32], job: &[Rooted<'_>]) -> (Paths, Vec<(u32, Weight)>) {
+    let mut nodes = vec![Node::ROOT];
+    let mut ends = Vec::new();
+    // The previous stack from its root: each prefix, and its node.
+    let mut path = Vec::<(u32, u32)>::new();
+    let mut new = Vec::new();
+    for group in job.chunk_by(|a, b| a.0 == b.0) {
+        path.clear();
+        path.push((0, nodes.len() as u32));
+        nodes.push(Node { parent: 0, item: group[0].0 });
+        // In order of stack, all that two have in common is shared by those in between.
+        let mut rows = Vec::from_iter(group.iter().flat_map(|(_, rows)| *rows).map(|row| (row.stack.0, row.weight)));
+        rows.sort_by_key(|&(stack, _)| stack);
+        for (mut stack, weight) in rows {
+            let mut end = loop {
+                let (prefix, node) = path[path.len() - 1];
+                match prefix.cmp(&stack) {
+                    Ordering::Equal => break node,
+                    Ordering::Greater => _ = path.pop(),
+                    Ordering::Less => {
+                        new.push(stack);
+                        stack = profile.stacks[stack as usize].parent;
+                    }
+                }
+            };
+            while let Some(stack) = new.pop() {
+                nodes.push(Node { parent: end, item: keys[profile.stacks[stack as usize].item as usize] });
+                end = nodes.len() as u32 - 1;
+                path.push((stack, end));
+            }
+            ends.push((end, weight));
+        }
+    }
+    (Paths::new(&nodes, ends.iter().map(|&(end, _)| end)), ends)
 }

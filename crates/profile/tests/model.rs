@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use fastreport_profile::{
-    Builder, CallTree, Context, Detail, Frame, Mode, Object, Place, Profile, Recording, Trust, Weight,
+    Builder, CallTree, Context, Detail, Frame, FrameId, Mode, Object, Place, Profile, Recording, StackCounts, Trust,
+    Weight,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -34,7 +35,10 @@ fn object(number: u8) -> Object {
 
 fn build(samples: &[Sample]) -> Profile {
     let mut builder = Builder::default();
-    for sample in samples {
+    let mut workers = [StackCounts::default(), StackCounts::default()];
+    let mut frame_count = 0;
+    for (index, sample) in samples.iter().enumerate() {
+        let counts = &mut workers[index % 2];
         let frames: Vec<_> = (sample.stack.iter())
             .map(|&(number, function)| {
                 let object = builder.object(object(number));
@@ -52,12 +56,15 @@ fn build(samples: &[Sample]) -> Profile {
         let (event, cpu) = (format!("e{}", sample.event), Some(u32::from(sample.task)).filter(|&cpu| cpu > 0));
         let pid = Some(i32::from(sample.task) - 1);
         let context = Context { event: event.as_str().into(), comm: "c".into(), pid, cpu, ..Context::default() };
-        let context = builder.context(context);
+        frame_count = frames.iter().fold(frame_count, |count, frame| count.max(frame.index() as u32 + 1));
+        let context = counts.context(context);
         let weight = Weight { samples: 1, period: sample.period };
-        builder.add_frames(context, &frames, NonZeroU64::new(sample.time).filter(|_| sample.task == 0), weight);
+        let time = if sample.task == 0 { NonZeroU64::new(sample.time) } else { None };
+        counts.add_frames(context, &frames, time, weight);
         builder.recording(Recording::default()).add(&event, cpu, sample.time, weight);
         builder.add_trust(&Trust { samples: 1, exact: 1, ..Trust::default() });
     }
+    builder.add_counted(workers.map(StackCounts::finish).into(), &Vec::from_iter((0..frame_count).map(FrameId::new)));
     builder.finish()
 }
 
@@ -152,4 +159,38 @@ fn a_profile_of_several_row_groups_loads_back() {
     let (profile, mut file) = (builder.finish(), Vec::new());
     profile.save(&mut file).unwrap();
     assert!(Profile::load(file).unwrap() == profile);
+}
+
+/// Loading ignores the column of names, so the library's own row reader checks it.
+#[cfg(feature = "parquet")]
+#[test]
+fn other_readers_find_the_names_of_each_stack_however_many_there_are() {
+    use parquet::file::reader::{FileReader, SerializedFileReader};
+    use parquet::record::{ListAccessor, RowAccessor};
+
+    for rows in [1, 9, 1_000] {
+        let mut builder = Builder::default();
+        let object = builder.object(object(0));
+        let context = builder.context(Context::default());
+        for row in 0..rows {
+            let frame = |depth| {
+                let place = Place::Function(format!("f{}", if depth < 90 { depth } else { 1000 * row + depth }));
+                builder.frame(Frame { object, place, mode: Mode::User, inlined: false, source: None })
+            };
+            let frames = Vec::from_iter((0..row % 300).map(frame));
+            let stack = builder.stack(frames);
+            builder.add(context, stack, None, Weight { samples: 1, period: 1 });
+        }
+        let profile = builder.finish();
+        let mut file = Vec::new();
+        profile.save(&mut file).unwrap();
+        let file = SerializedFileReader::new(bytes::Bytes::from(file)).unwrap();
+        assert_eq!(file.metadata().file_metadata().num_rows(), profile.rows().len() as i64);
+        for (read, row) in file.get_row_iter(None).unwrap().zip(profile.rows()) {
+            let read = read.unwrap();
+            let names = read.get_list(14).unwrap();
+            let names = (0..names.len()).rev().map(|index| names.get_string(index).unwrap().as_str());
+            assert!(names.eq(profile.stack(row.stack).map(|frame| profile.label(profile.frame(frame)))));
+        }
+    }
 }

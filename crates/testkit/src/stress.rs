@@ -55,14 +55,14 @@ pub fn chain(depth: u32) -> Recording {
     recording
 }
 
-/// So many short processes, each of which execs, maps eight objects, is sampled four times and exits.
-pub fn processes(count: u32) -> Recording {
+/// So many short processes, each of which execs, maps some objects, is sampled four times and exits.
+pub fn processes(count: u32, mappings: u64) -> Recording {
     let (mut recording, mut dice) = (started(1), Dice(4));
     for task in (1..=count).map(|number| (FIRST.0 + number, FIRST.0 + number)) {
         let base = dice.below(1 << 20);
         recording.on(task.0 % 2).fork(task, FIRST).exec(task.0, "stress");
-        (0..8).for_each(|slot| _ = recording.mmap(task.0, address(base + slot), SIZE, OBJECT));
-        (0..4).for_each(|_| _ = recording.sample(task, address(base + dice.below(8))));
+        (0..mappings).for_each(|slot| _ = recording.mmap(task.0, address(base + slot), SIZE, OBJECT));
+        (0..4).for_each(|_| _ = recording.sample(task, address(base + dice.below(mappings))));
         recording.exit(task);
     }
     recording
@@ -86,6 +86,45 @@ pub fn busy(symfs: &std::path::Path, samples: u64) -> Recording {
         chain.extend([ip, crate::records::marker::USER]);
         chain.reverse();
         recording.on(number as u32 % 2).sample_with(FIRST, ip, |sample| sample.callchain = chain);
+    }
+    recording
+}
+
+/// So many samples of so many processes, which take turns at random from one sample to the next, as on a machine with
+/// far more tasks than CPUs. Each has a stack of eight frames. The object is written under `symfs`.
+pub fn switching(symfs: &std::path::Path, processes: u32, samples: u64) -> Recording {
+    const COUNT: u64 = 2000;
+    crate::elf::write_object(symfs, "/bin/server", COUNT);
+    let mut recording = started(0);
+    let mut dice = Dice(6);
+    let pid = |number: u64| FIRST.0 + 1 + number as u32;
+    let base = |number: u64| address(number * COUNT);
+    for number in 0..processes.into() {
+        recording.fork((pid(number), pid(number)), FIRST).exec(pid(number), "server");
+        recording.mmap(pid(number), base(number), COUNT * FUNCTION, "/bin/server");
+    }
+    for index in 0..samples {
+        let number = dice.below(processes.into());
+        let leaf = dice.below(COUNT);
+        let frames = (0..8).map(|depth| base(number) + (leaf >> depth) * FUNCTION + 16);
+        let chain = Vec::from_iter([crate::records::marker::USER].into_iter().chain(frames));
+        recording
+            .on(index as u32 % 2)
+            .sample_with((pid(number), pid(number)), chain[1], |sample| sample.callchain = chain);
+    }
+    recording
+}
+
+/// So many processes, each of which runs a binary of its own and is sampled ten times. They are written under `symfs`.
+pub fn binaries(symfs: &std::path::Path, count: u32) -> Recording {
+    let mut recording = started(0);
+    let mut dice = Dice(7);
+    for pid in (1..=count).map(|number| FIRST.0 + number) {
+        let path = format!("/bin/test{pid}");
+        crate::elf::write_object(symfs, &path, FUNCTIONS);
+        recording.on(pid % 2).fork((pid, pid), FIRST).exec(pid, "test").mmap(pid, address(0), SIZE, path);
+        (0..10).for_each(|_| _ = recording.sample((pid, pid), address(0) + dice.below(SIZE)));
+        recording.exit((pid, pid));
     }
     recording
 }

@@ -316,7 +316,7 @@ impl<'a> Cutter<'a> {
         self.local.add(self.plan.pieces.hash(&self.piece), &self.piece, weight);
         self.piece.clear();
         if self.local.word_count() > LOCAL_WORDS {
-            self.plan.pieces.absorb(&mut self.local);
+            self.plan.pieces.absorb(&mut self.local, false, &self.plan.tokens);
         }
     }
 }
@@ -340,6 +340,6 @@ impl Sink for Collector<'_> {
     }
 
     fn finish(&mut self) {
-        self.plan.pieces.absorb(&mut self.cutter.local);
+        self.plan.pieces.absorb(&mut self.cutter.local, true, &self.plan.tokens);
     }
 }

@@ -57,8 +57,8 @@ impl Word {
         words.iter().rev().fold(0, |packed, word| packed << 32 | u128::from(word.0.get()))
     }
 
-    pub fn token(self) -> usize {
-        self.0.get() as usize / 2 - 1
+    pub fn token(self) -> u32 {
+        self.0.get() / 2 - 1
     }
 
     pub fn starts_tree(self) -> bool {

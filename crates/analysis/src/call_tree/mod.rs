@@ -3,15 +3,18 @@
 //! As perf has it, a row's graph is made of its own samples' whole stacks and, with Children, of every other stack from
 //! the row's first appearance on. Only frames that are above the threshold can show in any graph, and counting the table
 //! has told which those are. So a second pass cuts each stack at the other frames, and keeps the distinct pieces. All
-//! graphs are then cut from one trie of those pieces.
+//! graphs are then cut from one trie of those pieces. If even those are too many for memory, a third pass keeps
+//! only the paths that can show.
 
 mod collect;
+mod heavy_paths;
 mod ids;
 mod pieces;
 mod trees;
 mod trie;
+mod walk;
 
 pub use self::ids::NodeId;
+pub use self::trees::CallTrees;
 pub(crate) use self::trees::bounding_layout;
-pub use self::trees::{CallPath, CallTrees};
-pub use self::trie::{CallTree, deeper};
+pub use self::walk::{Branch, CallPath, CallTree, Fork, TreeWalk, deeper};

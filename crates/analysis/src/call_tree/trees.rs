@@ -1,6 +1,5 @@
 //! The call trees of some rows of a table.
 
-use std::cmp::Ordering;
 use std::sync::Arc;
 
 use fastreport_passes::model::{Catalog, Error, Interner};
@@ -10,12 +9,17 @@ use fastreport_profile::Weight;
 use foldhash::HashMap;
 
 use super::collect::{Collector, Frequent, Plan, Reach};
+use super::heavy_paths::{HeavyPaths, Share};
 use super::ids::{NodeId, TreeId};
-use super::pieces::Pieces;
-use super::trie::{CallTree, Trie};
+use super::pieces::{Collected, Pieces};
+use super::trie::Trie;
+use super::walk::{CallTree, TreeWalk};
 use crate::table::layout::{FrameKeys, Layout, RowKey, TotalKey};
 use crate::table::sums::Counts;
-use crate::table::{Column, GraphKind, GraphOptions, Measure, Order, Row, RowId, Section, SymbolKey, Table, TableSpec};
+use crate::table::{Column, GraphOptions, Measure, Order, Row, RowId, Section, SymbolKey, Table, TableSpec};
+
+/// The pieces of stack may take as much memory as this many chunks: 64 MB, unless a test has made chunks small.
+const BUDGET_CHUNKS: u64 = 512;
 
 pub struct CallTrees {
     pub options: GraphOptions,
@@ -25,15 +29,6 @@ pub struct CallTrees {
     /// By [`NodeId`].
     frames: Vec<SymbolKey>,
     trie: Trie,
-}
-
-/// A path from the top of a tree to where some stacks end.
-pub struct CallPath {
-    pub nodes: Vec<NodeId>,
-    /// The stacks that end with it.
-    pub ended: Weight,
-    /// Those, and the ones that go on beyond it.
-    pub weight: Weight,
 }
 
 impl CallTrees {
@@ -46,7 +41,7 @@ impl CallTrees {
         rows: &[RowId],
         options: GraphOptions,
     ) -> Result<Self, Error> {
-        let keys = rows.iter().map(|&id| table.row(id).key);
+        let keys = rows.iter().map(|&id| (table.row(id).key, None));
         let order = options.order.unwrap_or(table.spec.stack_order);
         Self::collect(recordings, table, keys, options, order, Reach::FromTheRow, Frequent::Any)
     }
@@ -83,15 +78,19 @@ impl CallTrees {
         };
         let children = table.spec.children;
         let rows = table.sections.iter().flat_map(|section| &section.levels[table.last_level()].rows);
-        let large = rows.filter(|row| is_large(&row.key, row.weight(children).period)).map(|row| row.key);
+        let large = rows.filter(|row| is_large(&row.key, row.weight(children).period)).map(|row| {
+            let least = least[&contexts.total_key(row.key.context)];
+            (row.key, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
+        });
         let reach = if children { Reach::OwnSamplesAndChildren } else { Reach::OwnSamples };
         Self::collect(recordings, table, large, options, table.spec.stack_order, reach, frequent)
     }
 
+    /// If each of the `rows` comes with the share of it that a path must have, memory is bounded.
     fn collect(
         recordings: &[Recording],
         table: &Table,
-        rows: impl Iterator<Item = RowKey>,
+        rows: impl Iterator<Item = (RowKey, Option<Share>)>,
         options: GraphOptions,
         order: Order,
         reach: Reach,
@@ -99,12 +98,18 @@ impl CallTrees {
     ) -> Result<Self, Error> {
         let mut trees = HashMap::default();
         let mut ids = TreeId::all();
-        for key in rows {
+        let mut shares = Vec::new();
+        for (key, share) in rows {
             if !trees.contains_key(&key) {
                 trees.extend(ids.next().map(|id| (key, id)));
+                shares.push(share);
             }
         }
-        let plan = Plan {
+        let session = &recordings[0].session;
+        let budget =
+            usize::try_from(session.options.chunk_bytes.saturating_mul(BUDGET_CHUNKS).min(1 << 30)).unwrap_or_default();
+        let shares: Option<Vec<_>> = shares.into_iter().collect();
+        let mut plan = Plan {
             spec: &table.spec,
             layout: &table.layouts[table.last_level()],
             options,
@@ -115,17 +120,22 @@ impl CallTrees {
             contexts: trees.keys().map(|key| key.context).collect(),
             nodes: Interner::default(),
             tokens: Interner::default(),
-            pieces: Pieces::new(),
+            pieces: shares.map_or_else(Pieces::unbounded, |shares| Pieces::bounded(budget, HeavyPaths::new(shares))),
         };
-        if !trees.is_empty() {
-            let pass = table.spec.query.pass(true);
-            for recording in recordings {
-                pass2::run(recording, &pass, || Collector::new(&plan, recording))?;
+        let pass = table.spec.query.pass(true);
+        let trie = loop {
+            for recording in if trees.is_empty() { &[] } else { recordings } {
+                recording.while_open(|recording| {
+                    pass2::run(recording, &pass, || Collector::new(&plan, recording)).map(drop)
+                })?;
             }
-        }
-        let Plan { nodes, tokens, pieces, .. } = plan;
-        let trie =
-            recordings[0].session.progress.phase("graphs", 0, || Trie::new(pieces, tokens.into_values(), trees.len()));
+            let pieces = std::mem::replace(&mut plan.pieces, Pieces::unbounded());
+            match session.progress.phase("graphs", 0, || pieces.finish(&plan.tokens, trees.len() + 1)) {
+                Collected::Whole(trie) => break trie,
+                Collected::ReadAgain(pieces) => plan.pieces = pieces,
+            }
+        };
+        let nodes = plan.nodes;
         Ok(Self { options, order, catalog: table.catalog.clone(), trees, frames: nodes.into_values(), trie })
     }
 
@@ -134,40 +144,21 @@ impl CallTrees {
     }
 
     /// A row's tree, without what is under the threshold. `total` is what its section's shares are taken of.
-    pub fn tree(&self, row: &Row, total: Weight) -> Option<CallTree> {
-        let least = |onward: u64| match self.options.kind {
-            GraphKind::Fractal => (onward as f64 * (self.options.threshold / 100.0)).ceil() as u64,
-            _ => self.options.least(total.period),
-        };
-        let mut root = self.trie.tree(*self.trees.get(&row.key)?, &least);
-        let mut pending = vec![&mut root];
-        while let Some(tree) = pending.pop() {
-            tree.children.sort_unstable_by(|a, b| {
-                b.weight.period.cmp(&a.weight.period).then_with(|| self.compare(&a.nodes, &b.nodes))
-            });
-            pending.extend(&mut tree.children);
-        }
-        Some(root)
+    pub fn walk(&self, row: &Row, total: Weight) -> Option<TreeWalk<'_>> {
+        let tree = *self.trees.get(&row.key)?;
+        Some(TreeWalk {
+            trie: &self.trie,
+            tree,
+            frames: &self.frames,
+            catalog: &self.catalog,
+            options: self.options,
+            total,
+        })
     }
 
-    /// The paths of a tree that enough stacks end with, the heavier first. Only flat and folded graphs know their ends.
-    pub fn paths(&self, root: &CallTree, total: Weight) -> Vec<CallPath> {
-        let least = self.options.least(total.period);
-        let mut paths = Vec::new();
-        let mut pending = vec![(root, 0)];
-        let mut nodes = Vec::new();
-        while let Some((tree, depth)) = pending.pop() {
-            nodes.truncate(depth);
-            nodes.extend_from_slice(&tree.nodes);
-            if tree.ended.samples > 0 && tree.ended.period >= least {
-                paths.push(CallPath { nodes: nodes.clone(), ended: tree.ended, weight: tree.weight });
-            }
-            pending.extend(tree.children.iter().map(|child| (child, nodes.len())));
-        }
-        paths.sort_unstable_by(|a, b| {
-            b.ended.period.cmp(&a.ended.period).then_with(|| self.compare(&a.nodes, &b.nodes))
-        });
-        paths
+    /// The same, held whole.
+    pub fn tree(&self, row: &Row, total: Weight) -> Option<CallTree> {
+        Some(self.walk(row, total)?.whole())
     }
 
     /// A frame's object, and its function or else its run-time address. It has a source line if the trees go by those.
@@ -180,7 +171,7 @@ impl CallTrees {
         if table.spec.order[0] != Column::Measure(Measure::Children) {
             return;
         }
-        let depth = |row: &Row| self.trie.depth(self.trees[&row.key]) as isize;
+        let depth = |row: &Row| self.trie.depths[TreeId::slot(self.trees.get(&row.key).copied())] as isize;
         for level in table.sections.iter_mut().filter_map(|section| section.levels.last_mut()) {
             let with_trees = level.rows.iter().take_while(|row| self.has_tree(row)).count();
             for tied in level.rows[..with_trees].chunk_by_mut(|a, b| a.sums.children.period == b.sums.children.period) {
@@ -189,12 +180,6 @@ impl CallTrees {
                 });
             }
         }
-    }
-
-    /// By the names of the first frames that differ.
-    fn compare(&self, a: &[NodeId], b: &[NodeId]) -> Ordering {
-        let differing = a.iter().zip(b).find(|(a, b)| a != b);
-        differing.map_or(a.len().cmp(&b.len()), |(&a, &b)| self.frame(a).compare(self.frame(b), &self.catalog))
     }
 }
 

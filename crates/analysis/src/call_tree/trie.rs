@@ -1,149 +1,166 @@
-//! One trie of all pieces of stack, and cutting a row's tree out of it.
+//! One trie of pieces of stack, from which each row's tree is read a level at a time.
 
 use fastreport_profile::Weight;
-use rayon::prelude::*;
 
 use super::ids::{NodeId, Token, TreeId, Word};
-use super::pieces::{PieceSet, Pieces};
 
-/// In depth-first order, so the entries below one follow it.
+/// In depth-first order, so the nodes below one follow it.
 #[derive(Clone, Copy)]
 struct TrieNode {
-    node: NodeId,
-    /// The first entry that is not below this one.
+    frame: NodeId,
+    /// The first node that is not below this one.
     end: u32,
     weight: Weight,
 }
 
-pub(super) struct Trie {
-    entries: Vec<TrieNode>,
-    /// By the slot of each tree, the entries at which it starts.
-    starts: Vec<Vec<u32>>,
-    /// By the slot of each tree, the most frames that follow a start.
-    depths: Vec<usize>,
-}
-
-/// A run of frames that all of its stacks share, and the trees that go on from it. The top one has no frames.
-#[derive(Default)]
-pub struct CallTree {
-    pub nodes: Vec<NodeId>,
+/// A piece of stack, and how many words it shares with the piece that sorts before it.
+#[derive(Clone, Copy)]
+pub(super) struct SortedPiece<'a> {
+    pub words: &'a [Word],
+    pub shared: u32,
     pub weight: Weight,
-    /// The stacks that go on below it, shown or not. It is exact only if no frames were cut as rare.
-    pub onward: Weight,
-    /// The stacks that end here, if ends were recorded.
-    pub ended: Weight,
-    /// The heavier first, and equal ones by name.
-    pub children: Vec<CallTree>,
 }
 
-impl Drop for CallTree {
-    fn drop(&mut self) {
-        while let Some(mut child) = self.children.pop() {
-            self.children.append(&mut child.children);
-        }
+impl SortedPiece<'_> {
+    /// How many bytes it adds to a trie.
+    pub fn trie_bytes(&self) -> usize {
+        (self.words.len() - self.shared as usize) * size_of::<TrieNode>()
     }
 }
 
-/// Runs one more level of a walk through a tree, which can be as deep as the deepest stack.
-pub fn deeper<T>(level: impl FnOnce() -> T) -> T {
-    stacker::maybe_grow(64 << 10, 1 << 20, level)
+pub(super) struct Trie {
+    nodes: Vec<TrieNode>,
+    /// By the slot of each tree, the nodes at which it starts.
+    starts: Vec<Vec<u32>>,
+    /// By the slot of each tree, the most frames that follow a start.
+    pub depths: Vec<usize>,
+}
+
+/// The nodes that one path of a tree leads to. A function that is called from several places starts its tree in each.
+pub(super) struct Frontier {
+    pub frame: NodeId,
+    pub weight: Weight,
+    nodes: Vec<u32>,
 }
 
 impl Trie {
-    pub fn new(pieces: Pieces, tokens: Vec<Token>, trees: usize) -> Self {
-        let sets = pieces.finish();
-        let mut sorted: Vec<_> = sets.iter().flat_map(PieceSet::iter).collect();
-        sorted.par_sort_unstable_by(|a, b| a.0.cmp(b.0));
-
-        let mut entries = Vec::<TrieNode>::new();
-        let mut starts = vec![Vec::new(); trees + 1];
-        let mut depths = vec![0; trees + 1];
-        let mut path = Vec::<usize>::new();
-        let mut previous: &[Word] = &[];
-        for (piece, weight) in sorted.into_iter().chain([(&[][..], Weight::default())]) {
-            let shared = piece.iter().zip(previous).take_while(|(a, b)| a == b).count();
-            for depth in (shared..path.len()).rev() {
-                entries[path[depth]].end = entries.len() as u32;
-                let below = entries[path[depth]].weight;
-                path[..depth].last().inspect(|&&parent| entries[parent].weight += below);
-            }
-            path.truncate(shared);
-            for (index, word) in piece.iter().enumerate().filter(|&(_, word)| word.starts_tree()) {
-                let depth = &mut depths[TreeId::slot(tokens[word.token()].tree)];
-                *depth = (piece.len() - index).max(*depth);
-            }
-            for &word in &piece[shared..] {
-                let token = tokens[word.token()];
-                if word.starts_tree() {
-                    starts[TreeId::slot(token.tree)].push(entries.len() as u32);
-                }
-                path.push(entries.len());
-                entries.push(TrieNode { node: token.node, end: 0, weight: Weight::default() });
-            }
-            path.last().inspect(|&&last| entries[last].weight += weight);
-            previous = piece;
-        }
-        Self { entries, starts, depths }
+    pub fn empty(slots: usize) -> Self {
+        Self { nodes: Vec::new(), starts: vec![Vec::new(); slots], depths: vec![0; slots] }
     }
 
-    pub fn depth(&self, tree: TreeId) -> usize {
-        self.depths[TreeId::slot(Some(tree))]
-    }
-
-    fn below(&self, parent: u32) -> impl Iterator<Item = u32> {
-        let end = self.entries[parent as usize].end;
-        let first = Some(parent + 1).filter(|&first| first < end);
-        std::iter::successors(first, move |&child| Some(self.entries[child as usize].end).filter(|&next| next < end))
-    }
-
-    /// The tree as a branch with no frames of its own. `least` gives the smallest period to keep below a branch, from
-    /// the period that goes on below it.
-    pub fn tree(&self, tree: TreeId, least: &dyn Fn(u64) -> u64) -> CallTree {
-        let mut frontier = Vec::new();
-        for &start in &self.starts[TreeId::slot(Some(tree))] {
-            if self.entries[start as usize].node == NodeId::ROOT {
-                frontier.extend(self.below(start));
-            } else {
-                frontier.push(start);
-            }
-        }
-        let mut root = CallTree::default();
-        self.fork(&mut root, frontier, least);
-        root
-    }
-
-    /// Sorts the entries that follow a branch by their frames, and grows a child from each group that is large enough.
-    fn fork(&self, branch: &mut CallTree, mut next: Vec<u32>, least: &dyn Fn(u64) -> u64) {
-        let node = |&entry: &u32| self.entries[entry as usize].node;
-        next.sort_unstable_by_key(node);
-        let weigh = |group: &[u32]| group.iter().map(|&entry| self.entries[entry as usize].weight).sum::<Weight>();
-        let (going_on, ending) = next.split_at(next.partition_point(|entry| node(entry) != NodeId::END));
-        branch.onward = weigh(going_on);
-        branch.ended = weigh(ending);
-        let groups = going_on.chunk_by(|a, b| node(a) == node(b)).map(|group| (group, weigh(group)));
-        let smallest = least(branch.onward.period);
-        branch.children = groups
-            .filter(|(_, weight)| weight.period >= smallest)
-            .map(|(group, weight)| self.grow(group, weight, least))
-            .collect();
-    }
-
-    fn grow(&self, group: &[u32], weight: Weight, least: &dyn Fn(u64) -> u64) -> CallTree {
-        let mut branch = CallTree::default();
-        let mut frontier = group.to_vec();
-        branch.weight = weight;
-        loop {
-            branch.nodes.push(self.entries[frontier[0] as usize].node);
-            frontier = frontier.iter().flat_map(|&entry| self.below(entry)).collect();
-            let entries = || frontier.iter().map(|&entry| &self.entries[entry as usize]);
-            let first = entries().next().map_or(NodeId::END, |entry| entry.node);
-            if first == NodeId::END
-                || entries().any(|entry| entry.node != first)
-                || entries().map(|entry| entry.weight).sum::<Weight>() != weight
+    /// `token` gives the token of a word.
+    pub fn new(pieces: &[SortedPiece<'_>], token: impl Fn(Word) -> Token, slots: usize) -> Self {
+        let mut trie = Self::empty(slots);
+        let first = pieces.first().map(|&piece| SortedPiece { shared: 0, ..piece });
+        let pieces = || first.iter().chain(pieces.iter().skip(1));
+        trie.nodes.reserve_exact(pieces().map(SortedPiece::trie_bytes).sum::<usize>() / size_of::<TrieNode>());
+        // The nodes from the root to the end of the latest piece, each with the length of the longest piece through it.
+        let mut path = Vec::<(u32, Word, usize)>::new();
+        for piece in pieces().chain(&[SortedPiece { words: &[], shared: 0, weight: Weight::default() }]) {
+            while path.len() > piece.shared as usize
+                && let Some((node, word, longest)) = path.pop()
             {
-                deeper(|| self.fork(&mut branch, frontier, least));
-                return branch;
+                trie.nodes[node as usize].end = trie.nodes.len() as u32;
+                if word.starts_tree() {
+                    let depth = &mut trie.depths[TreeId::slot(token(word).tree)];
+                    *depth = (longest - path.len()).max(*depth);
+                }
+                if let Some((parent, _, parents_longest)) = path.last_mut() {
+                    let weight = trie.nodes[node as usize].weight;
+                    trie.nodes[*parent as usize].weight += weight;
+                    *parents_longest = longest.max(*parents_longest);
+                }
+            }
+            for &word in &piece.words[path.len()..] {
+                let Token { node: frame, tree } = token(word);
+                let node = trie.open(frame, Weight::default(), if word.starts_tree() { tree } else { None });
+                path.push((node, word, 0));
+            }
+            if let Some((last, _, longest)) = path.last_mut() {
+                trie.nodes[*last as usize].weight += piece.weight;
+                *longest = piece.words.len().max(*longest);
             }
         }
+        trie
+    }
+
+    /// Adds a node, at which a tree may start. Those that are added until it is closed lie below it.
+    #[inline]
+    pub fn open(&mut self, frame: NodeId, weight: Weight, starts: Option<TreeId>) -> u32 {
+        let node = self.nodes.len() as u32;
+        if starts.is_some() {
+            self.starts[TreeId::slot(starts)].push(node);
+        }
+        self.nodes.push(TrieNode { frame, end: node + 1, weight });
+        node
+    }
+
+    pub fn close(&mut self, node: u32) {
+        self.nodes[node as usize].end = self.nodes.len() as u32;
+    }
+
+    /// The first frames of a tree.
+    pub fn top(&self, tree: TreeId) -> Level<'_> {
+        let mut nodes = Vec::new();
+        for &start in &self.starts[TreeId::slot(Some(tree))] {
+            if self.nodes[start as usize].frame == NodeId::ROOT {
+                nodes.extend(self.children(start));
+            } else {
+                nodes.push(start);
+            }
+        }
+        self.level(nodes.into_iter())
+    }
+
+    pub fn below(&self, frontier: &Frontier) -> Level<'_> {
+        self.level(frontier.nodes.iter().flat_map(|&node| self.children(node)))
+    }
+
+    fn level(&self, nodes: impl Iterator<Item = u32>) -> Level<'_> {
+        let mut nodes = Vec::from_iter(nodes.map(|node| (self.nodes[node as usize].frame, node)));
+        nodes.sort_unstable_by_key(|&(frame, _)| frame);
+        Level { trie: self, nodes }
+    }
+
+    fn children(&self, parent: u32) -> impl Iterator<Item = u32> {
+        let end = self.nodes[parent as usize].end;
+        let first = Some(parent + 1).filter(|&first| first < end);
+        std::iter::successors(first, move |&child| Some(self.nodes[child as usize].end).filter(|&next| next < end))
+    }
+}
+
+/// The nodes that follow a path, by their frames.
+pub(super) struct Level<'a> {
+    trie: &'a Trie,
+    nodes: Vec<(NodeId, u32)>,
+}
+
+impl Level<'_> {
+    /// The weight of the stacks that go on with a frame, and of those that end here.
+    pub fn onward_and_ended(&self) -> [Weight; 2] {
+        let (onward, ended) = self.nodes.split_at(self.nodes.partition_point(|&(frame, _)| frame != NodeId::END));
+        [onward, ended].map(|nodes| self.weigh(nodes))
+    }
+
+    /// One for each frame that `keep` accepts with its weight. The end of a stack counts as a frame.
+    pub fn frontiers(&self, mut keep: impl FnMut(NodeId, Weight) -> bool) -> impl Iterator<Item = Frontier> {
+        self.nodes.chunk_by(|a, b| a.0 == b.0).filter_map(move |group| {
+            let frame = group[0].0;
+            let weight = self.weigh(group);
+            keep(frame, weight).then(|| Frontier {
+                frame,
+                weight,
+                nodes: group.iter().map(|&(_, node)| node).collect(),
+            })
+        })
+    }
+
+    /// Whether all have one frame.
+    pub fn is_uniform(&self) -> bool {
+        self.nodes.first().map(|node| node.0) == self.nodes.last().map(|node| node.0)
+    }
+
+    fn weigh(&self, nodes: &[(NodeId, u32)]) -> Weight {
+        nodes.iter().map(|&(_, node)| self.trie.nodes[node as usize].weight).sum()
     }
 }

@@ -8,11 +8,12 @@ use fastreport_passes::model::{EventInfo, Provenance, Sample, TextId};
 use fastreport_passes::pass2::{InlinedStack, SampleBatch, Sink, StackWalker};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::{FrameCache, Locator};
-use fastreport_profile::{Activity, Builder, Context, ContextId, Detail, FrameId, Weight};
+use fastreport_profile::{Activity, Context, ContextId, Counted, Detail, FrameId, StackCounts, Weight};
 use fastreport_units::{Cpu, TaskIds, Timestamp};
 use foldhash::HashMap;
 
-use super::frames::{Frames, Levels, text};
+use super::frame_table::{FrameTable, text};
+use super::frames::{Frames, Levels};
 use crate::query::Query;
 use crate::selection::{FilterResult, SampleFilter};
 
@@ -55,13 +56,14 @@ pub(crate) struct Collector<'a> {
     leaves: Vec<Leaf>,
     stack: InlinedStack<FrameId>,
     frames: Frames<'a>,
+    counts: StackCounts,
     activity: Activity,
     /// By event.
     pending: Vec<Pending>,
 }
 
 impl<'a> Collector<'a> {
-    pub(super) fn new(query: &'a Query, detail: Detail, recording: &'a Recording) -> Self {
+    pub(super) fn new(query: &'a Query, detail: Detail, table: &'a FrameTable, recording: &'a Recording) -> Self {
         Self {
             recording,
             detail,
@@ -69,17 +71,19 @@ impl<'a> Collector<'a> {
             filter: SampleFilter::new(&query.selection, recording),
             contexts: HashMap::default(),
             latest: None,
-            walker: StackWalker::new(FrameCache::new(15)),
+            walker: StackWalker::new(FrameCache::for_worker()),
             leaves: Vec::new(),
             stack: InlinedStack::default(),
-            frames: Frames::new(query, detail, &recording.machine.catalog),
+            frames: Frames::new(query, detail, table, &recording.machine.catalog),
+            counts: StackCounts::default(),
             activity: Activity::default(),
             pending: vec![Pending::default(); recording.events.len()],
         }
     }
 
-    pub(super) fn into_parts(self) -> (Builder, Activity) {
-        (self.frames.builder, self.activity)
+    pub(super) fn into_parts(self) -> (Counted, Activity) {
+        drop((self.frames, self.walker));
+        (self.counts.finish(), self.activity)
     }
 
     #[inline(never)]
@@ -90,7 +94,7 @@ impl<'a> Collector<'a> {
             let name = |id| text(machine.catalog.text(id).bytes()).into();
             // A recorded -1 is kept; a field that was not recorded is none.
             let has_ids = sample.event.attr.samples(field::TID);
-            self.frames.builder.context(self.detail.of(&Context {
+            self.counts.context(self.detail.of(&Context {
                 event: self.events[key.event].as_str().into(),
                 host: key.provenance.map_or_else(|| self.recording.host.as_str().into(), |from| name(from.host)),
                 recording:
@@ -151,10 +155,10 @@ impl<'a> Collector<'a> {
         self.collect(context, locator);
     }
 
-    /// Gives the stacks in the walker to the builder.
+    /// Gives the stacks in the walker to the counts.
     #[inline(never)]
     fn collect(&mut self, context: ContextId, locator: &mut Locator<'_>) {
-        let Self { walker, frames, leaves, stack, .. } = self;
+        let Self { walker, frames, leaves, stack, counts, .. } = self;
         walker.resolve(locator, |locations, locator, levels| {
             locations.iter().for_each(|location| frames.prefetch(location));
             levels.extend(locations.iter().map(|location| frames.levels(location, locator)));
@@ -164,7 +168,7 @@ impl<'a> Collector<'a> {
             if let Some(levels) = leaf.levels {
                 frames.expand(levels, stack.start_frame());
             }
-            frames.builder.add_frames(context, stack.levels(), leaf.time, leaf.weight);
+            counts.add_frames(context, stack.levels(), leaf.time, leaf.weight);
         }
     }
 
@@ -205,6 +209,5 @@ impl Sink for Collector<'_> {
 
     fn finish(&mut self) {
         (0..self.pending.len()).for_each(|event| self.flush_activity(event));
-        self.frames.builder.flush();
     }
 }

@@ -1,29 +1,19 @@
 //! From locations to a profile's frames.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use fastreport_format::CpuMode;
-use fastreport_passes::model::{Catalog, FunctionId, InlineFrame, InlineStackId, Location, ModuleId, TextId};
+use fastreport_passes::model::{Catalog, FunctionId, InlineFrame, InlineStackId, Location, ModuleId};
 use fastreport_passes::resolve::Locator;
-use fastreport_profile::{self as profile, Builder, Detail, FrameId, Mode};
+use fastreport_profile::{Detail, FrameId};
 use fastreport_units::{ObjectAddr, Span};
 use foldhash::HashMap;
 use prefetch_index::prefetch_index;
 
+use super::frame_table::{Code, FrameKey, FrameTable, Source};
 use crate::query::Query;
 
 const NEARBY: usize = 1 << 12;
-
-/// Bytes as text. Those that are not UTF-8 become `\xNN`, which keeps different names different.
-pub(super) fn text(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
-    }
-    text
-}
 
 /// The frames at one address: a function, and the calls inlined into it as a range of `Frames::inlined`.
 #[derive(Clone, Copy, Default)]
@@ -38,9 +28,6 @@ impl Levels {
     }
 }
 
-/// A file and a line.
-type Source = Option<(TextId, u32)>;
-
 /// A function without a name.
 #[derive(Clone, Copy)]
 struct Unnamed {
@@ -50,7 +37,7 @@ struct Unnamed {
 }
 
 pub(super) struct Frames<'a> {
-    pub builder: Builder,
+    table: &'a FrameTable,
     catalog: &'a Catalog,
     no_inline: bool,
     with_lines: bool,
@@ -66,9 +53,9 @@ pub(super) struct Frames<'a> {
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(query: &Query, detail: Detail, catalog: &'a Catalog) -> Self {
+    pub fn new(query: &Query, detail: Detail, table: &'a FrameTable, catalog: &'a Catalog) -> Self {
         Self {
-            builder: Builder::default(),
+            table,
             catalog,
             no_inline: query.no_inline,
             with_lines: detail.lines,
@@ -107,8 +94,14 @@ impl<'a> Frames<'a> {
 
     #[inline(never)]
     fn find_host(&mut self, at: &Location, locator: &Locator<'_>) -> FrameId {
-        if let Some(id) = at.function.map(FunctionId::index) {
-            let frame = self.named(at, at.function, None);
+        let key = |code| FrameKey { module: at.module, mode: at.frame.mode, code, source: None };
+        if let Some(function) = at.function {
+            let id = function.index();
+            // One that is seen in several objects or modes would otherwise take the table's lock again and again.
+            let frame = match self.by_function.get(id as usize) {
+                Some(Some(_)) => self.named(at, at.function, None),
+                _ => self.table.add(key(Code::of(function, self.catalog))),
+            };
             self.by_function.resize(self.by_function.len().max(id as usize + 1), None);
             self.by_function[id as usize] = Some((at.module, at.frame.mode, frame));
             return frame;
@@ -129,7 +122,7 @@ impl<'a> Frames<'a> {
             return function.frame;
         }
         let Some(span) = locator.function_range(at) else { return self.named(at, None, None) };
-        let frame = self.intern(at, profile::Place::Offset(span.start.0), false, None);
+        let frame = self.table.add(key(Code::Unnamed(span.start)));
         self.unnamed.entry(owner).or_default().insert(span.end.saturating_sub(1), Unnamed { owner, span, frame });
         frame
     }
@@ -167,29 +160,9 @@ impl<'a> Frames<'a> {
 
     #[inline]
     fn named(&mut self, at: &Location, function: Option<FunctionId>, source: Source) -> FrameId {
-        let key = (at.module, at.frame.mode, function, source);
-        self.known.get(&key).copied().unwrap_or_else(|| {
-            let name = function.map(|id| profile::Place::Function(text(self.catalog.function_name(id).bytes())));
-            let inlined = function.is_some_and(|id| self.catalog.function(id).inlined);
-            let frame = self.intern(at, name.unwrap_or(profile::Place::Unknown), inlined, source);
-            *self.known.entry(key).or_insert(frame)
+        *self.known.entry((at.module, at.frame.mode, function, source)).or_insert_with(|| {
+            let code = function.map_or(Code::Unknown, |function| Code::of(function, self.catalog));
+            self.table.add(FrameKey { module: at.module, mode: at.frame.mode, code, source })
         })
-    }
-
-    fn intern(&mut self, at: &Location, location: profile::Place, inlined: bool, source: Source) -> FrameId {
-        let module = self.catalog.module(at.module);
-        let text = |id| text(self.catalog.text(id).bytes());
-        let build_id = module.build_id.map(|id| id.to_string());
-        let object =
-            self.builder.object(profile::Object { name: text(module.name), path: text(module.path), build_id });
-        let mode = match at.frame.mode {
-            CpuMode::User => Mode::User,
-            CpuMode::Kernel => Mode::Kernel,
-            CpuMode::GuestUser => Mode::GuestUser,
-            CpuMode::GuestKernel => Mode::GuestKernel,
-            CpuMode::Hypervisor | CpuMode::Unknown => Mode::Hypervisor,
-        };
-        let source = source.map(|(file, line)| (text(file), line));
-        self.builder.frame(profile::Frame { object, place: location, mode, inlined, source })
     }
 }

@@ -1,7 +1,9 @@
 //! Profiles: whole stacks by name. The exports are made from them, and they merge across recordings and machines.
 
 mod collect;
+mod frame_table;
 mod frames;
+
 mod query;
 
 pub use self::query::ProfileQuery;

@@ -1,12 +1,13 @@
 //! From recordings to one [`Profile`].
 
 use fastreport_passes::model::{Error, EventInfo};
-use fastreport_passes::pass2::{self, Pass};
+use fastreport_passes::pass2::{self, Pass, Sink};
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{self as profile, Activity, Builder, Detail, Profile, Trust};
 use rayon::prelude::*;
 
 use super::collect::Collector;
+use super::frame_table::FrameTable;
 use crate::query::Query;
 
 /// What a profile is to hold.
@@ -16,60 +17,64 @@ pub struct ProfileQuery<'a> {
     pub detail: Detail,
 }
 
-impl<'a> ProfileQuery<'a> {
+impl ProfileQuery<'_> {
     /// `recordings` must not be empty. [`Report::with_profile`](crate::Report::with_profile) shares the pass with a table.
-    pub fn read(&self, recordings: &'a [Recording]) -> Result<Profile, Error> {
+    pub fn read(&self, recordings: &[Recording]) -> Result<Profile, Error> {
         let pass = self.query.pass(self.detail.stacks);
         let mut builder = Builder::default();
         for recording in recordings {
-            let (sinks, trust) = match self.whole(recording) {
-                Some(_) => Default::default(),
-                None => pass2::run(recording, &pass, || self.sink(recording))?,
-            };
-            self.add(&mut builder, recording, sinks, &trust);
+            recording.while_open(|recording| match self.whole(recording) {
+                Some(saved) => {
+                    builder.merge_reduced(saved, self.detail);
+                    Ok(())
+                }
+                None => self.read_beside(&mut builder, recording, &pass, || ()).map(drop),
+            })?;
         }
         Ok(recordings[0].session.progress.phase("profile", 0, || builder.finish()))
     }
 
-    pub(crate) fn sink(&self, recording: &'a Recording) -> Option<Collector<'a>> {
-        self.whole(recording).is_none().then(|| Collector::new(self.query, self.detail, recording))
-    }
-
-    /// Adds what the sinks of one recording have collected.
-    pub(crate) fn add(
+    /// Makes a pass over an open recording, adds its samples `to` a profile, and gives them to the sinks of `make` too.
+    pub(crate) fn read_beside<S: Sink>(
         &self,
         to: &mut Builder,
         recording: &Recording,
-        sinks: Vec<Option<Collector<'_>>>,
-        trust: &Trust,
-    ) {
+        pass: &Pass,
+        make: impl Fn() -> S + Sync,
+    ) -> Result<Trust, Error> {
         if let Some(saved) = self.whole(recording) {
-            return to.merge_reduced(saved, self.detail);
+            to.merge_reduced(saved, self.detail);
+            return Ok(pass2::run(recording, pass, make)?.1);
         }
-        let (builders, activities): (Vec<_>, Vec<_>) = sinks.into_iter().flatten().map(Collector::into_parts).unzip();
-        let mut add_activity = |recording, activity: &Activity| {
+        let frames = FrameTable::default();
+        let (sinks, trust) =
+            pass2::run(recording, pass, || (make(), Collector::new(self.query, self.detail, &frames, recording)))?;
+        recording.session.progress.phase("profile", 0, || {
+            let parts = sinks.into_par_iter().with_max_len(1).map(|(_, collector)| collector.into_parts());
+            let (counted, activities) = parts.unzip();
+            let frames = frames.add_to(to, &recording.machine.catalog);
+            to.add_counted(counted, &frames);
+            self.add_activity(to, recording, activities);
+        });
+        to.add_trust(&trust);
+        Ok(trust)
+    }
+
+    fn add_activity(&self, to: &mut Builder, recording: &Recording, parts: Vec<Activity>) {
+        let mut add = |recording, activity: &Activity| {
             let merged = to.recording(recording);
             if self.detail.activity {
                 merged.merge(activity);
             }
         };
         match recording.saved() {
-            Some(saved) => saved.recordings().iter().for_each(|(recording, own)| add_activity(recording.clone(), own)),
+            Some(saved) => saved.recordings().iter().for_each(|(recording, own)| add(recording.clone(), own)),
             None => {
                 let mut own = Activity::default();
-                activities.iter().for_each(|part| own.merge(part));
-                add_activity(describe(recording), &own);
+                parts.iter().for_each(|part| own.merge(part));
+                add(describe(recording), &own);
             }
         }
-        let join = |mut sum: Builder, part| {
-            sum.absorb(part);
-            sum
-        };
-        recording
-            .session
-            .progress
-            .phase("profile", 0, || to.absorb(builders.into_par_iter().reduce(Builder::default, join)));
-        to.add_trust(trust);
     }
 
     /// A saved profile from which nothing is left out, and which therefore needs no replay.

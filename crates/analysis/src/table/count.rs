@@ -69,15 +69,15 @@ impl<'a> Counter<'a> {
     #[inline(always)]
     fn make_room(&mut self, weight: Weight) {
         if self.local.is_too_full_for(weight) {
-            self.flush();
+            self.flush(false);
         } else if self.walker.is_some() || self.local.has_a_batch() {
             self.local.add_waiting();
         }
     }
 
-    fn flush(&mut self) {
+    fn flush(&mut self, last: bool) {
         self.walker.iter_mut().for_each(StackWalker::clear);
-        self.local.flush();
+        self.local.flush(last);
     }
 
     /// Counts the stacks in the walker. The own rows of their samples are all that is waiting.
@@ -201,7 +201,7 @@ impl Sink for Counter<'_> {
     }
 
     fn finish(&mut self) {
-        self.flush();
+        self.flush(true);
         self.totals.extend(self.latest.into_iter().flatten());
         self.local.counts.add_totals(self.totals.drain());
     }

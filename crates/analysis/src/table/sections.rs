@@ -44,7 +44,7 @@ impl Groups {
         let mut groups = Vec::<Group>::new();
         let mut members = HashMap::<EventKey, Member>::default();
         for recording in recordings {
-            let recorded = recording.container().and_then(|container| container.features.groups()).unwrap_or_default();
+            let recorded = recording.features().and_then(|features| features.groups()).unwrap_or_default();
             let recorded = if spec.asked.group == Some(false) { Vec::new() } else { recorded };
             let all_in_one = spec.asked.group == Some(true) && recorded.is_empty();
             for event in recording.events.iter().filter(|event| !(all_in_one && event.attr.is_dummy())) {

@@ -111,11 +111,9 @@ impl TableQuery {
 
     fn resolve_mode(&self, recordings: &[Recording], events: &[&EventInfo]) -> Result<Mode, TableError> {
         let sampled = |fields| events.iter().any(|event| event.attr.samples(fields));
-        let flagged = recordings
-            .iter()
-            .filter_map(Recording::container)
-            .any(|container| container.features.has(feature::BRANCH_STACK))
-            || events.iter().any(|event| event.synthesized.is_some() && event.attr.samples(field::BRANCH_STACK));
+        let flagged =
+            recordings.iter().filter_map(Recording::features).any(|features| features.has(feature::BRANCH_STACK))
+                || events.iter().any(|event| event.synthesized.is_some() && event.attr.samples(field::BRANCH_STACK));
         let as_stacks = events.iter().any(|event| event.attr.copies_stacks() || event.attr.branches_are_calls());
         match self.mode {
             Some(Mode::Memory) if !sampled(field::DATA_SRC) => Err(TableError::NoDataSources),

@@ -11,8 +11,8 @@ use prefetch_index::prefetch_index;
 
 use super::layout::{Layout, RowKey, TotalKey};
 use super::row_set::{RowSet, Sums};
+use crate::shards::Shards;
 
-const SHARDS: usize = 64;
 /// How many lookups are prefetched at once.
 const BATCH: usize = 32;
 /// The rows that all workers together keep to themselves, and the least and the most for each.
@@ -48,18 +48,13 @@ pub(crate) type ShardRows = Vec<(RowKey, Sums)>;
 pub(crate) struct Counts<'a> {
     pub layout: &'a Layout,
     hasher: RandomState,
-    shards: Vec<Mutex<RowSet>>,
+    shards: Shards<RowSet>,
     totals: Mutex<HashMap<TotalKey, Totals>>,
 }
 
 impl<'a> Counts<'a> {
     pub fn new(layout: &'a Layout) -> Self {
-        Self {
-            layout,
-            hasher: RandomState::default(),
-            shards: (0..SHARDS).map(|_| Mutex::default()).collect(),
-            totals: Mutex::default(),
-        }
+        Self { layout, hasher: RandomState::default(), shards: Shards::default(), totals: Mutex::default() }
     }
 
     pub fn add_totals(&self, totals: impl Iterator<Item = (TotalKey, Totals)>) {
@@ -72,8 +67,7 @@ impl<'a> Counts<'a> {
     }
 
     pub fn finish(self) -> (Vec<ShardRows>, HashMap<TotalKey, Totals>) {
-        let shards =
-            self.shards.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner).rows);
+        let shards = self.shards.into_inner().map(|shard| shard.rows);
         (shards.collect(), self.totals.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
 }
@@ -116,6 +110,8 @@ pub(super) struct Local<'a> {
     found: Vec<(u32, Weight)>,
     /// Scratch space: for each shard, the hashes and indexes of the rows that belong to it.
     by_shard: Vec<Vec<(u32, u32)>>,
+    /// For each shard, the rows that found it in use, with their hashes.
+    backlog: Vec<Vec<(u32, RowKey, Sums)>>,
 }
 
 impl<'a> Local<'a> {
@@ -131,7 +127,8 @@ impl<'a> Local<'a> {
             lists: Vec::new(),
             waiting: Vec::new(),
             found: Vec::new(),
-            by_shard: vec![Vec::new(); SHARDS],
+            by_shard: vec![Vec::new(); counts.shards.count()],
+            backlog: vec![Vec::new(); counts.shards.count()],
         }
     }
 
@@ -233,26 +230,29 @@ impl<'a> Local<'a> {
         }
     }
 
+    /// Empties the table. Only the `last` time must every row reach its shard.
     #[inline(never)]
-    pub fn flush(&mut self) {
+    pub fn flush(&mut self, last: bool) {
         self.move_to(0, &[]);
         self.add_waiting();
         for (index, (key, _)) in self.table.rows.iter().enumerate() {
             let hash = self.counts.hasher.hash_one(key);
-            self.by_shard[(hash >> 40) as usize % SHARDS].push((hash as u32, index as u32));
+            self.by_shard[self.counts.shards.number_of(hash)].push((hash as u32, index as u32));
         }
-        // Workers start at different shards, and leave those that are in use for a second round.
-        let first = rayon::current_thread_index().unwrap_or(0) * 37;
-        for turn in 0..2 * SHARDS {
-            let number = (first + turn) % SHARDS;
-            let shards = &self.counts.shards;
-            let shard = match turn {
-                _ if self.by_shard[number].is_empty() => None,
-                ..SHARDS => shards[number].try_lock().ok(),
-                _ => Some(shards[number].lock().unwrap_or_else(PoisonError::into_inner)),
-            };
-            let Some(mut shard) = shard else { continue };
-            for batch in self.by_shard[number].chunks(BATCH) {
+        let row = |index: u32| {
+            let (key, sums) = self.table.rows[index as usize];
+            let called = self.called[index as usize];
+            (key, Sums { own: sums.own, children: Weight { samples: called.samples, period: called.period } })
+        };
+        let wait = last || self.backlog.iter().map(Vec::len).sum::<usize>() > self.most_rows;
+        let parts = self.by_shard.iter().zip(&mut self.backlog).enumerate();
+        let parts = parts.filter(|(_, (rows, backlog))| !rows.is_empty() || !backlog.is_empty()).collect();
+        let left = self.counts.shards.fill(parts, wait, |shard, (rows, backlog)| {
+            for (hash, key, sums) in std::mem::take(*backlog) {
+                let at = shard.find_or_add(hash, key);
+                shard.rows[at].1.add(sums);
+            }
+            for batch in rows.chunks(BATCH) {
                 for &(hash, index) in batch {
                     shard.prefetch_slot(hash);
                     prefetch_index(&self.table.rows, index as usize);
@@ -261,15 +261,19 @@ impl<'a> Local<'a> {
                 }
                 batch.iter().for_each(|&(hash, _)| shard.prefetch_row(hash));
                 for &(hash, index) in batch {
-                    let (key, sums) = self.table.rows[index as usize];
-                    let called = self.called[index as usize];
+                    let (key, sums) = row(index);
                     let at = shard.find_or_add(hash, key);
-                    let children = Weight { samples: called.samples, period: called.period };
-                    shard.rows[at].1.add(Sums { own: sums.own, children });
+                    shard.rows[at].1.add(sums);
                 }
             }
-            self.by_shard[number].clear();
+        });
+        for (_, (rows, backlog)) in left {
+            backlog.extend(rows.iter().map(|&(hash, index)| {
+                let (key, sums) = row(index);
+                (hash, key, sums)
+            }));
         }
+        self.by_shard.iter_mut().for_each(Vec::clear);
         self.table.clear();
         self.called.clear();
         self.lists.clear();

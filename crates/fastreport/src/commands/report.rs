@@ -18,7 +18,7 @@ use crate::failure::{Failure, outlive_reader};
 use crate::perf_config::Defaults;
 use crate::terminal::{with_output, with_progress};
 use crate::warnings::{warn, warn_of};
-use crate::{destination, input};
+use crate::{destination, inputs};
 
 pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     let inputs = args.take_inputs();
@@ -43,7 +43,7 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
         return print_headers(&inputs, pager);
     }
     let session = args.run.start(Options { merge_by_name: inputs.len() > 1, ..args.names.options()? })?;
-    let open = || input::open_all(&session, &inputs);
+    let open = || inputs::open_all(&session, &inputs);
     if args.stats {
         return print_stats(&session, &args, &with_progress(&session.progress, args.quiet, open)?);
     }
@@ -63,11 +63,13 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
         let names = Vec::from_iter(recordings.iter().map(|recording| recording.name.as_str()));
         warn(&format!("{}: {warning}", names.join(", ")));
     }
+    let headers = if args.header { headers_of(&recordings)? } else { Vec::new() };
     for Target { path, format } in targets {
         let (style, is_text) = (args.style(path.is_none())?, format == Format::Text);
         let written = destination::write(path.as_deref(), pager, |out| {
-            let containers = recordings.iter().filter_map(Recording::container).filter(|_| args.header && is_text);
-            containers.map(header::header).try_for_each(|header| out.write_all(&header))?;
+            if is_text {
+                out.write_all(&headers)?;
+            }
             session.progress.phase("output", 0, || report.write(format, &style, out))
         });
         outlive_reader(written)?;
@@ -77,6 +79,16 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     // The process is about to end, and freeing every row and symbol first would only delay that.
     std::mem::forget((report, recordings, session));
     verdict
+}
+
+fn headers_of(recordings: &[Recording]) -> Result<Vec<u8>, Error> {
+    let mut text = Vec::new();
+    for recording in recordings {
+        text.extend(
+            recording.while_open(|open| Ok::<_, Error>(open.container().map(header::header).unwrap_or_default()))?,
+        );
+    }
+    Ok(text)
 }
 
 pub fn print_headers(inputs: &[PathBuf], pager: bool) -> Result<(), Failure> {

@@ -19,6 +19,7 @@ mod export;
 mod gates;
 mod inputs;
 mod jit;
+mod memory;
 mod merge;
 mod names;
 mod packed;

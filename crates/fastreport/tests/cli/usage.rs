@@ -132,7 +132,7 @@ fn asking_for_what_was_not_recorded_is_an_error() {
 
 #[test]
 fn a_closed_pipe_ends_the_run_quietly() {
-    let (folder, recording) = (Folder::new(), stress::processes(5000));
+    let (folder, recording) = (Folder::new(), stress::processes(5000, 8));
     for command in ["report", "script"] {
         let mut run = folder.run(command, &recording, Shape::File);
         run.args(if command == "report" { &["-s", "pid,sym"][..] } else { &[] });

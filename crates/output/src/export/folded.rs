@@ -2,11 +2,14 @@
 
 use std::io::{self, Write};
 
-use fastreport_profile::{CallTree, Profile, UNKNOWN, ranked};
+use fastreport_profile::{CallTree, Profile, UNKNOWN, Weight, ranked};
 use rayon::prelude::*;
 
 use super::visible;
+use crate::in_order;
 use crate::text::Append;
+
+const PART_NODES: usize = 1 << 12;
 
 pub fn write_folded(profile: &Profile, event: &str, out: &mut dyn Write) -> io::Result<()> {
     Folded::new(profile, event).write(out)
@@ -31,22 +34,37 @@ impl Folded {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let mut line = Vec::new();
-        // Where the line ended at each depth of the current path.
-        let mut ends = vec![0];
-        for node in &self.tree.nodes[1..] {
-            ends.truncate(node.depth as usize);
-            line.truncate(ends[ends.len() - 1]);
-            if node.depth > 1 {
-                line.push(b';');
-            }
-            line.extend_from_slice(self.names[node.key as usize].as_bytes());
-            ends.push(line.len());
-            if node.own.samples > 0 || node.own.period > 0 {
-                out.write_all(line.bytes(" ").decimal(node.own.period).bytes("\n"))?;
+        // Each part comes with the keys on the way to its first node.
+        let mut path = Vec::new();
+        let mut parts = Vec::new();
+        for nodes in self.tree.nodes[1..].chunks(PART_NODES) {
+            parts.push((path[..nodes[0].depth as usize - 1].to_vec(), nodes));
+            for node in nodes {
+                path.truncate(node.depth as usize - 1);
+                path.push(node.key);
             }
         }
-        Ok(())
+        in_order::write(&parts, out, |(callers, nodes), blocks| {
+            let mut line = Vec::new();
+            // Where the line ended at each depth of the current path.
+            let mut ends = vec![0];
+            let callers = (1..).zip(callers).map(|(depth, &key)| (depth, key, Weight::default()));
+            for (depth, key, own) in callers.chain(nodes.iter().map(|node| (node.depth as usize, node.key, node.own))) {
+                ends.truncate(depth);
+                line.truncate(ends[depth - 1]);
+                if depth > 1 {
+                    line.push(b';');
+                }
+                line.extend_from_slice(self.names[key as usize].as_bytes());
+                ends.push(line.len());
+                if own != Weight::default() {
+                    blocks.text.extend_from_slice(&line);
+                    blocks.text.bytes(" ").decimal(own.period).bytes("\n");
+                    blocks.spill()?;
+                }
+            }
+            Ok(())
+        })
     }
 }
 

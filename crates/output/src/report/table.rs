@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use super::graph;
 use super::style::{Style, share};
 use super::value::{ADDRESS_DIGITS, width, write_value};
+use crate::in_order::{self, Blocks};
 use crate::text::{Append, safe};
 use crate::trust::percent;
 
@@ -114,20 +115,16 @@ impl<'a> Printer<'a> {
         }
         out.write_all(&text)?;
         let lines = self.table.outline(self.section_index);
-        // The rows with call graphs come first and are far longer, so blocks start small.
-        let mut rest = &lines[..];
-        let mut block = if self.report.call_trees.is_some() { 1 } else { BLOCK };
-        while !rest.is_empty() {
-            let window;
-            (window, rest) = rest.split_at(rest.len().min(block * 4 * rayon::current_num_threads()));
-            let format = |lines: &[RowId]| {
-                let mut text = Vec::with_capacity(lines.len() * 96);
-                self.rows(&mut text, lines);
-                text
-            };
-            window.par_chunks(block).map(format).collect::<Vec<_>>().iter().try_for_each(|text| out.write_all(text))?;
-            block = (block + block.div_ceil(4)).min(BLOCK);
-        }
+        // A row with a call graph can be far longer than a thousand without.
+        let parts = lines.chunk_by(|&a, &b| !self.has_graph(a) && !self.has_graph(b)).flat_map(|run| run.chunks(BLOCK));
+        in_order::write(&Vec::from_iter(parts), out, |ids, blocks| match ids {
+            &&[id] if self.has_graph(id) => self.row_with_graph(blocks, id),
+            _ => {
+                blocks.text.reserve(ids.len() * 96);
+                self.rows(&mut blocks.text, ids);
+                Ok(())
+            }
+        })?;
         out.write_all(b"\n\n")
     }
 
@@ -195,11 +192,11 @@ impl<'a> Printer<'a> {
     /// Most rows of a long report differ from the one before only in the address that ends them, and are copied from it.
     fn rows(&self, out: &mut Vec<u8>, ids: &[RowId]) {
         let row = |id| self.table.row(id);
-        let has_graph = |id| self.report.call_trees.as_ref().is_some_and(|trees| trees.has_tree(row(id)));
+
         for alike in ids.chunk_by(|&a, &b| self.ends_in_address && row(a).differs_only_in_address(row(b))) {
             let start = out.len();
             self.row(out, alike[0]);
-            let head = (alike.len() > 1 && !has_graph(alike[0])).then(|| start..out.len() - ADDRESS_DIGITS - 1);
+            let head = (alike.len() > 1).then(|| start..out.len() - ADDRESS_DIGITS - 1);
             for &id in &alike[1..] {
                 if let (Some(head), Symbol::Unnamed(address)) = (&head, row(id).symbol().symbol()) {
                     out.extend_from_within(head.clone());
@@ -239,11 +236,17 @@ impl<'a> Printer<'a> {
             }
             out.bytes(if is_last { "\n" } else { self.gap() });
         }
-        if let Some(trees) = &self.report.call_trees
-            && level == self.table.last_level()
-        {
-            graph::write(out, self.table, trees, self.style, row, self.section.totals[0]);
-        }
+    }
+
+    fn has_graph(&self, id: RowId) -> bool {
+        let trees = self.report.call_trees.as_ref();
+        id.level as usize == self.table.last_level() && trees.is_some_and(|trees| trees.has_tree(self.table.row(id)))
+    }
+
+    fn row_with_graph(&self, out: &mut Blocks<'_>, id: RowId) -> io::Result<()> {
+        self.row(&mut out.text, id);
+        let Some(trees) = &self.report.call_trees else { return Ok(()) };
+        graph::write(out, self.table, trees, self.style, self.table.row(id), self.section.totals[0])
     }
 
     /// Cuts the cell that starts at `start` to `width`, and keeps the separator out of it.

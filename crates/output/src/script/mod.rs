@@ -70,11 +70,13 @@ impl<'a> Script<'a> {
     pub fn write(&self, query: &Query, out: &mut (dyn Write + Send)) -> Result<Trust, Error> {
         let stacks = self.layouts.iter().any(|layout| layout.has_stack);
         let pass = Pass { side_band: self.settings.show != Shown::default(), ..query.pass(stacks) };
+        if self.settings.times == Times::Absolute {
+            return pass2::write_ordered(self.recording, &pass, || Printer::new(self, query, &pass), out);
+        }
         let mut origin = None;
         let mut text = Vec::new();
         let write = |time: Timestamp, entry: &[u8]| {
-            let relative = self.settings.times != Times::Absolute;
-            let Some(mark) = relative.then(|| entry.iter().position(|&byte| byte == TIME_MARK)).flatten() else {
+            let Some(mark) = entry.iter().position(|&byte| byte == TIME_MARK) else {
                 return out.write_all(entry);
             };
             let since = origin.unwrap_or(time);

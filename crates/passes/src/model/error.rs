@@ -9,6 +9,9 @@ pub enum Error {
     /// The receiver of ordered output failed.
     #[error(transparent)]
     Output(io::Error),
+    /// One of many inputs could not be read a second time. The text names it.
+    #[error("{0}")]
+    Reopening(String),
     #[error("cancelled")]
     Cancelled,
 }

@@ -1,7 +1,7 @@
 //! Replays the side-band changes in time order, to make the image and its objects.
 
 use fastreport_format::{BuildIdEntry, Container, SideBand, kind};
-use fastreport_image::{Builder, Clock, Image, Mapping, MappingClass, Name, ObjectId};
+use fastreport_image::{Builder, Clock, Image, MappingClass, Name, ObjectId};
 use fastreport_units::{FileOffset, Moment, Pid, Tid};
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
@@ -269,20 +269,16 @@ fn share_perf_maps(
 }
 
 /// `changes` are in order of time.
-fn replay(changes: Vec<Change>, clock: Clock, catalog: &Catalog) -> Image {
+fn replay(mut changes: Vec<Change>, clock: Clock, catalog: &Catalog) -> Image {
+    const BLOCK: usize = 1 << 17;
     let mut builder = Builder::new(clock, Name(catalog.add_text(b"swapper").0));
-    for Change { moment, kind } in changes {
-        match kind {
-            ChangeKind::Fork(task) => builder.fork(moment, task.ids, task.parent, task.synthesized),
-            ChangeKind::Comm { ids, name, exec } => builder.comm(moment, ids, Name(name.0), exec),
-            ChangeKind::Exit { ids, cpu } => builder.exit(moment, ids, cpu),
-            ChangeKind::Map(NewMapping { pid, span, offset, object, class, is_executable }) => {
-                builder.map(
-                    (!pid.is_none()).then_some(pid),
-                    Mapping { span, offset, made: moment, object, class, is_executable },
-                );
-            }
-        }
+    // Taken from the end, the changes give their memory back as the image grows.
+    changes.reverse();
+    while !changes.is_empty() {
+        let start = changes.len().saturating_sub(BLOCK);
+        builder.extend(changes[start..].iter().rev().map(Change::of_image));
+        changes.truncate(start);
+        changes.shrink_to_fit();
     }
     builder.finish()
 }

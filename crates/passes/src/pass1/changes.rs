@@ -1,7 +1,7 @@
 //! Side-band records, reduced to what the image needs.
 
 use fastreport_format::TaskChange;
-use fastreport_image::{CpuKey, MappingClass, ObjectId};
+use fastreport_image::{self as image, CpuKey, Mapping, MappingClass, Name, ObjectId};
 use fastreport_units::{FileOffset, Moment, Pid, RuntimeAddr, Span, TaskIds};
 
 use crate::model::TextId;
@@ -31,6 +31,24 @@ pub(crate) struct NewMapping {
     pub object: ObjectId,
     pub class: MappingClass,
     pub is_executable: bool,
+}
+
+impl Change {
+    #[inline]
+    pub fn of_image(&self) -> image::Change {
+        let time = self.moment;
+        match self.kind {
+            ChangeKind::Fork(task) => {
+                image::Change::Fork { time, child: task.ids, parent: task.parent, synthesized: task.synthesized }
+            }
+            ChangeKind::Comm { ids, name, exec } => image::Change::Comm { time, task: ids, name: Name(name.0), exec },
+            ChangeKind::Exit { ids, cpu } => image::Change::Exit { time, task: ids, cpu },
+            ChangeKind::Map(NewMapping { pid, span, offset, object, class, is_executable }) => image::Change::Map {
+                pid: (!pid.is_none()).then_some(pid),
+                mapping: Mapping { span, offset, made: time, object, class, is_executable },
+            },
+        }
+    }
 }
 
 impl ChangeKind {

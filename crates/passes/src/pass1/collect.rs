@@ -18,6 +18,8 @@ use crate::session::Session;
 const OVERHEAD: u64 = 96;
 /// Set in `misc` of the last mapping that the recorder read from `/proc/PID/maps` before it gave up.
 const PROC_MAP_PARSE_TIMEOUT: u16 = 1 << 12;
+/// An ordered pass holds the text of one chunk of each file, so chunks shrink as files become many.
+const ALL_FILES_CHUNK_BYTES: u64 = 12 << 20;
 
 pub(super) struct Collector<'a> {
     session: &'a Session,
@@ -55,7 +57,11 @@ impl<'a> Collector<'a> {
             timed: clock_of(container) == Clock::Nanoseconds,
             stateful: container.events.iter().any(stateful),
             may_have_trace: may_have_trace(container),
-            chunk_bytes: session.options.chunk_bytes.min(1 << 30) as u32,
+            chunk_bytes: session
+                .options
+                .chunk_bytes
+                .min(ALL_FILES_CHUNK_BYTES / container.streams.len().clamp(1, 1024) as u64)
+                as u32,
             chunk: Chunk::EMPTY,
             last_time: Timestamp::NONE,
             samples: vec![0; container.events.len()],

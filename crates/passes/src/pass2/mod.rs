@@ -18,7 +18,7 @@ mod unordered;
 mod unresolved;
 
 pub use self::batch::SampleBatch;
-pub use self::ordered::{Formatter, run_ordered};
+pub use self::ordered::{Formatter, run_ordered, write_ordered};
 pub use self::pass::{CpuRange, Pass};
 pub use self::sink::Sink;
 pub use self::stack_walker::{InlinedStack, StackDelta, StackWalker};

@@ -15,6 +15,7 @@ use crate::recording::Recording;
 
 /// Gives every sample of `pass` to one of the sinks that `make` makes, at most one for each thread.
 pub fn run<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + Sync) -> Result<(Vec<S>, Trust), Error> {
+    recording.check_open()?;
     let queue = Queue::new(recording, pass);
     let failed = AtomicBool::new(false);
     let work = |index| {

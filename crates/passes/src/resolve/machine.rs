@@ -76,6 +76,13 @@ impl Machine {
         })
     }
 
+    /// Frees the tasks, mappings and objects, and takes an `empty` image.
+    pub(crate) fn clear(&mut self, empty: Image) {
+        self.image = empty;
+        self.objects = Vec::new();
+        self.resolution = Resolution::Live;
+    }
+
     pub fn cgroup(&self, id: u64) -> Option<TextId> {
         self.cgroups.get(&id).copied()
     }

@@ -8,6 +8,8 @@ use fastreport_image::{Builder, Clock, Image, Name};
 use fastreport_profile::{self as profile, Context, FrameId, Interner, Mode, Profile, StackId, Trust};
 use fastreport_symbols::BuildId;
 use fastreport_units::{Cpu, Moment, ObjectAddr, Pid, RuntimeAddr, TaskIds, Tid, TimeRange, Timestamp};
+use foldhash::HashMap;
+use rayon::prelude::*;
 
 use crate::model::{
     Attribution, Catalog, Error, EventInfo, Frame, Function, FunctionId, InlineFrame, Location, Module, Provenance,
@@ -50,7 +52,7 @@ pub fn saved_profile(session: &Session, name: String, profile: Profile) -> Recor
     };
     let events = event_names.items().iter().enumerate().map(event).collect();
 
-    let (addresses, locations) = Addresses::lay_out(&profile, catalog);
+    let (chains, locations) = Chains::lay_out(&profile, catalog);
     let nothing = Module { name: TextId::UNKNOWN, path: TextId::UNKNOWN, build_id: None };
     let machine = Machine {
         catalog: catalog.clone(),
@@ -74,7 +76,7 @@ pub fn saved_profile(session: &Session, name: String, profile: Profile) -> Recor
         counts: Default::default(),
         trust: profile.trust().clone(),
         capabilities: Capabilities::SAVED,
-        sources: vec![Box::new(Replay { profile: profile.clone(), addresses, contexts })],
+        sources: vec![Box::new(Replay { profile: profile.clone(), chains, contexts })],
         origin: Origin::Saved(profile),
     }
 }
@@ -91,15 +93,19 @@ fn attr_of(profile: &Profile) -> Attr {
     Attr { sample_type, ..Attr::parse(&[], Endian::Little) }
 }
 
-/// The addresses of a profile's frames among the [`Presolved`] locations.
-struct Addresses {
-    of_frames: Vec<RuntimeAddr>,
-    /// Each is a list of inlined frames, innermost first, and then their host.
-    inline_stacks: Interner<Vec<FrameId>>,
-    of_inline_stacks: Vec<RuntimeAddr>,
+/// One of a profile's stacks as a recorded one would be: a function and the calls inlined into it share an address.
+#[derive(Clone, Copy, Default)]
+struct Chain {
+    /// Of its last frame, among the [`Presolved`] locations.
+    address: u32,
+    callers: StackId,
+    length: u32,
 }
 
-impl Addresses {
+/// By [`StackId`].
+struct Chains(Vec<Chain>);
+
+impl Chains {
     fn lay_out(profile: &Profile, catalog: &Catalog) -> (Self, Presolved) {
         let text = |text: &str| catalog.add_text(text.as_bytes());
         let module = |object: &profile::Object| {
@@ -132,52 +138,67 @@ impl Addresses {
             }
         };
         let mut locations = Presolved::default();
-        let of_frames: Vec<_> = profile.frames().iter().map(|frame| locations.add(location(frame))).collect();
+        // A frame's own address is its number.
+        let plain = Vec::from_par_iter(profile.frames().par_iter().with_min_len(1 << 10).map(location));
+        plain.into_iter().for_each(|location| _ = locations.add(location));
+        let is_inlined = Vec::from_iter(profile.frames().iter().map(|frame| frame.inlined));
 
-        let inline_stacks = inline_stacks(profile);
-        let mut of_inline_stacks = Vec::new();
-        for (&host, inner) in inline_stacks.items().iter().filter_map(|levels| levels.split_last()) {
-            let functions = inner.iter().map(|&frame| function(profile.frame(frame), host.index()));
-            let frames: Vec<_> =
-                functions.chain([None]).map(|inlined| InlineFrame { inlined, file: TextId::EMPTY, line: 0 }).collect();
-            let presolved_inlines = Some(catalog.add_inline_stack(&frames));
-            of_inline_stacks
-                .push(locations.add(Location { presolved_inlines, ..locations.at(of_frames[host.index()]) }));
-        }
-        (Self { of_frames, inline_stacks, of_inline_stacks }, locations)
-    }
-
-    /// `levels` is one of those that [`levels`] gives.
-    fn of(&self, levels: &[FrameId]) -> Option<RuntimeAddr> {
-        match levels {
-            [only] => Some(self.of_frames[only.index()]),
-            _ => Some(self.of_inline_stacks[self.inline_stacks.find(levels)? as usize]),
-        }
-    }
-}
-
-fn inline_stacks(profile: &Profile) -> Interner<Vec<FrameId>> {
-    let mut stacks = Interner::default();
-    if profile.frames().iter().any(|frame| frame.inlined) {
-        let mut frames = Vec::new();
-        for row in profile.rows() {
-            for levels in levels(profile, row.stack, &mut frames).filter(|levels| levels.len() > 1) {
-                stacks.find(levels).unwrap_or_else(|| stacks.intern(levels.to_vec()));
+        // By the address of the levels around it and its own frame, each inlined call's address. And by address, the host.
+        let mut inlined = HashMap::<(u32, FrameId), u32>::default();
+        let mut hosts = Vec::from_iter(0..profile.frames().len());
+        let mut chains = Vec::with_capacity(profile.stack_count());
+        chains.push(Chain::default());
+        for (callers, frame) in profile.stacks() {
+            let outer = chains[callers.index()];
+            if !is_inlined[frame.index()] || outer.length == 0 {
+                chains.push(Chain { address: frame.index() as u32, callers, length: outer.length + 1 });
+                continue;
             }
+            let address = *inlined.entry((outer.address, frame)).or_insert_with(|| {
+                let around = locations.at(RuntimeAddr(outer.address.into()));
+                let host = hosts[outer.address as usize];
+                let level = |inlined| InlineFrame { inlined, file: TextId::EMPTY, line: 0 };
+                let only_host = [level(None)];
+                let outer = around.presolved_inlines.map_or(&only_host[..], |stack| catalog.inline_stack(stack));
+                let levels = [&[level(function(profile.frame(frame), host))], outer].concat();
+                hosts.push(host);
+                locations.add(Location { presolved_inlines: Some(catalog.add_inline_stack(&levels)), ..around }).0
+                    as u32
+            });
+            chains.push(Chain { address, ..outer });
         }
+        (Self(chains), locations)
     }
-    stacks
 }
 
-/// A stack from its leaf, cut after each frame that was not inlined. `frames` is scratch space.
-fn levels<'a>(
-    profile: &'a Profile,
-    stack: StackId,
-    frames: &'a mut Vec<FrameId>,
-) -> impl Iterator<Item = &'a [FrameId]> {
-    frames.clear();
-    frames.extend(profile.stack(stack));
-    frames.split_inclusive(|&frame| !profile.frame(frame).inlined)
+/// The latest call chain, which the next one mostly starts with.
+#[derive(Default)]
+struct LatestChain {
+    /// From the root, the stack that ends at each address.
+    stacks: Vec<StackId>,
+    /// As recorded, the root comes last. The chain is the end of this.
+    words: Vec<[u8; 8]>,
+}
+
+impl LatestChain {
+    fn move_to(&mut self, chains: &Chains, mut stack: StackId) -> &[[u8; 8]] {
+        let length = chains.0[stack.index()].length as usize;
+        if length > self.words.len() {
+            self.stacks.clear();
+            self.words = vec![[0; 8]; 2 * length];
+        }
+        self.stacks.resize(length, StackId::default());
+        let start = self.words.len() - length;
+        for (word, known) in self.words[start..].iter_mut().zip(self.stacks.iter_mut().rev()) {
+            if std::mem::replace(known, stack) == stack {
+                break;
+            }
+            let chain = chains.0[stack.index()];
+            *word = u64::from(chain.address).to_le_bytes();
+            stack = chain.callers;
+        }
+        &self.words[start..]
+    }
 }
 
 fn cpu_mode(mode: Mode) -> CpuMode {
@@ -206,7 +227,7 @@ struct ReplayedContext {
 
 struct Replay {
     profile: Arc<Profile>,
-    addresses: Addresses,
+    chains: Chains,
     contexts: Vec<ReplayedContext>,
 }
 
@@ -228,12 +249,9 @@ impl SampleSource for Replay {
     ) -> Result<(), Error> {
         let profile = &*self.profile;
         let extras = Extras::default();
-        let mut frames = Vec::new();
-        let mut chain = Vec::new();
+        let mut latest = LatestChain::default();
         for row in profile.rows().chunks(UNIT_ROWS).nth(unit).unwrap_or_default() {
-            chain.clear();
-            let addresses = levels(profile, row.stack, &mut frames).filter_map(|levels| self.addresses.of(levels));
-            chain.extend(addresses.map(|address| address.0.to_le_bytes()));
+            let chain = latest.move_to(&self.chains, row.stack);
             let callchain = Words::new(chain.as_flattened(), Endian::Little);
             let context = profile.context(row.context);
             let replayed = self.contexts[row.context.index()];

@@ -8,7 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 
-use crate::intern::{Node, Trie, preorder, ranked};
+use crate::intern::{Node, Trie, ranked};
+use crate::merge::{Paths, merge};
 use crate::{Profile, Row, StackFold, Weight};
 use names::Names;
 use noise::{Noise, Runs};
@@ -121,11 +122,11 @@ impl Comparison {
             return None;
         }
 
-        let (stacks, renumbered) = preorder(&trie.into_nodes(), |_| true);
+        let merged = merge(&[Paths::new(&trie.into_nodes(), runs.iter().flat_map(HashMap::keys).copied())]);
         let mut costs = BTreeMap::<u32, Vec<Weight>>::new();
         for (index, run) in runs.iter().enumerate() {
             for (&stack, &weight) in run {
-                costs.entry(renumbered[stack as usize]).or_insert_with(|| vec![Weight::default(); runs.len()])[index] =
+                costs.entry(merged.end(0, stack)).or_insert_with(|| vec![Weight::default(); runs.len()])[index] =
                     weight;
             }
         }
@@ -140,7 +141,7 @@ impl Comparison {
             a.0.cmp(&b.0).then(b.1.total_cmp(&a.1))
         });
         let (runs, total) = (totals.map(<[Weight]>::len), Change::new(totals, noise.of_total()));
-        Some(Self { event: event.to_owned(), runs, total, drift: noise.drift, rows, functions, stacks })
+        Some(Self { event: event.to_owned(), runs, total, drift: noise.drift, rows, functions, stacks: merged.nodes })
     }
 
     /// The names of a row's functions, from the root.

@@ -11,14 +11,15 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::FileMetaData;
 use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
 use parquet::schema::parser::parse_message_type;
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
 use super::{
     FRAMES_KEY, LoadError, OBJECTS_KEY, RECORDINGS_KEY, SCHEMA, SavedRecording, TRUST_KEY, VERSION, checksum, find_seal,
 };
-use crate::{Builder, Context, ContextId, Frame, FrameId, Object, Profile, Weight};
+use crate::{Builder, Context, ContextId, Counted, Frame, FrameId, Object, Profile, StackCounts, Weight};
 
-const BATCH_ROWS: usize = 1024;
+const BATCH_ROWS: usize = 256;
 
 type Result<T> = std::result::Result<T, LoadError>;
 
@@ -65,9 +66,10 @@ fn decode(file: Bytes) -> Result<Profile> {
         let object = *objects.get(frame.object.index()).ok_or_else(|| damaged("a frame has no object"))?;
         frames.push(builder.frame(Frame { object, ..frame }));
     }
-    for group in 0..file.num_row_groups() {
-        decode_group(&*file.get_row_group(group)?, &frames, &mut builder)?;
-    }
+    let decode_group = |group| decode_group(&*file.get_row_group(group)?, frames.len());
+    let counted =
+        (0..file.num_row_groups()).into_par_iter().with_max_len(1).map(decode_group).collect::<Result<_>>()?;
+    builder.add_counted(counted, &frames);
     Ok(builder.finish())
 }
 
@@ -77,7 +79,9 @@ fn json<T: DeserializeOwned>(footer: &FileMetaData, key: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| damaged(format!("{key}: {error}")))
 }
 
-fn decode_group(group: &dyn RowGroupReader, frames: &[FrameId], builder: &mut Builder) -> Result<()> {
+/// The rows of a group, whose frames must be numbers below `frames`.
+fn decode_group(group: &dyn RowGroupReader, frames: usize) -> Result<Counted> {
+    let mut counts = StackCounts::default();
     let mut texts =
         Column::<ByteArrayType>::open(group, ["event", "host", "recording", "comm", "process_name", "thread_name"])?;
     let mut ids = Column::<Int32Type>::open(group, ["pid", "tid", "cpu"])?;
@@ -97,17 +101,18 @@ fn decode_group(group: &dyn RowGroupReader, frames: &[FrameId], builder: &mut Bu
         if task != (context.pid, context.tid, context.cpu) {
             ((context.pid, context.tid, context.cpu), context_id) = (task, None);
         }
-        let context_id = *context_id.get_or_insert_with(|| builder.context(context.clone()));
+        let context_id = *context_id.get_or_insert_with(|| counts.context(context.clone()));
 
         stack.clear();
-        for &frame in stacks[0].next()? {
-            stack.push(*frames.get(frame.cast_unsigned() as usize).ok_or_else(|| damaged("a frame is missing"))?);
+        stack.extend(stacks[0].next()?.iter().map(|frame| FrameId(frame.cast_unsigned())));
+        if stack.iter().fold(false, |is_missing, frame| is_missing | (frame.0 >= frames as u32)) {
+            return Err(damaged("a frame is missing"));
         }
-        let stack = builder.stack(stack.iter().copied());
+        let stack = counts.stack(&stack);
         let mut number = |index: usize| numbers[index].scalar().map(|value| value.unwrap_or(0).cast_unsigned());
-        builder.add(context_id, stack, NonZeroU64::new(number(0)?), Weight { samples: number(1)?, period: number(2)? });
+        counts.add(context_id, stack, NonZeroU64::new(number(0)?), Weight { samples: number(1)?, period: number(2)? });
     }
-    Ok(())
+    Ok(counts.finish())
 }
 
 /// A cursor over the rows of one column.
@@ -116,6 +121,9 @@ struct Column<T: DataType> {
     values: Vec<T::T>,
     /// The values of each row of the batch that is yet to be returned, last first.
     rows: Vec<Range<usize>>,
+    /// Scratch space for the levels. The reader leaves these empty for columns that have no such levels.
+    defined: Vec<i16>,
+    repeated: Vec<i16>,
 }
 
 impl<T: DataType> Column<T> {
@@ -123,7 +131,13 @@ impl<T: DataType> Column<T> {
         let open = |name| {
             let index = group.metadata().columns().iter().position(|column| column.column_path().parts()[0] == name);
             let reader = group.get_column_reader(index.ok_or_else(|| damaged("a column is missing"))?)?;
-            Ok(Self { reader: get_typed_column_reader(reader), values: Vec::new(), rows: Vec::new() })
+            Ok(Self {
+                reader: get_typed_column_reader(reader),
+                values: Vec::new(),
+                rows: Vec::new(),
+                defined: Vec::new(),
+                repeated: Vec::new(),
+            })
         };
         names.into_iter().map(open).collect()
     }
@@ -141,20 +155,26 @@ impl<T: DataType> Column<T> {
     }
 
     fn refill(&mut self) -> Result<()> {
-        self.values.clear();
-        // The reader leaves these empty for columns that have no such levels.
-        let (mut defined, mut repeated) = (Vec::new(), Vec::new());
-        let (_, _, levels) =
-            self.reader.read_records(BATCH_ROWS, Some(&mut defined), Some(&mut repeated), &mut self.values)?;
-        let (mut start, mut end) = (0, 0);
-        for level in 0..levels {
-            end += usize::from(defined.get(level) != Some(&0));
-            if repeated.get(level + 1) != Some(&1) {
-                self.rows.push(start..end);
-                start = end;
-            }
+        let Self { reader, values, rows, defined, repeated } = self;
+        values.clear();
+        defined.clear();
+        repeated.clear();
+        let (_, _, levels) = reader.read_records(BATCH_ROWS, Some(defined), Some(repeated), values)?;
+        let mut level = 0;
+        let mut start = 0;
+        while level < levels {
+            let length = 1 + leading_ones(repeated.get(level + 1..).unwrap_or_default());
+            let end = start + if defined.get(level) == Some(&0) { 0 } else { length };
+            rows.push(start..end);
+            start = end;
+            level += length;
         }
-        self.rows.reverse();
+        rows.reverse();
         Ok(())
     }
+}
+
+fn leading_ones(levels: &[i16]) -> usize {
+    let count = 8 * levels.as_chunks().0.iter().take_while(|&&eight| eight == [1; 8]).count();
+    count + levels[count..].iter().take_while(|&&level| level == 1).count()
 }

@@ -3,6 +3,7 @@
 //! A row of the file is a [`Row`](crate::Row), with its names spelled out for other readers. Loading needs only the
 //! `frames` column of these, which indexes the tables that the footer holds as JSON.
 
+mod lists;
 mod load;
 mod save;
 

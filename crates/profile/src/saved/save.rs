@@ -12,18 +12,18 @@ use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedFileWriter, SerializedPageWriter, TrackedWrite};
 use parquet::schema::parser::parse_message_type;
-use parquet::schema::types::{ColumnPath, SchemaDescriptor};
+use parquet::schema::types::SchemaDescriptor;
 use rayon::prelude::*;
 
 use super::{
     CHECKSUM, FRAMES_KEY, OBJECTS_KEY, RECORDINGS_KEY, SCHEMA, SEAL, SEAL_KEY, SavedRecording, TRUST_KEY, VERSION,
-    checksum, find_seal,
+    checksum, find_seal, lists,
 };
-use crate::{Context, FrameId, Profile, Row, UNKNOWN};
+use crate::{Context, FrameId, Profile, Row, UNKNOWN, ranked};
 
 /// Row groups are encoded in parallel, and readers scan them in parallel.
 const GROUP_ROWS: usize = 1 << 16;
-const BATCH_ROWS: usize = 256;
+const BATCH_ROWS: usize = 1024;
 
 impl Profile {
     /// Writes the profile as Parquet. Equal profiles give equal bytes.
@@ -50,25 +50,23 @@ impl Profile {
 }
 
 fn encode(profile: &Profile, footer: Vec<KeyValue>) -> Result<Vec<u8>> {
-    let list = |name: &str| ColumnPath::new(vec![name.into(), "list".into(), "element".into()]);
     let properties = WriterProperties::builder()
         .set_created_by("fastreport".into())
         .set_key_value_metadata(Some(footer))
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_offset_index_disabled(true)
-        // A dictionary that overflows would spell out every name of every stack.
         .set_dictionary_page_size_limit(1 << 30)
-        .set_column_statistics_enabled(list("stack"), EnabledStatistics::None)
-        .set_column_statistics_enabled(list("frames"), EnabledStatistics::None)
-        // Neighbouring stacks share prefixes, which the compressor finds only if they stay byte-aligned.
-        .set_column_dictionary_enabled(list("frames"), false)
         .build();
     let properties = Arc::new(properties);
     let schema = Arc::new(parse_message_type(SCHEMA)?);
     let columns = SchemaDescriptor::new(schema.clone());
+    let labels = Vec::from_par_iter(profile.frames.par_iter().map(|frame| Some(profile.label(frame).into_owned())));
+    let labels = &ranked(labels);
     let groups: Vec<_> = (profile.rows.par_chunks(GROUP_ROWS))
-        .map(|rows| Group { profile, rows, columns: &columns, properties: &properties, chunks: Vec::new() }.encode())
+        .map(|rows| {
+            Group { profile, rows, labels, columns: &columns, properties: &properties, chunks: Vec::new() }.encode()
+        })
         .collect::<Result<_>>()?;
 
     let mut file = SerializedFileWriter::new(Vec::new(), schema, properties)?;
@@ -86,6 +84,8 @@ fn encode(profile: &Profile, footer: Vec<KeyValue>) -> Result<Vec<u8>> {
 struct Group<'a> {
     profile: &'a Profile,
     rows: &'a [Row],
+    /// All names, and the index of each frame's.
+    labels: &'a (Vec<String>, Vec<u32>),
     columns: &'a SchemaDescriptor,
     properties: &'a Arc<WriterProperties>,
     chunks: Vec<(Bytes, ColumnCloseResult)>,
@@ -98,7 +98,13 @@ impl Group<'_> {
         let texts: [fn(&Context) -> &str; 6] =
             [|c| &c.event, |c| &c.host, |c| &c.recording, |c| &c.comm, |c| &c.process_name, |c| &c.thread_name];
         for text in texts {
-            self.column::<ByteArrayType>(|row, values| values.push(text(context(row)).into()))?;
+            let mut latest = ByteArray::from("");
+            self.column::<ByteArrayType>(|row, values| {
+                if latest.data() != text(context(row)).as_bytes() {
+                    latest = text(context(row)).into();
+                }
+                values.push(latest.clone());
+            })?;
         }
         self.column::<Int32Type>(|row, values| values.extend(context(row).pid))?;
         self.column::<Int32Type>(|row, values| values.extend(context(row).tid))?;
@@ -111,41 +117,42 @@ impl Group<'_> {
             values.push(object.map_or(UNKNOWN, |object| &object.name).into());
         })?;
 
-        let mut labels: Vec<Option<ByteArray>> = vec![None; profile.frames.len()];
-        let mut label = |frame: FrameId| {
-            labels[frame.index()].get_or_insert_with(|| profile.label(profile.frame(frame)).as_ref().into()).clone()
-        };
+        let (labels, label_of) = self.labels;
+        let mut symbols: Vec<Option<ByteArray>> = vec![None; labels.len()];
         self.column::<ByteArrayType>(|row, values| {
-            values.push(profile.leaf(row.stack).map_or_else(|| UNKNOWN.into(), &mut label));
+            let symbol = |leaf: FrameId| {
+                let label = label_of[leaf.index()] as usize;
+                symbols[label].get_or_insert_with(|| labels[label].as_str().into()).clone()
+            };
+            values.push(profile.leaf(row.stack).map_or_else(|| UNKNOWN.into(), symbol));
         })?;
-        self.column::<ByteArrayType>(|row, values| values.extend(profile.stack(row.stack).map(&mut label)))?;
-        self.column::<Int32Type>(|row, values| values.extend(profile.stack(row.stack).map(|id| id.0.cast_signed())))?;
+        let next = self.chunks.len();
+        let (names, frames) = rayon::join(
+            || lists::names(profile, self.rows, self.columns.column(next), labels, label_of),
+            || lists::frames(profile, self.rows, self.columns.column(next + 1)),
+        );
+        self.chunks.extend([names?, frames?]);
         Ok(self.chunks)
     }
 
-    /// Encodes the next column. `fill` appends a row's values: none for a null, and a list from last to first.
+    /// Encodes the next column. `fill` appends a row's value, or none for a null.
     fn column<T: DataType>(&mut self, mut fill: impl FnMut(&Row, &mut Vec<T::T>)) -> Result<()> {
         let column = self.columns.column(self.chunks.len());
         let mut bytes = TrackedWrite::new(Vec::new());
         let pages = Box::new(SerializedPageWriter::new(&mut bytes));
         let mut writer =
             get_typed_column_writer::<T>(get_column_writer(column.clone(), self.properties.clone(), pages));
-        let (mut values, mut defined, mut repeated) = (Vec::new(), Vec::new(), Vec::new());
+        let mut values = Vec::new();
+        let mut defined = Vec::new();
         for batch in self.rows.chunks(BATCH_ROWS) {
             for row in batch {
                 let start = values.len();
                 fill(row, &mut values);
-                values[start..].reverse();
-                let count = values.len() - start;
-                defined.resize(defined.len() + count.max(1), i16::from(count > 0));
-                repeated.push(0);
-                repeated.resize(defined.len(), 1);
+                defined.push(i16::from(values.len() > start));
             }
-            let defined_levels = (column.max_def_level() > 0).then_some(&defined[..]);
-            writer.write_batch(&values, defined_levels, (column.max_rep_level() > 0).then_some(&repeated[..]))?;
+            writer.write_batch(&values, (column.max_def_level() > 0).then_some(&defined[..]), None)?;
             values.clear();
             defined.clear();
-            repeated.clear();
         }
         let summary = writer.close()?;
         self.chunks.push((bytes.into_inner()?.into(), summary));

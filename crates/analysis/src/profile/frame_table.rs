@@ -1,0 +1,92 @@
+//! The frames of a profile, which all workers share. They are spelled out once, at the end.
+
+use std::fmt::Write;
+
+use fastreport_format::CpuMode;
+use fastreport_passes::model::{Catalog, FunctionId, Interner, ModuleId, TextId};
+use fastreport_profile::{self as profile, Builder, FrameId, Mode};
+use fastreport_units::ObjectAddr;
+use foldhash::HashMap;
+use rayon::prelude::*;
+
+/// Bytes as text. Those that are not UTF-8 become `\xNN`, which keeps different names different.
+pub(super) fn text(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
+    }
+    text
+}
+
+/// A file and a line.
+pub(super) type Source = Option<(TextId, u32)>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Code {
+    Named {
+        name: TextId,
+        inlined: bool,
+    },
+    /// The start of a function that has no name.
+    Unnamed(ObjectAddr),
+    Unknown,
+}
+
+impl Code {
+    pub fn of(function: FunctionId, catalog: &Catalog) -> Self {
+        let name = catalog.add_text(catalog.function_name(function).bytes());
+        Self::Named { name, inlined: catalog.function(function).inlined }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct FrameKey {
+    pub module: ModuleId,
+    pub mode: CpuMode,
+    pub code: Code,
+    pub source: Source,
+}
+
+#[derive(Default)]
+pub(crate) struct FrameTable(Interner<FrameKey>);
+
+impl FrameTable {
+    /// It takes a lock, and so belongs behind a worker's own cache.
+    pub(super) fn add(&self, key: FrameKey) -> FrameId {
+        FrameId::new(self.0.intern(&key))
+    }
+
+    /// Adds the frames to `builder`, and returns its id for each of ours.
+    pub(super) fn add_to(&self, builder: &mut Builder, catalog: &Catalog) -> Vec<FrameId> {
+        let text = |id| text(catalog.text(id).bytes());
+        let keys = Vec::from_iter((0..self.0.count()).map(|number| self.0.get(number)));
+        let mut objects = HashMap::default();
+        for key in &keys {
+            objects.entry(key.module).or_insert_with(|| {
+                let module = catalog.module(key.module);
+                let build_id = module.build_id.map(|id| id.to_string());
+                builder.object(profile::Object { name: text(module.name), path: text(module.path), build_id })
+            });
+        }
+        let frame = |key: &FrameKey| profile::Frame {
+            object: objects[&key.module],
+            place: match key.code {
+                Code::Named { name, .. } => profile::Place::Function(text(name)),
+                Code::Unnamed(start) => profile::Place::Offset(start.0),
+                Code::Unknown => profile::Place::Unknown,
+            },
+            mode: match key.mode {
+                CpuMode::User => Mode::User,
+                CpuMode::Kernel => Mode::Kernel,
+                CpuMode::GuestUser => Mode::GuestUser,
+                CpuMode::GuestKernel => Mode::GuestKernel,
+                CpuMode::Hypervisor | CpuMode::Unknown => Mode::Hypervisor,
+            },
+            inlined: matches!(key.code, Code::Named { inlined: true, .. }),
+            source: key.source.map(|(file, line)| (text(file), line)),
+        };
+        let frames = Vec::from_par_iter(keys.into_par_iter().with_min_len(1 << 10).map(frame));
+        frames.into_iter().map(|frame| builder.frame(frame)).collect()
+    }
+}

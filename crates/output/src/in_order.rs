@@ -1,0 +1,120 @@
+//! Text that is made in parallel and written in order, in memory that does not depend on how long it is.
+
+use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+const BLOCK_BYTES: usize = 64 << 10;
+/// What all parts together may hold, beyond a block each.
+const WAITING_BYTES: usize = 16 << 20;
+const MOST_THREADS: usize = 64;
+
+/// The text of one part, which is handed on a block at a time.
+pub(crate) struct Blocks<'a> {
+    pub text: Vec<u8>,
+    handed_on: u64,
+    to: &'a mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>,
+}
+
+impl Blocks<'_> {
+    /// Hands the text on if there is enough of it. Positions in `text` then lose their meaning.
+    #[inline]
+    pub fn spill(&mut self) -> io::Result<()> {
+        if self.text.len() >= BLOCK_BYTES { self.hand_on() } else { Ok(()) }
+    }
+
+    /// How many bytes the part has so far.
+    pub fn position(&self) -> u64 {
+        self.handed_on + self.text.len() as u64
+    }
+
+    fn hand_on(&mut self) -> io::Result<()> {
+        self.handed_on += self.text.len() as u64;
+        (self.to)(&mut self.text)
+    }
+}
+
+/// Writes the text that `make` gives for each of the `parts`.
+pub(crate) fn write<T: Sync>(
+    parts: &[T],
+    out: &mut dyn Write,
+    make: impl Fn(&T, &mut Blocks<'_>) -> io::Result<()> + Sync,
+) -> io::Result<()> {
+    let make = |part, to: &mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>| {
+        let mut blocks = Blocks { text: Vec::new(), handed_on: 0, to };
+        make(part, &mut blocks)?;
+        blocks.hand_on()
+    };
+    let threads = rayon::current_num_threads().min(parts.len()).min(MOST_THREADS);
+    if threads <= 1 {
+        return parts.iter().try_for_each(|part| make(part, &mut |text| out.write_all(text).map(|()| text.clear())));
+    }
+    let (announce, announced) = bounded::<Receiver<Vec<u8>>>(2 * threads);
+    let blocks_each = WAITING_BYTES / BLOCK_BYTES / (2 * threads);
+    let stopped = AtomicBool::new(false);
+    let unclaimed = Mutex::new(Some((parts.iter(), announce)));
+    // Parts are announced as they are claimed, so the one that the writer waits for is always being made.
+    let claim = || -> Option<(&T, Sender<Vec<u8>>)> {
+        let mut unclaimed = unclaimed.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut parts, announce) = unclaimed.take()?;
+        if stopped.load(Relaxed) {
+            return None;
+        }
+        let part = parts.next()?;
+        let (send, receive) = bounded(blocks_each);
+        announce.send(receive).ok()?;
+        *unclaimed = Some((parts, announce));
+        Some((part, send))
+    };
+    // These threads wait for the writer, which those of the pool must not.
+    let work = || {
+        while let Some((part, send)) = claim() {
+            let mut hand_on = |text: &mut Vec<u8>| {
+                let next = Vec::with_capacity(if text.len() >= BLOCK_BYTES { BLOCK_BYTES + 1024 } else { 0 });
+                send.send(std::mem::replace(text, next)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+            };
+            // It fails only if the writer has, which then has the cause.
+            _ = make(part, &mut hand_on);
+        }
+    };
+    thread::scope(|scope| {
+        // One thread is enough, if no more can be started.
+        thread::Builder::new().spawn_scoped(scope, work)?;
+        (1..threads).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
+        let written = announced.iter().flatten().try_for_each(|block| out.write_all(&block));
+        // A part that is left in the channel would keep its maker waiting.
+        stopped.store(true, Relaxed);
+        announced.iter().for_each(drop);
+        written
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Part `n` is `n` squared thousand bytes of `n`.
+    fn make(&part: &u8, blocks: &mut Blocks<'_>) -> io::Result<()> {
+        (0..usize::from(part).pow(2)).try_for_each(|_| {
+            blocks.text.extend([part; 1000]);
+            blocks.spill()
+        })
+    }
+
+    #[test]
+    fn parts_keep_their_order_and_a_full_output_ends_the_work() {
+        let parts = [90, 0, 3, 100, 1, 40, 2, 2, 95, 7, 99, 98, 97];
+        let expected = Vec::from_iter(parts.iter().flat_map(|&part| vec![part; 1000 * usize::from(part).pow(2)]));
+        for threads in [1, 2, 5] {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            let mut out = Vec::new();
+            pool.install(|| write(&parts, &mut out, make)).unwrap();
+            assert!(out == expected);
+            let error = pool.install(|| write(&parts, &mut &mut [0; 100_000][..], make)).unwrap_err();
+            assert_eq!(error.kind(), io::ErrorKind::WriteZero);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Output in time order, formatted and merged in parallel and streamed in bounded memory.
+//!
+//! Units are started in order of their earliest item, and a worker formats a whole unit into a text. Once the units up
+//! to some point are in, all that precedes the next one's earliest item is final, and goes to a worker to be merged.
+//! One thread hands out both kinds of job, and writes the merged texts in turn.
+//!
+//! ```text
+//! data.0  [--A--][---C---][--E--]      Once A, B and C are in, all before
+//! data.1    [----B----][--D--]         the start of D is merged, and A is freed.
+//! ```
+//!
+//! So memory follows the number of units that overlap in time, which is about the number of CPUs recorded.
+
+mod schedule;
+mod text;
+mod worker;
+mod writer;
+
+use std::io::{self, Write};
+
+use crossbeam_channel::{Sender, bounded, unbounded};
+use fastreport_profile::Trust;
+use fastreport_units::Timestamp;
+use rayon::prelude::*;
+
+use self::schedule::{schedule, windows};
+use self::text::{Rank, Text};
+pub use self::worker::Formatter;
+use self::worker::{Done, Window};
+use self::writer::Writer;
+use super::pass::Pass;
+use super::tally::{Tally, summarize};
+use super::units::Queue;
+use crate::model::Error;
+use crate::recording::Recording;
+
+/// Formats the samples of `pass`, and calls `write` with the time and bytes of each, in order of time.
+pub fn run_ordered<F: Formatter>(
+    recording: &Recording,
+    pass: &Pass,
+    make: impl Fn() -> F + Sync,
+    mut write: impl FnMut(Timestamp, &[u8]) -> io::Result<()> + Send,
+) -> Result<Trust, Error> {
+    run(recording, pass, true, make, |text| {
+        text.items.iter().try_for_each(|item| write(item.time, &text.bytes[item.bytes()]))
+    })
+}
+
+/// The same for bytes that only need to follow each other, which spares the one writing thread a step for each sample.
+pub fn write_ordered<F: Formatter>(
+    recording: &Recording,
+    pass: &Pass,
+    make: impl Fn() -> F + Sync,
+    out: &mut (dyn Write + Send),
+) -> Result<Trust, Error> {
+    run(recording, pass, false, make, |text| out.write_all(&text.bytes))
+}
+
+fn run<F: Formatter>(
+    recording: &Recording,
+    pass: &Pass,
+    with_items: bool,
+    make: impl Fn() -> F + Sync,
+    mut write: impl FnMut(&Text) -> io::Result<()> + Send,
+) -> Result<Trust, Error> {
+    recording.check_open()?;
+    let mut tallies = Vec::new();
+    for times in windows(recording, pass) {
+        let window = Window { recording, pass, queue: Queue::new(recording, pass), times, with_items };
+        let schedule = schedule(recording, &window.queue);
+        // Every window sees every sample, so the counts of any one are whole.
+        tallies = recording
+            .session
+            .progress
+            .phase("samples", schedule.len() as u64, || run_window(&window, &schedule, &make, &mut write))?;
+    }
+    Ok(summarize(recording, tallies))
+}
+
+fn run_window<F: Formatter>(
+    window: &Window<'_>,
+    schedule: &[Rank],
+    make: &(impl Fn() -> F + Sync),
+    write: &mut (impl FnMut(&Text) -> io::Result<()> + Send),
+) -> Result<Vec<Tally>, Error> {
+    let workers = rayon::current_num_threads().min(schedule.len());
+    let (give_format, formats) = bounded(Writer::most_formats(workers));
+    let (give_merge, merges) = bounded(Writer::most_merges(workers));
+    let (give_back, done) = unbounded();
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(move || {
+            Writer::new(&window.queue.units, schedule, workers, give_format, give_merge).run(done, write)
+        });
+        let work = |give_back: &mut Sender<Done>, _| window.work(make, &formats, &merges, give_back);
+        let tallies = (0..workers).into_par_iter().with_max_len(1).map_with(give_back, work).flatten().collect();
+        writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| tallies)
+    })
+}

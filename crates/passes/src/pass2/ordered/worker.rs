@@ -1,0 +1,120 @@
+//! The jobs of an ordered pass, and a worker's loop.
+
+use crossbeam_channel::{Receiver, Sender, select_biased};
+use fastreport_units::{TimeRange, Timestamp};
+
+use super::text::{Item, Slice, Text, merge};
+use crate::model::{Error, Sample, SideBandEvent};
+use crate::pass2::pass::Pass;
+use crate::pass2::resolver::Resolver;
+use crate::pass2::sink::Sink;
+use crate::pass2::tally::Tally;
+use crate::pass2::units::{Job, Queue, Worker};
+use crate::recording::Recording;
+use crate::resolve::Locator;
+
+/// One worker's means of turning samples into bytes. It writes nothing for those it leaves out.
+pub trait Formatter: Send {
+    fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, out: &mut Vec<u8>);
+    fn side_band(&mut self, _event: &SideBandEvent<'_>, _locator: &mut Locator<'_>, _out: &mut Vec<u8>) {}
+}
+
+/// Each job brings an empty text to fill.
+pub(super) struct FormatJob {
+    pub job: Job,
+    pub text: Text,
+}
+
+pub(super) struct MergeJob {
+    /// Merged texts are written in the order of these.
+    pub number: usize,
+    pub slices: Vec<Slice>,
+    pub text: Text,
+}
+
+pub(super) enum Done {
+    Formatted { unit: usize, text: Text },
+    Merged(MergeJob),
+    Failed(Error),
+}
+
+/// One reading, which gives what lies within `times`.
+pub(super) struct Window<'a> {
+    pub recording: &'a Recording,
+    pub pass: &'a Pass,
+    pub queue: Queue<'a>,
+    pub times: TimeRange,
+    /// Whether the writer needs to know where each item lies.
+    pub with_items: bool,
+}
+
+impl Window<'_> {
+    /// Does jobs until there are no more. Merging comes first, as it frees memory and feeds the writer.
+    pub fn work<F: Formatter>(
+        &self,
+        make: &impl Fn() -> F,
+        formats: &Receiver<FormatJob>,
+        merges: &Receiver<MergeJob>,
+        done: &Sender<Done>,
+    ) -> Option<Tally> {
+        let mut state = None;
+        let mut format = |FormatJob { job, text }| {
+            let (worker, sink) = state.get_or_insert_with(|| {
+                let timed = self.recording.machine.has_times();
+                let sink = FormattingSink { formatter: make(), text: Text::default(), timed, times: self.times };
+                (Worker::new(Resolver::new(self.recording, self.pass)), sink)
+            });
+            sink.text = text;
+            let unit = worker.run(&self.queue, job, sink);
+            sink.text.items.sort_by_key(|item| (item.time, item.is_sample));
+            unit.map_or_else(Done::Failed, |unit| Done::Formatted { unit, text: std::mem::take(&mut sink.text) })
+        };
+        let merge = |mut job: MergeJob| {
+            job.slices.sort_unstable_by_key(|slice| slice.unit);
+            merge(&job.slices, self.with_items, &mut job.text);
+            Done::Merged(job)
+        };
+        loop {
+            let result = select_biased! {
+                recv(merges) -> job => job.map(merge),
+                recv(formats) -> job => job.map(&mut format),
+            };
+            if !result.is_ok_and(|result| done.send(result).is_ok()) {
+                return state.map(|(worker, _)| worker.resolver.tally);
+            }
+        }
+    }
+}
+
+struct FormattingSink<F> {
+    formatter: F,
+    text: Text,
+    /// Without times, the order is that of the file.
+    timed: bool,
+    times: TimeRange,
+}
+
+impl<F: Formatter> FormattingSink<F> {
+    #[inline]
+    fn add(&mut self, time: Timestamp, is_sample: bool, format: impl FnOnce(&mut F, &mut Vec<u8>)) {
+        let (time, is_sample) = if self.timed { (time, is_sample) } else { (Timestamp::NONE, true) };
+        let start = self.text.bytes.len();
+        if self.times.contains(time) {
+            format(&mut self.formatter, &mut self.text.bytes);
+        }
+        if let length @ 1.. = (self.text.bytes.len() - start) as u32 {
+            self.text.items.push(Item { time, is_sample, start, length });
+        }
+    }
+}
+
+impl<F: Formatter> Sink for FormattingSink<F> {
+    #[inline]
+    fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
+        self.add(sample.time, true, |formatter, out| formatter.sample(sample, locator, out));
+    }
+
+    fn side_band(&mut self, event: &SideBandEvent<'_>, locator: &mut Locator<'_>) {
+        self.add(event.stamp.time, false, |formatter, out| formatter.side_band(event, locator, out));
+    }
+}

@@ -1,0 +1,151 @@
+//! The one thread of an ordered pass that hands out the jobs and writes their results. It touches no item.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::text::{Rank, Slice, Text};
+use super::worker::{Done, FormatJob, MergeJob};
+use crate::model::Error;
+use crate::pass2::units::{Job, Unit};
+
+/// A merge job looks into every open unit, so it waits for about this much text from each, within these bounds.
+const BYTES_PER_SLICE: usize = 8 << 10;
+const MERGE_BYTES: std::ops::RangeInclusive<usize> = (128 << 10)..=(1 << 20);
+
+pub(super) struct Writer<'a> {
+    units: &'a [Unit],
+    schedule: &'a [Rank],
+    formats: Sender<FormatJob>,
+    merges: Sender<MergeJob>,
+    workers: usize,
+    /// How many of the schedule's units have been started, and how many of those taken into `open`.
+    started: usize,
+    opened: usize,
+    /// By unit, those that came before their turn.
+    formatted: BTreeMap<usize, Text>,
+    /// What has not yet gone to a merge job, and how much text has been opened since the last.
+    open: Vec<Slice>,
+    new_bytes: usize,
+    /// How many merge jobs have been started, and how many written.
+    merges_started: usize,
+    merges_written: usize,
+    /// By number, those that came before their turn.
+    merged: BTreeMap<usize, Text>,
+    spare_formatted: Vec<Text>,
+    spare_merged: Vec<Text>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(
+        units: &'a [Unit],
+        schedule: &'a [Rank],
+        workers: usize,
+        formats: Sender<FormatJob>,
+        merges: Sender<MergeJob>,
+    ) -> Self {
+        Self {
+            units,
+            schedule,
+            formats,
+            merges,
+            workers,
+            started: 0,
+            opened: 0,
+            formatted: BTreeMap::new(),
+            open: Vec::new(),
+            new_bytes: 0,
+            merges_started: 0,
+            merges_written: 0,
+            merged: BTreeMap::new(),
+            spare_formatted: Vec::new(),
+            spare_merged: Vec::new(),
+        }
+    }
+
+    /// The most units that may be started and not yet opened.
+    pub fn most_formats(workers: usize) -> usize {
+        2 * workers + 4
+    }
+
+    /// The most merge jobs that may be started and not yet written.
+    pub fn most_merges(workers: usize) -> usize {
+        workers / 2 + 2
+    }
+
+    pub fn run(mut self, done: Receiver<Done>, write: &mut impl FnMut(&Text) -> io::Result<()>) -> Result<(), Error> {
+        loop {
+            self.open_formatted();
+            self.start_formats();
+            if let Some(text) = self.merged.remove(&self.merges_written) {
+                write(&text).map_err(Error::Output)?;
+                self.merges_written += 1;
+                self.spare_merged.push(text.cleared());
+                done.try_iter().try_for_each(|result| self.take(result))?;
+            } else if self.opened == self.schedule.len() && self.merges_written == self.merges_started {
+                return Ok(());
+            } else {
+                // The workers are gone only if one has panicked, which the caller is about to learn.
+                let Ok(result) = done.recv() else { return Ok(()) };
+                self.take(result)?;
+            }
+        }
+    }
+
+    fn take(&mut self, result: Done) -> Result<(), Error> {
+        match result {
+            Done::Formatted { unit, text } => _ = self.formatted.insert(unit, text),
+            Done::Merged(MergeJob { number, slices, text }) => {
+                self.merged.insert(number, text);
+                let finished = slices.into_iter().filter_map(|slice| Arc::into_inner(slice.text));
+                self.spare_formatted.extend(finished.map(Text::cleared));
+                self.spare_formatted.truncate(Self::most_formats(self.workers));
+            }
+            Done::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn start_formats(&mut self) {
+        while self.started < self.schedule.len().min(self.opened + Self::most_formats(self.workers)) {
+            let unit = self.schedule[self.started].unit as usize;
+            let job = self.units[unit].sequence.map_or(Job::Unit(unit), Job::NextOf);
+            _ = self.formats.send(FormatJob { job, text: self.spare_formatted.pop().unwrap_or_default() });
+            self.started += 1;
+        }
+    }
+
+    /// Opens the units whose turn it is. All that precedes the next unit's rank is then final.
+    fn open_formatted(&mut self) {
+        while self.merges_started < self.merges_written + Self::most_merges(self.workers)
+            && let Some(&Rank { unit, .. }) = self.schedule.get(self.opened)
+            && let Some(text) = self.formatted.remove(&(unit as usize))
+        {
+            self.opened += 1;
+            self.new_bytes += text.bytes.len();
+            if text.items.is_empty() {
+                self.spare_formatted.push(text);
+            } else {
+                self.open.push(Slice { items: 0..text.items.len(), text: Arc::new(text), unit });
+            }
+            let limit = self.schedule.get(self.opened).copied();
+            let enough = (self.open.len() * BYTES_PER_SLICE).clamp(*MERGE_BYTES.start(), *MERGE_BYTES.end());
+            if self.new_bytes >= enough || limit.is_none() {
+                self.start_merge(limit);
+            }
+        }
+    }
+
+    fn start_merge(&mut self, limit: Option<Rank>) {
+        let slices = Vec::from_iter(self.open.iter_mut().filter_map(|slice| slice.take_before(limit)));
+        self.open.retain(|slice| !slice.items.is_empty());
+        self.new_bytes = 0;
+        if !slices.is_empty() {
+            let text = self.spare_merged.pop().unwrap_or_default();
+            _ = self.merges.send(MergeJob { number: self.merges_started, slices, text });
+            self.merges_started += 1;
+        }
+    }
+}

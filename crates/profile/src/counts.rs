@@ -1,0 +1,144 @@
+//! Counting samples by context and stack, and adding up such counts.
+
+use std::num::NonZeroU64;
+
+use hashbrown::HashMap;
+use rayon::prelude::*;
+
+use crate::intern::{Interner, Node, Trie};
+use crate::merge::{Paths, merge};
+use crate::recent::{Recent, Sum};
+use crate::{Context, ContextId, FrameId, Row, StackId, Weight};
+
+/// One worker's samples. The numbers of its frames are the caller's, so that workers can share their names.
+#[derive(Clone, Debug, Default)]
+pub struct StackCounts {
+    pub(crate) contexts: Interner<Context>,
+    trie: Trie,
+    /// The previous stack from its root, and the id of each prefix. Successive samples share most of it.
+    previous: Vec<FrameId>,
+    prefixes: Vec<StackId>,
+    rows: HashMap<(ContextId, StackId, Option<NonZeroU64>), Weight>,
+    /// Sums on their way to `rows`.
+    recent: Recent,
+}
+
+impl StackCounts {
+    pub fn context(&mut self, context: Context) -> ContextId {
+        ContextId(self.contexts.intern(context))
+    }
+
+    /// Interns the stack that has these frames, from the root to the sampled one.
+    #[inline]
+    pub fn stack(&mut self, frames: &[FrameId]) -> StackId {
+        let shared = shared_prefix(&self.previous, frames);
+        self.previous.truncate(shared);
+        self.prefixes.truncate(shared);
+        self.previous.extend_from_slice(&frames[shared..]);
+        let mut stack = self.prefixes.last().copied().unwrap_or_default();
+        self.prefixes.extend(frames[shared..].iter().map(|frame| {
+            stack = StackId(self.trie.child(stack.0, frame.0));
+            stack
+        }));
+        stack
+    }
+
+    #[inline]
+    pub fn add(&mut self, context: ContextId, stack: StackId, time: Option<NonZeroU64>, weight: Weight) {
+        *self.rows.entry((context, stack, time)).or_default() += weight;
+    }
+
+    /// Adds samples of the stack that has these frames, from the root to the sampled one.
+    #[inline(always)]
+    pub fn add_frames(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
+        if frames.len() > Recent::MOST_FRAMES || time.is_some() {
+            let stack = self.stack(frames);
+            self.add(context, stack, time, weight);
+        } else if self.recent.push(context, frames, weight) {
+            self.settle(Recent::add_waiting);
+        }
+    }
+
+    /// Adds the sums that `step` turns out of `recent`.
+    #[inline(never)]
+    fn settle(&mut self, step: impl FnOnce(&mut Recent, &mut dyn FnMut(&Sum))) {
+        let mut recent = std::mem::take(&mut self.recent);
+        step(&mut recent, &mut |sum| {
+            let stack = StackId(sum.frames().fold(0, |stack, frame| self.trie.child(stack, frame.0)));
+            self.add(sum.context(), stack, None, sum.weight);
+        });
+        self.recent = recent;
+    }
+
+    /// Frees the indexes, which take most of the memory.
+    pub fn finish(mut self) -> Counted {
+        self.settle(Recent::drain);
+        let row = |((context, stack, time), weight)| Row { context, stack, time, weight };
+        let stacks = self.trie.into_nodes();
+        let rows = self.rows.into_iter().map(row).collect();
+        Counted { contexts: self.contexts.into_items(), part: Part { stacks, rows } }
+    }
+}
+
+/// How many frames two stacks have in common from their roots.
+#[inline(always)]
+fn shared_prefix(a: &[FrameId], b: &[FrameId]) -> usize {
+    let all_equal =
+        |(a, b): &(&[FrameId; 8], &[FrameId; 8])| (0..8).fold(0, |differ, at| differ | (a[at].0 ^ b[at].0)) == 0;
+    let count = 8 * a.as_chunks().0.iter().zip(b.as_chunks().0).take_while(all_equal).count();
+    count + a[count..].iter().zip(&b[count..]).take_while(|(a, b)| a == b).count()
+}
+
+/// Finished [`StackCounts`].
+#[derive(Debug)]
+pub struct Counted {
+    pub(crate) contexts: Vec<Context>,
+    pub(crate) part: Part,
+}
+
+/// Rows with the trie of their stacks.
+#[derive(Clone, Debug)]
+pub(crate) struct Part {
+    pub stacks: Vec<Node>,
+    pub rows: Vec<Row>,
+}
+
+impl Part {
+    pub fn size(&self) -> usize {
+        self.stacks.len() + self.rows.len()
+    }
+
+    /// Each slice gives the new id for an old one.
+    pub fn renumber(&mut self, frames: &[FrameId], contexts: &[ContextId]) {
+        self.stacks[1..].iter_mut().for_each(|node| node.item = frames[node.item as usize].0);
+        self.rows.iter_mut().for_each(|row| row.context = contexts[row.context.index()]);
+    }
+
+    /// Leaves out the stacks that no row uses.
+    pub fn into_paths(self) -> (Paths, Vec<Row>) {
+        (Paths::new(&self.stacks, self.rows.iter().map(|row| row.stack.0)), self.rows)
+    }
+
+    /// The sum of what [`Self::into_paths`] gave, with its stacks and rows in order.
+    pub fn sum(paths: Vec<Paths>, rows: Vec<Vec<Row>>) -> Self {
+        let merged = merge(&paths);
+        drop(paths);
+        let mut all = Vec::with_capacity(rows.iter().map(Vec::len).sum());
+        let mut rows = rows;
+        rows.par_iter_mut().enumerate().for_each(|(trie, rows)| {
+            rows.iter_mut().for_each(|row| row.stack = StackId(merged.end(trie, row.stack.0)));
+        });
+        rows.into_iter().for_each(|rows| all.par_extend(rows.into_par_iter().with_min_len(1 << 12)));
+        let key = |row: &Row| (u64::from(row.context.0) << 32 | u64::from(row.stack.0), row.time);
+        all.par_sort_unstable_by_key(key);
+        all.dedup_by(|next, kept| {
+            let is_same = key(next) == key(kept);
+            if is_same {
+                kept.weight += next.weight;
+            }
+            is_same
+        });
+        all.shrink_to_fit();
+        Self { stacks: merged.nodes, rows: all }
+    }
+}

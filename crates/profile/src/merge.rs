@@ -1,0 +1,247 @@
+//! Merging tries into one in canonical order: depth first, with siblings in the order of their items.
+//!
+//! The nodes that have the same path form a *group*, which becomes one node. The children of a group, sorted by item,
+//! fall into the next groups. Nothing is hashed, and subtrees are merged in parallel.
+
+use std::cmp::Reverse;
+use std::num::NonZeroU32;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use rayon::prelude::*;
+
+use crate::intern::Node;
+
+/// A job merges at least about this many nodes.
+const LEAST_JOB_NODES: u64 = 1 << 12;
+const JOBS_PER_THREAD: u64 = 8;
+
+#[derive(Clone, Copy, Default)]
+struct Link {
+    item: u32,
+    first_child: Option<NonZeroU32>,
+    next_sibling: Option<NonZeroU32>,
+    /// How many nodes its subtree has in use, itself included.
+    size: u32,
+}
+
+/// The paths of a trie that are in use. Several of its nodes may have the same path.
+pub(crate) struct Paths {
+    links: Vec<Link>,
+    is_end: Vec<bool>,
+}
+
+impl Paths {
+    /// `ends` are the nodes at which the paths in use end.
+    pub fn new(nodes: &[Node], ends: impl IntoIterator<Item = u32>) -> Self {
+        let mut is_end = vec![false; nodes.len()];
+        ends.into_iter().for_each(|end| is_end[end as usize] = true);
+        let mut links = Vec::from_iter(nodes.iter().map(|node| Link { item: node.item, ..Link::default() }));
+        for (index, node) in nodes.iter().enumerate().skip(1).rev() {
+            if links[index].size > 0 || is_end[index] {
+                let size = links[index].size + 1;
+                let parent = &mut links[node.parent as usize];
+                parent.size += size;
+                let next_sibling = std::mem::replace(&mut parent.first_child, NonZeroU32::new(index as u32));
+                links[index] = Link { size, next_sibling, ..links[index] };
+            }
+        }
+        Self { links, is_end }
+    }
+
+    /// The item of each node in use.
+    pub fn items(&mut self) -> impl Iterator<Item = &mut u32> {
+        self.links[1..].iter_mut().filter(|link| link.size > 0).map(|link| &mut link.item)
+    }
+}
+
+/// A node of one of the tries.
+#[derive(Clone, Copy)]
+struct Member {
+    item: u32,
+    trie: u32,
+    index: u32,
+}
+
+pub(crate) struct Merged {
+    pub nodes: Vec<Node>,
+    /// By trie and node, what the ends have become.
+    ends: Vec<Vec<AtomicU32>>,
+}
+
+impl Merged {
+    pub fn end(&self, trie: usize, node: u32) -> u32 {
+        self.ends[trie][node as usize].load(Relaxed)
+    }
+}
+
+/// Groups that are siblings, and that follow each other in the result.
+struct Job {
+    /// The job whose only node is their parent. The root is the first.
+    parent: usize,
+    /// By falling item.
+    members: Vec<Member>,
+    /// Otherwise it is one large group, whose children are jobs of their own.
+    with_descendants: bool,
+}
+
+/// A job's nodes. They are numbered from 1, and 0 stands for the job's parent.
+struct Subtrees {
+    nodes: Vec<Node>,
+    ends: Vec<(Member, u32)>,
+}
+
+pub(crate) fn merge(tries: &[Paths]) -> Merged {
+    let total: u64 = tries.iter().map(|trie| u64::from(trie.links[0].size)).sum();
+    let job_nodes = total / (JOBS_PER_THREAD * rayon::current_num_threads() as u64);
+    Merger { tries }.merge(job_nodes.max(LEAST_JOB_NODES))
+}
+
+struct Merger<'a> {
+    tries: &'a [Paths],
+}
+
+impl Merger<'_> {
+    fn merge(&self, job_nodes: u64) -> Merged {
+        let jobs = self.jobs(job_nodes);
+        let results: Vec<_> = jobs.par_iter().map(|job| self.run(job)).collect();
+        let mut starts = Vec::with_capacity(jobs.len());
+        let mut count = 0;
+        for result in &results {
+            starts.push(count);
+            count = u32::try_from(count as usize + result.nodes.len()).expect("fewer than 2^32 stacks fit in memory");
+        }
+        let zeros = |trie: &Paths| trie.links.iter().map(|_| AtomicU32::new(0)).collect();
+        let ends: Vec<Vec<_>> = self.tries.par_iter().map(zeros).collect();
+        let mut nodes = Vec::from_par_iter(rayon::iter::repeat_n(Node::ROOT, count as usize));
+        let mut rest = &mut nodes[..];
+        let places = Vec::from_iter(results.iter().filter_map(|result| rest.split_off_mut(..result.nodes.len())));
+        (results, places, &jobs, &starts).into_par_iter().for_each(|(result, place, job, &start)| {
+            let number = |local: u32| local.checked_sub(1).map_or(starts[job.parent], |index| start + index);
+            for (to, from) in place.iter_mut().zip(result.nodes) {
+                *to = Node { parent: number(from.parent), item: from.item };
+            }
+            for (member, local) in result.ends {
+                ends[member.trie as usize][member.index as usize].store(number(local), Relaxed);
+            }
+        });
+        Merged { nodes, ends }
+    }
+
+    /// Cuts the result into jobs of about `job_nodes`, in its own order.
+    fn jobs(&self, job_nodes: u64) -> Vec<Job> {
+        let roots = (0..self.tries.len() as u32).map(|trie| Member { item: Node::ROOT.item, trie, index: 0 });
+        let mut pending = vec![Job { parent: 0, members: roots.collect(), with_descendants: false }];
+        let mut jobs = Vec::new();
+        while let Some(job) = pending.pop() {
+            if !job.with_descendants {
+                let parent = jobs.len();
+                let mut children = Vec::new();
+                job.members.iter().for_each(|&member| self.push_children(member, &mut children));
+                children.par_sort_unstable_by_key(|member| Reverse(member.item));
+                let mut room = 0;
+                for group in children.chunk_by(|a, b| a.item == b.item) {
+                    let size: u64 = group.iter().map(|&member| u64::from(self.link(member).size)).sum();
+                    match pending.last_mut() {
+                        Some(last) if size <= room => last.members.extend_from_slice(group),
+                        _ => {
+                            pending.push(Job { parent, members: group.to_vec(), with_descendants: size <= job_nodes });
+                            room = job_nodes;
+                        }
+                    }
+                    room = room.saturating_sub(size);
+                }
+            }
+            jobs.push(job);
+        }
+        jobs
+    }
+
+    fn run(&self, job: &Job) -> Subtrees {
+        let mut nodes = Vec::new();
+        let mut ends = Vec::new();
+        let is_end = |member: &Member| self.tries[member.trie as usize].is_end[member.index as usize];
+        if !job.with_descendants {
+            nodes.push(Node { parent: 0, item: job.members.first().map_or(Node::ROOT.item, |member| member.item) });
+            ends.extend(job.members.iter().copied().filter(is_end).map(|member| (member, 1)));
+            return Subtrees { nodes, ends };
+        }
+        // The members that wait, with their parents. The next group is at the end.
+        let mut waiting = Vec::from_iter(job.members.iter().map(|&member| (0, member)));
+        let mut children = Vec::new();
+        while let Some(&(parent, Member { item, .. })) = waiting.last() {
+            nodes.push(Node { parent, item });
+            let number = nodes.len() as u32;
+            while let Some((_, member)) = waiting.pop_if(|(own, member)| *own == parent && member.item == item) {
+                if is_end(&member) {
+                    ends.push((member, number));
+                }
+                self.push_children(member, &mut children);
+            }
+            children.sort_unstable_by_key(|member| Reverse(member.item));
+            waiting.extend(children.drain(..).map(|member| (number, member)));
+        }
+        Subtrees { nodes, ends }
+    }
+
+    #[inline(always)]
+    fn link(&self, member: Member) -> &Link {
+        &self.tries[member.trie as usize].links[member.index as usize]
+    }
+
+    #[inline(always)]
+    fn push_children(&self, parent: Member, children: &mut Vec<Member>) {
+        let links = &self.tries[parent.trie as usize].links;
+        let mut next = links[parent.index as usize].first_child;
+        while let Some(index) = next {
+            let link = &links[index.get() as usize];
+            children.push(Member { item: link.item, trie: parent.trie, index: index.get() });
+            next = link.next_sibling;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn path(nodes: &[Node], mut at: u32) -> Vec<u32> {
+        let mut items = Vec::new();
+        while at != 0 {
+            items.insert(0, nodes[at as usize].item);
+            at = nodes[at as usize].parent;
+        }
+        items
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #[test]
+        fn the_result_lists_each_prefix_in_use_once_and_in_order(
+            steps in prop::collection::vec(prop::collection::vec((0..4u32, 0..3u32, any::<bool>()), 0..40), 0..4),
+            job_nodes in 1..30u64,
+        ) {
+            let mut tries = Vec::new();
+            for steps in steps {
+                let nodes = (0u32..).zip(&steps).map(|(last, &(back, item, _))| Node { parent: last.saturating_sub(back), item });
+                let ends = (1u32..).zip(&steps).filter(|(_, step)| step.2).map(|(index, _)| index);
+                tries.push((Vec::from_iter([Node::ROOT].into_iter().chain(nodes)), Vec::from_iter(ends.chain([0]))));
+            }
+            let paths = Vec::from_iter(tries.iter().map(|(nodes, ends)| Paths::new(nodes, ends.iter().copied())));
+            let merged = Merger { tries: &paths }.merge(job_nodes);
+            let mut prefixes = BTreeSet::from([Vec::new()]);
+            for (trie, (nodes, ends)) in tries.iter().enumerate() {
+                for &end in ends {
+                    let items = path(nodes, end);
+                    prop_assert_eq!(&path(&merged.nodes, merged.end(trie, end)), &items);
+                    prefixes.extend((0..=items.len()).map(|length| items[..length].to_vec()));
+                }
+            }
+            let listed = Vec::from_iter((0..merged.nodes.len() as u32).map(|node| path(&merged.nodes, node)));
+            prop_assert_eq!(listed, Vec::from_iter(prefixes));
+        }
+    }
+}
