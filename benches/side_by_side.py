@@ -3,10 +3,11 @@
 
 Usage: side_by_side.py FOLDER [PART...]
 
-The parts are perf, scaling, image, trace, intel-pt and exports; all are run if none is named. Workloads that FOLDER lacks are
-recorded into it first, which takes about seven minutes and needs perf, g++, a JDK and python3. PERFS lists the perfs to
-race, separated by spaces. samply and inferno-collapse-perf take part if they are installed. The figures for fastreport
-are medians of three or five runs (one, if it takes over five seconds), and those for other programs are of one.
+The parts are perf, scaling, image, trace, intel-pt and exports; all are run if none is named. Workloads that FOLDER
+lacks are recorded into it first, which takes about seven minutes and needs perf, g++, a JDK and python3. PERFS lists
+the perfs to race, separated by spaces. samply and inferno-collapse-perf take part if they are installed. The figures
+for fastreport are medians of three or five runs (one, if it takes over five seconds), and those for other programs are
+of one.
 """
 
 import os
