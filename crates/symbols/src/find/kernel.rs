@@ -17,7 +17,8 @@ use crate::table::Shift;
 
 pub(super) const SUPPLY_KERNEL: &str =
     "pass a copy of the recording machine's /proc/kallsyms to --kallsyms, or its kernel to --vmlinux";
-const UNHIDE: &str = "run as root or set kernel.kptr_restrict=0, or pass a copy made by root to --kallsyms";
+const UNHIDE: &str = "set kernel.kptr_restrict=0, and either run as root or set kernel.perf_event_paranoid=1; or pass a \
+    readable copy to --kallsyms";
 const NAME: &str = "[kernel.kallsyms]";
 const RUNNING: &str = "/proc/kallsyms";
 
