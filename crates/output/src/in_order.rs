@@ -43,12 +43,23 @@ pub(crate) fn write<T: Sync>(
     out: &mut dyn Write,
     make: impl Fn(&T, &mut Blocks<'_>) -> io::Result<()> + Sync,
 ) -> io::Result<()> {
+    // A caller on the pool is one of many, as in a batch, and the others have the cores.
+    let threads = if rayon::current_thread_index().is_some() { 1 } else { rayon::current_num_threads() };
+    write_on(threads, parts, out, make)
+}
+
+fn write_on<T: Sync>(
+    threads: usize,
+    parts: &[T],
+    out: &mut dyn Write,
+    make: impl Fn(&T, &mut Blocks<'_>) -> io::Result<()> + Sync,
+) -> io::Result<()> {
     let make = |part, to: &mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>| {
         let mut blocks = Blocks { text: Vec::new(), handed_on: 0, to };
         make(part, &mut blocks)?;
         blocks.hand_on()
     };
-    let threads = rayon::current_num_threads().min(parts.len()).min(MOST_THREADS);
+    let threads = threads.min(parts.len()).min(MOST_THREADS);
     if threads <= 1 {
         return parts.iter().try_for_each(|part| make(part, &mut |text| out.write_all(text).map(|()| text.clear())));
     }
@@ -109,11 +120,10 @@ mod tests {
         let parts = [90, 0, 3, 100, 1, 40, 2, 2, 95, 7, 99, 98, 97];
         let expected = Vec::from_iter(parts.iter().flat_map(|&part| vec![part; 1000 * usize::from(part).pow(2)]));
         for threads in [1, 2, 5] {
-            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             let mut out = Vec::new();
-            pool.install(|| write(&parts, &mut out, make)).unwrap();
+            write_on(threads, &parts, &mut out, make).unwrap();
             assert!(out == expected);
-            let error = pool.install(|| write(&parts, &mut &mut [0; 100_000][..], make)).unwrap_err();
+            let error = write_on(threads, &parts, &mut &mut [0; 100_000][..], make).unwrap_err();
             assert_eq!(error.kind(), io::ErrorKind::WriteZero);
         }
     }

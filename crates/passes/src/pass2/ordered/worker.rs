@@ -36,6 +36,18 @@ pub(super) enum Done {
     Formatted { unit: usize, text: Text },
     Merged(MergeJob),
     Failed(Error),
+    Panicked,
+}
+
+/// Tells the writer if its worker panics, as the job at hand will then never be done.
+struct PanicGuard<'a>(&'a Sender<Done>);
+
+impl Drop for PanicGuard<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            _ = self.0.send(Done::Panicked);
+        }
+    }
 }
 
 /// One reading, which gives what lies within `times`.
@@ -57,6 +69,7 @@ impl Window<'_> {
         merges: &Receiver<MergeJob>,
         done: &Sender<Done>,
     ) -> Option<Tally> {
+        let _guard = PanicGuard(done);
         let mut state = None;
         let mut format = |FormatJob { job, text }| {
             let (worker, sink) = state.get_or_insert_with(|| {

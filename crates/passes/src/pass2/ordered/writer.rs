@@ -87,9 +87,7 @@ impl<'a> Writer<'a> {
             } else if self.opened == self.schedule.len() && self.merges_written == self.merges_started {
                 return Ok(());
             } else {
-                // The workers are gone only if one has panicked, which the caller is about to learn.
-                let Ok(result) = done.recv() else { return Ok(()) };
-                self.take(result)?;
+                self.take(done.recv().unwrap_or(Done::Panicked))?;
             }
         }
     }
@@ -104,6 +102,8 @@ impl<'a> Writer<'a> {
                 self.spare_formatted.truncate(Self::most_formats(self.workers));
             }
             Done::Failed(error) => return Err(error),
+            // The caller gets the panic rather than this.
+            Done::Panicked => return Err(Error::Cancelled),
         }
         Ok(())
     }
