@@ -3,11 +3,11 @@
 
 Usage: side_by_side.py FOLDER [PART...]
 
-The parts are perf, scaling, image, trace, intel-pt and exports; all are run if none is named. Workloads that FOLDER
-lacks are recorded into it first, which takes about seven minutes and needs perf, g++, a JDK and python3. PERFS lists
-the perfs to race, separated by spaces. samply and inferno-collapse-perf take part if they are installed. The figures
-for fastreport are medians of three or five runs (one, if it takes over five seconds), and those for other programs are
-of one.
+The parts are perf, scaling, image, trace, intel-pt, waits and exports; all are run if none is named. Workloads that
+FOLDER lacks are recorded into it first, which takes about seven minutes and needs perf, g++, a JDK and python3. PERFS
+lists the perfs to race, separated by spaces. samply and inferno-collapse-perf take part if they are installed. The
+figures for fastreport are medians of three or five runs (one, if it takes over five seconds), and those for other
+programs are of one.
 """
 
 import os
@@ -238,6 +238,10 @@ def exports(folder: Path) -> None:
     compare("zstd, split", *in_turn([OURS, *CHILDREN, "-i", split], [OURS, *CHILDREN, "-i", packed]))
 
 
+def waits(folder: Path) -> None:
+    subprocess.run([sys.executable, HERE / "waits.py", folder], check=True)
+
+
 PARTS: dict[str, Callable[[Path], None]] = {
     "perf": beside_perf,
     "scaling": scaling,
@@ -245,6 +249,7 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "trace": trace,
     "intel-pt": intel_pt,
     "exports": exports,
+    "waits": waits,
 }
 
 if __name__ == "__main__":

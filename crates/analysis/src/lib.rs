@@ -10,6 +10,7 @@
 //! | [`Report`] | both, as `perf report` has them |
 //! | [`histogram::Histogram`] | the cost of each address in some functions |
 //! | [`profile::ProfileQuery`] | whole stacks by name, which exports are made from and which merge across machines |
+//! | [`tasks::TaskTree`] | who created whom, and how long each ran and waited |
 //! | [`census::Census`], [`explain::Explanation`] | what a recording holds, and the history behind one name |
 //!
 //! This crate is internal to fastreport and has no stable API.
@@ -25,6 +26,7 @@ mod report;
 pub mod selection;
 mod shards;
 pub mod table;
+pub mod tasks;
 
 pub use query::{InlineFrames, Query};
 pub use report::Report;

@@ -19,6 +19,10 @@ pub struct Query {
     pub no_inline: bool,
     /// Reads stacks even if the result has no use for them, so that the trust summary counts the broken ones.
     pub judge_stacks: bool,
+    /// Divides each period by the number of threads that were running. A table gets Latency columns instead.
+    pub by_latency: bool,
+    /// Makes two samples of a wait whose wake-up was recorded: the sleep, and then the wait for a CPU.
+    pub splits_waits: bool,
     pub cancel: CancelToken,
 }
 
@@ -29,6 +33,8 @@ impl Default for Query {
             max_stack: Pass::DEFAULT_MAX_STACK,
             no_inline: false,
             judge_stacks: false,
+            by_latency: false,
+            splits_waits: false,
             cancel: CancelToken::default(),
         }
     }
@@ -43,6 +49,8 @@ impl Query {
             stacks: stacks || self.judge_stacks || self.selection.needs_stacks(),
             max_stack: self.max_stack,
             side_band: false,
+            splits_waits: self.splits_waits || !self.selection.states.is_empty(),
+            by_latency: self.by_latency,
             cancel: self.cancel.clone(),
         }
     }

@@ -7,6 +7,7 @@ use fastreport_profile::{Builder, Profile, Trust};
 
 use crate::call_tree::{CallTrees, bounding_layout};
 use crate::profile::ProfileQuery;
+use crate::table::apart::Apart;
 use crate::table::count::Counter;
 use crate::table::layout::Layout;
 use crate::table::sums::Counts;
@@ -32,6 +33,10 @@ impl Report {
         spec: TableSpec,
         wanted: &ProfileQuery<'_>,
     ) -> Result<(Self, Profile), Error> {
+        if wanted.query.by_latency {
+            // The two weigh samples differently.
+            return Ok((Self::new(recordings, spec)?, wanted.read(recordings)?));
+        }
         let mut builder = Builder::default();
         let report = Self::read(recordings, spec, Some((wanted, &mut builder)))?;
         Ok((report, recordings[0].session.progress.phase("profile", 0, || builder.finish())))
@@ -45,6 +50,7 @@ impl Report {
         let layouts = Layout::levels(&spec);
         let by_function = layouts.last().and_then(|last| bounding_layout(&spec, last));
         let mut counts: Vec<_> = layouts.iter().chain(&by_function).map(Counts::new).collect();
+        let apart = Apart::new(&spec, &layouts);
 
         let has_parent = spec.keys().any(|key| *key == Key::Parent);
         let pass =
@@ -52,8 +58,10 @@ impl Report {
         let mut trust = Trust::default();
         for recording in recordings {
             let counted = recording.while_open(|recording| {
-                let counters =
-                    || counts.iter().map(|counts| Counter::new(counts, &spec, recording)).collect::<Vec<_>>();
+                let counters = || {
+                    let rows: Vec<_> = counts.iter().map(|counts| Counter::new(counts, &spec, recording)).collect();
+                    (rows, apart.sinks(recording))
+                };
                 match &mut profile {
                     Some((wanted, builder)) => wanted.read_beside(builder, recording, &pass, counters),
                     None => Ok(pass2::run(recording, &pass, counters)?.1),
@@ -65,6 +73,7 @@ impl Report {
         let bounds = if by_function.is_some() { counts.pop() } else { None };
         let progress = &recordings[0].session.progress;
         let mut table = progress.phase("rows", 0, || Table::new(spec, recordings, layouts.clone(), counts));
+        apart.add_to(&mut table);
         let options = table.spec.call_graphs;
         let call_trees =
             options.map(|options| CallTrees::of_large_rows(recordings, &table, options, bounds)).transpose()?;

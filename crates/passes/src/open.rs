@@ -10,7 +10,7 @@ use crate::pass1::{self, RecordCounts, RecordIndex, Registry, Survey, highest_bu
 use crate::recording::{Capabilities, Origin, Recording};
 use crate::session::Session;
 pub use crate::sources::saved::saved_profile;
-use crate::sources::trace;
+use crate::sources::{trace, waits};
 
 /// Opens a recording and makes pass one over it.
 pub fn recording(session: &Session, path: &Path) -> Result<Recording, Error> {
@@ -60,6 +60,7 @@ pub fn recording(session: &Session, path: &Path) -> Result<Recording, Error> {
         sources: Vec::new(),
     };
     trace::attach(&mut recording, trace);
+    waits::attach(&mut recording)?;
     Ok(recording)
 }
 

@@ -131,7 +131,8 @@ impl Recording {
             let others = self.sources.iter().flat_map(|source| (0..source.units()).map(|unit| source.times(unit)));
             chunks.map(|chunk| chunk.sample_times).chain(others).reduce(TimeRange::hull)
         };
-        self.container().and_then(|container| container.features.sample_times()).or_else(found)
+        let corrected = self.records().and_then(|records| records.schedule.times);
+        corrected.or_else(|| self.container()?.features.sample_times()).or_else(found)
     }
 
     /// Where an object's names come from. A file inside an archive is named as a member of it.

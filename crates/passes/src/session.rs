@@ -9,6 +9,7 @@ use fastreport_symbols::Store;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::model::{Catalog, Error};
+use crate::schedule::View;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -22,6 +23,9 @@ pub struct Options {
     /// What to make of hardware trace; `None` leaves it undecoded.
     pub itrace: Option<Itrace>,
     pub itrace_defaults: Command,
+    pub view: View,
+    /// Whether [`View::Samples`] is to be [`View::Parallelism`] for the recordings that have switches.
+    pub prefers_parallelism: bool,
 }
 
 impl Default for Options {
@@ -35,6 +39,8 @@ impl Default for Options {
             chunk_bytes: 128 << 10,
             itrace: Some(Itrace::default()),
             itrace_defaults: Command::Report,
+            view: View::Samples,
+            prefers_parallelism: false,
         }
     }
 }

@@ -29,6 +29,6 @@ pub use model::{
 };
 #[cfg(feature = "parquet")]
 pub use saved::LoadError;
-pub use table::{Table, TableRow, TableSection, Weight};
+pub use table::{Latency, Table, TableRow, TableSection, Weight};
 pub use tree::{CallNode, CallTree};
 pub use trust::{Damage, Trust, Unresolved};

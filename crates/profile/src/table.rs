@@ -61,4 +61,16 @@ pub struct TableRow {
     pub own: Weight,
     /// Samples with this row anywhere in their stack, if the report accumulates them.
     pub children: Option<Weight>,
+    /// In nanoseconds, if the report has that column.
+    pub longest_wait: Option<u64>,
+    pub latency: Option<Latency>,
+}
+
+/// Sums of periods, each divided by the number of threads that were running. Only their ratios mean anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Latency {
+    pub own: u64,
+    pub children: u64,
+    /// That of the whole section.
+    pub total: u64,
 }

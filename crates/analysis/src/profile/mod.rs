@@ -1,5 +1,6 @@
 //! Profiles: whole stacks by name. The exports are made from them, and they merge across recordings and machines.
 
+mod by_state;
 mod collect;
 mod frame_table;
 mod frames;

@@ -1,6 +1,9 @@
 //! What a sample can be chosen by.
 
+use std::ops::RangeInclusive;
+
 use fastreport_passes::pass2::CpuRange;
+use fastreport_passes::schedule::ThreadState;
 use fastreport_units::{Pid, Tid, TimeRange};
 use regex::bytes::Regex;
 
@@ -30,6 +33,9 @@ pub struct Selection {
     /// The sampled function's name must hold this text. A table applies it to its rows instead, as perf does.
     pub symbol_part: Option<String>,
     pub socket: Option<u32>,
+    /// How many threads were running.
+    pub parallelism: Vec<RangeInclusive<u32>>,
+    pub states: Vec<ThreadState>,
     /// Some function in the stack must match.
     pub parent: Option<Regex>,
 }
@@ -50,7 +56,7 @@ impl Selection {
 
     /// Whether a sample's event, task or CPU matters, beyond what the pass itself checks.
     pub(super) fn goes_by_task(&self) -> bool {
-        let lists = self.comms.len() + self.pids.len() + self.tids.len();
+        let lists = self.comms.len() + self.pids.len() + self.tids.len() + self.parallelism.len() + self.states.len();
         lists > 0 || self.event.is_some() || self.socket.is_some()
     }
 

@@ -137,12 +137,15 @@ impl<'a> SampleFilter<'a> {
         fn allows<T: PartialEq>(list: &[T], value: T) -> bool {
             list.is_empty() || list.contains(&value)
         }
-        let Selection { pids, tids, socket, .. } = self.selection;
+        let Selection { pids, tids, socket, parallelism, states, .. } = self.selection;
+        let scheduling = sample.scheduling;
         if !self.events[sample.event.index] {
             FilterResult::Dropped
         } else if allows(&self.comms, sample.comm)
             && allows(pids, sample.ids.pid)
             && allows(tids, sample.ids.tid)
+            && allows(states, scheduling.state)
+            && (parallelism.is_empty() || parallelism.iter().any(|counts| counts.contains(&scheduling.parallelism)))
             && (socket.is_none() || *socket == self.socket_of(sample.cpu))
         {
             FilterResult::Shown

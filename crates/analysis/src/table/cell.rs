@@ -113,8 +113,8 @@ impl Key {
             Comm | Dso | SourceLine | SourceFile | Parent | Cgroup | Trace | Field { .. } | Host | Recording => {
                 Shape::Text
             }
-            BranchDso(_) | BranchLine(_) | DataDso => Shape::Text,
-            Thread | Process => Shape::Task,
+            BranchDso(_) | BranchLine(_) | DataDso | State => Shape::Text,
+            Thread | Process | Waker => Shape::Task,
             Symbol | BranchSymbol(_) => Shape::Symbol { with_offset: false },
             SymbolOffset | BranchAddress(_) | DataSymbol | PhysicalAddress => Shape::Symbol { with_offset: true },
             _ => Shape::Number,

@@ -87,6 +87,12 @@ pub enum Key {
     PhysicalAddress,
     DataPageSize,
     CodePageSize,
+    /// What the thread was doing: running, or waiting in one way or another.
+    State,
+    /// The thread that ended a wait.
+    Waker,
+    /// How many threads were running.
+    Parallelism,
 }
 
 /// What is added up in a row.
@@ -100,6 +106,14 @@ pub enum Measure {
     GuestUser,
     Samples,
     Period,
+    /// The period, with each sample's divided by the number of threads that were running.
+    Latency,
+    ChildrenLatency,
+    /// The period as a length of time, the number of samples and the longest wait. In a table with Children, all three
+    /// take in the row's callees.
+    Duration,
+    Waits,
+    Longest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -167,15 +181,27 @@ static COLUMNS: &[(&str, &str, Column)] = &[
     key("blocked", "Blocked", Key::Memory(Aspect::Blocked)),
     key("phys_daddr", "Data Physical Address", Key::PhysicalAddress),
     key("data_page_size", "Data Page Size", Key::DataPageSize),
+    key("parallelism", "Parallelism", Key::Parallelism),
+    key("state", "State", Key::State),
+    key("waker", "    Tid:Waker", Key::Waker),
+    ("latency", "Latency", Column::Measure(Measure::Latency)),
+    ("latency_children", "Latency", Column::Measure(Measure::ChildrenLatency)),
+    ("duration", "Time", Column::Measure(Measure::Duration)),
+    ("waits", "Waits", Column::Measure(Measure::Waits)),
+    ("longest", "Longest", Column::Measure(Measure::Longest)),
 ];
+
+/// The last names have no abbreviations, which would hide such fields of tracepoints as `stat` and `wait`.
+const UNABBREVIATED: usize = 7;
 
 impl Column {
     /// A column by its name in `--sort` or `--fields`, or by a start of it.
     pub fn named(name: &str) -> Option<Self> {
         let name = name.to_ascii_lowercase();
         let whole = COLUMNS.iter().find(|column| column.0 == name);
+        let abbreviated = &COLUMNS[..COLUMNS.len() - UNABBREVIATED];
         whole
-            .or_else(|| COLUMNS.iter().find(|column| !name.is_empty() && column.0.starts_with(&name)))
+            .or_else(|| abbreviated.iter().find(|column| !name.is_empty() && column.0.starts_with(&name)))
             .map(|column| column.2.clone())
     }
 
@@ -216,6 +242,8 @@ impl Key {
         use Key::*;
         match self {
             Comm | Thread | Process | Dso | Symbol | Cpu | Parent | Host | Recording => true,
+            // These have checks of their own.
+            State | Waker | Parallelism => true,
             Time => capabilities.times,
             SymbolOffset | SourceLine | SourceFile => capabilities.addresses,
             _ => capabilities.details,

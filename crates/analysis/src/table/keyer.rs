@@ -7,7 +7,9 @@ use fastreport_passes::model::{Frame, FunctionId, Location, Sample, TextId};
 use fastreport_passes::pass2::SampleBatch;
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::{FrameCache, Locator};
+use fastreport_passes::schedule::{ThreadState, Waker};
 use fastreport_profile::Weight;
+use fastreport_units::{Moment, Span, Tid};
 use foldhash::HashMap;
 
 use super::cell::{Cell, Prediction};
@@ -33,6 +35,9 @@ pub(crate) struct Keyer<'a> {
     takes_batches: bool,
     host: TextId,
     recording: TextId,
+    /// The names of [`ThreadState::ALL`], and of the wakers that are no threads.
+    states: [TextId; ThreadState::ALL.len()],
+    interrupt: TextId,
     /// For each frame, its function if that matches the parent pattern.
     parents: Option<FrameCache<Option<FunctionId>>>,
     /// The cells of the latest context, and its number once that is known.
@@ -57,6 +62,8 @@ impl<'a> Keyer<'a> {
                 && !spec.splits_modes(),
             host: catalog.add_text(recording.host.as_bytes()),
             recording: catalog.add_text(recording.name.as_bytes()),
+            states: ThreadState::ALL.map(|state| catalog.add_text(state.name().as_bytes())),
+            interrupt: catalog.add_text(b"[interrupt]"),
             parents: spec.parent.as_ref().map(|_| FrameCache::new(12)),
             cells: vec![Cell::default(); Contexts::FIXED + layout.context_keys.len()],
             latest: None,
@@ -75,6 +82,11 @@ impl<'a> Keyer<'a> {
     #[inline(always)]
     pub fn weight(&self, sample: &Sample<'_>) -> Weight {
         let period = if self.spec.mode == Mode::Memory { sample.extras.weight.total.max(1) } else { sample.period };
+        if self.spec.query.by_latency {
+            // The factor keeps the fractions of small periods, and is perf's.
+            let latency = period.saturating_mul(1000) / u64::from(sample.scheduling.parallelism);
+            return Weight { samples: sample.count, period: latency };
+        }
         Weight { samples: sample.count, period }
     }
 
@@ -192,6 +204,15 @@ impl<'a> Keyer<'a> {
             }
             Key::DataPageSize => extras.data_page_size.into(),
             Key::CodePageSize => extras.code_page_size.into(),
+            Key::State => self.states[sample.scheduling.state as usize].into(),
+            Key::Parallelism => u64::from(sample.scheduling.parallelism).into(),
+            Key::Waker => match sample.scheduling.waker {
+                Waker::Unknown => Cell::of_task(Tid::NONE, TextId::UNKNOWN, None),
+                Waker::Interrupt => Cell::of_task(Tid::NONE, self.interrupt, None),
+                Waker::Task { ids, time } => {
+                    task(ids.tid, machine.image.tasks.at(ids, Moment::at(time), &mut { Span::ALL }).task)
+                }
+            },
         }
     }
 

@@ -3,6 +3,7 @@
 //! A [`TableQuery`] is resolved against the recordings into a [`TableSpec`], and one pass counts the [`Table`]. Memory
 //! follows the number of rows, not the number of samples.
 
+pub(crate) mod apart;
 mod cell;
 pub(crate) mod count;
 mod key;
@@ -12,6 +13,7 @@ mod options;
 mod result;
 mod row_set;
 mod rows;
+mod scheduling;
 mod sections;
 mod sort;
 mod spec;
@@ -24,5 +26,6 @@ pub use self::options::{Columns, GraphKey, GraphKind, GraphOptions, Mode, Order,
 pub use self::result::{RowId, Table};
 pub use self::row_set::Sums;
 pub use self::rows::{Group, Row, Rows, Section};
+pub use self::scheduling::SchedulingError;
 pub use self::spec::{Lacking, TableError, TableSpec};
 pub use self::symbol_key::{Symbol, SymbolKey};

@@ -32,6 +32,19 @@ pub struct Rows {
     pub rows: Vec<Row>,
     /// In a table with several events or with columns by mode, `Row::parts` points to the figures for each event here.
     pub(super) parts: Vec<Part>,
+    /// Likewise, in a table with latency or the longest wait.
+    figures: Vec<Figures>,
+    /// For each event, what shares of latency are taken of.
+    pub latency_totals: Vec<u64>,
+    /// Whether the table has Children.
+    pub(super) has_children: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Figures {
+    pub latency: u64,
+    pub children_latency: u64,
+    pub longest: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +72,8 @@ impl Rows {
     pub fn measure(&self, row: &Row, event: usize, measure: Measure) -> u64 {
         let by_mode =
             |mode: CpuMode| self.parts.get(row.parts as usize + event).map_or(0, |part| part.by_mode[mode as usize]);
+        let figures = || self.figures.get(row.parts as usize + event).copied().unwrap_or_default();
+        let whole = || if self.has_children { self.sums(row, event).children } else { self.sums(row, event).own };
         match measure {
             Measure::Children => self.sums(row, event).children.period,
             Measure::Overhead | Measure::Period => self.sums(row, event).own.period,
@@ -67,6 +82,22 @@ impl Rows {
             Measure::User => by_mode(CpuMode::User),
             Measure::GuestKernel => by_mode(CpuMode::GuestKernel),
             Measure::GuestUser => by_mode(CpuMode::GuestUser),
+            Measure::Latency => figures().latency,
+            Measure::ChildrenLatency => figures().children_latency,
+            Measure::Duration => whole().period,
+            Measure::Waits => whole().samples,
+            Measure::Longest => figures().longest,
+        }
+    }
+
+    /// Gives each row its figures for each of the section's `events`.
+    pub(super) fn set_figures(&mut self, events: usize, figures: impl Fn(&Row, usize) -> Figures) {
+        self.figures = vec![Figures::default(); self.parts.len().max(self.rows.len() * events)];
+        for (index, row) in self.rows.iter_mut().enumerate() {
+            if self.parts.is_empty() {
+                row.parts = index as u32;
+            }
+            (0..events).for_each(|event| self.figures[row.parts as usize + event] = figures(row, event));
         }
     }
 }
@@ -90,7 +121,7 @@ impl Row {
     pub fn differs_only_in_address(&self, other: &Self) -> bool {
         let rest = |Self { key, sums, .. }: &Self| (key.context, key.symbol.to_words()[0], sums.own, sums.children);
         let has_address = |row: &Self| matches!(row.symbol().symbol(), Symbol::Unnamed(1..));
-        has_address(self) && has_address(other) && rest(self) == rest(other)
+        has_address(self) && has_address(other) && self.parts == other.parts && rest(self) == rest(other)
     }
 
     /// What the row is measured by against thresholds.

@@ -111,6 +111,7 @@ pub(super) fn sections(spec: &TableSpec, recordings: &[Recording], counts: Vec<C
         let destinations: Vec<_> = layout.contexts.all().map(destination).collect();
         let levels = distribute(spec, layout, &sections, &destinations, shards);
         sections.par_iter_mut().zip(levels).for_each(|(section, mut rows)| {
+            rows.has_children = spec.children;
             trim_and_sort(spec, layout, catalog, &section.totals, &mut rows);
             section.levels.push(rows);
         });
@@ -141,7 +142,7 @@ fn distribute(
     let mut joined = HashMap::default();
     for (key, sums) in shards.into_iter().flatten() {
         let Some(Destination { section, member, mode }) = destinations[key.context.0 as usize] else { continue };
-        let Rows { rows, parts } = &mut levels[section];
+        let Rows { rows, parts, .. } = &mut levels[section];
         let events = sections[section].totals.len();
         if events == 1 && !splits_modes {
             rows.push(Row::new(key, sums));

@@ -7,6 +7,7 @@ use regex::bytes::Regex;
 
 use super::key::{Aspect, Column, End, Key, Latency, Measure};
 use super::options::{Columns, GraphKey, GraphOptions, Mode, Order, TableQuery};
+use super::scheduling::SchedulingError;
 use crate::query::Query;
 
 /// A [`TableQuery`] with nothing left open.
@@ -44,6 +45,8 @@ pub enum TableError {
     NoDataSources,
     #[error("{recording}: a saved profile does not keep what {lacking} needs; use the recording")]
     NotKept { recording: String, lacking: Lacking },
+    #[error(transparent)]
+    Scheduling(#[from] SchedulingError),
 }
 
 /// What is beyond a recording's capabilities.
@@ -57,6 +60,10 @@ pub enum Lacking {
 
 impl TableQuery {
     pub fn resolve(self, recordings: &[Recording], query: &Query) -> Result<TableSpec, TableError> {
+        Ok(self.fit_scheduling(recordings).resolve_as_perf(recordings, query)?.with_scheduling(recordings)?)
+    }
+
+    fn resolve_as_perf(self, recordings: &[Recording], query: &Query) -> Result<TableSpec, TableError> {
         let events: Vec<_> = recordings.iter().flat_map(|recording| &recording.events).collect();
         let has_stacks = events.iter().any(|event| event.attr.samples(field::CALLCHAIN) || event.attr.copies_stacks());
         let mode = self.resolve_mode(recordings, &events)?;

@@ -15,6 +15,7 @@ use fastreport_units::{Pid, Tid, TimeRange};
 use regex::bytes::Regex;
 
 use super::values::{self, Times};
+use super::view::{self, ViewArgs};
 use crate::failure::Failure;
 use crate::perf_config;
 
@@ -90,6 +91,8 @@ pub struct NameArgs {
     /// Do not decode hardware trace
     #[arg(long, help_heading = "Hardware trace")]
     no_itrace: bool,
+    #[command(flatten)]
+    view: ViewArgs,
 }
 
 /// Which samples count. `--dsos` is each command's own, as only `report` has a letter for it.
@@ -166,6 +169,7 @@ impl NameArgs {
             demangle: !self.no_demangle,
             demangle_kernel: self.demangle_kernel,
             itrace: (!self.no_itrace).then(|| self.itrace.unwrap_or_default()),
+            view: self.view.view(),
             ..Options::default()
         })
     }
@@ -187,7 +191,12 @@ impl SelectArgs {
             dsos: list(dsos)?,
             ..Selection::default()
         };
-        Ok(Query { selection, max_stack: self.max_stack.into(), no_inline: names.no_inline, ..Query::default() })
+        Ok(names.view.complete(Query {
+            selection,
+            max_stack: self.max_stack.into(),
+            no_inline: names.no_inline,
+            ..Query::default()
+        }))
     }
 
     pub fn time_text(&self) -> Option<String> {
@@ -196,6 +205,7 @@ impl SelectArgs {
 
     /// Refuses what the recordings cannot be filtered by, and works out the times, which may be shares of theirs.
     pub fn fit(&self, query: &Query, recordings: &[Recording]) -> Result<Query, Failure> {
+        view::refuse_saved(query, recordings)?;
         let lacking =
             |field| recordings.iter().find(|recording| !recording.events.iter().any(|event| event.attr.samples(field)));
         if !self.cpu.is_empty()

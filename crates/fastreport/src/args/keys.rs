@@ -62,6 +62,7 @@ impl From<TableError> for Failure {
             TableError::NoStacks => "the parent key needs call stacks; record with `-g`".into(),
             TableError::NoBranchStacks => "--branch-stack needs branch stacks; record with `-b`".into(),
             TableError::NoDataSources => "--mem-mode needs data sources; record with `perf mem record` or `-d`".into(),
+            TableError::Scheduling(error) => super::view::advice(&error),
             TableError::NotKept { .. } => error.to_string(),
         })
     }

@@ -12,6 +12,7 @@ pub mod rewrite;
 pub mod script;
 pub mod trust;
 pub mod values;
+mod view;
 
 use std::ffi::OsString;
 use std::os::unix::fs::FileTypeExt;

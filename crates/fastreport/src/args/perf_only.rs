@@ -35,8 +35,7 @@ const REPORT: &[Flags] = &[
         NO_EFFECT,
     ),
     ("tui gtk", Some("there is no interactive browser; `-o report.html` makes a page to explore")),
-    ("latency parallelism=", Some("profiles are by CPU time only")),
-    ("dump-raw-trace/D threads/T tasks mmaps show-info/I branch-history total-cycles stitch-lbr", USE_PERF),
+    ("dump-raw-trace/D threads/T mmaps show-info/I branch-history total-cycles stitch-lbr", USE_PERF),
     ("ignore-callees= ignore-vmlinux show-ref-call-graph switch-on= switch-off= no-skip-empty", USE_PERF),
 ];
 

@@ -34,6 +34,10 @@ pub struct ReportArgs {
     /// Show only how many records of each type there are
     #[arg(long)]
     pub stats: bool,
+    /// Show only the tree of processes and threads; `=times` adds when each lived, and its CPU and waiting time
+    #[arg(long, value_name = "times", value_parser = ["tree", "times"], conflicts_with_all = ["stats", "header_only"])]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "tree", hide_possible_values = true)]
+    pub tasks: Option<String>,
     /// Leave out headings, and all warnings but those of damage
     #[arg(short, long)]
     pub quiet: bool,

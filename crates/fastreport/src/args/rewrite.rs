@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Args;
 use fastreport_passes::model::Itrace;
+use fastreport_passes::schedule::View;
 use fastreport_passes::session::Options;
 
 use super::common::RunArgs;
@@ -83,6 +84,6 @@ impl RewriteArgs {
             buildid_dirs: perf_config::buildid_dirs(buildid_dir),
             ..Default::default()
         };
-        Ok(Options { symbols, itrace: self.itrace, ..Options::default() })
+        Ok(Options { symbols, itrace: self.itrace, view: View::Records, ..Options::default() })
     }
 }

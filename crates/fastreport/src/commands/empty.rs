@@ -100,6 +100,8 @@ fn filters(selection: &Selection) -> Vec<Filter> {
         symbols,
         symbol_part,
         socket,
+        parallelism,
+        states,
         parent,
     } = selection.clone();
     let none = Selection::default;
@@ -116,6 +118,8 @@ fn filters(selection: &Selection) -> Vec<Filter> {
         ("--symbols", "it takes whole names, as `report -s sym` lists them", Selection { symbols, ..none() }),
         ("--symbol-filter", "`report -s sym` lists the symbols", Selection { symbol_part, ..none() }),
         ("--socket-filter", "`report -s socket` lists the sockets", Selection { socket, ..none() }),
+        ("--parallelism", "`report -s parallelism` lists the levels", Selection { parallelism, ..none() }),
+        ("--state", "`-s state` lists the states", Selection { states, ..none() }),
         ("--exclude-other", "no stack has a frame that matches --parent", Selection { parent, ..none() }),
         ("--hide-unresolved", "no sample has a symbol", Selection { hide_unresolved, ..none() }),
     ];

@@ -10,6 +10,7 @@ pub mod report;
 mod results;
 pub mod rewrite;
 pub mod script;
+mod tasks;
 
 use fastreport_passes::session::Session;
 

@@ -6,6 +6,7 @@ use fastreport_format::{Container, shown};
 use fastreport_output::header;
 use fastreport_passes::model::Error;
 use fastreport_passes::recording::Recording;
+use fastreport_passes::schedule::View;
 use fastreport_passes::session::{Options, Session};
 use fastreport_profile::{Damage, Trust};
 
@@ -14,7 +15,7 @@ use super::print_timings;
 use super::results::Results;
 use crate::args::output::{Format, Target};
 use crate::args::report::ReportArgs;
-use crate::failure::{Failure, outlive_reader};
+use crate::failure::{Failure, outlive_reader, say};
 use crate::perf_config::Defaults;
 use crate::terminal::{with_output, with_progress};
 use crate::warnings::{warn, warn_of};
@@ -42,7 +43,13 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     if args.header_only {
         return print_headers(&inputs, pager);
     }
-    let session = args.run.start(Options { merge_by_name: inputs.len() > 1, ..args.names.options()? })?;
+    if let Some(detail) = &args.tasks {
+        return super::tasks::run(&args, &inputs, detail == "times");
+    }
+    let options = Options { prefers_parallelism: table.names_parallelism(), ..args.names.options()? };
+    // The counts of records are those of the recorded events.
+    let view = if args.stats { View::Samples } else { options.view };
+    let session = args.run.start(Options { merge_by_name: inputs.len() > 1, view, ..options })?;
     let open = || inputs::open_all(&session, &inputs);
     if args.stats {
         return print_stats(&session, &args, &with_progress(&session.progress, args.quiet, open)?);
@@ -57,6 +64,9 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     })?;
     warn_of(&report.trust, args.quiet);
     formats.iter().filter_map(|&format| report.warning(format)).for_each(|warning| warn(&warning));
+    if !args.quiet && recordings.iter().any(Recording::has_unused_switches) {
+        say("note: this recording has context switches, so --off-cpu, --wall and --latency can show where it waited");
+    }
     let asked = Asked::new(&table, &query);
     if !args.quiet && asked.left_nothing(&report) {
         let warning = with_progress(&session.progress, false, || asked.warning(&recordings))?;

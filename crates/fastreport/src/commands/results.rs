@@ -8,6 +8,7 @@ use fastreport_analysis::{Query, Report};
 use fastreport_output::export;
 use fastreport_output::report::{self, Style, plain_table};
 use fastreport_passes::recording::Recording;
+use fastreport_passes::schedule::ThreadState;
 use fastreport_profile::{Detail, Profile, Trust};
 
 use crate::args::output::Format;
@@ -30,6 +31,8 @@ fn detail(format: Format) -> Option<Detail> {
 pub struct Results {
     report: Option<Report>,
     profile: Option<(Profile, Detail)>,
+    /// For a timeline of waits.
+    by_state: Vec<(ThreadState, Profile)>,
     pub trust: Trust,
 }
 
@@ -47,7 +50,7 @@ impl Results {
         let details = || formats.iter().map(|&format| detail(format));
         let Some(detail) = details().flatten().reduce(Detail::union) else {
             let report = Report::new(recordings, spec()?)?;
-            return Ok(Self { trust: report.trust.clone(), report: Some(report), profile: None });
+            return Ok(Self { trust: report.trust.clone(), report: Some(report), profile: None, by_state: Vec::new() });
         };
         let wanted = ProfileQuery { query, detail };
         let (report, profile) = if details().any(|detail| detail.is_none()) {
@@ -57,7 +60,8 @@ impl Results {
             refuse_table_flags(table)?;
             (None, wanted.read(recordings)?)
         };
-        Ok(Self { report, trust: profile.trust().clone(), profile: Some((profile, detail)) })
+        let by_state = if formats.contains(&Format::Firefox) { wanted.read_by_state(recordings)? } else { Vec::new() };
+        Ok(Self { report, trust: profile.trust().clone(), profile: Some((profile, detail)), by_state })
     }
 
     pub fn profile(&self) -> Option<&Profile> {
@@ -108,6 +112,7 @@ impl Results {
         match format {
             Format::Folded => export::write_folded(profile, event(), out),
             Format::Pprof => export::write_pprof(profile, out),
+            Format::Firefox if !self.by_state.is_empty() => export::write_firefox_states(&self.by_state, event(), out),
             Format::Firefox => export::write_firefox(profile, event(), out),
             Format::Html => export::write_html(profile, out),
             #[cfg(feature = "parquet")]

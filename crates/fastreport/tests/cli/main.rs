@@ -34,5 +34,6 @@ mod support;
 mod trace;
 mod trust;
 mod usage;
+mod waits;
 mod warnings;
 mod wrong_names;

@@ -12,7 +12,7 @@ mod table;
 
 use fastreport_passes::model::Text;
 
-pub use firefox::write_firefox;
+pub use firefox::{write_firefox, write_firefox_states};
 pub use folded::write_folded;
 pub use html::write_html;
 pub use pprof::write_pprof;
@@ -22,7 +22,10 @@ pub use table::{write_csv, write_json};
 
 /// Whether an event's periods are nanoseconds. Its name may carry modifiers or terms, as in `cpu-clock:pppH`.
 fn counts_time(event: &str) -> bool {
-    matches!(event.split([':', '/']).next(), Some("cpu-clock" | "task-clock"))
+    matches!(
+        event.split([':', '/']).next(),
+        Some("cpu-clock" | "task-clock" | "off-cpu" | "wall-clock" | "offcpu-time")
+    )
 }
 
 /// `part` as a percentage of `whole`, to four decimals.

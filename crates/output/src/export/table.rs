@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use fastreport_profile::{Table, TableRow, TableSection, Trust, Weight};
 use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::Number;
 
 use super::{percent, visible};
 
@@ -49,6 +50,16 @@ fn column_name(key: &str) -> Cow<'_, str> {
     if key == "event" || OWN.contains(&key) { format!("{key}_key").into() } else { key.into() }
 }
 
+/// The figures that a row has only if they were asked for.
+fn extra_figures(row: &TableRow) -> impl Iterator<Item = (&'static str, Number)> {
+    let share = |part: u64, total: u64| Number::from_f64(percent(part as f64, total as f64));
+    let latency = row.latency.and_then(|latency| share(latency.own, latency.total));
+    let children = row.children.and(row.latency).and_then(|latency| share(latency.children, latency.total));
+    let longest = row.longest_wait.map(Number::from);
+    let figures = [("longest_wait", longest), ("latency_percent", latency), ("children_latency_percent", children)];
+    figures.into_iter().filter_map(|(name, figure)| Some((name, figure?)))
+}
+
 impl Serialize for Row<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
@@ -61,6 +72,7 @@ impl Serialize for Row<'_> {
             map.serialize_entry(names[1], &weight.period)?;
             map.serialize_entry(names[2], &percent(weight.period as f64, self.total.period as f64))?;
         }
+        extra_figures(self.row).try_for_each(|(name, figure)| map.serialize_entry(name, &figure))?;
         map.end()
     }
 }
@@ -105,6 +117,8 @@ pub fn write_csv(table: &Table, trust: &Trust, out: &mut dyn Write) -> io::Resul
     header.extend(split.into_iter().chain(&table.columns).map(|key| column_name(key).into_owned()));
     header.extend(OWN.iter().chain(CHILDREN.iter().filter(|_| children)).map(|&name| name.to_owned()));
     header.extend(summary.iter().map(|&(name, _)| name.to_owned()));
+    let first = table.sections.iter().find_map(|section| section.rows.first());
+    header.extend(first.into_iter().flat_map(extra_figures).map(|(name, _)| name.to_owned()));
     let lines = table.sections.iter().flat_map(|section| {
         section.rows.iter().map(move |row| {
             let mut line = vec![cell(&section.event)];
@@ -115,6 +129,7 @@ pub fn write_csv(table: &Table, trust: &Trust, out: &mut dyn Write) -> io::Resul
                 line.extend([weight.samples.to_string(), weight.period.to_string(), share.to_string()]);
             }
             line.extend(summary.iter().map(|(_, count)| count.to_string()));
+            line.extend(extra_figures(row).map(|(_, figure)| figure.to_string()));
             line
         })
     });

@@ -1,8 +1,8 @@
 //! A table's rows as plain values. Padding and the mark of the mode are for the eye, and are left out.
 
-use fastreport_analysis::table::{Row, Sums, Table, Value};
+use fastreport_analysis::table::{Column, Measure, Row, Sums, Table, Value};
 use fastreport_passes::model::Catalog;
-use fastreport_profile::{self as profile, TableRow, TableSection};
+use fastreport_profile::{self as profile, Latency, TableRow, TableSection};
 use rayon::prelude::*;
 
 use super::style::Style;
@@ -13,6 +13,8 @@ use crate::text::Append;
 pub fn plain_table(table: &Table, style: &Style) -> profile::Table {
     let text = |value| plain(value, &table.catalog, style);
     let level = table.last_level();
+    let has_longest = table.spec.columns.contains(&Column::Measure(Measure::Longest));
+    let has_latency = table.spec.has_latency();
     let mut sections = Vec::new();
     for section in &table.sections {
         let rows = &section.levels[level];
@@ -26,7 +28,13 @@ pub fn plain_table(table: &Table, style: &Style) -> profile::Table {
                 let mut of_event = *row;
                 of_event.sums = sums;
                 let cells = table.spec.keys().map(|key| text(table.value(level, &of_event, key))).collect();
-                Some(TableRow { cells, own, children: table.spec.children.then_some(children) })
+                let longest_wait = has_longest.then(|| rows.measure(row, event, Measure::Longest));
+                let latency = has_latency.then(|| Latency {
+                    own: rows.measure(row, event, Measure::Latency),
+                    children: rows.measure(row, event, Measure::ChildrenLatency),
+                    total: rows.latency_totals[event],
+                });
+                Some(TableRow { cells, own, children: table.spec.children.then_some(children), longest_wait, latency })
             };
             sections.push(TableSection {
                 event: name.clone(),

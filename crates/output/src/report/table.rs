@@ -7,6 +7,7 @@ use fastreport_analysis::table::{Column, Key, Measure, Mode, Row, RowId, Section
 use fastreport_profile::Weight;
 use rayon::prelude::*;
 
+use super::duration::write_duration;
 use super::graph;
 use super::style::{Style, share};
 use super::value::{ADDRESS_DIGITS, width, write_value};
@@ -69,6 +70,10 @@ impl<'a> Printer<'a> {
             let given = style.widths.get(index).copied().filter(|&width| width > 0);
             let width = match column {
                 Column::Measure(Measure::Samples | Measure::Period) => given.unwrap_or(12) * section.totals.len(),
+                Column::Measure(Measure::Duration | Measure::Waits | Measure::Longest) => {
+                    given.unwrap_or(11) * section.totals.len()
+                }
+                Column::Measure(Measure::ChildrenLatency) => given.unwrap_or(7) * section.totals.len(),
                 Column::Measure(_) => given.unwrap_or(printer.heading(column).len().max(8)) * section.totals.len(),
                 Column::Key(key) => given.unwrap_or_else(|| printer.widest(key).max(column.heading().len())),
             };
@@ -228,6 +233,10 @@ impl<'a> Printer<'a> {
                     }
                     let start = out.len();
                     write_value(out, self.table.value(level, row, key), &self.table.catalog, self.style.nanoseconds);
+                    if *key == Key::Parallelism && !separated {
+                        let padding = width.saturating_sub(out.len() - start);
+                        out.splice(start..start, std::iter::repeat_n(b' ', padding));
+                    }
                     self.finish_cell(out, start, if cut { width } else { usize::MAX });
                     if !is_last || !matches!(key, Key::Symbol | Key::SymbolOffset | Key::Trace) {
                         out.spaces(width.saturating_sub(out.len() - start));
@@ -270,12 +279,18 @@ impl<'a> Printer<'a> {
         for (event, total) in totals.iter().enumerate() {
             let value = self.section.levels[level].measure(row, event, measure);
             let start = out.len();
-            if matches!(measure, Measure::Samples | Measure::Period) {
+            if matches!(measure, Measure::Samples | Measure::Period | Measure::Waits) {
                 out.spaces(1 + each.saturating_sub(21)).digits(value, each.saturating_sub(1).min(20), b' ');
                 used += out.len() - start;
+            } else if matches!(measure, Measure::Duration | Measure::Longest) {
+                write_duration(out.spaces(1), value, each.saturating_sub(1));
+                used += out.len() - start;
             } else {
-                used +=
-                    1 + share(out.spaces(1), percent(value, total.period), each.saturating_sub(1), self.style.colour);
+                let total = match measure {
+                    Measure::Latency | Measure::ChildrenLatency => self.section.levels[level].latency_totals[event],
+                    _ => total.period,
+                };
+                used += 1 + share(out.spaces(1), percent(value, total), each.saturating_sub(1), self.style.colour);
             }
         }
         out.spaces(width.saturating_sub(used));

@@ -12,6 +12,8 @@ pub enum Error {
     /// One of many inputs could not be read a second time. The text names it.
     #[error("{0}")]
     Reopening(String),
+    #[error("{recording}: no context switches were recorded; record with `perf record {flags}`")]
+    NoSwitches { recording: String, flags: &'static str },
     #[error("cancelled")]
     Cancelled,
 }

@@ -8,6 +8,7 @@ use super::catalog::TextId;
 use super::events::EventInfo;
 use super::location::Location;
 use super::stack::Stack;
+use crate::schedule::Scheduling;
 
 /// A sample before anything has been looked up.
 #[derive(Clone, Copy)]
@@ -64,6 +65,7 @@ pub struct Sample<'a> {
     pub record: Option<&'a Record<'a>>,
     /// What it was before anything was looked up.
     pub raw: &'a RawSample<'a>,
+    pub scheduling: &'a Scheduling,
     pub spaces: AddressSpaces,
 }
 

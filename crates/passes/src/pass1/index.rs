@@ -11,6 +11,7 @@ use super::counters::CounterStarts;
 use super::deferred::{CookieKey, DeferredLog};
 use super::findings::{Findings, KeptRecord};
 use super::object_key::ObjectKeys;
+use crate::schedule::Schedule;
 
 pub struct RecordIndex {
     pub container: Container,
@@ -19,6 +20,7 @@ pub struct RecordIndex {
     pub chunks: Vec<Chunk>,
     pub kept: Vec<KeptRecord>,
     pub keys: ObjectKeys,
+    pub schedule: Schedule,
     pub(crate) counter_starts: CounterStarts,
     /// The deferred call chains that lie in another chunk than their samples.
     pub(crate) stray_chains: HashMap<CookieKey, Box<[u8]>>,
@@ -40,6 +42,7 @@ impl RecordIndex {
             chunks: found.chunks,
             kept: found.kept,
             keys: found.keys,
+            schedule: Schedule::default(),
             counter_starts: found.counters.finish(),
             stray_chains: HashMap::default(),
             stateful,

@@ -1,6 +1,7 @@
 //! Turning the records of a chunk into raw samples.
 
 mod added_stacks;
+mod scheduled;
 
 use fastreport_format::{self as format, Attr, Cause, Extras, Layout, PlainSample, Record, Words, field, kind};
 use fastreport_image::Clock;
@@ -15,6 +16,7 @@ use crate::model::{RawSample, SideBandEvent};
 use crate::pass1::RecordIndex;
 use crate::pass1::counters::Periods;
 use crate::pass1::deferred::{CookieKey, cookie_key};
+use crate::schedule::{BpfWait, Entry, Scheduling};
 
 /// The sample fields that lie after the call chain.
 const EXTRAS: u64 = !(field::TRAILER | field::IP | field::ADDR | field::PERIOD | field::READ | field::CALLCHAIN);
@@ -25,6 +27,10 @@ pub(super) struct ChunkReader {
     periods: Periods,
     /// Where in the chunk each deferred chain's record lies.
     chains: HashMap<CookieKey, usize>,
+    /// What the switches say of the chunk's records, how many of those lie behind, and room to read them in.
+    entries: Vec<Entry>,
+    passed: usize,
+    entry_bytes: Vec<u8>,
 }
 
 impl ChunkReader {
@@ -53,9 +59,18 @@ impl ChunkReader {
         if index.stateful {
             self.look_ahead(index, number, bytes);
         }
+        let schedule = &index.schedule;
+        if let Some(file) = &schedule.entries {
+            file.read(number, &mut self.entry_bytes, &mut self.entries)?;
+            self.passed = 0;
+            if schedule.view.event_name().is_some() {
+                return self.replay_entries(index, number, bytes, resolver, sink);
+            }
+        }
+        let is_scheduled = schedule.entries.is_some() || schedule.bpf_event.is_some();
 
         let no_extras = Extras::default();
-        let has_batches = machine.has_times() && !index.stateful && added.is_none();
+        let has_batches = machine.has_times() && !index.stateful && added.is_none() && schedule.entries.is_none();
         let mut records = format::Records::new(bytes, decoder.endian);
         let mut time = chunk.time_before;
         let mut room = [PlainSample::default(); MAX_SAMPLES];
@@ -104,6 +119,15 @@ impl ChunkReader {
                 record: Some(&record),
                 buffer,
             };
+            if is_scheduled {
+                if schedule.bpf_event == Some(event) {
+                    let wait = BpfWait::of(&sample, extras.raw, decoder.endian);
+                    scheduled::resolve_bpf_wait(&wait, &raw, false, resolver, sink);
+                    continue;
+                }
+                resolver.scheduling = self.scheduling_at(at);
+                raw.period = resolver.weigh(raw.period);
+            }
             if index.stateful {
                 if let Some(key) = cookie_key(attr, &sample) {
                     raw.callchain[1] = self.deferred_chain(index, key, bytes).unwrap_or_default();
@@ -125,6 +149,7 @@ impl ChunkReader {
                 resolver.resolve(&raw, sink);
             }
         }
+        resolver.scheduling = Scheduling::RUNNING;
         if records.is_finished() { Ok(()) } else { Err(changed()) }
     }
 
@@ -143,6 +168,7 @@ impl ChunkReader {
             if let period @ 1.. = self.periods.take_next()
                 && let Some(event) = index.container.decoder.event_of(counter.id)
             {
+                let period = resolver.weigh(period);
                 resolver.resolve(&RawSample { event, period, ..*raw }, sink);
             }
         }

@@ -23,6 +23,10 @@ pub struct Pass {
     pub max_stack: usize,
     /// Whether the kernel's other records are wanted too.
     pub side_band: bool,
+    /// Whether a wait whose wake-up was recorded is two samples: the sleep, and then the wait for a CPU.
+    pub splits_waits: bool,
+    /// Whether periods are divided by the number of threads that were running.
+    pub by_latency: bool,
     pub cancel: CancelToken,
 }
 
@@ -34,6 +38,8 @@ impl Default for Pass {
             stacks: false,
             max_stack: Self::DEFAULT_MAX_STACK,
             side_band: false,
+            splits_waits: false,
+            by_latency: false,
             cancel: CancelToken::default(),
         }
     }

@@ -14,6 +14,7 @@ use super::tally::Tally;
 use crate::model::{Attribution, BranchFlags, EventInfo, Frame, Location, RawSample, Rule, Sample, Stack, TextId};
 use crate::recording::Recording;
 use crate::resolve::{Locator, TaskContext};
+use crate::schedule::Scheduling;
 
 /// perf's number for the AArch64 link register.
 const LINK_REGISTER: u32 = 30;
@@ -26,6 +27,8 @@ pub(super) struct Resolver<'a> {
     pub pass: &'a Pass,
     pub locator: Locator<'a>,
     pub tally: Tally,
+    /// What the switches say of the samples that are resolved next.
+    pub scheduling: Scheduling,
 
     stack: Stack,
     /// Those of the batch at hand.
@@ -73,6 +76,7 @@ fn resolved<'a>(
         flags: raw.flags,
         record: raw.record,
         raw,
+        scheduling: &Scheduling::RUNNING,
         spaces: context.spaces.seen_from(raw.mode),
     }
 }
@@ -85,6 +89,7 @@ impl<'a> Resolver<'a> {
             pass,
             locator,
             tally: Tally::default(),
+            scheduling: Scheduling::RUNNING,
 
             stack: Stack::default(),
             locations: Vec::new(),
@@ -173,7 +178,9 @@ impl<'a> Resolver<'a> {
             location.attribution = Attribution::Recovered(Rule::ReapedTask);
         }
         // The branch that begins a trace comes from nowhere, so no name is missing. A recorded one has no flags.
+        // Nor has a wait an address, unless a sample was taken as it began.
         let is_edge = raw.flags & BranchFlags::TRACE_BEGIN.0 != 0
+            || !self.scheduling.is_located
             || (raw.ip == RuntimeAddr(0) && event.attr.samples(field::ADDR) && event.attr.is_each_branch());
         self.tally.count(
             &if is_edge { Location { attribution: Attribution::Exact, ..location } } else { location },
@@ -190,7 +197,8 @@ impl<'a> Resolver<'a> {
             }
         }
         let comm = comm.unwrap_or(context.comm);
-        let sample = Sample { ids, comm, ..resolved(&context, event, raw, location, &self.stack) };
+        let sample =
+            Sample { ids, comm, scheduling: &self.scheduling, ..resolved(&context, event, raw, location, &self.stack) };
         sink.sample(&sample, &mut self.locator);
     }
 

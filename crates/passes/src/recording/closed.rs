@@ -6,6 +6,7 @@ use fastreport_units::TimeRange;
 
 use super::{Origin, Recording};
 use crate::model::{Error, TextId};
+use crate::schedule::Schedule;
 
 /// The sections that decide the layout of a table.
 const KEPT_FEATURES: [u32; 2] = [feature::BRANCH_STACK, feature::GROUP_DESC];
@@ -17,6 +18,7 @@ const BYTES_PER_STACK: u64 = 8;
 const BYTES_OF_ANY: u64 = 64 << 10;
 
 pub struct Closed {
+    schedule: Option<Schedule>,
     pub(super) features: Option<Features>,
     pub(super) sample_times: Option<TimeRange>,
     reopen: Box<dyn Fn() -> Result<Recording, Error> + Send + Sync>,
@@ -48,10 +50,20 @@ impl Recording {
         if let Some(features) = &mut features {
             features.sections.retain(|bit, _| KEPT_FEATURES.contains(bit));
         }
-        let closed = Closed { features, sample_times: self.sample_times(), reopen: Box::new(reopen) };
+        let schedule = self.schedule().map(Schedule::outline);
+        let closed = Closed { features, schedule, sample_times: self.sample_times(), reopen: Box::new(reopen) };
         self.origin = Origin::Closed(Box::new(closed));
         self.sources = Vec::new();
         self.machine.clear(Builder::new(Clock::Ordered, Name(TextId::EMPTY.0)).finish());
+    }
+
+    /// What was made of its switches. A saved profile has none.
+    pub fn schedule(&self) -> Option<&Schedule> {
+        match &self.origin {
+            Origin::Records(records) => Some(&records.schedule),
+            Origin::Closed(closed) => closed.schedule.as_ref(),
+            Origin::Saved(_) => None,
+        }
     }
 
     /// Calls `read` with this recording, which is opened again for that long if it was closed.

@@ -2,3 +2,4 @@
 
 pub mod saved;
 pub mod trace;
+pub mod waits;

@@ -7,6 +7,7 @@ mod settings;
 use anyhow::anyhow;
 use fastreport_batch::{Entry, Index, Input, Out, Outcome, Slot, Status, find};
 use fastreport_format::shown;
+use fastreport_passes::session::Options;
 
 use self::job::Job;
 use self::settings::Settings;
@@ -17,7 +18,8 @@ use crate::terminal::with_progress;
 
 pub fn run(args: &BatchArgs) -> Result<(), Failure> {
     let settings = Settings::new(args)?;
-    let session = args.run.start(args.names.options()?)?;
+    let session =
+        args.run.start(Options { prefers_parallelism: settings.table.names_parallelism(), ..args.names.options()? })?;
     if let Some((work, part)) = args.step.step_work.as_deref().zip(args.step.step_part) {
         return cluster::step(&Job { args, settings, session, out: Out::join(&args.output, work) }, part);
     }
