@@ -1,16 +1,15 @@
-//! The cost of each address in some functions, which is what annotation shows.
+//! The cost of each address and source line in some functions, which is what annotation shows.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use fastreport_image::ObjectId;
-use fastreport_passes::model::{Error, FunctionId, Location, Sample};
+use fastreport_passes::model::{Catalog, Error, FunctionId, InlineStackId, Location, Sample};
 use fastreport_passes::pass2::{self, Sink};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::{FrameCache, Locator};
 use fastreport_profile::{Trust, Weight};
 use fastreport_units::ObjectAddr;
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 
 use crate::query::Query;
 use crate::selection::SampleFilter;
@@ -18,31 +17,73 @@ use crate::selection::SampleFilter;
 /// Which costs are wanted.
 #[derive(Clone, Debug, Default)]
 pub struct HistogramQuery {
-    /// `None` means every function that has a name. A function's addresses include those of what is inlined into it.
-    pub functions: Option<HashSet<FunctionId>>,
+    pub functions: Functions,
     /// Whether calls are charged for what happens below them.
     pub callers: bool,
+    /// Whether [`FunctionCosts::lines`] is filled.
+    pub lines: bool,
+}
+
+/// A function's addresses include those of what is inlined into it.
+#[derive(Clone, Debug, Default)]
+pub enum Functions {
+    #[default]
+    All,
+    /// By the name that is shown, with or without its parameters, or by the symbol table's spelling.
+    Named(String),
+    One(FunctionId),
+    /// Those that an inlined function is part of.
+    HostsOf(FunctionId),
+}
+
+impl Functions {
+    fn include(&self, id: FunctionId, catalog: &Catalog) -> bool {
+        match self {
+            Self::All => true,
+            Self::Named(name) => is_named(id, name, catalog),
+            Self::One(wanted) => id == *wanted,
+            Self::HostsOf(inlined) => {
+                let inlined = catalog.function(*inlined);
+                let function = catalog.function(id);
+                function.module == inlined.module && function.start == inlined.start
+            }
+        }
+    }
+}
+
+pub(crate) fn is_named(id: FunctionId, name: &str, catalog: &Catalog) -> bool {
+    let rest = catalog.function_name(id).safe().strip_prefix(name.as_bytes());
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"(")) || *catalog.function(id).symbol == *name.as_bytes()
 }
 
 pub struct Histogram {
-    /// By event, and then the costlier first.
+    /// In no order.
     pub functions: Vec<FunctionCosts>,
     /// For each of the recording's events, the samples that were shown.
     pub totals: Vec<Weight>,
     pub trust: Trust,
 }
 
-/// The costs of one function under one event.
+/// The costs of one function of one object under one event.
 pub struct FunctionCosts {
+    pub id: CostsId,
+    /// The sum of the addresses' own costs.
+    pub own: Weight,
+    /// The samples that have it anywhere in their stack.
+    pub total: Weight,
+    /// A sample counts at its own address. A caller counts within its call instruction, at the byte before the address
+    /// that it returns to.
+    pub addresses: BTreeMap<ObjectAddr, AddressCost>,
+    /// The samples that have a line anywhere in their stack. A line goes by its inline stack, from itself outwards.
+    pub lines: HashMap<InlineStackId, Weight>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CostsId {
     /// An index into the recording's events.
     pub event: usize,
     pub function: FunctionId,
     pub object: ObjectId,
-    /// The sum of the addresses' own costs.
-    pub own: Weight,
-    /// A sample counts at its own address. A caller counts within its call instruction, at the byte before the address
-    /// that it returns to.
-    pub addresses: BTreeMap<ObjectAddr, AddressCost>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,53 +94,67 @@ pub struct AddressCost {
     pub below: Weight,
 }
 
+impl std::ops::AddAssign for AddressCost {
+    fn add_assign(&mut self, other: Self) {
+        self.own += other.own;
+        self.below += other.below;
+    }
+}
+
 impl Histogram {
     pub fn new(recording: &Recording, query: &Query, wanted: &HistogramQuery) -> Result<Self, Error> {
         let make = || Counter::new(recording, query, wanted);
         let (counters, trust) = pass2::run(recording, &query.pass(wanted.callers), make)?;
         let mut totals = vec![Weight::default(); recording.events.len()];
-        let mut functions = HashMap::<_, FunctionCosts>::default();
+        let mut functions = HashMap::default();
         for counter in counters {
             totals.iter_mut().zip(counter.totals).for_each(|(sum, part)| *sum += part);
-            for Slot { key: AddressKey { event, function, object, address }, cost, .. } in counter.slots.slots {
-                let new =
-                    || FunctionCosts { event, function, object, own: Weight::default(), addresses: BTreeMap::new() };
-                let costs = functions.entry((event, function, object)).or_insert_with(new);
-                let sum = costs.addresses.entry(address).or_default();
-                sum.own += cost.own;
-                sum.below += cost.below;
-                costs.own += cost.own;
+            for slot in counter.slots.slots {
+                let costs = functions.entry(slot.id).or_insert_with(|| FunctionCosts::empty(slot.id));
+                match slot.part {
+                    Part::Whole => costs.total += slot.once,
+                    Part::Line(line) => *costs.lines.entry(line).or_default() += slot.once,
+                    Part::Address(address) => {
+                        *costs.addresses.entry(address).or_default() += AddressCost { own: slot.own, below: slot.once };
+                        costs.own += slot.own;
+                    }
+                }
             }
         }
-        let catalog = &recording.machine.catalog;
-        let mut functions: Vec<_> = functions.into_values().collect();
-        functions.sort_by_key(|costs| {
-            let function = catalog.function(costs.function);
-            let path = catalog.module(recording.machine.object(costs.object).module).path;
-            (costs.event, Reverse(costs.own.period), &function.symbol, catalog.text(path).bytes(), function.start)
-        });
-        Ok(Self { functions, totals, trust })
+        Ok(Self { functions: functions.into_values().collect(), totals, trust })
+    }
+}
+
+impl FunctionCosts {
+    fn empty(id: CostsId) -> Self {
+        let none = Weight::default();
+        Self { id, own: none, total: none, addresses: BTreeMap::new(), lines: HashMap::default() }
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct AddressKey {
-    event: usize,
-    function: FunctionId,
-    object: ObjectId,
-    address: ObjectAddr,
+enum Part {
+    Whole,
+    Line(InlineStackId),
+    Address(ObjectAddr),
 }
 
 struct Slot {
-    key: AddressKey,
-    cost: AddressCost,
-    /// The number of the last sample that counted in `below`.
+    id: CostsId,
+    part: Part,
+    /// An address lies in a line, that in the line that it is inlined at, and the outermost line in the function.
+    within: Option<u32>,
+    own: Weight,
+    /// What each sample adds to no more than once.
+    once: Weight,
+    /// The number of the last sample that did.
     stamp: u64,
 }
 
 struct Slots<'a> {
     wanted: &'a HistogramQuery,
-    indexes: HashMap<AddressKey, u32>,
+    verdicts: HashMap<FunctionId, bool>,
+    indexes: HashMap<(CostsId, Part), u32>,
     slots: Vec<Slot>,
 }
 
@@ -107,14 +162,44 @@ impl Slots<'_> {
     /// The index of a location's slot, if its function is wanted.
     fn index_of(&mut self, event: usize, location: &Location, locator: &Locator<'_>) -> Option<u32> {
         let function = location.function?;
-        if self.wanted.functions.as_ref().is_some_and(|functions| !functions.contains(&function)) {
+        let catalog = locator.catalog();
+        if !*self.verdicts.entry(function).or_insert_with(|| self.wanted.functions.include(function, catalog)) {
             return None;
         }
-        let key = AddressKey { event, function, object: location.object, address: locator.object_address(location) };
-        Some(*self.indexes.entry(key).or_insert_with(|| {
-            self.slots.push(Slot { key, cost: AddressCost::default(), stamp: 0 });
+        let id = CostsId { event, function, object: location.object };
+        let address = Part::Address(locator.object_address(location));
+        if let Some(&known) = self.indexes.get(&(id, address)) {
+            return Some(known);
+        }
+        let mut within = self.add(id, Part::Whole, None);
+        if self.wanted.lines
+            && let Some(stack) = locator.inline_stack(location)
+        {
+            let frames = catalog.inline_stack(stack);
+            for level in (0..frames.len()).rev() {
+                within = self.add(id, Part::Line(catalog.add_inline_stack(&frames[level..])), Some(within));
+            }
+        }
+        Some(self.add(id, address, Some(within)))
+    }
+
+    fn add(&mut self, id: CostsId, part: Part, within: Option<u32>) -> u32 {
+        *self.indexes.entry((id, part)).or_insert_with(|| {
+            self.slots.push(Slot { id, part, within, own: Weight::default(), once: Weight::default(), stamp: 0 });
             self.slots.len() as u32 - 1
-        }))
+        })
+    }
+
+    /// Charges a slot and those that it lies within, as far as the sample with this `stamp` has not yet.
+    fn charge_once(&mut self, mut next: Option<u32>, weight: Weight, stamp: u64) {
+        while let Some(index) = next {
+            let slot = &mut self.slots[index as usize];
+            if std::mem::replace(&mut slot.stamp, stamp) == stamp {
+                break;
+            }
+            slot.once += weight;
+            next = slot.within;
+        }
     }
 }
 
@@ -132,7 +217,7 @@ impl<'a> Counter<'a> {
         Self {
             filter: SampleFilter::new(&query.selection, recording),
             totals: vec![Weight::default(); recording.events.len()],
-            slots: Slots { wanted, indexes: HashMap::default(), slots: Vec::new() },
+            slots: Slots { wanted, verdicts: HashMap::default(), indexes: HashMap::default(), slots: Vec::new() },
             frames: wanted.callers.then(FrameCache::for_worker),
             samples: 0,
         }
@@ -147,22 +232,20 @@ impl Sink for Counter<'_> {
         let event = sample.event.index;
         let weight = Weight { samples: sample.count, period: sample.period };
         self.totals[event] += weight;
+        self.samples += 1;
         if let Some(index) = self.slots.index_of(event, &sample.location, locator) {
-            self.slots.slots[index as usize].cost.own += weight;
+            let slot = &mut self.slots.slots[index as usize];
+            slot.own += weight;
+            let within = slot.within;
+            self.slots.charge_once(within, weight, self.samples);
         }
         let Some(frames) = &mut self.frames else { return };
-        self.samples += 1;
         // A stack starts with the sampled address, unless it was recorded for another mode only.
         let mut is_own = sample.stack.frames().next().is_some_and(|first| first.mode == sample.location.frame.mode);
         let resolve = |slots: &mut Slots<'_>, frame| slots.index_of(event, &locator.locate(sample, frame), locator);
         frames.for_each_frame(sample, event as u32, &mut self.slots, resolve, |slots, index| {
-            if !std::mem::take(&mut is_own)
-                && let Some(index) = index
-            {
-                let slot = &mut slots.slots[index as usize];
-                if std::mem::replace(&mut slot.stamp, self.samples) != self.samples {
-                    slot.cost.below += weight;
-                }
+            if !std::mem::take(&mut is_own) {
+                slots.charge_once(index, weight, self.samples);
             }
         });
     }

@@ -9,11 +9,13 @@
 //! | [`call_tree::CallTrees`] | the callers or callees of some rows |
 //! | [`Report`] | both, as `perf report` has them |
 //! | [`histogram::Histogram`] | the cost of each address in some functions |
+//! | [`annotation::Annotation`] | those functions as instructions and source lines |
 //! | [`profile::ProfileQuery`] | whole stacks by name, which exports are made from and which merge across machines |
 //! | [`census::Census`], [`explain::Explanation`] | what a recording holds, and the history behind one name |
 //!
 //! This crate is internal to fastreport and has no stable API.
 
+pub mod annotation;
 pub mod call_tree;
 pub mod census;
 pub mod explain;

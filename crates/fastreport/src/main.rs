@@ -26,6 +26,7 @@ fn main() -> ExitCode {
     let outcome = args::parse(std::env::args_os().collect()).and_then(|command| match command {
         Command::Report(args) => commands::report::run(*args),
         Command::Script(args) => commands::script::run(&args),
+        Command::Annotate(args) => commands::annotate::run(*args),
         Command::Rewrite(args) => commands::rewrite::run(&args),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Batch(args) => commands::batch::run(&args),

@@ -3,6 +3,7 @@
 //!
 //! This crate is internal to fastreport and has no stable API.
 
+pub mod annotate;
 pub mod explain;
 pub mod export;
 

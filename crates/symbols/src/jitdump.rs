@@ -6,9 +6,13 @@ use std::sync::Arc;
 use fastreport_units::{Pid, RuntimeAddr, Timestamp};
 use foldhash::HashMap;
 
+use crate::jit_code::JitCode;
+
 const MAGIC: u32 = 0x4A69_5444;
 pub(crate) const HEADER_SIZE: u64 = 40;
 const RECORD_HEADER_SIZE: u64 = 16;
+/// The fields of a load, before its name.
+const LOAD_SIZE: u64 = 40;
 const LONGEST_NAME: u64 = 1 << 16;
 
 /// V8 puts this in the header's padding.
@@ -52,6 +56,7 @@ pub struct JitLoad {
     pub name: Vec<u8>,
     /// By rising offset.
     pub lines: Arc<[JitLine]>,
+    pub code: JitCode,
 }
 
 /// The source of the code from `offset` up to the next line's.
@@ -131,6 +136,8 @@ struct LineRecord {
 struct Log {
     is_from_v8: bool,
     times_are_ticks: bool,
+    /// Where in the file the record at hand starts.
+    offset: u64,
     loads: Vec<JitLoad>,
     /// The latest load of each serial number.
     by_index: HashMap<u64, usize>,
@@ -149,15 +156,16 @@ impl Log {
         let mut body = Fields { input: file.input.by_ref().take(size), big_endian: file.big_endian };
         // A record that is too short for its fields is passed over: its size still leads to the next.
         let _ = match kind {
-            LOAD => self.read_load(&mut body, time),
+            LOAD => self.read_load(&mut body, size, time),
             MOVE => self.read_move(&mut body, time),
             LINES => self.read_lines(&mut body),
             _ => Ok(()),
         };
+        self.offset += RECORD_HEADER_SIZE + size;
         body.skip(body.input.limit())
     }
 
-    fn read_load(&mut self, body: &mut Fields<impl BufRead>, time: JitTime) -> io::Result<()> {
+    fn read_load(&mut self, body: &mut Fields<impl BufRead>, body_size: u64, time: JitTime) -> io::Result<()> {
         let pid = Pid::new(body.u32()?);
         let _tid = body.u32()?;
         let _vma = body.address()?;
@@ -169,7 +177,9 @@ impl Log {
         let lines = entries.and_then(|entries| self.lines(&entries, address, &name, body.big_endian).ok());
         let lines = lines.map(Arc::from).unwrap_or_default();
         self.by_index.insert(index, self.loads.len());
-        self.loads.push(JitLoad { time, pid, address, size, index, name, lines });
+        let before_code = LOAD_SIZE + name.len() as u64 + 1;
+        let code = JitCode::at(self.offset + RECORD_HEADER_SIZE + before_code, size.min(body_size - before_code));
+        self.loads.push(JitLoad { time, pid, address, size, index, name, lines, code });
         Ok(())
     }
 
@@ -278,7 +288,8 @@ pub(crate) fn parse(input: impl BufRead) -> io::Result<JitDump> {
     let times_are_ticks = file.u64()? & 1 != 0;
     file.skip(u64::from(header_size).saturating_sub(HEADER_SIZE))?;
 
-    let mut log = Log { is_from_v8: padding == V8_MARK, times_are_ticks, ..Log::default() };
+    let offset = HEADER_SIZE.max(header_size.into());
+    let mut log = Log { is_from_v8: padding == V8_MARK, times_are_ticks, offset, ..Log::default() };
     let mut is_cut = false;
     while !is_cut && !file.input.fill_buf()?.is_empty() {
         is_cut = log.read_record(&mut file).is_err();

@@ -166,6 +166,12 @@ impl Object {
         frames().unwrap_or_default()
     }
 
+    /// The MD5 of the file at `path`, once [`Self::source_frames`] has named that for `address`.
+    pub(crate) fn source_checksum(&self, address: ObjectAddr, path: &[u8]) -> Option<[u8; 16]> {
+        let files = self.files().ok()?;
+        self.debug_info.get()?.as_ref()?.checksum(files.layout.address(files.shift.to_listed(address))?, path)
+    }
+
     pub(crate) fn context(&self) -> &Context {
         &self.context
     }

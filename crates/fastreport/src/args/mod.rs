@@ -1,5 +1,6 @@
 //! The flags, defined once for parsing, help, completions and manual pages.
 
+pub mod annotate;
 pub mod batch;
 mod call_graph;
 pub mod common;
@@ -28,6 +29,7 @@ Examples:
   fastreport perf.data.dir                     the table, with call graphs if there are stacks
   fastreport perf.data.dir -o report.html      a page with a flame graph, to explore or to send
   fastreport script perf.data.dir              every sample, as `perf script` prints it
+  fastreport annotate --by-line FUNCTION       the cost of each of its source lines
   fastreport diff before.data after.data       what got slower
   fastreport batch recordings/ -o reports/     a report for each recording, and a merged one";
 
@@ -62,6 +64,9 @@ pub enum Command {
     /// Print every sample in order of time, like `perf script`
     #[command(after_help = SCRIPT_EXAMPLES)]
     Script(Box<script::ScriptArgs>),
+    /// Show the cost of each instruction and source line of a function, like `perf annotate`
+    #[command(after_help = annotate::EXAMPLES)]
+    Annotate(Box<annotate::AnnotateArgs>),
     /// Write a recording again, so that perf and other readers get it right
     Rewrite(Box<rewrite::RewriteArgs>),
     /// Compare the cost of each function before and after a change

@@ -4,8 +4,7 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 /// The commands of perf's that its users are likely to try here.
-pub const COMMANDS: [&str; 14] = [
-    "annotate",
+pub const COMMANDS: [&str; 13] = [
     "archive",
     "buildid-cache",
     "buildid-list",
@@ -57,10 +56,16 @@ const SCRIPT: &[Flags] = &[
     ("switch-on= switch-off= addr-range= no-merge-callchains", USE_PERF),
 ];
 
+const ANNOTATE: &[Flags] = &[
+    ("force/f modules/m skip-empty verbose/v objdump= addr2line=", NO_EFFECT),
+    ("data-type? code-with-type type-stat insn-stat dump-raw-trace/D ignore-vmlinux gtk tui", USE_PERF),
+];
+
 fn flags(command: &str) -> impl Iterator<Item = (Arg, Option<&'static str>)> {
     let table = match command {
         "report" => REPORT,
         "script" => SCRIPT,
+        "annotate" => ANNOTATE,
         _ => &[],
     };
     table.iter().flat_map(|&(flags, reason)| flags.split(' ').map(move |flag| (argument(flag), reason)))

@@ -1,6 +1,7 @@
 //! Tests of the real binary. They are modules of one program, so that it is linked once.
 
 mod advice;
+mod annotate;
 mod archives;
 mod attribution;
 mod batch;

@@ -66,8 +66,8 @@ fn wrong_usage_is_named_and_gets_status_2() {
         let output = fastreport().arg(example()).args(flags.split(' ')).output().unwrap();
         assert!(output.status.code() == Some(2) && stderr(&output).contains(named), "{flags}: {}", stderr(&output));
     }
-    let output = fastreport().args(["annotate", "main"]).output().unwrap();
-    assert!(output.status.code() == Some(2) && stderr(&output).contains("`perf annotate`"), "{}", stderr(&output));
+    let output = fastreport().args(["c2c", "report"]).output().unwrap();
+    assert!(output.status.code() == Some(2) && stderr(&output).contains("`perf c2c`"), "{}", stderr(&output));
 }
 
 #[test]

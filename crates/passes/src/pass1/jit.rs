@@ -102,7 +102,7 @@ impl Announced {
         let mut first_addresses = HashMap::default();
         let listed = |load: JitLoad| {
             let start = *first_addresses.entry(load.index).or_insert(ObjectAddr::absolute(load.address));
-            Listed { name: load.name.into(), start, lines: load.lines }
+            Listed { name: load.name.into(), start, lines: load.lines, code: load.code }
         };
         (dump.loads.into_iter().map(listed).collect(), changes)
     }

@@ -3,6 +3,7 @@
 mod cached_mapping;
 mod frame_cache;
 mod image_code;
+mod function_code;
 mod locator;
 mod machine;
 mod moved_text;

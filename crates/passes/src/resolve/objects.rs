@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
 use fastreport_image::ObjectId;
-use fastreport_symbols::{self as symbols, JitLine, Missing, SymbolTable};
+use fastreport_symbols::{self as symbols, JitCode, JitLine, Missing, SymbolTable};
 use fastreport_units::ObjectAddr;
 use fastreport_unwind::UnwindTable;
 use foldhash::fast::RandomState;
@@ -41,6 +41,7 @@ pub struct Listed {
     pub start: ObjectAddr,
     /// By rising offset.
     pub lines: Arc<[JitLine]>,
+    pub code: JitCode,
 }
 
 /// By address, and by whether lines were asked for.

@@ -7,6 +7,7 @@
 //!
 //! Within this module, as in gimli, an address is a bare number, and always an ELF address.
 
+mod checksum;
 mod functions;
 mod lines;
 mod split;

@@ -136,7 +136,7 @@ pub(crate) fn dump(context: &Context, pid: Pid, request: &FileRequest) -> Result
         && context.was_there_during_recording(recorded);
     let archived = context.archived_as(&key);
     let search = Search { recorded, remedy: SUPPLY_DUMP, archived, in_container, may_be_on_host: !is_anothers };
-    let (dump, used) = search.read(context, |candidate| {
+    let (mut dump, used) = search.read(context, |candidate| {
         let (dump, bundled) = match candidate {
             Candidate::File(path) if FileVersion::at(path)?.size() < jitdump::HEADER_SIZE => {
                 return Err(io::Error::other("too short to be a jitdump file"));
@@ -148,6 +148,9 @@ pub(crate) fn dump(context: &Context, pid: Pid, request: &FileRequest) -> Result
     })?;
     if !is_running(context, pid) {
         context.check_age(&used.path)?;
+    }
+    if let Some(file) = used.bundled.clone().or_else(|| bytes::map(&used.path).ok()) {
+        dump.loads.iter_mut().for_each(|load| load.code.find_in(&file));
     }
     context.findings.dumps.push(used);
     Ok(dump)

@@ -3,12 +3,13 @@
 mod settings;
 mod transfer;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 use std::{fs, io, thread};
 
 use dashmap::DashSet;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use tempfile::NamedTempFile;
 use ureq::Agent;
 
@@ -36,7 +37,8 @@ pub(crate) struct Client {
 struct Download<'a> {
     client: &'a Client,
     settings: &'a Settings,
-    id: BuildId,
+    /// The build id that it must have. A source file has none.
+    id: Option<BuildId>,
     /// Its address after a server's, and its place in the cache.
     resource: String,
     path: &'a Path,
@@ -60,12 +62,32 @@ impl Context {
                 return Some(found);
             }
             let download =
-                Download { client, settings, id, resource: format!("buildid/{spelling}/{name}"), path: &path };
+                Download { client, settings, id: Some(id), resource: format!("buildid/{spelling}/{name}"), path: &path };
             if !download.is_known_absent() {
                 download.ask_servers(&self.shared.warnings);
             }
             cached()
         })
+    }
+
+    /// Where in the cache the source file is that build `id` knows by `path`.
+    pub(crate) fn download_source(&self, id: BuildId, path: &[u8]) -> Option<PathBuf> {
+        const RESERVED: &percent_encoding::AsciiSet =
+            &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+        let urls = self.options().debuginfod.as_deref()?;
+        let client = &self.shared.debuginfod;
+        let settings = client.settings.get_or_init(|| Settings::read(urls, self.options(), &self.shared.warnings));
+        let spelling = id.spellings().into_iter().min_by_key(String::len)?;
+        // A path may be longer than a file's name can be.
+        let cached = settings.cache.as_ref()?.join(&spelling).join(format!("source-{:x}", md5::compute(path)));
+        let is_cached = || cached.metadata().is_ok_and(|file| file.len() > 0);
+        let encoded = percent_encode(path.strip_prefix(b"/").unwrap_or(path), RESERVED);
+        let resource = format!("buildid/{spelling}/source/{encoded}");
+        let download = Download { client, settings, id: None, resource, path: &cached };
+        if !is_cached() && !download.is_known_absent() {
+            download.ask_servers(&self.shared.warnings);
+        }
+        is_cached().then_some(cached)
     }
 }
 
@@ -122,8 +144,8 @@ impl Download<'_> {
         let body = transfer::open(agent, self.settings, &format!("{}/{}", server.url, self.resource))?;
         let mut file = temporary_beside(self.path).map_err(Failure::Cache)?;
         transfer::copy(body, &mut file, self.settings)?;
-        if bytes::map(file.path()).and_then(Elf::parse).ok().and_then(|elf| elf.build_id) != Some(self.id) {
-            return Err(Failure::Refused(format!("sent another file than that of build id {}", self.id)));
+        if let Some(id) = self.id && bytes::map(file.path()).and_then(Elf::parse).ok().and_then(|elf| elf.build_id) != Some(id) {
+            return Err(Failure::Refused(format!("sent another file than that of build id {id}")));
         }
         file.persist(self.path).map(drop).map_err(|error| Failure::Cache(error.error))
     }
