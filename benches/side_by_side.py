@@ -3,11 +3,11 @@
 
 Usage: side_by_side.py FOLDER [PART...]
 
-The parts are perf, scaling, image, trace, intel-pt and exports; all are run if none is named. Workloads that FOLDER
-lacks are recorded into it first, which takes about seven minutes and needs perf, g++, a JDK and python3. PERFS lists
-the perfs to race, separated by spaces. samply and inferno-collapse-perf take part if they are installed. The figures
-for fastreport are medians of three or five runs (one, if it takes over five seconds), and those for other programs are
-of one.
+The parts are perf, scaling, image, trace, intel-pt, exports and annotate; all are run if none is named. Workloads that
+FOLDER lacks are recorded into it first, which takes about seven minutes and needs perf, g++, a JDK and python3. PERFS
+lists the perfs to race, separated by spaces. samply and inferno-collapse-perf take part if they are installed. The
+figures for fastreport are medians of three or five runs (one, if it takes over five seconds), and those for other
+programs are of one.
 """
 
 import os
@@ -19,6 +19,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+import interactive
 
 HERE = Path(__file__).resolve().parent
 BUILT = Path(os.environ.get("CARGO_TARGET_DIR", HERE.parent / "target")) / "release"
@@ -238,6 +240,22 @@ def exports(folder: Path) -> None:
     compare("zstd, split", *in_turn([OURS, *CHILDREN, "-i", split], [OURS, *CHILDREN, "-i", packed]))
 
 
+def annotate(folder: Path) -> None:
+    python, service, build = (workload(folder, name) for name in ("dwarf", "service", "build"))
+    arguments: Words = ["annotate", "--stdio", "-f", "-i", python]
+    table("Job", "fastreport", versions()[-1], "Speed")
+    own = ours(*arguments)
+    row("annotate all functions of dwarf", own, *interactive.within_a_limit([PERFS[-1], *arguments], ENVIRONMENT, own.seconds))
+    deep, first = interactive.beside_deep([OURS, *CHILDREN, "-i", service], [OURS, "--no-inline", service], ENVIRONMENT)
+    table("Job", "deep", "The browser's first table", "Ratio")
+    row("service", f"{deep:.2f} s", f"{first:.2f} s", f"{first / deep:.2f}x")
+    long_table: Words = [OURS, "-i", build, "--children", "-s", "pid,dso,symoff"]
+    rows = sum(line.startswith(b" ") for line in subprocess.check_output([*long_table, "-qg", "none", "--group-stripped"]).splitlines())
+    keys = interactive.key_times(long_table, ENVIRONMENT)
+    table("Rows", "Median key", "Slowest key")
+    row(rows, f"{1000 * keys.median:.1f} ms", f"{1000 * keys.slowest:.1f} ms ({keys.slowest_key})")
+
+
 PARTS: dict[str, Callable[[Path], None]] = {
     "perf": beside_perf,
     "scaling": scaling,
@@ -245,6 +263,7 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "trace": trace,
     "intel-pt": intel_pt,
     "exports": exports,
+    "annotate": annotate,
 }
 
 if __name__ == "__main__":

@@ -28,6 +28,13 @@ pub fn is_interactive() -> bool {
     io::stdout().is_terminal()
 }
 
+/// Keys come from the controlling terminal if standard input is something else.
+pub fn can_browse() -> bool {
+    is_interactive()
+        && env::var_os("TERM").is_some_and(|term| !term.is_empty() && term != "dumb")
+        && (io::stdin().is_terminal() || File::open("/dev/tty").is_ok())
+}
+
 pub fn wants_colour() -> bool {
     is_interactive()
         && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fastreport_passes::model::{Catalog, Error, Interner};
 use fastreport_passes::pass2;
 use fastreport_passes::recording::Recording;
+use fastreport_passes::session::CancelToken;
 use fastreport_profile::Weight;
 use foldhash::HashMap;
 
@@ -31,6 +32,14 @@ pub struct CallTrees {
     trie: Trie,
 }
 
+/// Which trees of some chosen rows are wanted.
+pub struct TreeQuery {
+    pub options: GraphOptions,
+    /// Whether a tree holds the whole stacks of the row's own samples, rather than every stack from the row on.
+    pub own_samples_only: bool,
+    pub cancel: CancelToken,
+}
+
 impl CallTrees {
     /// Reads the recordings again for the callees or callers of any `rows` of a table's last level, however small. Each
     /// tree starts at its row's own frame, and holds every stack that the row is on. In a section of several events,
@@ -41,9 +50,16 @@ impl CallTrees {
         rows: &[RowId],
         options: GraphOptions,
     ) -> Result<Self, Error> {
+        let cancel = table.spec.query.cancel.clone();
+        Self::of_query(recordings, table, rows, TreeQuery { options, own_samples_only: false, cancel })
+    }
+
+    /// [`Self::of_rows`], for a table that is asked many times.
+    pub fn of_query(recordings: &[Recording], table: &Table, rows: &[RowId], wanted: TreeQuery) -> Result<Self, Error> {
+        let TreeQuery { options, own_samples_only, cancel } = wanted;
         let keys = rows.iter().map(|&id| (table.row(id).key, None));
-        let order = options.order.unwrap_or(table.spec.stack_order);
-        Self::collect(recordings, table, keys, options, order, Reach::FromTheRow, Frequent::Any)
+        let reach = if own_samples_only { Reach::OwnSamples } else { Reach::FromTheRow };
+        Self::collect(recordings, table, keys, options, reach, Frequent::Any, cancel)
     }
 
     /// perf's graphs, for the rows that are above the threshold. `bounds` are the rows of the [`bounding_layout`].
@@ -83,7 +99,7 @@ impl CallTrees {
             (row.key, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
         });
         let reach = if children { Reach::OwnSamplesAndChildren } else { Reach::OwnSamples };
-        Self::collect(recordings, table, large, options, table.spec.stack_order, reach, frequent)
+        Self::collect(recordings, table, large, options, reach, frequent, table.spec.query.cancel.clone())
     }
 
     /// If each of the `rows` comes with the share of it that a path must have, memory is bounded.
@@ -92,10 +108,11 @@ impl CallTrees {
         table: &Table,
         rows: impl Iterator<Item = (RowKey, Option<Share>)>,
         options: GraphOptions,
-        order: Order,
         reach: Reach,
         frequent: Frequent,
+        cancel: CancelToken,
     ) -> Result<Self, Error> {
+        let order = options.order.unwrap_or(table.spec.stack_order);
         let mut trees = HashMap::default();
         let mut ids = TreeId::all();
         let mut shares = Vec::new();
@@ -122,7 +139,7 @@ impl CallTrees {
             tokens: Interner::default(),
             pieces: shares.map_or_else(Pieces::unbounded, |shares| Pieces::bounded(budget, HeavyPaths::new(shares))),
         };
-        let pass = table.spec.query.pass(true);
+        let pass = pass2::Pass { cancel, ..table.spec.query.pass(true) };
         let trie = loop {
             for recording in if trees.is_empty() { &[] } else { recordings } {
                 recording.while_open(|recording| {

@@ -7,6 +7,7 @@ use fastreport_analysis::annotation::{SourcePrefix, Syntax};
 use fastreport_output::annotate::{Figure, Layout, PercentType, Style};
 
 use super::common::{NameArgs, RunArgs, SelectArgs};
+use super::interface::InterfaceArgs;
 use crate::failure::Failure;
 use crate::perf_config::{self, Defaults};
 use crate::terminal;
@@ -44,6 +45,8 @@ pub struct AnnotateArgs {
     #[arg(long)]
     no_group: bool,
     #[command(flatten)]
+    interface: InterfaceArgs,
+    #[command(flatten)]
     pub layout: LayoutArgs,
     #[command(flatten)]
     pub code: CodeArgs,
@@ -61,9 +64,6 @@ pub struct AnnotateArgs {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Layout")]
 pub struct LayoutArgs {
-    /// Instructions with their addresses, and source lines between them (the default)
-    #[arg(long)]
-    stdio: bool,
     /// Instructions with labels and arrows, as perf's browser shows them
     #[arg(long, conflicts_with = "by_line")]
     stdio2: bool,
@@ -178,6 +178,16 @@ impl AnnotateArgs {
         if !self.quiet {
             defaults.note_what_was_left_aside();
         }
+    }
+
+    pub fn wants_browser(&self) -> Result<bool, Failure> {
+        let layout = &self.layout;
+        self.interface.wants_browser(&[
+            ("-o or --format", layout.output.is_some() || layout.format.is_some()),
+            ("--stdio2", layout.stdio2),
+            ("--by-line", layout.by_line),
+            ("--print-line", layout.print_line),
+        ])
     }
 
     pub fn group(&self) -> Option<bool> {

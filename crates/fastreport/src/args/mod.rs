@@ -5,7 +5,8 @@ pub mod batch;
 mod call_graph;
 pub mod common;
 pub mod diff;
-mod keys;
+mod interface;
+pub mod keys;
 pub mod output;
 mod perf_only;
 pub mod report;
@@ -58,7 +59,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Print the profile as a table, like `perf report --stdio`
+    /// Browse the profile, or print it as a table, like `perf report`
     #[command(after_help = REPORT_EXAMPLES)]
     Report(Box<report::ReportArgs>),
     /// Print every sample in order of time, like `perf script`

@@ -84,6 +84,10 @@ pub struct Target {
 }
 
 impl OutputArgs {
+    pub fn is_given(&self) -> bool {
+        !self.output.is_empty() || self.format.is_some()
+    }
+
     /// The outputs, checked before any work is done. Standard output comes last, as its reader may leave early.
     pub fn targets(&self, inputs: &[PathBuf]) -> Result<Vec<Target>, Failure> {
         let stdout = [PathBuf::from("-")];

@@ -28,12 +28,12 @@ const NO_EFFECT: Option<&str> = None;
 const USE_PERF: Option<&str> = Some("use perf for that");
 
 const REPORT: &[Flags] = &[
-    ("stdio force/f modules/m skip-empty disable-order show-on-off-events samples= pretty= unwind-style=", NO_EFFECT),
+    ("force/f modules/m skip-empty disable-order show-on-off-events samples= pretty= unwind-style=", NO_EFFECT),
     (
-        "addr2line= addr2line-style= objdump= disassembler-style/M= asm-raw source percent-type= prefix= prefix-strip=",
+        "addr2line= addr2line-style= objdump=",
         NO_EFFECT,
     ),
-    ("tui gtk", Some("there is no interactive browser; `-o report.html` makes a page to explore")),
+    ("gtk", Some("the browser is in the terminal; `-o report.html` makes a page to explore")),
     ("latency parallelism=", Some("profiles are by CPU time only")),
     ("dump-raw-trace/D threads/T tasks mmaps show-info/I branch-history total-cycles stitch-lbr", USE_PERF),
     ("ignore-callees= ignore-vmlinux show-ref-call-graph switch-on= switch-off= no-skip-empty", USE_PERF),
@@ -58,7 +58,7 @@ const SCRIPT: &[Flags] = &[
 
 const ANNOTATE: &[Flags] = &[
     ("force/f modules/m skip-empty verbose/v objdump= addr2line=", NO_EFFECT),
-    ("data-type? code-with-type type-stat insn-stat dump-raw-trace/D ignore-vmlinux gtk tui", USE_PERF),
+    ("data-type? code-with-type type-stat insn-stat dump-raw-trace/D ignore-vmlinux gtk", USE_PERF),
 ];
 
 fn flags(command: &str) -> impl Iterator<Item = (Arg, Option<&'static str>)> {

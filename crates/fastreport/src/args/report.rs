@@ -8,8 +8,10 @@ use fastreport_analysis::table::{Column, Columns, Mode, TableQuery};
 use fastreport_output::report::Style;
 use regex::bytes::Regex;
 
+use super::annotate::CodeArgs;
 use super::call_graph::{self, CallGraph, PercentLimit};
 use super::common::{NameArgs, RunArgs, SelectArgs};
+use super::interface::InterfaceArgs;
 use super::output::OutputArgs;
 use super::trust::CheckArgs;
 use super::{keys, values};
@@ -40,6 +42,8 @@ pub struct ReportArgs {
     #[command(flatten)]
     pub output: OutputArgs,
     #[command(flatten)]
+    interface: InterfaceArgs,
+    #[command(flatten)]
     rows: RowArgs,
     #[command(flatten)]
     layout: LayoutArgs,
@@ -62,6 +66,8 @@ pub struct ReportArgs {
     exclude_other: bool,
     #[command(flatten)]
     pub names: NameArgs,
+    #[command(flatten)]
+    pub code: CodeArgs,
     #[command(flatten)]
     pub checks: CheckArgs,
     #[command(flatten)]
@@ -202,6 +208,16 @@ impl ReportArgs {
     /// Fills in what no flag has settled from perf's configuration.
     pub fn take_defaults(&mut self, defaults: &mut Defaults) {
         self.rows.take_defaults(defaults);
+    }
+
+    pub fn wants_browser(&self) -> Result<bool, Failure> {
+        self.interface.wants_browser(&[
+            ("-o or --format", self.output.is_given()),
+            ("--header", self.header),
+            ("--header-only", self.header_only),
+            ("--stats", self.stats),
+            ("--field-separator", self.layout.field_separator.is_some()),
+        ])
     }
 
     /// What [`SelectArgs::fit`] is to complete.

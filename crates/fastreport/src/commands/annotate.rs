@@ -7,11 +7,12 @@ use anyhow::anyhow;
 use fastreport_analysis::Query;
 use fastreport_analysis::annotation::{AnnotatedFunction, Annotation, EventCosts, Listing, NearNames, SourceFiles};
 use fastreport_analysis::histogram::{Functions, HistogramQuery};
+use fastreport_analysis::table::{Column, Columns, Key, Mode, TableQuery};
 use fastreport_output::annotate::{self, Layout};
 use fastreport_output::trust::percent;
 use fastreport_passes::recording::Recording;
 
-use super::print_timings;
+use super::{browse, print_timings};
 use crate::args::annotate::{AnnotateArgs, Subject};
 use crate::failure::{Failure, outlive_reader};
 use crate::terminal::with_progress;
@@ -25,18 +26,24 @@ pub fn run(mut args: AnnotateArgs) -> Result<(), Failure> {
     let style = args.style();
     let query = args.select.query(args.dsos.as_deref(), &args.names)?;
     destination::check(args.layout.output().into_iter(), slice::from_ref(&input))?;
-    let session = args.run.start(args.names.options()?)?;
+    let is_browsing = args.wants_browser()?;
+    let mut options = args.names.options()?;
+    options.symbols.group_stripped |= is_browsing;
+    let session = args.run.start(options)?;
     let recording = with_progress(&session.progress, args.quiet, || input::open(&session, &input))?;
     if !recording.capabilities.addresses {
         return Err(anyhow!("{}: a saved profile keeps no addresses; annotate the recording", recording.name).into());
     }
     let query = args.select.fit(&query, slice::from_ref(&recording))?;
-    let has_calls = matches!(style.layout, Layout::ByLine | Layout::Json);
+    if is_browsing && symbol.is_none() {
+        return browse(recording, query, None, args);
+    }
+    let has_calls = is_browsing || matches!(style.layout, Layout::ByLine | Layout::Json);
     let functions = symbol.clone().map_or(Functions::All, Functions::Named);
     let wanted = HistogramQuery { functions, callers: has_calls, lines: has_calls };
     let annotate = || Annotation::new(&recording, &query, &wanted, args.group());
     let Annotation { mut functions, trust } = with_progress(&session.progress, args.quiet, annotate)?;
-    warn_of(&trust, args.quiet);
+    warn_of(&trust, args.quiet || (is_browsing && !functions.is_empty()));
     if functions.is_empty() {
         let cause = with_progress(&session.progress, args.quiet, || why_none(&recording, &query, symbol.as_deref()))?;
         return Err(anyhow!("{}: {cause}", recording.name).into());
@@ -49,6 +56,9 @@ pub fn run(mut args: AnnotateArgs) -> Result<(), Failure> {
         warn(&format!("{}: no function reaches --percent-limit", recording.name));
     }
     keep_those_with_code(&mut functions, &recording, args)?;
+    if is_browsing {
+        return browse(recording, query, symbol, args);
+    }
 
     let sources = SourceFiles::new(&session.options.symbols, args.code.prefix());
     let sources = (style.source || has_calls).then_some(&sources);
@@ -60,6 +70,19 @@ pub fn run(mut args: AnnotateArgs) -> Result<(), Failure> {
     // The process is about to end, and freeing every symbol first would only delay that.
     std::mem::forget((recording, session));
     Ok(())
+}
+
+/// Without a function, it opens on a table of them.
+fn browse(recording: Recording, query: Query, function: Option<String>, args: &AnnotateArgs) -> Result<(), Failure> {
+    let table = TableQuery {
+        sort: Columns::Only(vec![Column::Key(Key::Dso), Column::Key(Key::Symbol)]),
+        mode: Some(Mode::Normal),
+        children: Some(false),
+        group: args.group(),
+        percent_limit: Some(args.percent_limit),
+        ..TableQuery::default()
+    };
+    browse::run(vec![recording], browse::Start { query, table, function, style: args.style() }, &args.code).map(drop)
 }
 
 fn why_none(recording: &Recording, query: &Query, symbol: Option<&str>) -> Result<String, Failure> {

@@ -2,6 +2,7 @@
 
 pub mod annotate;
 pub mod batch;
+mod browse;
 pub mod diff;
 mod empty;
 pub mod explain;

@@ -10,8 +10,8 @@ use fastreport_passes::session::{Options, Session};
 use fastreport_profile::{Damage, Trust};
 
 use super::empty::Asked;
-use super::print_timings;
 use super::results::Results;
+use super::{browse, print_timings};
 use crate::args::output::{Format, Target};
 use crate::args::report::ReportArgs;
 use crate::failure::{Failure, outlive_reader};
@@ -42,10 +42,22 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     if args.header_only {
         return print_headers(&inputs, pager);
     }
-    let session = args.run.start(Options { merge_by_name: inputs.len() > 1, ..args.names.options()? })?;
+    let is_browsing = args.wants_browser()?;
+    let mut options = Options { merge_by_name: inputs.len() > 1, ..args.names.options()? };
+    options.symbols.group_stripped |= is_browsing;
+    let session = args.run.start(options)?;
     let open = || inputs::open_all(&session, &inputs);
     if args.stats {
         return print_stats(&session, &args, &with_progress(&session.progress, args.quiet, open)?);
+    }
+    if is_browsing {
+        args.code.take_defaults(&mut Defaults::new(true));
+        let recordings = with_progress(&session.progress, args.quiet, open)?;
+        let query = args.select.fit(&query, &recordings)?;
+        let start = browse::Start { query, table, function: None, style: args.code.style(true) };
+        let trust = browse::run(recordings, start, &args.code)?;
+        print_timings(&session, &args.run);
+        return trust.map_or(Ok(()), |trust| args.checks.judge(&trust, trust.samples));
     }
 
     let formats: Vec<_> = targets.iter().map(|target| target.format).collect();

@@ -7,6 +7,7 @@ mod attribution;
 mod batch;
 mod beside_perf;
 mod binary;
+mod browser;
 mod buildid_dirs;
 mod changing_files;
 mod consumers;

@@ -124,7 +124,7 @@ fn a_terminal_gets_the_settings_unless_the_result_is_for_a_program() {
     let Some(script) = find_program("script") else { return };
     let home = Home::with("[report]\nchildren = false");
     let on_a_terminal = |flags: &str| {
-        let line = format!("{FASTREPORT} {} --no-pager {flags}", example().display());
+        let line = format!("{FASTREPORT} {} --stdio --no-pager {flags}", example().display());
         stdout(home.enter(isolated(&script)).args(["-qec", &line, "log"]))
     };
     let text = on_a_terminal("");

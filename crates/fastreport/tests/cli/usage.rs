@@ -148,7 +148,7 @@ fn a_closed_pipe_ends_the_run_quietly() {
 fn a_terminal_gets_colour_and_a_pager() {
     let (Some(script), folder) = (find_program("script"), Folder::new()) else { return };
     let on_a_terminal = |flags: &str| {
-        let line = format!("{} {} {flags}", env!("CARGO_BIN_EXE_fastreport"), example().display());
+        let line = format!("{} {} --stdio {flags}", env!("CARGO_BIN_EXE_fastreport"), example().display());
         let mut command = isolated(&script);
         command.envs([("PAGER", "sed s/^/paged:/"), ("TERM", "xterm"), ("NO_COLOR", "")]).env_remove("PERF_PAGER");
         stdout(command.args(["-qec", &line]).arg(folder.path().join("log")))

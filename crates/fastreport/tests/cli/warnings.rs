@@ -74,7 +74,7 @@ fn a_terminal_shows_warnings_first_and_a_pager_does_not_hide_them() {
     let screen = |words: &str, pager: &str| {
         let line = format!("stty rows 40 cols 300; {} {words} --symfs .", env!("CARGO_BIN_EXE_fastreport"));
         let mut command = isolated(&script);
-        command.current_dir(folder.path()).env("PAGER", pager).env_remove("PERF_PAGER");
+        command.current_dir(folder.path()).envs([("PAGER", pager), ("TERM", "dumb")]).env_remove("PERF_PAGER");
         stdout(command.args(["-qec", &line, "log"]))
     };
     for (words, first_row) in [("report", "# Samples"), ("script", "cpu-clock"), ("info", "cpu-clock")] {
