@@ -24,7 +24,7 @@ fields! {
     CodePageSize "code_page_size" field::CODE_PAGE_SIZE, InstructionLatency "ins_lat" field::WEIGHT_STRUCT,
     RetireLatency "retire_lat" field::WEIGHT_STRUCT, Cgroup "cgroup" field::CGROUP,
     Payload "synth" 0, CallIndent "callindent" 0, Ipc "ipc" 0, InstructionBytes "insn" field::IP,
-    InstructionLength "insnlen" field::IP, Disassembly "disasm" field::IP,
+    InstructionLength "insnlen" field::IP, Disassembly "disasm" field::IP, SourceCode "srccode" field::IP,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

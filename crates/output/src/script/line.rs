@@ -2,6 +2,7 @@
 
 mod hardware_trace;
 mod instruction;
+mod source_code;
 
 use fastreport_analysis::labels::{Traced, source_line, trace};
 use fastreport_analysis::selection::SampleFilter;
@@ -14,6 +15,7 @@ use fastreport_passes::pass2::{Formatter, Pass};
 use fastreport_passes::resolve::{FrameCache, Locator};
 
 use self::instruction::InstructionPrinter;
+use self::source_code::SourcePrinter;
 use super::fields::{Field, Fields};
 use super::settings::{Layout, TIME_MARK, Times};
 use super::{Script, details, side_band};
@@ -40,6 +42,7 @@ pub(super) struct Printer<'a> {
     frame_text: Vec<u8>,
     scratch: Vec<u8>,
     instructions: InstructionPrinter<'a>,
+    source: SourcePrinter<'a>,
 }
 
 impl<'a> Printer<'a> {
@@ -56,6 +59,7 @@ impl<'a> Printer<'a> {
             frame_text: Vec::new(),
             scratch: Vec::new(),
             instructions: InstructionPrinter::new(script.recording),
+            source: SourcePrinter::new(&script.sources),
         }
     }
 
@@ -221,6 +225,9 @@ impl Formatter for Printer<'_> {
             self.ip(out, layout, sample, locator);
         }
         out.push(b'\n');
+        if layout.fields.has(Field::SourceCode) {
+            self.source.write(out, sample, locator);
+        }
     }
 
     fn side_band(&mut self, event: &SideBandEvent<'_>, locator: &mut Locator<'_>, out: &mut Vec<u8>) {

@@ -9,6 +9,7 @@ mod side_band;
 use std::io::Write;
 
 use fastreport_analysis::Query;
+use fastreport_analysis::annotation::SourceFiles;
 use fastreport_format::{Attr, field};
 use fastreport_passes::model::Error;
 use fastreport_passes::pass2::{self, Pass};
@@ -29,6 +30,7 @@ pub struct Script<'a> {
     layouts: Vec<Layout>,
     /// Added to a time, it gives the time of day.
     wall_clock: u64,
+    sources: SourceFiles,
 }
 
 impl<'a> Script<'a> {
@@ -64,7 +66,7 @@ impl<'a> Script<'a> {
         if wall_clock.is_none() && layouts.iter().any(|layout| layout.fields.has(Field::TimeOfDay)) {
             return Err("the field `tod` needs a reference clock; record with `-k mono`".into());
         }
-        Ok(Self { recording, settings, layouts, wall_clock: wall_clock.unwrap_or(0) })
+        Ok(Self { recording, settings, layouts, sources: SourceFiles::new(&recording.session.options.symbols, None), wall_clock: wall_clock.unwrap_or(0) })
     }
 
     pub fn write(&self, query: &Query, out: &mut (dyn Write + Send)) -> Result<Trust, Error> {

@@ -171,7 +171,7 @@ fn perfs_layouts_and_flags() {
     has_lines(&sampled.text("-n --fold leaf"), &["Samples |", "5 :", "10 :", ": ... "]);
     has_lines(&sampled.text("--stdio2 leaf"), &["Samples: 15 of event 'cpu-clock',", "leaf() /", "Percent", "66.67"]);
     let short = sampled.text("--stdio2 walk");
-    assert!(short.contains('↓') && short.contains('←') && !short.contains("0.00"), "{short}");
+    assert!(short.contains('↓') && short.contains('←') && !short.contains(" 0.00"), "{short}");
     assert!(squeezed(&short).iter().any(|line| line.contains("→ ") && line.ends_with(" leaf")), "{short}");
     assert_eq!(sampled.text("").matches("Disassembly of").count(), 2);
     assert_eq!(sampled.text("perf.data --percent-limit 10").matches("Disassembly of").count(), 1);

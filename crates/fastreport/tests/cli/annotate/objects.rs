@@ -17,14 +17,19 @@ const MONOTONIC: u32 = 1;
 fn listing(machine: u16, name: &str, code: &[u8], samples: &[(u64, usize)], flags: &[&str]) -> String {
     let folder = Folder::new();
     fs::write(folder.path().join("app"), shared_object(machine, code, &[(name.into(), 0, code.len() as u64)])).unwrap();
-    let mut recording = Recording::default();
+    let arch = match machine {
+        AARCH64 => "aarch64",
+        RISCV => "riscv64",
+        _ => "x86_64",
+    };
+    let mut recording = Recording { arch: arch.into(), ..Recording::default() };
     recording.exec(1, "app").mmap(1, BASE, PAGE, "/app");
     samples.iter().for_each(|&(offset, count)| run_at(&mut recording, 1, &[(BASE + offset, count)]));
     stdout(folder.run("annotate", &recording, Shape::File).arg("-n").args(flags))
 }
 
 #[test]
-fn each_architecture_goes_by_its_files_header() {
+fn each_architecture_is_disassembled() {
     let x86 = [0xff, 0xc0, 0x75, 0xfc, 0xc3];
     has_lines(&listing(X86_64, "f", &x86, &[(2, 3)], &[]), &["0 : 1000: inc %eax", "3 : 1002: jne 1000 <f>"]);
     has_lines(&listing(X86_64, "f", &x86, &[(2, 3)], &["-M", "intel", "--asm-raw"]), &["0 : 1000: ff c0 inc eax"]);
