@@ -18,7 +18,15 @@ COLUMNS = 160
 PERF_SECONDS = 120
 # The screen counts as drawn once nothing has come for this long. That wait is not part of any figure.
 SILENCE_SECONDS = 0.25
-KEYS = {"Down": "\x1b[B", "PgDn": "\x1b[6~", "End": "\x1b[F", "PgUp": "\x1b[5~", "Home": "\x1b[H", "/": "/", "a letter": "e"}
+KEYS = {
+    "Down": "\x1b[B",
+    "PgDn": "\x1b[6~",
+    "End": "\x1b[F",
+    "PgUp": "\x1b[5~",
+    "Home": "\x1b[H",
+    "/": "/",
+    "a letter": "e",
+}
 
 
 class Browser:
@@ -27,7 +35,9 @@ class Browser:
         fcntl.ioctl(own, termios.TIOCSWINSZ, struct.pack("HHHH", ROWS, COLUMNS, 0, 0))
         self.started = time.perf_counter()
         environment = {**environment, "TERM": "xterm"}
-        self.child = subprocess.Popen(["setsid", "--ctty", *command], stdin=own, stdout=own, stderr=own, env=environment)
+        self.child = subprocess.Popen(
+            ["setsid", "--ctty", *command], stdin=own, stdout=own, stderr=own, env=environment
+        )
         os.close(own)
 
     def wait_for(self, text: bytes) -> float:
@@ -96,7 +106,14 @@ def within_a_limit(perf: Sequence[str | Path], environment: Mapping[str, str], o
     """perf's time, and how many times `own_seconds` that is. perf is stopped if it takes very long."""
     started = time.perf_counter()
     try:
-        subprocess.run(perf, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=environment, check=True, timeout=PERF_SECONDS)
+        subprocess.run(
+            perf,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+            check=True,
+            timeout=PERF_SECONDS,
+        )
     except subprocess.TimeoutExpired:
         return f"stopped at {PERF_SECONDS} s", f"over {PERF_SECONDS / own_seconds:.0f}x"
     seconds = time.perf_counter() - started

@@ -245,12 +245,19 @@ def annotate(folder: Path) -> None:
     arguments: Words = ["annotate", "--stdio", "-f", "-i", python]
     table("Job", "fastreport", versions()[-1], "Speed")
     own = ours(*arguments)
-    row("annotate all functions of dwarf", own, *interactive.within_a_limit([PERFS[-1], *arguments], ENVIRONMENT, own.seconds))
+    row(
+        "annotate all functions of dwarf",
+        own,
+        *interactive.within_a_limit([PERFS[-1], *arguments], ENVIRONMENT, own.seconds),
+    )
     deep, first = interactive.beside_deep([OURS, *CHILDREN, "-i", service], [OURS, "--no-inline", service], ENVIRONMENT)
     table("Job", "deep", "The browser's first table", "Ratio")
     row("service", f"{deep:.2f} s", f"{first:.2f} s", f"{first / deep:.2f}x")
     long_table: Words = [OURS, "-i", build, "--children", "-s", "pid,dso,symoff"]
-    rows = sum(line.startswith(b" ") for line in subprocess.check_output([*long_table, "-qg", "none", "--group-stripped"]).splitlines())
+    rows = sum(
+        line.startswith(b" ")
+        for line in subprocess.check_output([*long_table, "-qg", "none", "--group-stripped"]).splitlines()
+    )
     keys = interactive.key_times(long_table, ENVIRONMENT)
     table("Rows", "Median key", "Slowest key")
     row(rows, f"{1000 * keys.median:.1f} ms", f"{1000 * keys.slowest:.1f} ms ({keys.slowest_key})")

@@ -26,15 +26,16 @@ pub fn shorten(name: &str, width: usize) -> String {
         }
         name = without_arguments(&name, depth);
     }
-    let excess = name.chars().count().saturating_sub(width);
-    if excess == 0 {
+    if name.chars().count() <= width {
         return name;
     }
-    let last_part = name.rfind("::").map_or(0, |at| at + 2);
-    if last_part > 0 && name[last_part..].chars().count() < width {
-        return format!("…{}", name.chars().skip(excess + 1).collect::<String>());
+    // Java's scopes end in dots. Those in a name without parameters, such as `parse.cold`, end none.
+    let separator = if name.contains("::") || !name.ends_with(')') { "::" } else { "." };
+    let mut rests = name.match_indices(separator).map(|(at, _)| &name[at + separator.len()..]);
+    match rests.find(|rest| rest.chars().count() < width) {
+        Some(rest) => format!("…{rest}"),
+        None => cut(name.rsplit(separator).next().unwrap_or(&name), width),
     }
-    cut(&name[last_part..], width)
 }
 
 /// At most `width` characters, from the start.
@@ -75,7 +76,8 @@ fn arguments_go_before_scopes_and_the_functions_own_name_goes_last() {
         (cpp, 80, cpp),
         (cpp, 60, "std::vector<std::pair<…> >::push_back(std::pair<…> const&)"),
         (cpp, 30, "std::vector<…>::push_back(…)"),
-        (cpp, 16, "…>::push_back(…)"),
+        (cpp, 16, "…push_back(…)"),
+        ("void com.sun.Attr.visit(com.sun.Tree)", 20, "…sun.Attr.visit(…)"),
         (cpp, 6, "push_…"),
         (cpp, 0, ""),
         ("<alloc::Vec<T, A> as core::Drop>::drop", 36, "<alloc::Vec<…> as core::Drop>::drop"),
