@@ -4,8 +4,7 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 /// The commands of perf's that its users are likely to try here.
-pub const COMMANDS: [&str; 14] = [
-    "annotate",
+pub const COMMANDS: [&str; 13] = [
     "archive",
     "buildid-cache",
     "buildid-list",
@@ -29,12 +28,12 @@ const NO_EFFECT: Option<&str> = None;
 const USE_PERF: Option<&str> = Some("use perf for that");
 
 const REPORT: &[Flags] = &[
-    ("stdio force/f modules/m skip-empty disable-order show-on-off-events samples= pretty= unwind-style=", NO_EFFECT),
+    ("force/f modules/m skip-empty disable-order show-on-off-events samples= pretty= unwind-style=", NO_EFFECT),
     (
-        "addr2line= addr2line-style= objdump= disassembler-style/M= asm-raw source percent-type= prefix= prefix-strip=",
+        "addr2line= addr2line-style= objdump=",
         NO_EFFECT,
     ),
-    ("tui gtk", Some("there is no interactive browser; `-o report.html` makes a page to explore")),
+    ("gtk", Some("the browser is in the terminal; `-o report.html` makes a page to explore")),
     ("dump-raw-trace/D threads/T mmaps show-info/I branch-history total-cycles stitch-lbr", USE_PERF),
     ("ignore-callees= ignore-vmlinux show-ref-call-graph switch-on= switch-off= no-skip-empty", USE_PERF),
 ];
@@ -56,10 +55,16 @@ const SCRIPT: &[Flags] = &[
     ("switch-on= switch-off= addr-range= no-merge-callchains", USE_PERF),
 ];
 
+const ANNOTATE: &[Flags] = &[
+    ("force/f modules/m skip-empty verbose/v objdump= addr2line=", NO_EFFECT),
+    ("data-type? code-with-type type-stat insn-stat dump-raw-trace/D ignore-vmlinux gtk", USE_PERF),
+];
+
 fn flags(command: &str) -> impl Iterator<Item = (Arg, Option<&'static str>)> {
     let table = match command {
         "report" => REPORT,
         "script" => SCRIPT,
+        "annotate" => ANNOTATE,
         _ => &[],
     };
     table.iter().flat_map(|&(flags, reason)| flags.split(' ').map(move |flag| (argument(flag), reason)))

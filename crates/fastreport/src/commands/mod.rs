@@ -1,6 +1,8 @@
 //! One module for each command, and what they all do at the end.
 
+pub mod annotate;
 pub mod batch;
+mod browse;
 pub mod diff;
 mod empty;
 pub mod explain;

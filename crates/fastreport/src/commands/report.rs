@@ -11,8 +11,8 @@ use fastreport_passes::session::{Options, Session};
 use fastreport_profile::{Damage, Trust};
 
 use super::empty::Asked;
-use super::print_timings;
 use super::results::Results;
+use super::{browse, print_timings};
 use crate::args::output::{Format, Target};
 use crate::args::report::ReportArgs;
 use crate::failure::{Failure, outlive_reader, say};
@@ -46,13 +46,24 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     if let Some(detail) = &args.tasks {
         return super::tasks::run(&args, &inputs, detail == "times");
     }
-    let options = Options { prefers_parallelism: table.names_parallelism(), ..args.names.options()? };
+    let is_browsing = args.wants_browser()?;
+let mut options = Options { prefers_parallelism: table.names_parallelism(), ..args.names.options()? };
+options.symbols.group_stripped |= is_browsing;
     // The counts of records are those of the recorded events.
     let view = if args.stats { View::Samples } else { options.view };
     let session = args.run.start(Options { merge_by_name: inputs.len() > 1, view, ..options })?;
     let open = || inputs::open_all(&session, &inputs);
     if args.stats {
         return print_stats(&session, &args, &with_progress(&session.progress, args.quiet, open)?);
+    }
+    if is_browsing {
+        args.code.take_defaults(&mut Defaults::new(true));
+        let recordings = with_progress(&session.progress, args.quiet, open)?;
+        let query = args.select.fit(&query, &recordings)?;
+        let start = browse::Start { query, table, function: None, style: args.code.style(true) };
+        let trust = browse::run(recordings, start, &args.code)?;
+        print_timings(&session, &args.run);
+        return trust.map_or(Ok(()), |trust| args.checks.judge(&trust, trust.samples));
     }
 
     let formats: Vec<_> = targets.iter().map(|target| target.format).collect();

@@ -1,11 +1,13 @@
 //! Tests of the real binary. They are modules of one program, so that it is linked once.
 
 mod advice;
+mod annotate;
 mod archives;
 mod attribution;
 mod batch;
 mod beside_perf;
 mod binary;
+mod browser;
 mod buildid_dirs;
 mod changing_files;
 mod consumers;
