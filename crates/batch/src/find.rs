@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use fastreport_format::{Sniffed, shown, sniff};
+use fastreport_format::{RotatedName, Sniffed, shown, sniff};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Stamp, at, out};
@@ -78,7 +78,21 @@ fn find_outside(folder: &Path, results: Vec<PathBuf>) -> Result<Vec<Input>, Erro
         }
     }
     finder.inputs.sort_by(|a, b| a.path.cmp(&b.path));
+    chain_rotated_files(&mut finder.inputs);
     Ok(finder.inputs)
+}
+
+/// A file of a `--switch-output` run gets names from the files before it, so its report is out of date when they change.
+fn chain_rotated_files(inputs: &mut [Input]) {
+    let mut latest = BTreeMap::<PathBuf, Stamp>::new();
+    for input in inputs {
+        let path = Path::new(&input.path);
+        if let Some(name) = RotatedName::of(path) {
+            let run = path.with_file_name(name.stem);
+            input.stamp = latest.get(&run).map_or(input.stamp, |&earlier| input.stamp.and(earlier));
+            latest.insert(run, input.stamp);
+        }
+    }
 }
 
 /// Names, with whether each is a symbolic link.

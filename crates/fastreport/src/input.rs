@@ -8,6 +8,7 @@ use anyhow::Context;
 use fastreport_format::Cause;
 use fastreport_passes::model::Error;
 use fastreport_passes::open;
+use fastreport_passes::pass1::Inheritance;
 use fastreport_passes::recording::Recording;
 use fastreport_passes::session::Session;
 use fastreport_profile::Profile;
@@ -15,8 +16,13 @@ use fastreport_profile::Profile;
 use crate::failure::Failure;
 
 pub fn open(session: &Session, path: &Path) -> Result<Recording, Failure> {
+    open_after(session, path, &Inheritance::default())
+}
+
+/// Opens an input that may continue earlier files of a `perf record --switch-output` run.
+pub fn open_after(session: &Session, path: &Path, inheritance: &Inheritance) -> Result<Recording, Failure> {
     if !is_saved(path) {
-        return Ok(open::recording(session, path)?);
+        return Ok(open::rotated(session, path, inheritance)?);
     }
     let profile = session.progress.phase("load", 0, || load(path))?;
     Ok(open::saved_profile(session, path.display().to_string(), profile))

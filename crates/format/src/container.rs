@@ -5,6 +5,7 @@ mod branch_counters;
 mod codec;
 mod content;
 mod pipe;
+mod rotated;
 mod sniff;
 mod spool;
 
@@ -19,6 +20,7 @@ use std::time::SystemTime;
 pub use self::archive::Enclosed;
 pub use self::codec::Codec;
 use self::content::Content;
+pub use self::rotated::RotatedName;
 pub use self::sniff::{Sniffed, sniff};
 use crate::attr::Event;
 use crate::bytes::Endian;

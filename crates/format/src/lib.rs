@@ -24,7 +24,7 @@ pub mod write;
 
 pub use attr::{Attr, AttrFlag, Event, field};
 pub use bytes::{Endian, Reader, Words};
-pub use container::{Codec, Container, Enclosed, Layout, Sniffed, sniff};
+pub use container::{Codec, Container, Enclosed, Layout, RotatedName, Sniffed, sniff};
 pub use decoder::{Decoder, Stamp};
 pub use error::{Cause, Damage, Defect, Error, shown};
 pub use features::{BuildIdEntry, Features, Group, feature};

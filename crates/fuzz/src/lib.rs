@@ -16,7 +16,7 @@ pub fn file_of(bytes: &[u8]) -> NamedTempFile {
 pub fn probe(table: &SymbolTable) {
     for index in 0..table.len() as u32 {
         let start = table.get(index).start;
-        for address in [start.wrapping_sub(1), start, start.wrapping_add(1)] {
+        for address in [start.saturating_sub(1), start, start.wrapping_add(1)] {
             if let Some(found) = table.find(address) {
                 assert!(table.get(found).start <= address);
             }

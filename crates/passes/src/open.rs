@@ -6,7 +6,7 @@ use fastreport_format::{AttrFlag, Container, Damage, feature, kind, shown};
 use fastreport_profile::{self as profile, Trust};
 
 use crate::model::{Error, EventInfo};
-use crate::pass1::{self, RecordCounts, RecordIndex, Registry, Survey, highest_buffer, split};
+use crate::pass1::{self, Inheritance, RecordCounts, RecordIndex, Registry, Survey, highest_buffer, split};
 use crate::recording::{Capabilities, Origin, Recording};
 use crate::session::Session;
 pub use crate::sources::saved::saved_profile;
@@ -14,6 +14,11 @@ use crate::sources::trace;
 
 /// Opens a recording and makes pass one over it.
 pub fn recording(session: &Session, path: &Path) -> Result<Recording, Error> {
+    rotated(session, path, &Inheritance::default())
+}
+
+/// The same for a file that may continue others.
+pub fn rotated(session: &Session, path: &Path, inheritance: &Inheritance) -> Result<Recording, Error> {
     let container = Container::open(path)?;
     let progress = &session.progress;
     let registry = Registry::new(session, &container, true);
@@ -24,6 +29,7 @@ pub fn recording(session: &Session, path: &Path) -> Result<Recording, Error> {
     let Survey { mut streams, mut found } =
         progress.phase("side-band", bytes, || pass1::survey(session, &container, &registry, files))?;
     split.complete(&container, &mut streams, &mut found);
+    inheritance.add_to(&registry, &session.catalog, &mut found.changes, &mut notes);
 
     let events = EventInfo::of(&container, &session.catalog, &mut notes);
     let machine =

@@ -27,6 +27,7 @@ mod perf_config;
 mod property;
 mod public;
 mod rewrite;
+mod rotated;
 mod signals;
 mod stack_ends;
 mod stacks;

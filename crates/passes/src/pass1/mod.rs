@@ -14,6 +14,7 @@ mod jit;
 mod mappings;
 mod object_key;
 mod registry;
+mod rotation;
 pub mod split;
 mod survey;
 
@@ -24,4 +25,5 @@ pub use self::index::{RecordIndex, highest_buffer};
 pub use self::jit::is_dump;
 pub use self::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name, is_anonymous, is_named_memory};
 pub(crate) use self::registry::Registry;
+pub use self::rotation::Inheritance;
 pub(crate) use self::survey::{Survey, survey};

@@ -137,7 +137,7 @@ impl<'a> Registry<'a> {
         ObjectKeys(self.keys.into_values())
     }
 
-    fn object(&self, key: &ObjectKey) -> ObjectId {
+    pub(super) fn object(&self, key: &ObjectKey) -> ObjectId {
         ObjectKeys::object(self.keys.intern(key))
     }
 }

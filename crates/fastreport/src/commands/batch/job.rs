@@ -1,6 +1,6 @@
 //! The work of a batch, on this machine or as a step on a worker: reporting on inputs, and merging their profiles.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use fastreport_analysis::table::{GraphOptions, TableQuery};
 use fastreport_format::shown;
 use fastreport_output::trust;
 use fastreport_passes::open;
+use fastreport_passes::pass1::Inheritance;
 use fastreport_passes::session::Session;
 use fastreport_profile::{Builder, Profile};
 
@@ -39,10 +40,11 @@ impl Job<'_> {
     /// Gives each input an outcome, if it has none. Only a failure to write ends this early.
     pub fn read(&self, inputs: &[Input]) -> Result<(), Failure> {
         let pending: Vec<_> = inputs.iter().filter(|input| self.out.outcome(&self.slot(input)).is_none()).collect();
+        let inheritances = super::rotated::inheritances(&self.session, &self.args.folder, &pending);
         let progress = &self.session.progress;
         progress.phase("recordings", pending.len() as u64, || {
             for_each_input(&pending, |input| {
-                let report = catch_unwind(AssertUnwindSafe(|| self.report(input)));
+                let report = catch_unwind(AssertUnwindSafe(|| self.report(input, &inheritances)));
                 let bug = "an internal error, which is a bug in fastreport";
                 report.unwrap_or_else(|_| self.pass_over(input, Status::Failed, bug))?;
                 progress.advance(1);
@@ -51,12 +53,12 @@ impl Job<'_> {
         })
     }
 
-    fn report(&self, input: &Input) -> Result<(), Failure> {
+    fn report(&self, input: &Input, inheritances: &BTreeMap<PathBuf, Inheritance>) -> Result<(), Failure> {
         let path = self.args.folder.join(&input.path);
         let read = match &input.kind {
             Kind::Skipped(reason) => return self.pass_over(input, Status::Skipped, reason),
             Kind::Unreadable(reason) => return self.pass_over(input, Status::Failed, reason),
-            Kind::Recording | Kind::Unsure => self.results(input, &path),
+            Kind::Recording | Kind::Unsure => self.results(input, &path, &inheritances.get(&path).cloned().unwrap_or_default()),
         };
         let (results, why_empty) = match read {
             Ok(read) => read,
@@ -79,8 +81,8 @@ impl Job<'_> {
     }
 
     /// With a warning if they are empty.
-    fn results(&self, input: &Input, path: &Path) -> Result<(Results, Option<String>), Failure> {
-        let mut recordings = [input::open(&self.session.with_new_catalog(), path)?];
+    fn results(&self, input: &Input, path: &Path, inheritance: &Inheritance) -> Result<(Results, Option<String>), Failure> {
+        let mut recordings = [input::open_after(&self.session.with_new_catalog(), path, inheritance)?];
         recordings[0].name = input.name();
         let query = self.args.select.fit(&self.settings.query, &recordings)?;
         let results = Results::read(&recordings, &self.settings.table, &query, &self.settings.formats)?;

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod job;
+mod rotated;
 mod settings;
 
 use anyhow::anyhow;
