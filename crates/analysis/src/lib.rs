@@ -14,6 +14,7 @@
 //!
 //! This crate is internal to fastreport and has no stable API.
 
+pub mod archive;
 pub mod call_tree;
 pub mod census;
 pub mod explain;

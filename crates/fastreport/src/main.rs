@@ -29,6 +29,7 @@ fn main() -> ExitCode {
         Command::Rewrite(args) => commands::rewrite::run(&args),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Batch(args) => commands::batch::run(&args),
+        Command::Archive(args) => commands::archive::run(&args),
         Command::Info(args) => commands::info::run(&args),
         Command::Explain(args) => commands::explain::run(&args),
         Command::Completions { shell } => commands::generate::completions(shell),

@@ -63,6 +63,10 @@ impl Session {
         }
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     /// A session for one of many recordings. It shares this one's symbol files, as far as they fit in a bounded cache,
     /// but has its own progress, and its names are freed with it.
     pub fn with_new_catalog(&self) -> Self {

@@ -1,5 +1,6 @@
 //! The flags, defined once for parsing, help, completions and manual pages.
 
+pub mod archive;
 pub mod batch;
 mod call_graph;
 pub mod common;
@@ -68,6 +69,8 @@ pub enum Command {
     Diff(Box<diff::DiffArgs>),
     /// Report on every recording in a folder, merge them and write an index
     Batch(Box<batch::BatchArgs>),
+    /// Gather the binaries, debug files and JIT files that a recording needs on another machine
+    Archive(Box<archive::ArchiveArgs>),
     /// Describe a recording, and say how far a report on it can be trusted
     Info(Box<trust::InfoArgs>),
     /// Show the records and the symbol source behind the name of one address

@@ -4,9 +4,8 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 /// The commands of perf's that its users are likely to try here.
-pub const COMMANDS: [&str; 14] = [
+pub const COMMANDS: [&str; 13] = [
     "annotate",
-    "archive",
     "buildid-cache",
     "buildid-list",
     "c2c",

@@ -1,5 +1,6 @@
 //! One module for each command, and what they all do at the end.
 
+pub mod archive;
 pub mod batch;
 pub mod diff;
 mod empty;

@@ -1,4 +1,4 @@
-//! Programs in their own mount and pid namespaces: while they run, and after they are gone.
+//! Programs in their own mount and pid namespaces: while they run, after they are gone, and through bundles.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,7 +12,7 @@ use fastreport_testkit::{find_program, skip};
 
 use crate::binary::{Binary, Map, PAGE, run_at, shell};
 use crate::names::{symbols, warnings};
-use crate::support::{Folder, expect, fastreport, isolated};
+use crate::support::{Folder, expect, fastreport, isolated, stdout};
 
 const MAPPED_CODE: u64 = 0x7000_0000;
 const LOGGED_CODE: u64 = MAPPED_CODE + 0x100;
@@ -192,5 +192,16 @@ fn a_container_that_is_gone_is_not_named_from_the_hosts_file() {
         for recording in [without_id, with_hosts_id] {
             assert_eq!(symbols(&mut container.on("report", &recording)), expect(&[("?", 7)]));
         }
+    }
+}
+
+#[test]
+fn a_bundle_keeps_a_containers_names() {
+    for build_id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
+        let Some(mut container) = Container::start(&[build_id]) else { return };
+        stdout(container.on("archive", &container.recording(&container.by_inode())).args(["--all", "-o", "all.tar"]));
+        container.stop();
+        assert_eq!(symbols(&mut container.fastreport(&["all.tar"])), all_named(), "{build_id}");
+        assert!(stdout(&mut container.fastreport(&["all.tar", "-s", "srcline"])).contains("app.c:5"));
     }
 }

@@ -7,6 +7,7 @@ mod batch;
 mod beside_perf;
 mod binary;
 mod buildid_dirs;
+mod bundles;
 mod changing_files;
 mod consumers;
 mod containers;

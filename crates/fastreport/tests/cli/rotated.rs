@@ -49,7 +49,11 @@ fn three_files(flag: &str) -> [Recording; 3] {
         r.fork((2, 5), (2, 2)).rename((2, 5), "helper").sample((2, 2), BASE);
     });
     let second = part(1, flag, |r| {
-        r.sample((2, 5), BASE + FUNCTION).fork((3, 3), (2, 2)).exit((2, 5)).exec(2, "next").mmap(2, BASE, PAGE, "/next");
+        r.sample((2, 5), BASE + FUNCTION)
+            .fork((3, 3), (2, 2))
+            .exit((2, 5))
+            .exec(2, "next")
+            .mmap(2, BASE, PAGE, "/next");
     });
     let third = part(2, flag, |r| {
         // The recorder describes its workload anew in each file.
@@ -66,7 +70,9 @@ fn whole_run() -> BTreeMap<String, u64> {
 #[test]
 fn files_given_together_share_their_processes_in_any_order_and_by_any_name() {
     let folder = Folder::with_objects(&["/app", "/next"]);
-    for (flag, names) in [("--switch-output=1s", [0, 1, 2].map(name_of)), ("--switch-output", ["c", "b", "a"].map(String::from))] {
+    for (flag, names) in
+        [("--switch-output=1s", [0, 1, 2].map(name_of)), ("--switch-output", ["c", "b", "a"].map(String::from))]
+    {
         names.iter().zip(three_files(flag)).for_each(|(name, file)| write(&folder, name, &file));
         for order in [[0, 1, 2], [2, 0, 1]] {
             assert_eq!(counts(&mut report(&folder, &order.map(|index| names[index].clone())), "comm,sym"), whole_run());

@@ -58,7 +58,9 @@ impl Job<'_> {
         let read = match &input.kind {
             Kind::Skipped(reason) => return self.pass_over(input, Status::Skipped, reason),
             Kind::Unreadable(reason) => return self.pass_over(input, Status::Failed, reason),
-            Kind::Recording | Kind::Unsure => self.results(input, &path, &inheritances.get(&path).cloned().unwrap_or_default()),
+            Kind::Recording | Kind::Unsure => {
+                self.results(input, &path, &inheritances.get(&path).cloned().unwrap_or_default())
+            }
         };
         let (results, why_empty) = match read {
             Ok(read) => read,
@@ -81,7 +83,12 @@ impl Job<'_> {
     }
 
     /// With a warning if they are empty.
-    fn results(&self, input: &Input, path: &Path, inheritance: &Inheritance) -> Result<(Results, Option<String>), Failure> {
+    fn results(
+        &self,
+        input: &Input,
+        path: &Path,
+        inheritance: &Inheritance,
+    ) -> Result<(Results, Option<String>), Failure> {
         let mut recordings = [input::open_after(&self.session.with_new_catalog(), path, inheritance)?];
         recordings[0].name = input.name();
         let query = self.args.select.fit(&self.settings.query, &recordings)?;

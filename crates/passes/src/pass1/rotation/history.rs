@@ -42,7 +42,8 @@ pub(super) fn of_the_living(mut changes: Vec<Change>) -> Vec<Change> {
 /// start of each file; their earlier mappings matter only to children that it does not describe.
 pub(super) fn needed_by(history: &[Change], own: &[Change]) -> Vec<Change> {
     let is_description = |change: &&Change| change.moment == Moment::START && matches!(change.kind, ChangeKind::Map(_));
-    let mut described: HashSet<Pid> = own.iter().filter(is_description).map(|change| change.kind.subject().pid).collect();
+    let mut described: HashSet<Pid> =
+        own.iter().filter(is_description).map(|change| change.kind.subject().pid).collect();
     let mut needed = Vec::new();
     for change in history.iter().rev() {
         match change.kind {

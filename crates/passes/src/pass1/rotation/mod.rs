@@ -65,7 +65,13 @@ impl Inheritance {
     }
 
     /// Adds the history to a recording's own changes.
-    pub(crate) fn add_to(&self, registry: &Registry<'_>, catalog: &Catalog, own: &mut Vec<Change>, notes: &mut Vec<String>) {
+    pub(crate) fn add_to(
+        &self,
+        registry: &Registry<'_>,
+        catalog: &Catalog,
+        own: &mut Vec<Change>,
+        notes: &mut Vec<String>,
+    ) {
         notes.extend(self.note.clone());
         let Some(history) = &self.history else { return };
         let text = |id| catalog.add_text(history.catalog.text(id).bytes());
@@ -85,7 +91,12 @@ impl Inheritance {
 }
 
 /// `parts` are in order, each with the index of its path.
-fn hand_down(catalog: &Arc<Catalog>, mut parts: Vec<(usize, Part)>, paths: &[PathBuf], inheritances: &mut [Inheritance]) {
+fn hand_down(
+    catalog: &Arc<Catalog>,
+    mut parts: Vec<(usize, Part)>,
+    paths: &[PathBuf],
+    inheritances: &mut [Inheritance],
+) {
     let keys = share_keys(parts.iter_mut().map(|(_, part)| part));
     for position in 0..parts.len() {
         let (earlier, later) = parts.split_at_mut(position);
@@ -96,7 +107,8 @@ fn hand_down(catalog: &Arc<Catalog>, mut parts: Vec<(usize, Part)>, paths: &[Pat
             if before.adjoins(part) {
                 let inherited = history::needed_by(&before.changes, &changes);
                 let until = before.end;
-                let history = History { changes: inherited[..].into(), keys: keys.clone(), catalog: catalog.clone(), until };
+                let history =
+                    History { changes: inherited[..].into(), keys: keys.clone(), catalog: catalog.clone(), until };
                 inheritances[*index].history = Some(history);
                 changes = history::join(inherited, until, changes);
                 part.end = part.end.max(until);

@@ -67,7 +67,8 @@ impl Part {
         let found = survey(session, &container, &registry, container.streams.len()).ok()?.found;
         let samples = found.chunks.iter().map(|chunk| chunk.sample_times);
         let changes = found.changes.iter().map(|change| TimeRange::at(change.moment.time()));
-        let times = samples.chain(changes).filter(|times| times.first.is_known()).fold(TimeRange::EMPTY, TimeRange::hull);
+        let times =
+            samples.chain(changes).filter(|times| times.first.is_known()).fold(TimeRange::EMPTY, TimeRange::hull);
         Some(Self {
             changes: found.changes,
             keys: registry.into_keys(),
@@ -124,5 +125,7 @@ impl Part {
 fn interval(word: &str) -> Option<u64> {
     let (_, value) = word.strip_prefix("--switch-o")?.split_once('=')?;
     let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400)];
-    units.into_iter().find_map(|(unit, seconds)| value.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds * SECOND))
+    units
+        .into_iter()
+        .find_map(|(unit, seconds)| value.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds * SECOND))
 }
