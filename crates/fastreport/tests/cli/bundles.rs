@@ -5,7 +5,7 @@ use std::process::Command;
 
 use fastreport_testkit::elf::{FUNCTION, write_object};
 use fastreport_testkit::recording::{Recording, Shape};
-use fastreport_testkit::records::Body;
+use fastreport_testkit::records::{Body, marker};
 
 use crate::binary::{Binary, Map, PAGE, run_at, shell};
 use crate::names::symbols;
@@ -42,7 +42,8 @@ fn recorded(shape: Shape) -> Option<Folder> {
     Map::code(3 * BASE..3 * BASE + PAGE, "//anon").add(&mut r, 7);
     let samples = [library.at("outer"), 2 * BASE + FUNCTION, 3 * BASE, KERNEL + 0x100, 4 * BASE];
     for address in samples {
-        r.sample_with((7, 7), address, |sample| sample.callchain = vec![address]);
+        let context = if address >= KERNEL { marker::KERNEL } else { marker::USER };
+        r.sample_with((7, 7), address, |sample| sample.callchain = vec![context, address]);
     }
     r.write(folder.path(), shape);
     Some(folder)

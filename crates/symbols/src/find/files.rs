@@ -119,7 +119,11 @@ impl Files {
                 return Vec::new();
             }
             let link = first.debug_link();
-            let by_name = self.debug_paths(context, link.as_ref().map(|(name, _)| as_path(name)));
+            let mut by_name = self.debug_paths(context, link.as_ref().map(|(name, _)| as_path(name)));
+            // Like sections are too little to show that a file of this machine belongs to a binary from elsewhere.
+            if self.build_id.is_none() && link.is_none() && (self.container.is_some() || !self.archived.is_empty()) {
+                by_name.retain(|path| self.container.is_some() && path.starts_with("/proc"));
+            }
             let mut files: Vec<Found> = by_name
                 .into_iter()
                 .filter_map(|path| context.try_open(path))
