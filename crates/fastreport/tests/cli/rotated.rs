@@ -108,7 +108,7 @@ fn unrelated_recordings_are_never_joined() {
     // After a new boot, a service has the same event ids and similar times.
     assert!(!named([name_of(0), "perf.data.2026010212000100".into()], &first, &second));
     let [first, second, _] = three_files("--all-cpus");
-    assert!(!named(names(), &first, &second));
+    assert!(!named(["a", "b"].map(String::from), &first, &second));
 }
 
 #[test]

@@ -39,7 +39,9 @@ impl Run {
         let container = Container::open(path).ok()?;
         let command_line = container.features.command_line()?;
         let event_ids: Vec<_> = container.events.iter().map(|event| event.ids.clone()).collect();
-        let is_rotated = command_line.iter().any(|word| word.starts_with("--switch-o"));
+        // A perf that is started through a wrapper may not record its flags.
+        let is_rotated =
+            RotatedName::of(path).is_some() || command_line.iter().any(|word| word.starts_with("--switch-o"));
         let can_be_joined = event_ids.iter().any(|ids| !ids.is_empty()) && clock_of(&container) == Clock::Nanoseconds;
         let hostname = container.features.text(feature::HOSTNAME);
         (is_rotated && can_be_joined).then_some(Self { hostname, command_line, event_ids })
