@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use fastreport_passes::model::Error;
+use fastreport_passes::pass1::Inheritance;
 use fastreport_passes::recording::{Footprint, Recording};
 use fastreport_passes::session::Session;
 use fastreport_profile::Profile;
@@ -14,8 +15,6 @@ use crate::input;
 /// What the inputs after the first may hold together. Those that do not fit are opened again for each pass.
 const BUDGET: Footprint = Footprint { bytes: 6 << 20, descriptors: 256 };
 
-type Opener = fn(&Session, &Path) -> Result<Recording, Failure>;
-
 /// Opens inputs that are to be merged. Runs are often all called `perf.data` before they are saved, and would become
 /// one, so those of a saved profile that shares a name with another input are named after their file too.
 /// Copies of one profile are one run, and stay so.
@@ -23,8 +22,8 @@ pub fn open_all(session: &Session, paths: &[PathBuf]) -> Result<Vec<Recording>, 
     let mut recordings = Vec::new();
     let mut holders = BTreeMap::<_, Vec<_>>::new();
     let mut left = BUDGET;
-    for path in paths {
-        let mut recording = input::open(session, path)?;
+    for (path, inheritance) in paths.iter().zip(Inheritance::of_each(session, paths)) {
+        let mut recording = input::open_after(session, path, &inheritance)?;
         let content = recording.saved().map(Profile::digest);
         for run in runs(&recording) {
             holders.entry(run).or_default().push((path, content));
@@ -34,7 +33,7 @@ pub fn open_all(session: &Session, paths: &[PathBuf]) -> Result<Vec<Recording>, 
             left.bytes -= own.bytes;
             left.descriptors -= own.descriptors;
         } else if !recordings.is_empty() && can_be_read_again(path) {
-            close(&mut recording, path, input::open);
+            close(&mut recording, path, move |session, path| input::open_after(session, path, &inheritance));
         }
         recordings.push(recording);
     }
@@ -61,7 +60,11 @@ fn runs(recording: &Recording) -> Vec<(String, String)> {
     }
 }
 
-fn close(recording: &mut Recording, path: &Path, open: Opener) {
+fn close(
+    recording: &mut Recording,
+    path: &Path,
+    open: impl Fn(&Session, &Path) -> Result<Recording, Failure> + Send + Sync + 'static,
+) {
     let session = recording.session.clone();
     let path = path.to_owned();
     recording.close(move || open(&session, &path).map_err(|failure| Error::Reopening(failure.to_string())));
