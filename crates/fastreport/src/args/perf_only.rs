@@ -5,7 +5,6 @@ use clap::{Arg, ArgAction, ArgMatches, Command};
 
 /// The commands of perf's that its users are likely to try here.
 pub const COMMANDS: [&str; 13] = [
-    "archive",
     "buildid-cache",
     "buildid-list",
     "c2c",

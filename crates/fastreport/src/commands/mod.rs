@@ -1,6 +1,7 @@
 //! One module for each command, and what they all do at the end.
 
 pub mod annotate;
+pub mod archive;
 pub mod batch;
 mod browse;
 pub mod diff;
