@@ -55,7 +55,8 @@ fn deal(recording: &Path, output: &Path, copies: usize, shares: &[usize]) -> Res
     for (source, path) in sources.iter().enumerate() {
         let is_own = |file: &usize| shares.len() <= sources.len() || file % sources.len() == source;
         let turns: Vec<_> = (0..shares.len()).filter(is_own).flat_map(|file| vec![file; shares[file]]).collect();
-        let (bytes, mut turns) = (fs::read(path)?, turns.iter().cycle());
+        let bytes = fs::read(path)?;
+        let mut turns = turns.iter().cycle();
         for (at, record) in Records::new(&bytes, Endian::Little) {
             for &file in turns.by_ref().take(if record.kind == kind::SAMPLE { copies } else { 1 }) {
                 files[file].write_all(&bytes[at..at + record.size()])?;

@@ -53,7 +53,8 @@ impl Functions {
 
 pub(crate) fn is_named(id: FunctionId, name: &str, catalog: &Catalog) -> bool {
     let rest = catalog.function_name(id).safe().strip_prefix(name.as_bytes());
-    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"(")) || *catalog.function(id).symbol == *name.as_bytes()
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"("))
+        || *catalog.function(id).symbol == *name.as_bytes()
 }
 
 pub struct Histogram {

@@ -19,7 +19,7 @@ const HEAD: &str = include_str!("index.html");
 
 /// A line of the index.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Entry {
+pub struct IndexedInput {
     pub path: String,
     /// The bytes of a path that is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,7 +33,7 @@ pub struct Entry {
     pub outcome: Outcome,
 }
 
-impl Entry {
+impl IndexedInput {
     pub fn of(input: &Input, slot: &Slot, outcome: Outcome, reused: bool) -> Self {
         let hex = || input.path.as_bytes().iter().map(|byte| format!("{byte:02x}")).collect();
         let path_hex = input.path.to_str().is_none().then(hex);
@@ -52,8 +52,8 @@ pub struct Index {
     pub folder: String,
     /// Whether the run came to its end.
     pub complete: bool,
-    pub merged: Option<Entry>,
-    pub inputs: Vec<Entry>,
+    pub merged: Option<IndexedInput>,
+    pub inputs: Vec<IndexedInput>,
 }
 
 #[derive(Serialize)]
@@ -63,8 +63,8 @@ struct Document<'a> {
     folder: &'a str,
     complete: bool,
     counts: BTreeMap<Status, usize>,
-    merged: &'a Option<Entry>,
-    inputs: &'a [Entry],
+    merged: &'a Option<IndexedInput>,
+    inputs: &'a [IndexedInput],
 }
 
 /// The index in a batch's output folder, or `None` if `out` is another folder.
@@ -105,7 +105,9 @@ impl Index {
 
     pub(crate) fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { folder, complete, merged, inputs } = self;
-        let (schema, schema_version, counts) = (SCHEMA, SCHEMA_VERSION, self.counts());
+        let schema = SCHEMA;
+        let schema_version = SCHEMA_VERSION;
+        let counts = self.counts();
         let document = Document { schema, schema_version, folder, complete: *complete, counts, merged, inputs };
         serde_json::to_writer_pretty(&mut *out, &document)?;
         writeln!(out)
@@ -131,8 +133,9 @@ impl Index {
     }
 }
 
-fn write_row(entry: &Entry, class: &str, out: &mut dyn Write) -> io::Result<()> {
-    let (outcome, status) = (&entry.outcome, entry.outcome.status.name());
+fn write_row(entry: &IndexedInput, class: &str, out: &mut dyn Write) -> io::Result<()> {
+    let outcome = &entry.outcome;
+    let status = entry.outcome.status.name();
     write!(out, "<tr class=\"{class}\"><td class=\"{status}\">{status}<td><code>{}</code>", Escaped(&entry.path))?;
     outcome.reason.iter().try_for_each(|reason| write!(out, "<p>{}</p>", Escaped(reason)))?;
     if let count @ 1.. = outcome.warnings.len() {

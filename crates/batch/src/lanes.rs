@@ -51,7 +51,8 @@ mod tests {
 
     #[test]
     fn each_item_counts_once_and_no_more_are_open_than_there_are_lanes() {
-        let (items, open) = (Vec::from_iter(0..500), AtomicUsize::new(0));
+        let items = Vec::from_iter(0..500);
+        let open = AtomicUsize::new(0);
         let add = |sum: &mut Vec<u32>, &item: &u32| {
             assert!(open.fetch_add(1, Relaxed) < 3);
             (0..16).into_par_iter().for_each(|_| std::thread::yield_now());

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use fastreport_format::shown;
 
 pub use find::{Input, Kind, find, find_all, is_one_recording};
-pub use index::{Entry, Index, read_index};
+pub use index::{Index, IndexedInput, read_index};
 pub use lanes::{fold_tree, for_each_input};
 pub use out::{Lock, Out, Slot, Staged};
 pub use receipt::{Outcome, Status, Total};

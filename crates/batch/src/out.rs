@@ -68,7 +68,9 @@ impl Out {
     pub fn lock(root: &Path, waiting: impl FnOnce()) -> Result<(Self, Lock), Error> {
         let state = root.join(STATE);
         let mut taken = [REPORTS, MERGED].into_iter().chain(INDEXES).map(|name| root.join(name));
-        if let Some(taken) = taken.find(|path| path.symlink_metadata().is_ok()).filter(|_| !state.is_dir()) {
+        if !state.is_dir()
+            && let Some(taken) = taken.find(|path| path.symlink_metadata().is_ok())
+        {
             return Err(Error::refusal(&taken, "would be replaced, but no batch made it; choose another -o"));
         }
         fs::create_dir_all(&state).map_err(at(root))?;
@@ -137,7 +139,8 @@ impl Out {
 
     /// Puts a report in its slot. If a twin of this process got there first, its report stands.
     pub fn publish(&self, slot: &Slot, staged: Staged, outcome: Outcome) -> Result<(), Error> {
-        let (Staged { mut folder, files }, path) = (staged, self.path(slot));
+        let Staged { mut folder, files } = staged;
+        let path = self.path(slot);
         let outcome = Outcome { files: files.into_iter().collect(), ..outcome };
         Receipt { made_from: slot.made_from.to_string(), outcome }.write(folder.path()).map_err(at(&path))?;
         if fs::rename(&folder, &path).is_err() {

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use fastreport_batch::{Entry, Index, Input, Kind, Out, Outcome, Slot, Stamp, Status, Total};
+use fastreport_batch::{Index, IndexedInput, Input, Kind, Out, Outcome, Slot, Stamp, Status, Total};
 use tempfile::TempDir;
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../testdata/batch-v1");
@@ -33,7 +33,7 @@ fn publish(out: &Out, slot: &Slot, text: &str) {
 }
 
 fn write_index(out: &Out) {
-    let entry = |(input, slot)| Entry::of(input, &slot, out.outcome(&slot).unwrap(), false);
+    let entry = |(input, slot)| IndexedInput::of(input, &slot, out.outcome(&slot).unwrap(), false);
     let inputs = inputs();
     let inputs = inputs.iter().zip(slots()).map(entry).collect();
     out.write_index(&Index { folder: "night".into(), complete: true, merged: None, inputs }).unwrap();

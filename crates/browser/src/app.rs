@@ -308,7 +308,8 @@ impl App {
             (Some(prompt), _) => Line::raw(prompt.line(width)),
             (_, Some(strip)) if strip.pending().is_some() => {
                 let end = if strip.has_start() { "ends here" } else { "starts here" };
-                let hints = [Hint("← →", "move"), Hint("PgUp PgDn", "faster"), Hint("Enter", end), Hint("Esc", "cancel")];
+                let hints =
+                    [Hint("← →", "move"), Hint("PgUp PgDn", "faster"), Hint("Enter", end), Hint("Esc", "cancel")];
                 self.keys.line(&hints, &[], width)
             }
             _ => {
@@ -322,7 +323,12 @@ impl App {
             draw_last_row(&mut area, buffer, line.into(), BOLD);
         }
         draw_row(&mut area, buffer, self.view.title(context, width).into(), REVERSED);
-        draw_row(&mut area, buffer, context.trust.as_ref().map(chrome::trust_line).unwrap_or_default().into(), Style::new());
+        draw_row(
+            &mut area,
+            buffer,
+            context.trust.as_ref().map(chrome::trust_line).unwrap_or_default().into(),
+            Style::new(),
+        );
         if let Some(strip) = &mut self.strip {
             strip.draw(&mut area, buffer, &context.scope);
         }

@@ -56,7 +56,8 @@ pub fn trust_page(trust: &Trust) -> Menu {
         trust.recovered_samples(),
         trust.unresolved_samples()
     );
-    let warnings = trust::damage(trust).into_iter().chain(trust::warnings(trust)).map(|warning| format!("-  {warning}"));
+    let warnings =
+        trust::damage(trust).into_iter().chain(trust::warnings(trust)).map(|warning| format!("-  {warning}"));
     let lines = [counts].into_iter().chain(warnings).chain(["`fastreport info` says more.".to_owned()]);
     Menu::new(" Trust ", lines.map(Item::text).collect())
 }

@@ -53,7 +53,9 @@ impl Cursor {
     /// Moves to the line on a row of the screen. True if the cursor was there already.
     pub fn click(&mut self, row: u16, count: usize) -> bool {
         let line = self.top + usize::from(row.saturating_sub(self.area.y));
-        (self.area.top()..self.area.bottom()).contains(&row) && line < count && std::mem::replace(&mut self.at, line) == line
+        (self.area.top()..self.area.bottom()).contains(&row)
+            && line < count
+            && std::mem::replace(&mut self.at, line) == line
     }
 
     /// Draws those of `count` lines that are on the screen.
@@ -61,14 +63,17 @@ impl Cursor {
         let height = usize::from(area.height);
         self.area = area;
         self.at = self.at.min(count.saturating_sub(1));
-        if std::mem::take(&mut self.has_leapt) && !(self.top + 2..(self.top + height).saturating_sub(2)).contains(&self.at) {
+        if std::mem::take(&mut self.has_leapt)
+            && !(self.top + 2..(self.top + height).saturating_sub(2)).contains(&self.at)
+        {
             self.top = self.at.saturating_sub(height / 2);
         }
         self.top = self.top.max((self.at + 1).saturating_sub(height)).min(self.at).min(count.saturating_sub(height));
         for (index, row) in (self.top..count).zip(area.rows()) {
             buffer.set_line(row.x, row.y, &line(index), row.width);
             if index == self.at && !self.is_hidden {
-                let chosen = Style::new().fg(Color::Reset).remove_modifier(Modifier::DIM).add_modifier(Modifier::REVERSED);
+                let chosen =
+                    Style::new().fg(Color::Reset).remove_modifier(Modifier::DIM).add_modifier(Modifier::REVERSED);
                 buffer.set_style(row, chosen);
             }
         }

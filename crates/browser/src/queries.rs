@@ -83,7 +83,8 @@ pub fn trees(recordings: &[Recording], table: &Table, rows: &[RowId], wanted: Tr
 }
 
 pub fn tree_query(scope: &Scope, order: Order, own_samples_only: bool, cancel: &CancelToken) -> TreeQuery {
-    let options = GraphOptions { kind: GraphKind::Graph, order: Some(order), ..scope.table.call_graphs.unwrap_or_default() };
+    let options =
+        GraphOptions { kind: GraphKind::Graph, order: Some(order), ..scope.table.call_graphs.unwrap_or_default() };
     TreeQuery { options, own_samples_only, cancel: cancel.clone() }
 }
 
@@ -95,7 +96,12 @@ pub struct Relatives {
     pub everywhere: Weight,
 }
 
-pub fn relatives(recordings: &[Recording], scope: &Scope, cancel: &CancelToken, function: FunctionId) -> Answer<Relatives> {
+pub fn relatives(
+    recordings: &[Recording],
+    scope: &Scope,
+    cancel: &CancelToken,
+    function: FunctionId,
+) -> Answer<Relatives> {
     let table = match scope.functions.get() {
         Some(table) => table,
         None => {
@@ -104,9 +110,11 @@ pub fn relatives(recordings: &[Recording], scope: &Scope, cancel: &CancelToken, 
         }
     };
     let section = section_of(table, scope.event);
-    let row = section.and_then(|section| table.level(section, 0).find(|&id| table.row(id).symbol().function() == Some(function)));
+    let row = section
+        .and_then(|section| table.level(section, 0).find(|&id| table.row(id).symbol().function() == Some(function)));
     let row = row.ok_or(NOT_SAMPLED)?;
-    let tree = |order| Ok::<_, String>(trees(recordings, table, &[row], tree_query(scope, order, false, cancel))?.remove(0));
+    let tree =
+        |order| Ok::<_, String>(trees(recordings, table, &[row], tree_query(scope, order, false, cancel))?.remove(0));
     Ok(Relatives {
         callers: tree(Order::CalleesFirst)?,
         callees: tree(Order::CallersFirst)?,
@@ -127,7 +135,8 @@ pub fn flames(recordings: &[Recording], scope: &Scope, cancel: &CancelToken) -> 
     let section = section_of(&table, scope.event).ok_or("no samples are chosen")?;
     let everywhere = table.sections[section].totals[0];
     let rows: Vec<_> = table.level(section, 0).collect();
-    let options = GraphOptions { threshold: FLAME_THRESHOLD, order: Some(Order::CallersFirst), ..GraphOptions::default() };
+    let options =
+        GraphOptions { threshold: FLAME_THRESHOLD, order: Some(Order::CallersFirst), ..GraphOptions::default() };
     let wanted = TreeQuery { options, own_samples_only: true, cancel: cancel.clone() };
     let trees = CallTrees::of_query(recordings, &table, &rows, wanted).map_err(message)?;
     let command = |id| {
@@ -171,11 +180,18 @@ pub fn listing(
         });
         candidates.extend(first.map(|function| (recording, function)));
     }
-    let Some((recording, function)) = candidates.into_iter().max_by_key(|(_, function)| function.events[0].total.period) else {
+    let Some((recording, function)) =
+        candidates.into_iter().max_by_key(|(_, function)| function.events[0].total.period)
+    else {
         let has_addresses = recordings.iter().any(|recording| recording.capabilities.addresses);
-        return Err(message(if has_addresses { NOT_SAMPLED } else { "a saved profile keeps no addresses; open the recording to annotate" }));
+        return Err(message(if has_addresses {
+            NOT_SAMPLED
+        } else {
+            "a saved profile keeps no addresses; open the recording to annotate"
+        }));
     };
-    let listing = Listing::new(recording, function, syntax, Some(sources)).map_err(|why| format!("cannot annotate: {why}"))?;
+    let listing =
+        Listing::new(recording, function, syntax, Some(sources)).map_err(|why| format!("cannot annotate: {why}"))?;
     Ok((listing, trust))
 }
 

@@ -51,8 +51,9 @@ impl Strip {
     pub fn update(&mut self, scope: &Scope, jobs: &Jobs) {
         let times = self.times;
         // The views say what is wrong with a query. The strip only stays empty.
-        let loaded =
-            self.loader.update(scope, jobs, move |recordings, scope, cancel| Ok(queries::activity(recordings, scope, cancel, times).ok()));
+        let loaded = self.loader.update(scope, jobs, move |recordings, scope, cancel| {
+            Ok(queries::activity(recordings, scope, cancel, times).ok())
+        });
         if let Ok(Some(activity)) = loaded {
             self.activity = activity;
         }
@@ -65,7 +66,8 @@ impl Strip {
 
     /// `1.20s-3.45s`, from the first sample.
     pub fn describe(&self, range: TimeRange) -> String {
-        let seconds = |time: Timestamp| time.clamp(self.times.first, self.times.last).since(self.times.first) as f64 / 1e9;
+        let seconds =
+            |time: Timestamp| time.clamp(self.times.first, self.times.last).since(self.times.first) as f64 / 1e9;
         format!("{:.3}s-{:.3}s", seconds(range.first), seconds(range.last))
     }
 
@@ -134,12 +136,14 @@ impl Strip {
     fn heights(&self, scope: &Scope) -> Vec<f64> {
         let mut heights = vec![0.0; self.bars.width.into()];
         let Some(activity) = &self.activity else { return heights };
-        let Some((_, slots)) = activity.events.iter().find(|(key, _)| scope.event.is_none_or(|event| event == *key)) else {
+        let Some((_, slots)) = activity.events.iter().find(|(key, _)| scope.event.is_none_or(|event| event == *key))
+        else {
             return heights;
         };
         let columns_per_nanosecond = heights.len() as f64 / self.times.last.since(self.times.first) as f64;
         for &(start, period) in slots {
-            let column_of = |time: Timestamp| time.max(self.times.first).since(self.times.first) as f64 * columns_per_nanosecond;
+            let column_of =
+                |time: Timestamp| time.max(self.times.first).since(self.times.first) as f64 * columns_per_nanosecond;
             let from = column_of(start);
             let to = column_of(start.saturating_add(activity.slot_nanoseconds));
             for (column, height) in heights.iter_mut().enumerate().take(to.ceil() as usize).skip(from as usize) {

@@ -30,7 +30,8 @@ impl Tree {
         let mut nodes = vec![Node { frame: row, weight, parent: None, end: 0 }];
         // The stacks of a function start with its own frame, unless they start in what is inlined into it.
         let is_the_row = |branch: &CallTree| {
-            row.function().is_some() && branch.nodes.first().map(|&node| trees.frame(node).function()) == Some(row.function())
+            row.function().is_some()
+                && branch.nodes.first().map(|&node| trees.frame(node).function()) == Some(row.function())
         };
         let mut pending: Vec<_> = top.children.iter().rev().map(|branch| (0, branch, is_the_row(branch))).collect();
         while let Some((mut parent, branch, skips_first)) = pending.pop() {

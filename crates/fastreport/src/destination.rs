@@ -23,7 +23,8 @@ pub fn check<'a>(outputs: impl Iterator<Item = &'a Path>, inputs: &[PathBuf]) ->
     let is_input = |path: &Path| fs::metadata(path).is_ok_and(|metadata| inputs.contains(&identity(metadata)));
     let mut seen = Vec::new();
     for output in outputs.filter(|output| !is_stream(output)) {
-        let (shown, path) = (output.display(), resolve(output).with_context(|| output.display().to_string())?);
+        let shown = output.display();
+        let path = resolve(output).with_context(|| output.display().to_string())?;
         let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix("data"));
         let is_data = number.is_some_and(|number| number.bytes().all(|byte| byte == b'.' || byte.is_ascii_digit()));
         if is_input(&path) || (is_data && path.parent().is_some_and(is_input)) {

@@ -63,7 +63,8 @@ pub fn is_something_else(failure: &Failure, path: &Path) -> bool {
 
 #[cfg(feature = "parquet")]
 fn ends_like_parquet(path: &Path) -> std::io::Result<bool> {
-    let (file, mut magic) = (File::open(path)?, [0; 4]);
+    let file = File::open(path)?;
+    let mut magic = [0; 4];
     std::os::unix::fs::FileExt::read_exact_at(&file, &mut magic, file.metadata()?.len().saturating_sub(4))?;
     Ok(magic == *b"PAR1")
 }

@@ -140,13 +140,17 @@ impl Container {
         let metadata = file.metadata().map_err(fail)?;
         let is_seekable = metadata.is_file() && file.stream_position().map_err(fail)? == 0;
         let mut whole = Stream::whole(path, file.try_clone().map_err(fail)?).map_err(fail)?;
-        let (mut stored, mut codec, mut defect) = (metadata.len(), None, None);
+        let mut stored = metadata.len();
+        let mut codec = None;
+        let mut defect = None;
         if !is_seekable || Codec::of(&whole.start().map_err(fail)?).is_some() {
             let copy = spool::spool(file).map_err(|cause| Error::new(path, cause))?;
             // Any read fails if the file has changed since it was opened, and so during the copy.
             whole.start().map_err(fail)?;
             whole = Stream::whole(path, copy.file).map_err(fail)?;
-            (stored, codec, defect) = (copy.stored, copy.codec, copy.defect);
+            stored = copy.stored;
+            codec = copy.codec;
+            defect = copy.defect;
         }
         let mut container = match Content::of(&whole.start().map_err(fail)?) {
             Ok(Content::Tar) => archive::open(&whole)?,
@@ -169,7 +173,8 @@ impl Container {
 
     /// Reads the descriptions in a file that starts with perf's magic.
     fn read(file: &Stream) -> Result<Self, Cause> {
-        let (start, length) = (file.start()?, file.range.end);
+        let start = file.start()?;
+        let length = file.range.end;
         let endian = FileHeader::endian(&start).ok_or(Cause::Changed)?;
         let mut stream = Stream { range: FileHeader::PIPE_SIZE..length, ..file.clone() };
         let mut damage = Vec::new();
@@ -239,7 +244,8 @@ impl Container {
         if self.wrappers.is_empty() && !self.streams[0].source.is_at(&main) {
             return Err(Error::new(&main, Cause::Changed));
         }
-        (self.path, self.layout) = (folder.to_owned(), Layout::Directory);
+        self.path = folder.to_owned();
+        self.layout = Layout::Directory;
         Ok(self)
     }
 }
@@ -257,7 +263,8 @@ fn descriptions(
     endian: Endian,
     damage: &mut Vec<Damage>,
 ) -> Result<(Vec<Event>, Features), Cause> {
-    let (length, mut end) = (stream.range.end, header.data_offset.saturating_add(header.data_size));
+    let length = stream.range.end;
+    let mut end = header.data_offset.saturating_add(header.data_size);
     let mut report = |offset, length, defect| damage.push(Damage { path: stream.path.clone(), offset, length, defect });
     let mut features = Features::default();
     if header.data_size == 0 {

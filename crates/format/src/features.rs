@@ -123,7 +123,9 @@ impl Features {
 
     pub fn groups(&self) -> Option<Vec<Group>> {
         self.reader(feature::GROUP_DESC)?.list(|from| {
-            let (name, leader, count) = (from.string()?, from.u32()? as usize, from.u32()? as usize);
+            let name = from.string()?;
+            let leader = from.u32()? as usize;
+            let count = from.u32()? as usize;
             Some(Group { name, members: leader..leader.checked_add(count)? })
         })
     }
@@ -156,13 +158,15 @@ impl Features {
     /// The events as described with their names.
     pub(crate) fn described_events(&self) -> Option<Vec<Event>> {
         let mut from = self.reader(feature::EVENT_DESC)?;
-        let (count, attr_size) = (from.u32()?, from.u32()?);
+        let count = from.u32()?;
+        let attr_size = from.u32()?;
         if u64::from(count) > limits::EVENTS {
             return None;
         }
         let event = |_| {
             let attr = Attr::parse(from.take(attr_size.into())?, self.endian);
-            let (ids, name) = (from.u32()?, from.string()?);
+            let ids = from.u32()?;
+            let name = from.string()?;
             Some(Event { attr, name: Some(name), ids: from.words(ids.into())?.iter().collect() })
         };
         (0..count).map(event).collect()

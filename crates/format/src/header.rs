@@ -35,8 +35,11 @@ impl FileHeader {
 
     pub(crate) fn parse(bytes: &[u8], endian: Endian) -> Option<Self> {
         let mut from = Reader::new(bytes.get(8..)?, endian);
-        let (size, attr_size, attrs) = (from.u64()?, from.u64()?, (from.u64()?, from.u64()?));
-        let (data_offset, data_size) = (from.u64()?, from.u64()?);
+        let size = from.u64()?;
+        let attr_size = from.u64()?;
+        let attrs = (from.u64()?, from.u64()?);
+        let data_offset = from.u64()?;
+        let data_size = from.u64()?;
         from.words(2)?;
         let mut features = [0; 4];
         if size >= Self::SIZE as u64 {
@@ -82,7 +85,9 @@ impl FileHeader {
         let bits: Vec<u32> = (0..256).filter(|&bit| self.has_feature(bit)).collect();
         let table = (self.data_offset.saturating_add(self.data_size), 16 * bits.len() as u64);
         let Some(table) = file.section(table)? else { return Ok((features, false)) };
-        let (mut from, mut whole, mut room) = (Reader::new(&table, endian), true, limits::FEATURE_BYTES);
+        let mut from = Reader::new(&table, endian);
+        let mut whole = true;
+        let mut room = limits::FEATURE_BYTES;
         for bit in bits {
             let is_flag = matches!(bit, feature::BRANCH_STACK | feature::STAT);
             let place = from.u64().zip(from.u64()).filter(|&(offset, size)| (offset > 0 || is_flag) && size <= room);

@@ -23,7 +23,8 @@ pub struct Piece {
 impl Piece {
     /// The payload of the record at `offset`, if that is a compressed one. The record may be cut short.
     pub fn of(offset: u64, record: &Record<'_>) -> Option<Self> {
-        let (body, room) = (offset + Record::HEADER as u64, record.body.len() as u64);
+        let body = offset + Record::HEADER as u64;
+        let room = record.body.len() as u64;
         match record.kind {
             kind::COMPRESSED => Some(Self { offset: body, length: room as u32 }),
             kind::COMPRESSED2 => Some(Self { offset: body + 8, length: record.reader().u64()?.min(room - 8) as u32 }),
@@ -94,7 +95,8 @@ impl<'a> Inflater<'a> {
         let room = self.end.saturating_sub(self.position).min(buffer.len() as u64) as usize;
         let mut output = OutBuffer::around(&mut buffer[..room]);
         while output.pos() < output.capacity() && !self.failed {
-            let (mut input, before) = (InBuffer::around(&self.input[self.consumed..]), output.pos());
+            let mut input = InBuffer::around(&self.input[self.consumed..]);
+            let before = output.pos();
             let drained = input.src.is_empty();
             self.failed = self.decoder.run(&mut input, &mut output).is_err();
             self.consumed += input.pos();

@@ -64,7 +64,9 @@ impl<'a> Sample<'a> {
     /// The values of the READ field. A value with no id of its own has the sample's.
     #[inline(always)]
     pub fn counters(&self, attr: &Attr) -> impl Iterator<Item = Counter> + use<'a> {
-        let (format, read, own) = (attr.read_format, self.read, self.id);
+        let format = attr.read_format;
+        let read = self.read;
+        let own = self.id;
         let times = (format & READ_TIMES).count_ones() as usize;
         let (first, id_at, stride) = if format & READ_GROUP != 0 {
             (1 + times, 1, 1 + (format & (READ_ID | READ_LOST)).count_ones() as usize)
@@ -172,7 +174,8 @@ impl<'a> Extras<'a> {
         }
         let weight = word(from, field::WEIGHT | field::WEIGHT_STRUCT)?;
         extras.weight = if attr.samples(field::WEIGHT_STRUCT) {
-            let (instruction_latency, stage_cycles) = ((weight >> 32) as u16, (weight >> 48) as u16);
+            let instruction_latency = (weight >> 32) as u16;
+            let stage_cycles = (weight >> 48) as u16;
             Weight { total: weight & 0xffff_ffff, instruction_latency, stage_cycles }
         } else {
             Weight { total: weight, ..Weight::default() }

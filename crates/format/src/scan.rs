@@ -59,7 +59,8 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         let mut last_time = Timestamp::NONE;
         while !visitor.has_had_enough() {
             self.load(at, 2 * Record::MAX_SIZE)?;
-            let (window, endian) = (self.window(at), self.decoder.endian);
+            let window = self.window(at);
+            let endian = self.decoder.endian;
             if window.is_empty() {
                 break;
             }
@@ -76,14 +77,16 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
                 Stop::Damage => self.recover(at, visitor)?,
             };
             let Some(next) = next else { break };
-            (at, last_time) = (next, Timestamp::NONE);
+            at = next;
+            last_time = Timestamp::NONE;
         }
         Ok(None)
     }
 
     /// The first offset in `from..until` at which a run of plausible records starts.
     pub fn find_start(&mut self, from: u64, until: u64) -> io::Result<Option<u64>> {
-        let (mut at, mut inspections) = (from, INSPECTIONS);
+        let mut at = from;
+        let mut inspections = INSPECTIONS;
         while at < until {
             let reach = CONFIRMING_RECORDS * Record::MAX_SIZE;
             self.load(at, reach + 4096)?;
@@ -113,14 +116,16 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
 
     /// Visits the sound records of the loaded window. `last_time` is that of the record before `at`, if that had one.
     fn run(&self, at: &mut u64, until: u64, last_time: &mut Timestamp, visitor: &mut impl Visitor) -> Stop {
-        let (decoder, endian) = (self.decoder, self.decoder.endian);
+        let decoder = self.decoder;
+        let endian = self.decoder.endian;
         let mut rest = self.window(*at);
         let reserve = if self.at_end { 1 } else { Record::MAX_SIZE + Record::HEADER };
         while *at < until && rest.len() >= reserve {
             if endian == Endian::Little && rest.starts_with(&kind::SAMPLE.to_le_bytes()) {
                 let room = (until - *at).min((rest.len() + 1 - reserve) as u64) as usize;
                 if let length @ 1.. = ordinary_samples(decoder, *at, rest, room, last_time, visitor) {
-                    (*at, rest) = (*at + length as u64, &rest[length..]);
+                    *at += length as u64;
+                    rest = &rest[length..];
                     continue;
                 }
             }
@@ -149,7 +154,8 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
                     }
                 }
             } else {
-                let (stamp, payload) = (decoder.trailer(&record), record.payload());
+                let stamp = decoder.trailer(&record);
+                let payload = record.payload();
                 if !followed && payload == 0 && plausible::is_spoilt(decoder, *at, &record, after, *last_time) {
                     return Stop::Damage;
                 }
@@ -188,7 +194,8 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
     /// Reports the damage at `at`, and returns where records resume.
     fn recover(&mut self, at: u64, visitor: &mut impl Visitor) -> io::Result<Option<u64>> {
         self.load(at, 2 * Record::MAX_SIZE)?;
-        let (window, endian) = (self.window(at), self.decoder.endian);
+        let window = self.window(at);
+        let endian = self.decoder.endian;
         let whole = Record::parse(window, endian).filter(|record| is_framed(record.kind, record.size()));
         let defect = match &window[whole.map_or(0, |record| record.size())..] {
             [0, 0, 0, 0, 0, 0, 0, 0, ..] => Defect::Zeroed,
@@ -228,7 +235,9 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         }
         self.buffer.copy_within(self.filled - kept..self.filled, 0);
         let count = self.source.read_at(at + kept as u64, &mut self.buffer[kept..size])?;
-        (self.base, self.filled, self.at_end) = (at, kept + count, kept + count < size);
+        self.base = at;
+        self.filled = kept + count;
+        self.at_end = kept + count < size;
         Ok(())
     }
 }
@@ -245,7 +254,8 @@ fn ordinary_samples(
     visitor: &mut impl Visitor,
 ) -> usize {
     const LITTLE: Endian = Endian::Little;
-    let (mut done, mut time) = (0, *last_time);
+    let mut done = 0;
+    let mut time = *last_time;
     while done < room
         && let Some(record) = Record::parse(&bytes[done..], LITTLE)
         && record.kind == kind::SAMPLE

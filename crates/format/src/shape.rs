@@ -48,7 +48,8 @@ impl Shape {
     /// `id_at` is the offset in a sample's body of the id that tells events apart.
     pub(crate) fn of(attr: &Attr, endian: Endian, id_at: Option<usize>) -> Option<Self> {
         let after = |fields: u64| 1 + (attr.sample_type & fields).count_ones() as u8;
-        let (ip, head) = (after(field::IDENTIFIER), after(ALLOWED));
+        let ip = after(field::IDENTIFIER);
+        let head = after(ALLOWED);
         let cpu =
             if attr.samples(field::CPU) { after(ALLOWED & !(field::PERIOD | field::CALLCHAIN)) - 1 } else { ip + 1 };
         let id = id_at.map_or(ip + 1, |at| 1 + (at / 8) as u8);
@@ -71,8 +72,10 @@ impl Shape {
         let first = bytes.as_chunks().0.first_chunk().map_or([0; 3], |window| self.identity.map(|at| word(window, at)));
         std::iter::from_fn(move || {
             let window = bytes.as_chunks().0.first_chunk()?;
-            let (header, frames) = (word(window, 0), if self.has_chain { word(window, self.head - 1) } else { 0 });
-            let (size, [task, id, cpu]) = (header >> 48, self.identity);
+            let header = word(window, 0);
+            let frames = if self.has_chain { word(window, self.head - 1) } else { 0 };
+            let size = header >> 48;
+            let [task, id, cpu] = self.identity;
             let strange =
                 (word(window, task) ^ first[0]) | (word(window, id) ^ first[1]) | (word(window, cpu) ^ first[2]);
             if header as u32 != kind::SAMPLE

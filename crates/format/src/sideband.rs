@@ -127,7 +127,10 @@ impl<'a> SideBand<'a> {
                 if record.kind == kind::FORK { Self::Fork(change) } else { Self::Exit(change) }
             }
             kind::KSYMBOL => {
-                let (start, length, kind, flags) = (RuntimeAddr(from.u64()?), from.u32()?, from.u16()?, from.u16()?);
+                let start = RuntimeAddr(from.u64()?);
+                let length = from.u32()?;
+                let kind = from.u16()?;
+                let flags = from.u16()?;
                 Self::Ksymbol(Ksymbol { start, length, kind, removed: flags & 1 != 0, name: until_nul(from.rest()) })
             }
             kind::CGROUP => Self::Cgroup { id: from.u64()?, path: until_nul(from.rest()) },
@@ -143,7 +146,8 @@ impl<'a> SideBand<'a> {
                 Self::Switch { out: record.variant(), preempted: record.second_variant(), other }
             }
             kind::CALLCHAIN_DEFERRED => {
-                let (cookie, count) = (from.u64()?, from.u64()?);
+                let cookie = from.u64()?;
+                let count = from.u64()?;
                 Self::DeferredCallchain { cookie, callchain: from.words(count)? }
             }
             _ => return None,
@@ -153,15 +157,20 @@ impl<'a> SideBand<'a> {
 
 fn mmap<'a>(record: &Record<'a>) -> Option<Mmap<'a>> {
     let mut from = record.reader();
-    let (ids, start, length, offset) =
-        (from.task_ids()?, RuntimeAddr(from.u64()?), from.u64()?, FileOffset(from.u64()?));
+    let ids = from.task_ids()?;
+    let start = RuntimeAddr(from.u64()?);
+    let length = from.u64()?;
+    let offset = FileOffset(from.u64()?);
     let (file, protection, flags) = if record.kind == kind::MMAP {
         (FileId::None, if record.variant() { 1 } else { 5 }, 0)
     } else if record.second_variant() {
         let id = from.take(24)?;
         (FileId::BuildId(&id[4..4 + usize::from(id[0]).min(20)]), from.u32()?, from.u32()?)
     } else {
-        let (major, minor, number, generation) = (from.u32()?, from.u32()?, from.u64()?, from.u64()?);
+        let major = from.u32()?;
+        let minor = from.u32()?;
+        let number = from.u64()?;
+        let generation = from.u64()?;
         (FileId::Inode { major, minor, number, generation }, from.u32()?, from.u32()?)
     };
     Some(Mmap { ids, start, length, offset, file, protection, flags, path: until_nul(from.rest()) })

@@ -251,7 +251,8 @@ mod tests {
 
     #[test]
     fn unclaimed_bytes_are_kept_or_counted() {
-        let (buffers, claims) = ([0..96, 96..128], [(32, 32, Claim::TRUNCATED), (500, 16, 0)]);
+        let buffers = [0..96, 96..128];
+        let claims = [(32, 32, Claim::TRUNCATED), (500, 16, 0)];
         let kept = vec![[1000, 1032, 1], [1032, 1064, 1], [1064, 1096, 1], [2000, 2032, 1]];
         assert_eq!(
             plan(&buffers, &claims, Unclaimed::Keep),

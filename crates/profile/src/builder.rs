@@ -259,7 +259,9 @@ impl Detail {
         if !self.tasks {
             (kept.pid, kept.tid, kept.process_name, kept.thread_name) = Default::default();
         }
-        kept.cpu = kept.cpu.filter(|_| self.cpus);
+        if !self.cpus {
+            kept.cpu = None;
+        }
         kept
     }
 }

@@ -67,7 +67,7 @@ pub struct Object {
 /// Where in its object a frame is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Place {
+pub enum FrameName {
     Function(String),
     /// Code without a name: the start of its function where that is known.
     Offset(u64),
@@ -95,7 +95,7 @@ impl Mode {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Frame {
     pub object: ObjectId,
-    pub place: Place,
+    pub place: FrameName,
     pub mode: Mode,
     /// Whether the function was inlined into the frame that calls it.
     pub inlined: bool,
@@ -254,10 +254,10 @@ impl Profile {
     pub fn label<'a>(&'a self, frame: &'a Frame) -> Cow<'a, str> {
         let object = &self.object(frame.object).name;
         match &frame.place {
-            Place::Function(name) => name.into(),
-            Place::Offset(offset) => format!("{object}+{offset:#x}").into(),
-            Place::Unknown if object.starts_with('[') => object.into(),
-            Place::Unknown => format!("[{object}]").into(),
+            FrameName::Function(name) => name.into(),
+            FrameName::Offset(offset) => format!("{object}+{offset:#x}").into(),
+            FrameName::Unknown if object.starts_with('[') => object.into(),
+            FrameName::Unknown => format!("[{object}]").into(),
         }
     }
 }

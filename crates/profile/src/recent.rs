@@ -58,7 +58,8 @@ impl Recent {
         *first = context.0;
         let mut mixed = mix(context.0.into());
         for (word, frame) in rest.iter_mut().zip(frames) {
-            (*word, mixed) = (frame.0, mix(mixed ^ u64::from(frame.0)));
+            *word = frame.0;
+            mixed = mix(mixed ^ u64::from(frame.0));
         }
         *hash = mixed as usize;
         prefetch_index(&self.slots, *hash & self.slots.len().wrapping_sub(1));

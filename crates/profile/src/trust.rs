@@ -126,7 +126,8 @@ mod tests {
             unresolved: vec![unresolved("a", 4)],
             ..Trust::default()
         };
-        let (mut forward, mut backward) = (first.clone(), second.clone());
+        let mut forward = first.clone();
+        let mut backward = second.clone();
         forward.merge(&second);
         backward.merge(&first);
         assert_eq!(forward, backward);

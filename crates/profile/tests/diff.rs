@@ -1,18 +1,18 @@
 //! Comparisons of simulated runs, whose true changes are known.
 
 use fastreport_profile::{
-    Builder, Comparison, Context, DiffOptions, Frame, Mode, Object, Place, Profile, Verdict, Weight,
+    Builder, Comparison, Context, DiffOptions, Frame, FrameName, Mode, Object, Profile, Verdict, Weight,
 };
 
 const OPTIONS: DiffOptions = DiffOptions { by_stack: false, assumed_spread: 0.1 };
 
 /// One run of a program with these samples in each place.
-fn run(program: &str, build_id: &str, costs: impl IntoIterator<Item = (Place, f64)>) -> Profile {
+fn run(program: &str, build_id: &str, costs: impl IntoIterator<Item = (FrameName, f64)>) -> Profile {
     let mut builder = Builder::default();
     let object = builder.object(Object { name: program.into(), path: program.into(), build_id: Some(build_id.into()) });
     let context = builder.context(Context { event: "cycles".into(), comm: program.into(), ..Context::default() });
     for (place, samples) in costs {
-        let frames = [Place::Function("main".into()), place]
+        let frames = [FrameName::Function("main".into()), place]
             .map(|place| builder.frame(Frame { object, place, mode: Mode::User, inlined: false, source: None }));
         let stack = builder.stack(frames);
         builder.add(context, stack, None, Weight { samples: samples as u64, period: samples as u64 * 1000 });
@@ -20,8 +20,8 @@ fn run(program: &str, build_id: &str, costs: impl IntoIterator<Item = (Place, f6
     builder.finish()
 }
 
-fn named(costs: &[f64]) -> Vec<(Place, f64)> {
-    costs.iter().enumerate().map(|(index, &cost)| (Place::Function(format!("f{index}")), cost)).collect()
+fn named(costs: &[f64]) -> Vec<(FrameName, f64)> {
+    costs.iter().enumerate().map(|(index, &cost)| (FrameName::Function(format!("f{index}")), cost)).collect()
 }
 
 fn blamed(before: &[Profile], after: &[Profile], options: DiffOptions) -> Vec<(String, Verdict)> {
@@ -74,7 +74,8 @@ fn a_uniform_slowdown_is_not_put_down_to_the_machine() {
 
 #[test]
 fn rebuilt_and_renamed_programs_are_matched() {
-    let costs = |name: &str, offset, cost| [(Place::Function(name.into()), cost), (Place::Offset(offset), 900.0)];
+    let costs =
+        |name: &str, offset, cost| [(FrameName::Function(name.into()), cost), (FrameName::Offset(offset), 900.0)];
     let before = [run("app-1", "aa", costs("parse", 0x10, 1000.0))];
     assert_eq!(blamed(&before, &[run("app-2", "bb", costs("parse.isra.0", 0x90, 1000.0))], OPTIONS), []);
     let after = [run("app-2", "bb", costs("parse.isra.0", 0x90, 100.0))];

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use fastreport_profile::{
-    Builder, CallTree, Context, Detail, Frame, FrameId, Mode, Object, Place, Profile, Recording, StackCounts, Trust,
-    Weight,
+    Builder, CallTree, Context, Detail, Frame, FrameId, FrameName, Mode, Object, Profile, Recording, StackCounts,
+    Trust, Weight,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -46,7 +46,7 @@ fn build(samples: &[Sample]) -> Profile {
                 let mode = if number == 3 { Mode::Kernel } else { Mode::User };
                 builder.frame(Frame {
                     object,
-                    place: Place::Function(format!("f{function}")),
+                    place: FrameName::Function(format!("f{function}")),
                     mode,
                     inlined: false,
                     source,
@@ -149,7 +149,13 @@ fn a_profile_of_several_row_groups_loads_back() {
     let mut builder = Builder::default();
     let (object, context) = (builder.object(object(0)), builder.context(Context::default()));
     let mut frame = |offset| {
-        builder.frame(Frame { object, place: Place::Offset(offset), mode: Mode::User, inlined: false, source: None })
+        builder.frame(Frame {
+            object,
+            place: FrameName::Offset(offset),
+            mode: Mode::User,
+            inlined: false,
+            source: None,
+        })
     };
     let frames: Vec<_> = (0..300).map(&mut frame).collect();
     for (&caller, &callee) in frames.iter().flat_map(|caller| frames.iter().map(move |callee| (caller, callee))) {
@@ -174,7 +180,7 @@ fn other_readers_find_the_names_of_each_stack_however_many_there_are() {
         let context = builder.context(Context::default());
         for row in 0..rows {
             let frame = |depth| {
-                let place = Place::Function(format!("f{}", if depth < 90 { depth } else { 1000 * row + depth }));
+                let place = FrameName::Function(format!("f{}", if depth < 90 { depth } else { 1000 * row + depth }));
                 builder.frame(Frame { object, place, mode: Mode::User, inlined: false, source: None })
             };
             let frames = Vec::from_iter((0..row % 300).map(frame));

@@ -68,7 +68,8 @@ impl SourceSearch {
 
 /// `path` without its first `strip` folders, below `folder`.
 fn under(folder: &Path, path: &Path, strip: usize) -> PathBuf {
-    let parts: Vec<_> = path.components().filter(|part| !matches!(part, Component::RootDir | Component::CurDir)).collect();
+    let parts: Vec<_> =
+        path.components().filter(|part| !matches!(part, Component::RootDir | Component::CurDir)).collect();
     let mut place = folder.to_owned();
     place.extend(&parts[strip.min(parts.len().saturating_sub(1))..]);
     place

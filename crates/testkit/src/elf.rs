@@ -15,7 +15,9 @@ pub const AARCH64: u16 = 183;
 /// A shared object whose functions are given as (name, offset in `code`, size).
 pub fn shared_object(machine: u16, code: &[u8], functions: &[(String, u64, u64)]) -> Vec<u8> {
     let words = |words: &[u64]| Bytes::default().u64s(words).bytes.clone();
-    let (mut symbols, mut names, size) = (vec![0; 24], b"\0.text\0.symtab\0.strtab\0".to_vec(), code.len() as u64);
+    let mut symbols = vec![0; 24];
+    let mut names = b"\0.text\0.symtab\0.strtab\0".to_vec();
+    let size = code.len() as u64;
     for (name, start, size) in functions {
         symbols.extend(words(&[names.len() as u64 | 0x12 << 32 | 1 << 48, TEXT + start, *size]));
         names.extend(name.bytes().chain([0]));

@@ -61,7 +61,8 @@ pub fn prolong(recording: &mut Recording, seed: u64) {
 
 /// Moves records out of time order, as late writers and backward buffers do.
 pub fn disorder(records: &mut [Record], seed: u64) {
-    let (mut dice, initial) = (Dice(seed), records.partition_point(|record| record.time == 0));
+    let mut dice = Dice(seed);
+    let initial = records.partition_point(|record| record.time == 0);
     let records = &mut records[initial..];
     match dice.below(4) {
         0 => {}
@@ -95,22 +96,27 @@ impl Generator {
     }
 
     fn step(&mut self, action: u64, prefers_newest: bool) {
-        let (pause, cpu) = (self.pick(&[0, 0, 0, 1, 4, 9, 60]), self.dice.below(5) as u32);
+        let pause = self.pick(&[0, 0, 0, 1, 4, 9, 60]);
+        let cpu = self.dice.below(5) as u32;
         self.out.wait_ms(pause).on(cpu);
         let newest = prefers_newest && self.dice.below(4) > 0;
         let index = if newest { self.live.len() - 1 } else { self.dice.below(self.live.len() as u64) as usize };
         let task @ (pid, _) = self.live[index];
         match action {
             0..=3 => {
-                let (first, path) = (self.dice.below(SLOTS), self.pick(&LIBRARIES));
-                let (length, skipped) = (1 + self.dice.below((SLOTS - first).min(8)), self.dice.below(4));
-                let (start, length, offset) =
-                    (LIBRARIES_AT + first * FUNCTION, length * FUNCTION, TEXT + skipped * FUNCTION);
+                let first = self.dice.below(SLOTS);
+                let path = self.pick(&LIBRARIES);
+                let length = 1 + self.dice.below((SLOTS - first).min(8));
+                let skipped = self.dice.below(4);
+                let start = LIBRARIES_AT + first * FUNCTION;
+                let length = length * FUNCTION;
+                let offset = TEXT + skipped * FUNCTION;
                 self.out.add(task, Body::Mmap { start, length, offset, path: path.into() });
             }
             4..=6 => {
                 let id = self.free_id();
-                let (child, lost) = (if action == 6 { (pid, id) } else { (id, id) }, self.dice.below(12) == 0);
+                let child = if action == 6 { (pid, id) } else { (id, id) };
+                let lost = self.dice.below(12) == 0;
                 self.live.push(child);
                 if !lost {
                     self.out.fork(child, task);
@@ -143,8 +149,8 @@ impl Generator {
     }
 
     fn add_sample(&mut self, task: (u32, u32), in_kernel: bool, user: Vec<u64>) {
-        let (ip, period) =
-            (if in_kernel { 0xffff_ffff_8100_0000 + self.dice.below(2) } else { user[0] }, 1 + self.dice.below(1000));
+        let ip = if in_kernel { 0xffff_ffff_8100_0000 + self.dice.below(2) } else { user[0] };
+        let period = 1 + self.dice.below(1000);
         let kernel = if in_kernel { vec![marker::KERNEL, ip] } else { Vec::new() };
         // A sample may share its time with the record before it.
         self.out.time -= self.pick(&[0, 1000]).min(self.out.time - 1_000_000_000);

@@ -89,7 +89,8 @@ struct Replay {
 pub fn resolve(records: &[Record]) -> BTreeMap<Key, Sums> {
     let mut sorted: Vec<_> = records.iter().collect();
     sorted.sort_by_key(|record| (record.time, matches!(record.body, Body::Sample(_))));
-    let (mut replay, mut rows) = (Replay::default(), BTreeMap::<Key, Sums>::new());
+    let mut replay = Replay::default();
+    let mut rows = BTreeMap::<Key, Sums>::new();
     for (index, record) in sorted.iter().enumerate() {
         let Body::Sample(sample) = &record.body else {
             replay.apply(record);
@@ -97,7 +98,8 @@ pub fn resolve(records: &[Record]) -> BTreeMap<Key, Sums> {
         };
         let mut keys = replay.keys(record, sample, &sorted[index..]);
         let own = rows.entry(keys[0].clone()).or_default();
-        (own.0, own.1) = (own.0 + 1, own.1 + sample.period);
+        own.0 += 1;
+        own.1 += sample.period;
         keys.sort();
         keys.dedup();
         keys.into_iter().for_each(|key| rows.entry(key).or_default().2 += sample.period);
@@ -140,11 +142,13 @@ impl Replay {
         let (pid, tid) = reaped.map_or((record.pid, record.tid), |exit| (exit.1, exit.2));
         let comm = self.name(pid, tid, future).unwrap_or_else(|| format!(":{}", tid as i32));
 
-        let (mut frames, mut in_kernel, mut first) =
-            (vec![(sample.ip, sample.mode == KERNEL_MODE, false)], false, true);
+        let mut frames = vec![(sample.ip, sample.mode == KERNEL_MODE, false)];
+        let mut in_kernel = false;
+        let mut first = true;
         for &word in &sample.callchain {
             if word == marker::KERNEL || word == marker::USER {
-                (in_kernel, first) = (word == marker::KERNEL, true);
+                in_kernel = word == marker::KERNEL;
+                first = true;
             } else {
                 frames.push((word, in_kernel, !std::mem::take(&mut first)));
             }

@@ -154,7 +154,8 @@ impl Recording {
             return plain.bytes;
         }
         // One frame that is never ended, flushed in the middle of records.
-        let (mut encoder, mut out) = (zstd::Encoder::new(Vec::new(), 1).unwrap(), Bytes::new(self.big_endian));
+        let mut encoder = zstd::Encoder::new(Vec::new(), 1).unwrap();
+        let mut out = Bytes::new(self.big_endian);
         for part in plain.bytes.chunks(1001.max(plain.bytes.len() / 1000).min(60_000)) {
             encoder.write_all(part).and_then(|()| encoder.flush()).unwrap();
             let packed = std::mem::take(encoder.get_mut());
@@ -232,8 +233,10 @@ impl Recording {
     }
 
     fn file(&self, data: &[u8], directory: bool) -> Vec<u8> {
-        let (sections, events) = (self.sections(directory), self.events.len() as u64);
-        let (id_bytes, entry) = (8 * u64::from(CPUS), self.attr_size as u64 + 16);
+        let sections = self.sections(directory);
+        let events = self.events.len() as u64;
+        let id_bytes = 8 * u64::from(CPUS);
+        let entry = self.attr_size as u64 + 16;
         let attrs_at = 104 + events * id_bytes;
         let data_at = attrs_at + events * entry;
         let mut bitmap = [0; 4];
@@ -256,7 +259,8 @@ impl Recording {
     }
 
     fn pipe(&self) -> Vec<u8> {
-        let (mut out, body) = (self.magic(), || Bytes::new(self.big_endian));
+        let mut out = self.magic();
+        let body = || Bytes::new(self.big_endian);
         out.u64s(&[16]);
         for (index, event) in self.events.iter().enumerate() {
             out.record(64, 0, &body().raw(&self.attr(event)).u64s(&Self::ids(index)).bytes);

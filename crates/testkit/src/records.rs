@@ -199,7 +199,8 @@ impl Bytes {
 
 impl Record {
     pub(crate) fn write(&self, events: &[Event], out: &mut Bytes) {
-        let (mut body, &Self { time, cpu, pid, tid, .. }) = (Bytes::new(out.big), self);
+        let mut body = Bytes::new(out.big);
+        let &Self { time, cpu, pid, tid, .. } = self;
         let (kind, misc) = match &self.body {
             Body::Sample(sample) => {
                 self.write_sample(sample, &events[sample.event], &mut body);
@@ -237,7 +238,8 @@ impl Record {
             }
         };
         if kind != 9 && kind < 64 && events[0].flags & Event::SAMPLE_ID_ALL != 0 {
-            let (fields, id) = (events[0].sample_type, Event::id(0, cpu));
+            let fields = events[0].sample_type;
+            let id = Event::id(0, cpu);
             body.optional_pair(fields, field::TID, [pid, tid]).optional(fields, field::TIME, &[time]);
             body.optional(fields, field::ID, &[id]).optional(fields, field::STREAM_ID, &[id]);
             body.optional_pair(fields, field::CPU, [cpu, 0]).optional(fields, field::IDENTIFIER, &[id]);
@@ -246,7 +248,8 @@ impl Record {
     }
 
     fn write_sample(&self, sample: &Sample, event: &Event, out: &mut Bytes) {
-        let (fields, id) = (event.sample_type, Event::id(sample.event, self.cpu));
+        let fields = event.sample_type;
+        let id = Event::id(sample.event, self.cpu);
         let counted = |count: usize, words: Vec<u64>| [vec![count as u64], words].concat();
         let counters =
             sample.counters.iter().enumerate().flat_map(|(index, &value)| [value, Event::id(index, self.cpu)]);
@@ -275,7 +278,8 @@ impl Record {
             out.u64s(&[sample.registers.0]).raw(&sample.registers.1);
         }
         if fields & field::STACK_USER != 0 {
-            let (stack, size) = (&sample.stack[..sample.stack.len() / 8 * 8], sample.stack.len() as u64 / 8 * 8);
+            let stack = &sample.stack[..sample.stack.len() / 8 * 8];
+            let size = sample.stack.len() as u64 / 8 * 8;
             out.u64s(&[size]).raw(stack).u64s(&[size][..usize::from(size > 0)]);
         }
         out.u64s(&sample.rest);

@@ -153,7 +153,8 @@ impl Build<'_> {
                 let mappings = String::from_utf8(block()).unwrap().lines().map(mapping).collect();
                 return Some(StackDumps { executable, dumps, mappings, vdso: block(), _directory: directory });
             }
-            let (registers, stack) = (block(), block());
+            let registers = block();
+            let stack = block();
             let backtrace = block().as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
             dumps.push(Dump { place, registers, stack, backtrace });
         }

@@ -23,7 +23,8 @@ fn started(mappings: u64) -> Recording {
 
 /// A process with so many mappings forks so many children, each of which is sampled in one of them.
 pub fn forks(children: u32, mappings: u64) -> Recording {
-    let (mut recording, mut dice) = (started(mappings), Dice(1));
+    let mut recording = started(mappings);
+    let mut dice = Dice(1);
     for child in (1..=children).map(|number| (FIRST.0 + number, FIRST.0 + number)) {
         recording.on(child.0 % 2).fork(child, FIRST).sample(child, address(dice.below(mappings)));
     }
@@ -32,7 +33,8 @@ pub fn forks(children: u32, mappings: u64) -> Recording {
 
 /// One process makes so many mappings, every tenth at one address, and is sampled after each in any of those so far.
 pub fn mappings(count: u64) -> Recording {
-    let (mut recording, mut dice) = (started(0), Dice(2));
+    let mut recording = started(0);
+    let mut dice = Dice(2);
     let slot = |number: u64| if number.is_multiple_of(10) { 0 } else { number };
     for number in 0..count {
         recording.on(number as u32 % 2).mmap(FIRST.0, address(slot(number)), SIZE, OBJECT);
@@ -43,9 +45,11 @@ pub fn mappings(count: u64) -> Recording {
 
 /// Each process maps something and forks the next, which is sampled in the mapping of any of its ancestors.
 pub fn chain(depth: u32) -> Recording {
-    let (mut recording, mut dice) = (started(0), Dice(3));
+    let mut recording = started(0);
+    let mut dice = Dice(3);
     for level in 0..depth {
-        let (parent, child) = (FIRST.0 + level, FIRST.0 + level + 1);
+        let parent = FIRST.0 + level;
+        let child = FIRST.0 + level + 1;
         recording
             .on(level % 2)
             .mmap(parent, address(level.into()), SIZE, OBJECT)
@@ -57,7 +61,8 @@ pub fn chain(depth: u32) -> Recording {
 
 /// So many short processes, each of which execs, maps some objects, is sampled four times and exits.
 pub fn processes(count: u32, mappings: u64) -> Recording {
-    let (mut recording, mut dice) = (started(1), Dice(4));
+    let mut recording = started(1);
+    let mut dice = Dice(4);
     for task in (1..=count).map(|number| (FIRST.0 + number, FIRST.0 + number)) {
         let base = dice.below(1 << 20);
         recording.on(task.0 % 2).fork(task, FIRST).exec(task.0, "stress");
@@ -73,10 +78,12 @@ pub fn processes(count: u32, mappings: u64) -> Recording {
 pub fn busy(symfs: &std::path::Path, samples: u64) -> Recording {
     const COUNT: u64 = 2000;
     crate::elf::write_object(symfs, "/bin/busy", COUNT);
-    let (mut recording, mut dice) = (started(0), Dice(5));
+    let mut recording = started(0);
+    let mut dice = Dice(5);
     recording.mmap(FIRST.0, address(0), COUNT * FUNCTION, "/bin/busy");
     for number in 0..samples {
-        let (mut function, mut chain) = (0, Vec::new());
+        let mut function = 0;
+        let mut chain = Vec::new();
         for _ in 0..10 + dice.below(20) {
             // Each function mostly calls one other, and now and then one of a few more.
             function = (7 * function + 1 + dice.below(24).saturating_sub(19)) % COUNT;

@@ -78,8 +78,11 @@ impl Code<'_> {
         let name = |address: u64| {
             let address = ElfAddr(address);
             let offset = address.offset_from(self.start);
-            let found =
-                if offset < self.span.length() { Some((function, offset)) } else { self.object.symbol_at(catalog, address) };
+            let found = if offset < self.span.length() {
+                Some((function, offset))
+            } else {
+                self.object.symbol_at(catalog, address)
+            };
             let (symbol, offset) = found.unzip();
             Target { address, symbol, offset: offset.unwrap_or(0), instruction: None }
         };
@@ -107,7 +110,12 @@ impl Code<'_> {
                 flow: decoded.flow,
                 target: decoded.target.map(name),
                 reference: decoded.reference.map(name),
-                lines: self.object.inline_stack(catalog, self.span.start.wrapping_add(start as u64), Some(function), true),
+                lines: self.object.inline_stack(
+                    catalog,
+                    self.span.start.wrapping_add(start as u64),
+                    Some(function),
+                    true,
+                ),
                 jumps_here: 0,
             });
             start = end;

@@ -56,14 +56,25 @@ struct EventGroup {
 
 impl Annotation {
     /// `group` puts all events in one listing, or none together. Without it, recorded groups share theirs.
-    pub fn new(recording: &Recording, query: &Query, wanted: &HistogramQuery, group: Option<bool>) -> Result<Self, Error> {
+    pub fn new(
+        recording: &Recording,
+        query: &Query,
+        wanted: &HistogramQuery,
+        group: Option<bool>,
+    ) -> Result<Self, Error> {
         let Histogram { functions: mut counted, totals, trust } = Histogram::new(recording, query, wanted)?;
         let machine = &recording.machine;
         let groups = event_groups(recording, &totals, group);
         let no_costs = |&index: &usize| {
             let event = &recording.events[index];
             let frequency = event.attr.is(AttrFlag::Frequency).then_some(event.attr.sample_period);
-            EventCosts { index, name: event.name.clone(), frequency, everywhere: totals[index], ..EventCosts::default() }
+            EventCosts {
+                index,
+                name: event.name.clone(),
+                frequency,
+                everywhere: totals[index],
+                ..EventCosts::default()
+            }
         };
         counted.sort_by_key(|costs| costs.id.object);
         let mut functions = HashMap::default();

@@ -42,7 +42,13 @@ impl Listing {
         lines.sort_by_cached_key(|(frames, _)| {
             let rank = |frame: &InlineFrame| {
                 let function = frame.inlined.map(|function| self.catalog.function_name(function).bytes());
-                (function, frame.line == 0, Some(frame.file) != own_file, self.catalog.text(frame.file).bytes(), frame.line)
+                (
+                    function,
+                    frame.line == 0,
+                    Some(frame.file) != own_file,
+                    self.catalog.text(frame.file).bytes(),
+                    frame.line,
+                )
             };
             frames.iter().rev().map(rank).collect::<Vec<_>>()
         });

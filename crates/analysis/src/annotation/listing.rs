@@ -85,7 +85,9 @@ impl Listing {
         if self.sources.is_empty() {
             let name = self.catalog.text(self.module.name).safe_string();
             self.notes.push(match object.source() {
-                Some(_) => format!("{name} has no source lines for this function; build it with -g, or install its debug symbols"),
+                Some(_) => format!(
+                    "{name} has no source lines for this function; build it with -g, or install its debug symbols"
+                ),
                 None => "the jitdump has no source lines for this function".to_owned(),
             });
         }

@@ -24,7 +24,8 @@ pub struct NearNames {
 impl NearNames {
     /// Reads the samples again.
     pub fn new(recording: &Recording, query: &Query, name: &str) -> Result<Self, Error> {
-        let histogram = Histogram::new(recording, query, &HistogramQuery { callers: true, ..HistogramQuery::default() })?;
+        let histogram =
+            Histogram::new(recording, query, &HistogramQuery { callers: true, ..HistogramQuery::default() })?;
         let catalog = &*recording.machine.catalog;
         let mut is_caller = false;
         let mut hosts = BTreeSet::new();
@@ -33,7 +34,8 @@ impl NearNames {
             let function = costs.id.function;
             let own_name = catalog.function_name(function).safe_string();
             let object = recording.machine.object(costs.id.object);
-            let stacks = costs.addresses.keys().filter_map(|&at| object.inline_stack(catalog, at, Some(function), false));
+            let stacks =
+                costs.addresses.keys().filter_map(|&at| object.inline_stack(catalog, at, Some(function), false));
             let mut inlined = stacks.flat_map(|stack| catalog.inline_stack(stack)).filter_map(|frame| frame.inlined);
             if inlined.any(|inlined| is_named(inlined, name, catalog)) {
                 hosts.insert(own_name.clone());
@@ -55,6 +57,7 @@ fn likeness(wanted: &str, name: &str) -> f64 {
     let name = name.to_lowercase();
     let scoped = name.split('(').next().unwrap_or(&name);
     let bare = scoped.rsplit("::").next().unwrap_or(scoped);
-    let as_part = if name.contains(wanted) { LEAST_LIKENESS + 0.4 * wanted.len() as f64 / name.len() as f64 } else { 0.0 };
+    let as_part =
+        if name.contains(wanted) { LEAST_LIKENESS + 0.4 * wanted.len() as f64 / name.len() as f64 } else { 0.0 };
     [scoped, bare].map(|name| strsim::normalized_damerau_levenshtein(wanted, name)).into_iter().fold(as_part, f64::max)
 }

@@ -36,7 +36,8 @@ impl SourceFiles {
 
     /// The file at `path`, which the code at `address` was compiled from.
     pub fn get(&self, catalog: &Catalog, object: &Object, address: ObjectAddr, path: TextId) -> Arc<SourceFile> {
-        let slot = self.files.lock().unwrap_or_else(PoisonError::into_inner).entry((object.module, path)).or_default().clone();
+        let slot =
+            self.files.lock().unwrap_or_else(PoisonError::into_inner).entry((object.module, path)).or_default().clone();
         let read = || match self.search.read(catalog.text(path).bytes(), object.source(), address) {
             Ok(found) => SourceFile::new(found.text, found.doubt.map(|doubt| doubt.to_string())),
             Err(missing) => SourceFile { note: Some(missing.to_string()), ..SourceFile::default() },

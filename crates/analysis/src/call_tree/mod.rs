@@ -15,6 +15,6 @@ mod trie;
 mod walk;
 
 pub use self::ids::NodeId;
-pub use self::trees::{CallTrees, TreeQuery};
 pub(crate) use self::trees::bounding_layout;
+pub use self::trees::{CallTrees, TreeQuery};
 pub use self::walk::{Branch, CallPath, CallTree, Fork, TreeWalk, deeper};

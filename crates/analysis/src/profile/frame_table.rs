@@ -72,9 +72,9 @@ impl FrameTable {
         let frame = |key: &FrameKey| profile::Frame {
             object: objects[&key.module],
             place: match key.code {
-                Code::Named { name, .. } => profile::Place::Function(text(name)),
-                Code::Unnamed(start) => profile::Place::Offset(start.0),
-                Code::Unknown => profile::Place::Unknown,
+                Code::Named { name, .. } => profile::FrameName::Function(text(name)),
+                Code::Unnamed(start) => profile::FrameName::Offset(start.0),
+                Code::Unknown => profile::FrameName::Unknown,
             },
             mode: match key.mode {
                 CpuMode::User => Mode::User,

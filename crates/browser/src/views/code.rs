@@ -127,7 +127,9 @@ impl CodeView {
 
     fn search(&mut self, context: &mut Context) {
         let Some(code) = &self.code else { return };
-        let matches = |&line: &usize| self.pattern.is_in(&code.text(self.entries[line], &context.code.style, context.code.switches));
+        let matches = |&line: &usize| {
+            self.pattern.is_in(&code.text(self.entries[line], &context.code.style, context.code.switches))
+        };
         match round_from(self.cursor.at, self.entries.len(), self.searches_forward).find(matches) {
             Some(line) => self.cursor.leap(line),
             None => context.message = Some(format!("`{}` is not found", self.pattern.text)),
@@ -192,14 +194,16 @@ impl View for CodeView {
         let style = &context.code.style;
         draw_row(&mut area, buffer, code.headings(style).into(), HEADING);
         let from = self.cursor.at;
-        let jump = if context.code.switches.arrows { self.jump_target().map(|to| from.min(to)..=from.max(to)) } else { None };
+        let jump =
+            if context.code.switches.arrows { self.jump_target().map(|to| from.min(to)..=from.max(to)) } else { None };
         let gutter = |line: usize| match &jump {
             Some(jump) if line == *jump.start() => '┌',
             Some(jump) if line == *jump.end() => '└',
             Some(jump) if jump.contains(&line) => '│',
             _ => ' ',
         };
-        let line = |line: usize| code.line(self.entries[line], gutter(line), style, context.code.switches, context.look);
+        let line =
+            |line: usize| code.line(self.entries[line], gutter(line), style, context.code.switches, context.look);
         self.cursor.draw(area, buffer, self.entries.len(), line);
     }
 
@@ -266,7 +270,10 @@ impl View for CodeView {
     fn text(&self, context: &Context) -> Vec<String> {
         let Some(code) = &self.code else { return Vec::new() };
         let style = &context.code.style;
-        let lines = self.entries.iter().map(|&entry| code.line(entry, ' ', style, context.code.switches, context.look).to_string());
+        let lines = self
+            .entries
+            .iter()
+            .map(|&entry| code.line(entry, ' ', style, context.code.switches, context.look).to_string());
         [self.title(context, SAVED_WIDTH), code.headings(style)].into_iter().chain(lines).collect()
     }
 

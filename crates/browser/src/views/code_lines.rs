@@ -36,7 +36,12 @@ pub struct Code {
 impl Code {
     pub fn new(listing: Listing) -> Self {
         let has_calls = listing.function.events.iter().any(|event| event.total != event.own);
-        Self { lines: listing.source_lines(), mnemonic_width: instruction::mnemonic_width(&listing), has_calls, listing }
+        Self {
+            lines: listing.source_lines(),
+            mnemonic_width: instruction::mnemonic_width(&listing),
+            has_calls,
+            listing,
+        }
     }
 
     pub fn entries(&self, style: &Style) -> Vec<Entry> {
@@ -113,7 +118,8 @@ impl Code {
             (_, false) => &["Self"],
         };
         let width = style.figure.width();
-        let figures: String = names.repeat(self.listing.costs.len()).iter().map(|name| format!("{name:>width$} ")).collect();
+        let figures: String =
+            names.repeat(self.listing.costs.len()).iter().map(|name| format!("{name:>width$} ")).collect();
         let file = self.listing.own_file().map(|file| self.listing.catalog.text(file).safe_string());
         format!("{figures}  {}", file.unwrap_or_default())
     }
@@ -156,7 +162,8 @@ impl Code {
                 let label = if own.jumps_here > 0 { format!("{:x}:", own.bytes.start) } else { String::new() };
                 let count = if own.jumps_here > 0 { own.jumps_here.to_string() } else { String::new() };
                 let count = if switches.jump_counts { format!("{count:>3} ") } else { String::new() };
-                let bytes = if style.raw_bytes { format!("{:24}", instruction::bytes(listing, own)) } else { String::new() };
+                let bytes =
+                    if style.raw_bytes { format!("{:24}", instruction::bytes(listing, own)) } else { String::new() };
                 let arrow = instruction::arrow(listing, index);
                 if switches.is_raw {
                     format!("{count}{:x}: {arrow} {bytes}{}", listing.address(own), instruction::full(listing, own))
@@ -170,7 +177,9 @@ impl Code {
                 let label = line_label(listing, frame, style.full_paths);
                 match listing.source_text(frame.file, frame.line) {
                     None => label,
-                    Some(text) if switches.files || Some(frame.file) != listing.own_file() => format!("{label}  {}", text.trim_start()),
+                    Some(text) if switches.files || Some(frame.file) != listing.own_file() => {
+                        format!("{label}  {}", text.trim_start())
+                    }
                     Some(text) if switches.line_numbers => format!("{}  {}", frame.line, text.trim_start()),
                     Some(text) => text.trim_start().to_owned(),
                 }

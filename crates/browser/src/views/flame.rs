@@ -91,7 +91,8 @@ impl Graph {
         let mut flame = Flame { name, function, weight, left: 0, depth: 0, parent, children: Vec::new() };
         if let Some(parent) = parent {
             let before = self.frames[parent].children.last().map(|&sibling| &self.frames[sibling]);
-            flame.left = before.map_or(self.frames[parent].left, |before| before.left.saturating_add(before.weight.period));
+            flame.left =
+                before.map_or(self.frames[parent].left, |before| before.left.saturating_add(before.weight.period));
             flame.depth = self.frames[parent].depth + 1;
             let index = self.frames.len();
             self.frames[parent].children.push(index);
@@ -149,7 +150,8 @@ impl FlameView {
             KeyCode::Right => on_row(from.y).filter(|(_, place)| place.x > from.x).min_by_key(|(_, place)| place.x),
             KeyCode::Up => return self.graph.frames[self.chosen].parent,
             _ => {
-                let callees = self.boxes.iter().filter(|(index, _)| self.graph.frames[*index].parent == Some(self.chosen));
+                let callees =
+                    self.boxes.iter().filter(|(index, _)| self.graph.frames[*index].parent == Some(self.chosen));
                 callees.min_by_key(|(_, place)| place.x)
             }
         };
@@ -235,16 +237,28 @@ impl View for FlameView {
         for &(index, place) in &self.boxes {
             let Some(row) = usize::from(place.y).checked_sub(self.top).filter(|&row| row < height) else { continue };
             let room = usize::from(place.width) - 1.min(usize::from(place.width));
-            let name = if room < 3 { String::new() } else { names::shorten(&self.graph.names[self.graph.frames[index].name], room) };
+            let name = if room < 3 {
+                String::new()
+            } else {
+                names::shorten(&self.graph.names[self.graph.frames[index].name], room)
+            };
             let text = if context.look.colour { format!("▏{name:room$}") } else { format!("[{name:-<room$}") };
-            buffer.set_stringn(area.x + place.x, area.y + row as u16, text, place.width.into(), self.style(index, context.look));
+            buffer.set_stringn(
+                area.x + place.x,
+                area.y + row as u16,
+                text,
+                place.width.into(),
+                self.style(index, context.look),
+            );
         }
     }
 
     fn key(&mut self, key: KeyCode, context: &mut Context) -> Action {
         let Some(chosen) = self.graph.frames.get(self.chosen) else { return Action::Pass };
         match key {
-            KeyCode::Left | KeyCode::Right | KeyCode::Up | KeyCode::Down => self.chosen = self.neighbour(key).unwrap_or(self.chosen),
+            KeyCode::Left | KeyCode::Right | KeyCode::Up | KeyCode::Down => {
+                self.chosen = self.neighbour(key).unwrap_or(self.chosen)
+            }
             KeyCode::PageUp | KeyCode::PageDown | KeyCode::Char(' ') => {
                 let step = if key == KeyCode::PageUp { KeyCode::Up } else { KeyCode::Down };
                 (0..self.area.height).for_each(|_| self.chosen = self.neighbour(step).unwrap_or(self.chosen));
@@ -258,7 +272,9 @@ impl View for FlameView {
                 self.chosen = callers.find(|&index| self.box_of(index).is_some()).unwrap_or(0);
             }
             KeyCode::Char('/') => return Action::Ask(Prompt::new(Topic::Search, "")),
-            KeyCode::Char('#') => self.mark(Pattern::new(&format!("^{}$", regex::escape(&self.graph.names[chosen.name])))),
+            KeyCode::Char('#') => {
+                self.mark(Pattern::new(&format!("^{}$", regex::escape(&self.graph.names[chosen.name]))))
+            }
             KeyCode::Char(letter @ ('n' | 'N')) => self.next_marked(letter == 'n', context),
             KeyCode::Char('g') => return Action::Close,
             _ => return Action::Pass,
@@ -298,7 +314,14 @@ impl View for FlameView {
 
     fn hints(&self, _: &Context) -> Vec<Hint> {
         let zoom = [Hint("Enter", "zoom")].into_iter().chain((self.zoomed > 0).then_some(Hint("Esc", "unzoom")));
-        zoom.chain([Hint("a", "annotate"), Hint("/", "search"), Hint("b", "both"), Hint("T", "time"), Hint("f", "focus")]).collect()
+        zoom.chain([
+            Hint("a", "annotate"),
+            Hint("/", "search"),
+            Hint("b", "both"),
+            Hint("T", "time"),
+            Hint("f", "focus"),
+        ])
+        .collect()
     }
 
     fn help(&self) -> &'static [Hint] {

@@ -45,7 +45,15 @@ struct Pane {
 impl RelativesView {
     pub fn new(function: FunctionId) -> Self {
         let none = Weight::default();
-        Self { function, loader: Loader::default(), panes: Vec::new(), active: 0, own: none, total: none, everywhere: none }
+        Self {
+            function,
+            loader: Loader::default(),
+            panes: Vec::new(),
+            active: 0,
+            own: none,
+            total: none,
+            everywhere: none,
+        }
     }
 }
 
@@ -65,7 +73,12 @@ impl View for RelativesView {
             self.own = own;
             self.total = callers.nodes[0].weight;
             self.everywhere = everywhere;
-            let pane = |heading, tree| Pane { heading, outline: Outline::new(tree), cursor: Cursor::default(), area: Rect::ZERO };
+            let pane = |heading, tree| Pane {
+                heading,
+                outline: Outline::new(tree),
+                cursor: Cursor::default(),
+                area: Rect::ZERO,
+            };
             self.panes = vec![pane("Called by", callers), pane("Calls", callees)];
         }
         Ok(())
@@ -97,7 +110,8 @@ impl View for RelativesView {
         for (index, pane) in self.panes.iter_mut().enumerate() {
             let mut area = pane.area;
             draw_row(&mut area, buffer, pane.heading().into(), HEADING);
-            let line = |line| pane.outline.line(line, self.everywhere, &context.catalog, context.look, area.width.into());
+            let line =
+                |line| pane.outline.line(line, self.everywhere, &context.catalog, context.look, area.width.into());
             pane.cursor.is_hidden = index != self.active;
             pane.cursor.draw(area, buffer, pane.outline.len(), line);
         }
@@ -142,7 +156,8 @@ impl View for RelativesView {
         let look = Look { whole_names: true, ..context.look };
         let mut lines = vec![self.title(context, SAVED_WIDTH)];
         for pane in &self.panes {
-            let line = |line| -> Line<'_> { pane.outline.line(line, self.everywhere, &context.catalog, look, SAVED_WIDTH) };
+            let line =
+                |line| -> Line<'_> { pane.outline.line(line, self.everywhere, &context.catalog, look, SAVED_WIDTH) };
             lines.push(pane.heading());
             lines.extend((0..pane.outline.len()).map(|index| line(index).to_string()));
         }
@@ -150,7 +165,13 @@ impl View for RelativesView {
     }
 
     fn hints(&self, _: &Context) -> Vec<Hint> {
-        vec![Hint("Enter", "go there"), Hint("a", "annotate"), Hint("+", "open"), Hint("Tab", "other side"), Hint("T", "time")]
+        vec![
+            Hint("Enter", "go there"),
+            Hint("a", "annotate"),
+            Hint("+", "open"),
+            Hint("Tab", "other side"),
+            Hint("T", "time"),
+        ]
     }
 
     fn help(&self) -> &'static [Hint] {

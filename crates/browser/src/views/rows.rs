@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastreport_analysis::table::{Column, Key, Measure, RowId, Section, Table, Value};
-use fastreport_output::report::write_value;
+use fastreport_output::report::{write_duration, write_value};
 use ratatui::text::{Line, Span};
 use rayon::prelude::*;
 
@@ -52,6 +52,7 @@ impl Rows {
                 Column::Key(_) if rows.table.spec.asked.hierarchy => 0,
                 Column::Key(key) => rows.cell(id, key).chars().count(),
                 Column::Measure(Measure::Period) => 13,
+                Column::Measure(Measure::Duration | Measure::Longest) => 10,
                 Column::Measure(_) => SHARE_WIDTH,
             });
             cells.fold(rows.heading(column).len(), usize::max)
@@ -73,7 +74,9 @@ impl Rows {
         }
         match row.symbol().function() {
             _ if filter.pattern.is_empty() || (id.level as usize) < table.last_level() => true,
-            Some(function) => filter.pattern.is_in(&String::from_utf8_lossy(table.catalog.function_name(function).safe())),
+            Some(function) => {
+                filter.pattern.is_in(&String::from_utf8_lossy(table.catalog.function_name(function).safe()))
+            }
             None if table.spec.keys().any(|key| *key == Key::Symbol) => false,
             None => table.spec.keys().any(|key| filter.pattern.is_in(&self.cell(id, key))),
         }
@@ -83,12 +86,22 @@ impl Rows {
     pub fn value(&self, id: RowId, key: &Key) -> Option<Value> {
         let level = id.level as usize;
         let known = if self.table.spec.asked.hierarchy { level + 1 } else { usize::MAX };
-        self.table.spec.keys().take(known).any(|own| own == key).then(|| self.table.value(level, self.table.row(id), key))
+        self.table
+            .spec
+            .keys()
+            .take(known)
+            .any(|own| own == key)
+            .then(|| self.table.value(level, self.table.row(id), key))
     }
 
     fn cell(&self, id: RowId, key: &Key) -> String {
         let mut text = Vec::new();
-        write_value(&mut text, self.table.value(id.level as usize, self.table.row(id), key), &self.table.catalog, false);
+        write_value(
+            &mut text,
+            self.table.value(id.level as usize, self.table.row(id), key),
+            &self.table.catalog,
+            false,
+        );
         String::from_utf8_lossy(&text).into_owned()
     }
 
@@ -112,7 +125,8 @@ impl Rows {
         let mut columns: Vec<_> = all.iter().zip(all.iter().enumerate().map(width)).skip(layout.skipped).collect();
         let used: usize = columns.iter().map(|(_, width)| width + 2).sum();
         let is_last = wide + 1 == all.len();
-        if let Some((Column::Key(_), width)) = wide.checked_sub(layout.skipped).and_then(|index| columns.get_mut(index)) {
+        if let Some((Column::Key(_), width)) = wide.checked_sub(layout.skipped).and_then(|index| columns.get_mut(index))
+        {
             let left = (layout.width + 1).saturating_sub(used - *width).max(20);
             *width = if is_last { left } else { left.min(*width) };
         }
@@ -126,7 +140,9 @@ impl Rows {
             let heading = self.heading(column);
             line += &match column {
                 Column::Measure(_) => format!("{heading:>width$}  "),
-                Column::Key(key) if spec.asked.hierarchy && spec.keys().last() != Some(key) => format!("{} / ", heading.trim()),
+                Column::Key(key) if spec.asked.hierarchy && spec.keys().last() != Some(key) => {
+                    format!("{} / ", heading.trim())
+                }
                 Column::Key(_) => format!("{heading:width$}  "),
             };
         }
@@ -145,7 +161,15 @@ impl Rows {
                     for (event, total) in section.totals.iter().enumerate() {
                         let value = section.levels[level].measure(table.row(id), event, *measure);
                         line.push_span(match measure {
-                            Measure::Samples | Measure::Period => Span::raw(format!("{value:width$}")),
+                            Measure::Samples | Measure::Period | Measure::Waits => Span::raw(format!("{value:width$}")),
+                            Measure::Duration | Measure::Longest => {
+                                let mut text = Vec::new();
+                                write_duration(&mut text, value, width);
+                                Span::raw(String::from_utf8_lossy(&text).into_owned())
+                            }
+                            Measure::Latency | Measure::ChildrenLatency => {
+                                layout.look.share(value, section.levels[level].latency_totals[event], width)
+                            }
                             _ => layout.look.share(value, total.period, width),
                         });
                     }

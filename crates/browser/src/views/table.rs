@@ -77,7 +77,7 @@ struct Opening {
 
 /// A line of the view: a row, or a line of its tree.
 #[derive(Clone, Copy)]
-struct Place {
+struct ViewLine {
     position: usize,
     in_tree: Option<usize>,
 }
@@ -105,7 +105,8 @@ impl TableView {
         let Some(table) = self.table.clone() else { return };
         let section = self.section;
         let filter = self.filter.clone();
-        context.scope.event = table.sections.get(section).map(|section| section.group.events[0].0).or(context.scope.event);
+        context.scope.event =
+            table.sections.get(section).map(|section| section.group.events[0].0).or(context.scope.event);
         self.growing = None;
         self.choosing = Some(context.jobs.run(move |_, _| Ok(Rows::new(table, section, &filter))));
     }
@@ -114,16 +115,16 @@ impl TableView {
         self.rows.as_ref().map_or(0, |rows| rows.ids.len()) + self.open.values().map(Outline::len).sum::<usize>()
     }
 
-    fn place(&self, line: usize) -> Place {
+    fn place(&self, line: usize) -> ViewLine {
         let mut position = line;
         for (&opened, outline) in self.open.range(..line) {
             match position.checked_sub(opened + 1) {
                 None => break,
-                Some(within) if within < outline.len() => return Place { position: opened, in_tree: Some(within) },
+                Some(within) if within < outline.len() => return ViewLine { position: opened, in_tree: Some(within) },
                 Some(_) => position -= outline.len(),
             }
         }
-        Place { position, in_tree: None }
+        ViewLine { position, in_tree: None }
     }
 
     fn line_of(&self, position: usize) -> usize {
@@ -136,7 +137,7 @@ impl TableView {
     }
 
     fn frame(&self) -> Option<SymbolKey> {
-        let Place { position, in_tree } = self.place(self.cursor.at);
+        let ViewLine { position, in_tree } = self.place(self.cursor.at);
         let (rows, id) = self.row()?;
         Some(in_tree.map_or(rows.table.row(id).symbol(), |line| self.open[&position].frame(line)))
     }
@@ -151,7 +152,7 @@ impl TableView {
 
     fn line(&self, line: usize, layout: RowLayout, context: &Context) -> Line<'static> {
         let Some(rows) = &self.rows else { return Line::default() };
-        let Place { position, in_tree } = self.place(line);
+        let ViewLine { position, in_tree } = self.place(line);
         let id = rows.ids[position];
         match (self.open.get(&position), in_tree) {
             (Some(outline), Some(line)) => {
@@ -176,7 +177,8 @@ impl TableView {
         let Some(first) = opening.positions.iter().copied().find(lacks_tree) else {
             return self.open_known(&opening, context);
         };
-        let mut positions: Vec<_> = opening.positions.iter().copied().chain(first..first + TREES_AHEAD).filter(lacks_tree).collect();
+        let mut positions: Vec<_> =
+            opening.positions.iter().copied().chain(first..first + TREES_AHEAD).filter(lacks_tree).collect();
         positions.sort_unstable();
         positions.dedup();
         let ids: Vec<_> = positions.iter().map(|&position| rows.ids[position]).collect();
@@ -194,9 +196,11 @@ impl TableView {
     }
 
     fn open_known(&mut self, opening: &Opening, context: &mut Context) {
-        let Place { position: chosen, in_tree } = self.place(self.cursor.at);
+        let ViewLine { position: chosen, in_tree } = self.place(self.cursor.at);
         for &position in &opening.positions {
-            let Some(mut outline) = self.open.remove(&position).or_else(|| self.closed.remove(&position)) else { continue };
+            let Some(mut outline) = self.open.remove(&position).or_else(|| self.closed.remove(&position)) else {
+                continue;
+            };
             if opening.is_whole {
                 outline.set_all(None, true);
             }
@@ -223,7 +227,7 @@ impl TableView {
 
     /// The keys that open and close. False for any other.
     fn tree_key(&mut self, letter: char, context: &mut Context) -> bool {
-        let Place { position, in_tree } = self.place(self.cursor.at);
+        let ViewLine { position, in_tree } = self.place(self.cursor.at);
         let only = |is_whole| Opening { positions: vec![position], is_whole };
         match (letter, self.open.get_mut(&position), in_tree) {
             ('+', Some(outline), Some(line)) => outline.toggle(line),
@@ -235,7 +239,8 @@ impl TableView {
             ('C', ..) => self.collapse(|_| true),
             ('v', ..) => {
                 let was_open = Opening { positions: self.open.keys().copied().collect(), is_whole: false };
-                self.order = Some(if self.order() == Order::CallersFirst { Order::CalleesFirst } else { Order::CallersFirst });
+                self.order =
+                    Some(if self.order() == Order::CallersFirst { Order::CalleesFirst } else { Order::CallersFirst });
                 self.collapse(|_| true);
                 self.closed.clear();
                 self.growing = None;
@@ -277,7 +282,9 @@ impl TableView {
             }),
             _ => match (value(Key::Thread), value(Key::Process), value(Key::Comm)) {
                 (Some(Value::Task { tid, .. }), ..) => scope.zoom(|selection| selection.tids = vec![tid]),
-                (_, Some(Value::Task { tid, .. }), _) => scope.zoom(|selection| selection.pids = vec![Pid::new(tid.raw())]),
+                (_, Some(Value::Task { tid, .. }), _) => {
+                    scope.zoom(|selection| selection.pids = vec![Pid::new(tid.raw())])
+                }
                 (.., Some(Value::Text(name))) => {
                     let name = String::from_utf8_lossy(context.catalog.text(name).bytes()).into_owned();
                     scope.zoom(|selection| selection.comms = vec![name]);
@@ -290,14 +297,18 @@ impl TableView {
 
     fn menu(&self, context: &Context) -> Menu {
         let selection = &context.scope.query.selection;
-        let name = self.function().map(|function| names::shorten(&context.catalog.function_name(function).safe_string(), 44));
+        let name =
+            self.function().map(|function| names::shorten(&context.catalog.function_name(function).safe_string(), 44));
         let mut items = Vec::from_iter(name.iter().map(|name| Item::key('a', format!("Annotate {name}"))));
         if context.has_stacks {
             items.push(Item::key('+', format!("Open or close its {}", self.tree_names().0)));
             items.extend(name.map(|name| Item::key('b', format!("Callers and callees of {name}"))));
         }
         let is_in_task = selection.comms.len() + selection.pids.len() + selection.tids.len() > 0;
-        items.push(Item::key('t', if is_in_task { "Zoom out of the thread" } else { "Zoom into its thread or command" }));
+        items.push(Item::key(
+            't',
+            if is_in_task { "Zoom out of the thread" } else { "Zoom into its thread or command" },
+        ));
         match self.object_name(context) {
             _ if !selection.dsos.is_empty() => items.push(Item::key('d', "Zoom out of the object")),
             Some(object) => items.push(Item::key('d', format!("Zoom into {}", names::safe(&object)))),
@@ -306,14 +317,20 @@ impl TableView {
         if self.frame().is_some_and(|frame| frame.mode() == CpuMode::Kernel) {
             items.push(Item::key('k', "Zoom into the kernel"));
         }
-        items.extend([Item::key('o', "Order by other keys"), Item::key('g', "Flame graph"), Item::key('h', "All keys")]);
+        items.extend([
+            Item::key('o', "Order by other keys"),
+            Item::key('g', "Flame graph"),
+            Item::key('h', "All keys"),
+        ]);
         Menu::new(" Row ", items)
     }
 }
 
 impl View for TableView {
     fn update(&mut self, context: &mut Context) -> Answer<()> {
-        if let Some(MainTable { table, trust, fell_back }) = self.loader.update(&context.scope, &context.jobs, queries::table)? {
+        if let Some(MainTable { table, trust, fell_back }) =
+            self.loader.update(&context.scope, &context.jobs, queries::table)?
+        {
             if fell_back {
                 context.message = Some("Most stacks are broken, so this is Self; x shows Children".to_owned());
             }
@@ -380,7 +397,8 @@ impl View for TableView {
         let layout = RowLayout { look: context.look, width: area.width.into(), skipped: self.skipped_columns };
         let RowFilter { pattern, least_percent } = &self.filter;
         if !pattern.is_empty() || *least_percent > 0.0 {
-            let named = if pattern.is_empty() { String::new() } else { format!(" with `{}`", names::safe(&pattern.text)) };
+            let named =
+                if pattern.is_empty() { String::new() } else { format!(" with `{}`", names::safe(&pattern.text)) };
             let large = if *least_percent > 0.0 { format!(" of at least {least_percent}%") } else { String::new() };
             draw_row(&mut area, buffer, format!("Rows{named}{large}: {}", rows.ids.len()).into(), BOLD);
         }

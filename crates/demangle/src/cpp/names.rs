@@ -294,10 +294,12 @@ impl<'a> Parser<'a> {
     }
 
     fn closure(&mut self) -> Option<Id> {
-        let (mut names, mut declarations) = (Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut declarations = Vec::new();
         while self.is_at_declaration() {
             let pattern = if self.rest.trim_start_matches("Tp").starts_with("Tn") { "$N%" } else { "$T%" };
-            let (kind, position) = (self.declaration()?, self.add(Node::Number(names.len())));
+            let kind = self.declaration()?;
+            let position = self.add(Node::Number(names.len()));
             let name = self.format(pattern, &[position]);
             names.push(name);
             declarations.push(self.format("% %", &[kind, name]));
@@ -306,7 +308,8 @@ impl<'a> Parser<'a> {
         let pattern = if names.is_empty() { "%(%)" } else { "<%>(%)" };
         let parts = [self.add(Node::List(declarations)), self.parameters()?];
         self.skip_requires_clause()?;
-        let (signature, names) = (self.format(pattern, &parts), self.add(Node::List(names)));
+        let signature = self.format(pattern, &parts);
+        let names = self.add(Node::List(names));
         let parts = [self.add(Node::Closure { signature, names }), self.expect("E").and_then(|()| self.ordinal())?];
         Some(self.format("{lambda%#%}", &parts))
     }

@@ -325,7 +325,9 @@ impl<'n> Printer<'n> {
     /// The length of the first pack that a pattern mentions, if it mentions one.
     fn pack_length(&mut self, At(pattern, scope): At) -> Option<Option<usize>> {
         let mut pending = vec![pattern];
-        while let Some(id) = pending.pop().filter(|_| self.closure.is_none()) {
+        while self.closure.is_none()
+            && let Some(id) = pending.pop()
+        {
             self.step().filter(|()| pending.len() < MOST_STEPS as usize)?;
             match self.nodes[id] {
                 Node::Parameter(position) => {

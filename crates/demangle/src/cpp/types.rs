@@ -102,7 +102,8 @@ impl Parser<'_> {
                 Some(self.add(Node::Array { element, length }))
             }
             [b'M', ..] => {
-                let (class, member) = (self.take(1).and_then(|_| self.any_type())?, self.any_type()?);
+                let class = self.take(1).and_then(|_| self.any_type())?;
+                let member = self.any_type()?;
                 Some(self.add(Node::MemberPointer { member, class }))
             }
             [b'D', ..] => self.extended_type(),
@@ -117,7 +118,8 @@ impl Parser<'_> {
             }
             [b'U', b'0'..=b'9', ..] => {
                 let qualifier = self.take(1).and_then(|_| self.identifier())?;
-                let (qualifier, inner) = (self.with_arguments(qualifier)?, self.any_type()?);
+                let qualifier = self.with_arguments(qualifier)?;
+                let inner = self.any_type()?;
                 Some(self.format("% %", &[inner, qualifier]))
             }
             _ => Some(self.name()?.id),
@@ -139,7 +141,8 @@ impl Parser<'_> {
             "DK" => self.name().map(|concept| self.format("% decltype(auto)", &[concept.id])),
             "Dv" => {
                 self.eat("_");
-                let (length, element) = (self.length()?, self.any_type()?);
+                let length = self.length()?;
+                let element = self.any_type()?;
                 Some(self.format("% __vector(%)", &[element, length]))
             }
             _ => None,
@@ -157,7 +160,8 @@ impl Parser<'_> {
         let mut qualifiers = self.function_qualifiers()?;
         self.expect("F")?;
         self.eat("Y");
-        let (result, parameters) = (Some(self.any_type()?), self.parameters()?);
+        let result = Some(self.any_type()?);
+        let parameters = self.parameters()?;
         qualifiers.extend(self.look_up(&[("R", " &"), ("O", " &&")]).map(|text| self.text(text)));
         self.expect("E")?;
         let qualifiers = self.add(Node::Join(qualifiers));

@@ -241,8 +241,10 @@ impl CodeArgs {
             self.source = !hides;
             self.no_source = hides;
         }
-        let notation = |value: &str| Notation::from_str(value, true).map_err(|_| format!("`{value}` is not att or intel"));
-        self.disassembler_style = self.disassembler_style.or_else(|| defaults.get("annotate.disassembler_style", notation));
+        let notation =
+            |value: &str| Notation::from_str(value, true).map_err(|_| format!("`{value}` is not att or intel"));
+        self.disassembler_style =
+            self.disassembler_style.or_else(|| defaults.get("annotate.disassembler_style", notation));
     }
 
     pub fn style(&self, has_source_by_default: bool) -> Style {

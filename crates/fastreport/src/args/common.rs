@@ -81,9 +81,11 @@ pub struct NameArgs {
     /// Show source files by their whole paths
     #[arg(long)]
     pub full_source_path: bool,
-    /// What to make of Arm CoreSight or SPE trace, in perf's letters
+    /// What to make of Intel PT, CoreSight or SPE trace, in perf's letters
     ///
     /// iNi: every Nth instruction. b, c, r: branches, calls, returns. gN, lN: with a call chain or branch stack.
+    /// sN: skip N samples. y, x, w, p, e: Intel PT's cycles, transactions, ptwrite, power events and errors.
+    /// G, L: its stacks on ordinary samples. q, qq: quick, without code.
     /// f, m, t, a, M: SPE's L1, last-level, TLB, remote and memory events. Z, T: ignore or trust timestamps.
     #[arg(long, help_heading = "Hardware trace", value_name = "LETTERS", overrides_with = "no_itrace")]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "")]

@@ -108,7 +108,8 @@ impl OutputArgs {
             let endings = ENDINGS.map(|(ending, _)| ending).join(", ");
             Failure::Usage(format!("{}: give --format, or a name that ends in one of {endings}", path.display()))
         })?;
-        let (path, name) = (Some(path.to_owned()).filter(|path| path != Path::new("-")), format.name());
+        let path = Some(path.to_owned()).filter(|path| path != Path::new("-"));
+        let name = format.name();
         if let Some(feature) = format.missing_feature() {
             return Err(Failure::Usage(format!("{name} output needs a build with the cargo feature `{feature}`")));
         }

@@ -4,7 +4,7 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
 /// The commands of perf's that its users are likely to try here.
-pub const COMMANDS: [&str; 13] = [
+pub const COMMANDS: [&str; 12] = [
     "buildid-cache",
     "buildid-list",
     "c2c",
@@ -28,10 +28,7 @@ const USE_PERF: Option<&str> = Some("use perf for that");
 
 const REPORT: &[Flags] = &[
     ("force/f modules/m skip-empty disable-order show-on-off-events samples= pretty= unwind-style=", NO_EFFECT),
-    (
-        "addr2line= addr2line-style= objdump=",
-        NO_EFFECT,
-    ),
+    ("addr2line= addr2line-style= objdump=", NO_EFFECT),
     ("gtk", Some("the browser is in the terminal; `-o report.html` makes a page to explore")),
     ("dump-raw-trace/D threads/T mmaps show-info/I branch-history total-cycles stitch-lbr", USE_PERF),
     ("ignore-callees= ignore-vmlinux show-ref-call-graph switch-on= switch-off= no-skip-empty", USE_PERF),

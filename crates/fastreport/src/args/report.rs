@@ -220,6 +220,7 @@ impl ReportArgs {
             ("--header", self.header),
             ("--header-only", self.header_only),
             ("--stats", self.stats),
+            ("--tasks", self.tasks.is_some()),
             ("--field-separator", self.layout.field_separator.is_some()),
         ])
     }

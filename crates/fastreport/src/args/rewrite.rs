@@ -38,7 +38,7 @@ pub struct RewriteArgs {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "1")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..=22))]
     pub compress: Option<u8>,
-    /// Replace Arm CoreSight or SPE trace by samples, chosen with the letters that `report` takes
+    /// Replace hardware trace by samples, chosen with the letters that `report` takes
     #[arg(long, value_name = "LETTERS", num_args = 0..=1, require_equals = true, default_missing_value = "")]
     itrace: Option<Itrace>,
     /// Say nothing but errors and damage

@@ -137,7 +137,8 @@ impl CheckArgs {
             ("--max-broken-stacks", self.max_broken_stacks, bad_stacks(trust), samples, "stacks are broken"),
         ];
         let excesses = shares.into_iter().filter_map(|(flag, limit, part, whole, what)| {
-            let (limit, share) = (limit?, percent(part, whole));
+            let limit = limit?;
+            let share = percent(part, whole);
             (share > limit).then(|| format!("{flag} {limit}%: {part} of {whole} {what} ({share:.2}%)"))
         });
         let failed: Vec<_> = faults.chain(excesses).collect();

@@ -8,7 +8,9 @@ use fastreport_units::{Cpu, TimeRange, Timestamp};
 /// A list of names with commas between them. `file://PATH` stands for the lines of a file. Commas inside brackets
 /// belong to the name, as those of C++ and Rust functions do.
 pub fn names(text: Option<&str>) -> Result<Vec<String>, String> {
-    let (mut names, mut pieces, mut text) = (Vec::new(), Vec::new(), text.unwrap_or_default());
+    let mut names = Vec::new();
+    let mut pieces = Vec::new();
+    let mut text = text.unwrap_or_default();
     // A name ends at the first comma before which its brackets balance, or else at the first comma of all.
     let is_whole = |name: &str| {
         let operators = ["operator<=>", "operator<<", "operator>>", "operator->", "operator<", "operator>"];
@@ -111,7 +113,8 @@ fn fractions(text: &str) -> Option<(f64, f64)> {
         (percent(from)?, percent(to)?)
     } else {
         let (size, number) = text.split_once('/').unwrap_or((text, "1"));
-        let (size, number) = (percent(size)?, f64::from(number.parse::<u32>().ok()?));
+        let size = percent(size)?;
+        let number = f64::from(number.parse::<u32>().ok()?);
         (size * (number - 1.0), size * number)
     };
     (0.0 <= from && from <= to && to <= 1.000_000_1).then_some((from, to.min(1.0)))

@@ -32,9 +32,11 @@ pub fn run(recordings: Vec<Recording>, start: Start, code: &CodeArgs) -> Result<
     table.clone().resolve(&recordings, &query)?;
     let sources = Arc::new(SourceFiles::new(&recordings[0].session.options.symbols, code.prefix()));
     let code = CodeSettings { style, switches: configured_switches(), syntax: code.syntax(), sources };
-    let settings = Settings { query, table, function, code, colour: terminal::wants_colour(), parse_keys: keys::columns };
+    let settings =
+        Settings { query, table, function, code, colour: terminal::wants_colour(), parse_keys: keys::columns };
     let recordings = Arc::<[Recording]>::from(recordings);
-    let trust = fastreport_browser::browse(recordings.clone(), settings).map_err(|error| anyhow!("{}: {error}", recordings[0].name))?;
+    let trust = fastreport_browser::browse(recordings.clone(), settings)
+        .map_err(|error| anyhow!("{}: {error}", recordings[0].name))?;
     // The other warnings were a key away, but damage must not go unseen.
     trust.iter().for_each(|trust| warn_of(trust, true));
     // The process is about to end, and freeing every symbol first would only delay that.

@@ -12,7 +12,8 @@ use crate::terminal::{with_output, with_progress};
 use crate::warnings::warn_of;
 
 pub fn run(args: &ExplainArgs) -> Result<(), Failure> {
-    let (session, question) = (args.run.start(args.names.options()?)?, args.question());
+    let session = args.run.start(args.names.options()?)?;
+    let question = args.question();
     let recording = with_progress(&session.progress, false, || open::recording(&session, &args.input.path()))?;
     if question.times.is_some() && !recording.machine.has_times() {
         return Err(anyhow!("{}: the recording has no times; leave out --time", recording.name).into());

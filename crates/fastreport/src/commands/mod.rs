@@ -21,7 +21,10 @@ use crate::args::common::RunArgs;
 use crate::failure::say;
 
 fn print_timings(session: &Session, run: &RunArgs) {
-    for phase in session.progress.finished().iter().filter(|_| run.timings) {
+    if !run.timings {
+        return;
+    }
+    for phase in session.progress.finished() {
         say(&format!(
             "{:10} {:8.3} s wall {:8.3} s CPU",
             phase.name,

@@ -47,8 +47,8 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
         return super::tasks::run(&args, &inputs, detail == "times");
     }
     let is_browsing = args.wants_browser()?;
-let mut options = Options { prefers_parallelism: table.names_parallelism(), ..args.names.options()? };
-options.symbols.group_stripped |= is_browsing;
+    let mut options = Options { prefers_parallelism: table.names_parallelism(), ..args.names.options()? };
+    options.symbols.group_stripped |= is_browsing;
     // The counts of records are those of the recorded events.
     let view = if args.stats { View::Samples } else { options.view };
     let session = args.run.start(Options { merge_by_name: inputs.len() > 1, view, ..options })?;
@@ -86,7 +86,8 @@ options.symbols.group_stripped |= is_browsing;
     }
     let headers = if args.header { headers_of(&recordings)? } else { Vec::new() };
     for Target { path, format } in targets {
-        let (style, is_text) = (args.style(path.is_none())?, format == Format::Text);
+        let style = args.style(path.is_none())?;
+        let is_text = format == Format::Text;
         let written = destination::write(path.as_deref(), pager, |out| {
             if is_text {
                 out.write_all(&headers)?;
@@ -129,7 +130,8 @@ pub fn print_headers(inputs: &[PathBuf], pager: bool) -> Result<(), Failure> {
 }
 
 fn print_stats(session: &Session, args: &ReportArgs, recordings: &[Recording]) -> Result<(), Failure> {
-    let (mut text, mut trust) = (Vec::new(), Trust::default());
+    let mut text = Vec::new();
+    let mut trust = Trust::default();
     for recording in recordings {
         text.extend(header::stats(recording));
         trust.merge(&recording.trust);

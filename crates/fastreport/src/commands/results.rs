@@ -85,7 +85,8 @@ impl Results {
         let (profile, _) = self.profile.as_ref()?;
         let events: Vec<_> = profile.events().into_iter().map(|(event, _)| event).collect();
         if matches!(format, Format::Folded | Format::Svg | Format::Firefox) && events.len() > 1 {
-            let (name, others) = (format.name(), events[1..].join(", "));
+            let name = format.name();
+            let others = events[1..].join(", ");
             return Some(format!("{name} holds one event, {}; --event chooses another of: {others}", events[0]));
         }
         (format == Format::Firefox && profile.rows().iter().any(|row| row.time.is_none()))

@@ -21,7 +21,8 @@ use crate::warnings::warn_of;
 use crate::{destination, input};
 
 pub fn run(args: &RewriteArgs) -> Result<(), Failure> {
-    let (input, shown) = (args.input(), args.output.display());
+    let input = args.input();
+    let shown = args.output.display();
     let output = check(args, &input)?;
     if input::is_saved(&input) {
         return Err(anyhow!("{}: a saved profile has no records to rewrite", input.display()).into());

@@ -17,7 +17,9 @@ use crate::terminal::{is_interactive, with_output, with_progress};
 use crate::warnings::{warn, warn_of};
 
 pub fn run(args: &ScriptArgs) -> Result<(), Failure> {
-    let (input, settings, pager) = (args.input(), args.settings()?, !args.run.no_pager);
+    let input = args.input();
+    let settings = args.settings()?;
+    let pager = !args.run.no_pager;
     let query = args.query()?;
     args.checks.refuse_unread(args.header_only, false)?;
     if args.header_only {
@@ -43,7 +45,9 @@ pub fn run(args: &ScriptArgs) -> Result<(), Failure> {
 
     let mut has_entries = false;
     let written = with_output(pager, |out| {
-        if let Some(container) = recording.container().filter(|_| args.header) {
+        if args.header
+            && let Some(container) = recording.container()
+        {
             out.write_all(&header(container)).map_err(Failure::output)?;
         }
         let mut out = Noting { out, is_used: &mut has_entries };

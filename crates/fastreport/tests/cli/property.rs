@@ -66,7 +66,7 @@ fn the_engine_equals_the_naive_resolver() {
 
 /// A task's consecutive samples take a quicker path, but never where each record is a chunk of its own.
 #[test]
-fn streaks_give_what_single_samples_give() {
+fn batches_give_what_single_samples_give() {
     const JOBS: [&str; 9] = [
         "report -n -g graph,1 --sort pid,cpu,dso,sym",
         "report -n -g graph,0.5,callee --no-children --max-stack 3",

@@ -57,7 +57,8 @@ pub(super) fn header(bytes: &[u8]) -> Option<&Header> {
 }
 
 pub(super) fn open(archive: &Stream) -> Result<Container, Error> {
-    let (fail, mut damage) = (|cause| Error::new(&archive.path, cause), Vec::new());
+    let fail = |cause| Error::new(&archive.path, cause);
+    let mut damage = Vec::new();
     let members = list(archive, &mut damage).map_err(fail)?;
     let (name, main) = choose(&members, damage.is_empty()).map_err(fail)?;
     let mut container = Container::read(&main.content).map_err(|cause| Error::new(&main.content.path, cause))?;
@@ -75,7 +76,8 @@ pub(super) fn open(archive: &Stream) -> Result<Container, Error> {
         parts.extend(buffers.into_values());
     }
     for member in &parts {
-        let (path, offset) = (&member.content.path, member.content.range.end);
+        let path = &member.content.path;
+        let offset = member.content.range.end;
         if member.is_sparse {
             return Err(Error::new(path, sparse()));
         }
@@ -118,11 +120,15 @@ impl Extended {
 }
 
 fn list(archive: &Stream, damage: &mut Vec<Damage>) -> Result<Members, Cause> {
-    let (mut members, mut extended, mut entries, mut name_bytes) = (Members::new(), Extended::default(), 0, 0);
+    let mut members = Members::new();
+    let mut extended = Extended::default();
+    let mut entries = 0;
+    let mut name_bytes = 0;
     let mut report =
         |offset, length, defect| damage.push(Damage { path: archive.path.clone(), offset, length, defect });
     // The blocks since the last entry that are no header: where they began, and whether all were zeros.
-    let (mut at, mut gap) = (0, None);
+    let mut at = 0;
+    let mut gap = None;
     while let Some(block) = archive.section((at, BLOCK))? {
         let Some((header, size)) = header(&block).and_then(|header| Some((header, header.entry_size().ok()?))) else {
             gap.get_or_insert((at, true)).1 &= block == [0; BLOCK as usize];
@@ -163,7 +169,8 @@ fn list(archive: &Stream, damage: &mut Vec<Damage>) -> Result<Members, Cause> {
                     inflated: Default::default(),
                     ..archive.clone()
                 };
-                let (modified, is_sparse) = (modified(header), is_sparse || kind.is_gnu_sparse());
+                let modified = modified(header);
+                let is_sparse = is_sparse || kind.is_gnu_sparse();
                 members.insert(name, Member { content, cut_off: size - present, modified, is_sparse });
             }
             size
@@ -240,7 +247,8 @@ fn enclose(members: &Members, folder: &Path) -> Result<Vec<Enclosed>, Cause> {
     });
     let copy = |(name, content): (&Path, &Stream)| {
         const STEP: u64 = 1 << 20;
-        let (mut copy, length) = (Scratch::new()?, content.range.end);
+        let mut copy = Scratch::new()?;
+        let length = content.range.end;
         for offset in (0..length).step_by(STEP as usize) {
             copy.append(&content.section((offset, STEP.min(length - offset)))?.unwrap_or_default())?;
         }

@@ -48,7 +48,8 @@ impl Descriptions {
 
     fn note(&mut self, offset: u64, record: &Record<'_>) -> Option<()> {
         const UPDATE_NAME: u64 = 2;
-        let (mut from, endian) = (record.reader(), record.endian);
+        let mut from = record.reader();
+        let endian = record.endian;
         match record.kind {
             kind::ATTR => {
                 let (attr, ids) = record.body.split_at_checked(Attr::claimed_size(record.body, endian)?)?;

@@ -26,7 +26,8 @@ pub fn sniff(path: &Path) -> io::Result<Sniffed> {
     if input.fill_buf()?.starts_with(b"PAR1") {
         return Ok(Sniffed::Parquet);
     }
-    let (codec, mut start) = (Codec::of(input.buffer()), [0; 512]);
+    let codec = Codec::of(input.buffer());
+    let mut start = [0; 512];
     let (filled, _) = fill(&mut decoder(codec, input)?, &mut start);
     Ok(match Content::of(&start[..filled]) {
         Ok(Content::Recording) => Sniffed::Recording,

@@ -63,7 +63,8 @@ pub(super) struct Spooled {
 pub(super) fn spool(mut input: impl Read) -> Result<Spooled, Cause> {
     let mut magic = Vec::new();
     input.by_ref().take(8).read_to_end(&mut magic)?;
-    let (codec, stored) = (Codec::of(&magic), Cell::new(0));
+    let codec = Codec::of(&magic);
+    let stored = Cell::new(0);
     let input = BufReader::with_capacity(BUFFER, magic.as_slice().chain(input));
     let mut input = decoder(codec, Counted { input, count: &stored })?;
 

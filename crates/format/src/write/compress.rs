@@ -28,14 +28,17 @@ impl Compressor {
     pub fn frame(&mut self, plain: &[u8], out: &mut Vec<u8>) -> io::Result<Vec<u32>> {
         self.encoder.reinit()?;
         self.encoder.set_pledged_src_size(Some(plain.len() as u64))?;
-        let (mut lengths, blocks) = (Vec::new(), plain.len().div_ceil(BLOCK));
+        let mut lengths = Vec::new();
+        let blocks = plain.len().div_ceil(BLOCK);
         for (index, block) in plain.chunks(BLOCK).enumerate() {
-            let (mut input, mut output) = (InBuffer::around(block), OutBuffer::around(&mut self.packed[..]));
+            let mut input = InBuffer::around(block);
+            let mut output = OutBuffer::around(&mut self.packed[..]);
             self.encoder.run(&mut input, &mut output)?;
             let is_last = index + 1 == blocks;
             let left =
                 if is_last { self.encoder.finish(&mut output, true)? } else { self.encoder.flush(&mut output)? };
-            let (length, is_whole) = (output.pos(), left == 0 && input.pos() == block.len());
+            let length = output.pos();
+            let is_whole = left == 0 && input.pos() == block.len();
             let written =
                 Writer::new(out, self.endian).record(kind::COMPRESSED, 0, |to| _ = to.bytes(&self.packed[..length]));
             written

@@ -30,11 +30,14 @@ impl<'a> FileWriter<'a> {
     pub fn new(file: &'a File, events: &[Event], endian: Endian) -> io::Result<Self> {
         let used = |event: &Event| event.attr.bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
         let size = events.iter().map(used).fold(USUAL_ATTR_SIZE, usize::max).next_multiple_of(8);
-        let (mut start, mut table, mut descriptions) = (vec![0; FileHeader::SIZE], Vec::new(), Vec::new());
+        let mut start = vec![0; FileHeader::SIZE];
+        let mut table = Vec::new();
+        let mut descriptions = Vec::new();
         let mut described = Writer::new(&mut descriptions, endian);
         described.u32(events.len() as u32).u32(size as u32);
         for event in events {
-            let (attr, ids) = (encode(&event.attr, size, endian), || event.ids.iter().copied());
+            let attr = encode(&event.attr, size, endian);
+            let ids = || event.ids.iter().copied();
             Writer::new(&mut table, endian).bytes(&attr).words([start.len() as u64, 8 * event.ids.len() as u64]);
             Writer::new(&mut start, endian).words(ids());
             let name = event.name.clone().unwrap_or_else(|| event.attr.conventional_name());
@@ -59,7 +62,8 @@ impl<'a> FileWriter<'a> {
 
     /// Adds the feature sections, with that of the event descriptions, and then the header.
     pub fn finish(mut self, mut sections: BTreeMap<u32, Vec<u8>>) -> io::Result<()> {
-        let (endian, data_offset) = (self.endian, self.places[3]);
+        let endian = self.endian;
+        let data_offset = self.places[3];
         // A size of zero is the sign of a recorder that was killed.
         if self.position == data_offset {
             self.end_round()?;
@@ -69,7 +73,9 @@ impl<'a> FileWriter<'a> {
         if endian == Endian::Big {
             sections.entry(feature::HOSTNAME).or_insert_with(|| Writer::collect(endian, |to| _ = to.string("")));
         }
-        let (data_size, mut bitmap, mut table) = (self.position - data_offset, [0u64; 4], Vec::new());
+        let data_size = self.position - data_offset;
+        let mut bitmap = [0u64; 4];
+        let mut table = Vec::new();
         let mut offset = self.position + 16 * sections.len() as u64;
         for (bit, bytes) in &sections {
             bitmap[*bit as usize / 64 % 4] |= 1 << (bit % 64);

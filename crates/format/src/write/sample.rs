@@ -47,7 +47,8 @@ pub fn has_same_tail(a: &Attr, b: &Attr) -> bool {
 impl Writer<'_> {
     /// A sample that is too long for a record loses the far end of its stack copy, or else of its call chain.
     pub fn sample(&mut self, attr: &Attr, sample: &NewSample<'_>) -> Option<()> {
-        let (mut sample, mut extras) = (*sample, *sample.extras);
+        let mut extras = *sample.extras;
+        let mut sample = *sample;
         loop {
             let fill = |to: &mut Self| to.sample_body(attr, &NewSample { extras: &extras, ..sample });
             if self.record(kind::SAMPLE, sample.misc, fill).is_some() {
@@ -109,7 +110,8 @@ impl Writer<'_> {
             self.u32(size as u32).bytes(extras.raw).zeros(size - extras.raw.len());
         }
         if attr.samples(field::BRANCH_STACK) {
-            let (count, endian) = (extras.branches.iter().len(), self.endian);
+            let count = extras.branches.iter().len();
+            let endian = self.endian;
             self.u64(count as u64).words((attr.branch_sample_type & BRANCH_HW_INDEX != 0).then_some(u64::MAX));
             self.words(
                 extras.branches.iter().flat_map(|branch| [branch.from.0, branch.to.0, branch_flags(&branch, endian)]),

@@ -16,7 +16,8 @@ pub(super) fn is_barrier(frame: &[u8; FRAME]) -> bool {
 /// Hands over a frame's bytes in runs, each with its source. `id` is the source in force.
 #[inline]
 pub(super) fn unpack(frame: &[u8; FRAME], id: &mut u8, mut take: impl FnMut(u8, &[u8])) {
-    let (mut data, bits) = (*frame, frame[FRAME - 1]);
+    let mut data = *frame;
+    let bits = frame[FRAME - 1];
     let mut start = 0;
     for at in (0..FRAME).step_by(2) {
         let bit = bits >> (at / 2) & 1;
@@ -42,7 +43,8 @@ mod tests {
     #[test]
     fn a_change_of_source_may_wait_one_byte() {
         let frame = [0x10, 2, 0x21, 3, 4, 5, 0x25, 6, 0x08, 7, 0x21, 9, 0x0a, 11, 0x25, 0b0001_1001];
-        let (mut id, mut found) = (1, Vec::new());
+        let mut id = 1;
+        let mut found = Vec::new();
         unpack(&frame, &mut id, |id, run| found.extend(run.iter().map(|&byte| (id, byte))));
         let expected =
             [(1, 0x11), (1, 2), (16, 3), (16, 4), (16, 5), (16, 6), (18, 9), (18, 7), (16, 9), (16, 10), (16, 11)];

@@ -96,7 +96,8 @@ impl Tree {
         // The library's reset keeps the current address, which damaged trace can then make use of. So that it is not
         // another piece's, this sets it: trace info, address 0 with a context, an atom and its commit.
         const TO_ZERO: [u8; 15] = [0x01, 0, 0x85, 0, 0, 0, 0, 0, 0, 0, 0, 0x30, 0xf7, 0x2d, 1];
-        let (code, steps) = (&mut Fetcher::new(&NoCode), &mut Vec::new());
+        let code = &mut Fetcher::new(&NoCode);
+        let steps = &mut Vec::new();
         self.call(sys::_ocsd_datapath_op_t_OCSD_OP_RESET, &[], code, steps);
         self.decode(&SYNC, code, steps);
         self.decode(&TO_ZERO, code, steps);
@@ -111,7 +112,8 @@ impl Tree {
         steps: &mut Vec<Step>,
     ) -> bool {
         let mut session = Session { code, steps, reads_left: LONGEST_RUN };
-        let (length, mut used) = (u32::try_from(bytes.len()).unwrap_or(u32::MAX), 0);
+        let length = u32::try_from(bytes.len()).unwrap_or(u32::MAX);
+        let mut used = 0;
         // SAFETY: the handle and slot are live, and the library calls back only within this call, while `session` is
         // borrowed by nothing else. It reads at most `length` bytes.
         let response = unsafe {
@@ -138,9 +140,14 @@ impl Drop for Tree {
 /// # Safety
 /// The handle must be live and [`LIBRARY`] held.
 unsafe fn create_decoder(handle: sys::dcd_tree_handle_t, unit: &Unit) -> sys::ocsd_err_t {
-    let (reg_idr0, reg_idr1, reg_idr2, reg_idr8) = (unit.idr0, unit.idr1, unit.idr2, unit.idr8.min(MAX_SPECULATION));
+    let reg_idr0 = unit.idr0;
+    let reg_idr1 = unit.idr1;
+    let reg_idr2 = unit.idr2;
+    let reg_idr8 = unit.idr8.min(MAX_SPECULATION);
     // An unframed stream has no use for its id, but the library wants a valid one.
-    let (reg_configr, reg_traceidr, core_prof) = (unit.config, 0x10, sys::_ocsd_core_profile_profile_CortexA);
+    let reg_configr = unit.config;
+    let reg_traceidr = 0x10;
+    let core_prof = sys::_ocsd_core_profile_profile_CortexA;
     let create = |name: &[u8], config: *const c_void| {
         let flags = sys::OCSD_CREATE_FLG_FULL_DECODER as i32;
         // SAFETY: the name ends in NUL, and the configuration is of the kind that it names and is copied.
@@ -230,11 +237,13 @@ fn step(element: &sys::ocsd_generic_trace_elem) -> Option<Step> {
         unsafe { (&element.__bindgen_anon_1.__bindgen_anon_1, || element.__bindgen_anon_2.num_instr_range) };
     Some(match element.elem_type {
         sys::_ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_INSTR_RANGE => {
-            let (count, size) = (detail(), element.en_addr.wrapping_sub(element.st_addr));
+            let count = detail();
+            let size = element.en_addr.wrapping_sub(element.st_addr);
             if count == 0 || count >= LONGEST_RUN || size > 4 * u64::from(count) {
                 return Some(Step::Corrupt);
             }
-            let (is_executed, last_size) = (bits.last_instr_exec() != 0, bits.last_instr_sz() as u8);
+            let is_executed = bits.last_instr_exec() != 0;
+            let last_size = bits.last_instr_sz() as u8;
             let flags = branch_flags(element, bits.last_instr_cond() != 0);
             let isa = match element.isa {
                 sys::_ocsd_isa_ocsd_isa_thumb2 => Isa::Thumb,

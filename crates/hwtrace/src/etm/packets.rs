@@ -138,7 +138,8 @@ impl Scanner {
             Ok(packet) => Some((packet, from.at)),
             Err(Stop::Short) => None,
             Err(Stop::Corrupt) => {
-                (self.is_synchronized, self.in_exception) = (false, false);
+                self.is_synchronized = false;
+                self.in_exception = false;
                 Some((Packet::Corrupt, 0))
             }
         }
@@ -147,8 +148,10 @@ impl Scanner {
     fn synchronize(&mut self, bytes: &[u8]) -> Option<(Packet, usize)> {
         match memchr::memmem::find(bytes, &SYNC) {
             Some(0) => {
-                (self.is_synchronized, self.restarts_clock) = (true, true);
-                (self.has_address, self.has_context) = (false, false);
+                self.is_synchronized = true;
+                self.restarts_clock = true;
+                self.has_address = false;
+                self.has_context = false;
                 Some((Packet::Sync, SYNC.len()))
             }
             Some(at) => Some((Packet::Skipped, at)),
@@ -232,7 +235,8 @@ impl Scanner {
             0 => Err(Stop::Corrupt),
             size => from.integer(size).map(|value| Some(value as u32)),
         };
-        let (vmid, context) = (field(info & 0x40 != 0, self.vmid_bytes)?, field(info & 0x80 != 0, self.context_bytes)?);
+        let vmid = field(info & 0x40 != 0, self.vmid_bytes)?;
+        let context = field(info & 0x80 != 0, self.context_bytes)?;
         // A kernel at EL2 keeps the tid in the VMID field. EL1 is then a guest's kernel, and EL0 after it its programs.
         let at_el2 = self.config & CONFIG_VMID != 0;
         let tid = if at_el2 { vmid } else { context.filter(|_| self.config & CONFIG_CONTEXT_ID != 0) };
@@ -244,7 +248,8 @@ impl Scanner {
     }
 
     fn timestamp(&mut self, from: &mut Bytes<'_>, header: u8) -> Result<Packet, Stop> {
-        let (mut value, mut bits) = (0, 0);
+        let mut value = 0;
+        let mut bits = 0;
         loop {
             let byte = from.byte()?;
             let width = if bits == 56 { 8 } else { 7 };

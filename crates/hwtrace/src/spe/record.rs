@@ -70,7 +70,9 @@ fn virtual_address(payload: u64) -> u64 {
 #[inline]
 pub(crate) fn parse(bytes: &[u8], at: &mut usize, record: &mut Record) -> Parsed {
     *record = Record::default();
-    let (mut has_pc, mut is_sound, mut is_empty) = (false, true, true);
+    let mut has_pc = false;
+    let mut is_sound = true;
+    let mut is_empty = true;
     while let Some(&first) = bytes.get(*at) {
         *at += 1;
         let (header, high_index) = match first {
@@ -146,7 +148,9 @@ mod tests {
     const PC: [u8; 9] = [0xb0, 0x10, 0, 0, 0, 0, 0x80, 0xff, 0xa0];
 
     fn all(parts: &[&[u8]]) -> Vec<(Parsed, Record)> {
-        let (bytes, mut at, mut found) = (parts.concat(), 0, Vec::new());
+        let bytes = parts.concat();
+        let mut at = 0;
+        let mut found = Vec::new();
         while at < bytes.len() {
             let mut record = Record::default();
             found.push((parse(&bytes, &mut at, &mut record), record));

@@ -56,7 +56,12 @@ pub(super) fn write(out: &mut Vec<u8>, listing: &Listing, style: &Style) {
     out.bytes("\n");
     for event in events {
         let share = |period| percent(period, event.everywhere.period);
-        out.format(format_args!("{}: {} samples ({:.2}%)", safe(&event.name), event.own.samples, share(event.own.period)));
+        out.format(format_args!(
+            "{}: {} samples ({:.2}%)",
+            safe(&event.name),
+            event.own.samples,
+            share(event.own.period)
+        ));
         if has_calls {
             out.format(format_args!(", {} ({:.2}%) with its calls", event.total.samples, share(event.total.period)));
         }

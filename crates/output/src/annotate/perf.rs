@@ -76,7 +76,8 @@ pub(super) fn stdio2(out: &mut Vec<u8>, listing: &Listing, style: &Style) {
     let label_width = format!("{:x}", listing.bytes.len()).len();
     let mnemonic_width = instruction::mnemonic_width(listing);
     let first = out.len();
-    let remark = |out: &mut Vec<u8>, text: &str| _ = out.spaces(printer.width + label_width + 3).bytes(text).bytes("\n");
+    let remark =
+        |out: &mut Vec<u8>, text: &str| _ = out.spaces(printer.width + label_width + 3).bytes(text).bytes("\n");
     listing.notes.iter().for_each(|note| remark(out, &format!("// {}", safe(note))));
     printer.body(out, remark, |out, index| {
         let instruction = &listing.instructions[index];
@@ -167,7 +168,11 @@ impl<'a> Printer<'a> {
         let listing = self.listing;
         match self.line_of(instruction) {
             Some(frame) => line_label(listing, frame, self.style.full_paths),
-            None => format!("{}[{:x}]", listing.catalog.text(listing.module.name).safe_string(), listing.address(instruction)),
+            None => format!(
+                "{}[{:x}]",
+                listing.catalog.text(listing.module.name).safe_string(),
+                listing.address(instruction)
+            ),
         }
     }
 
@@ -177,11 +182,15 @@ impl<'a> Printer<'a> {
         }
         let listing = self.listing;
         let mut places = BTreeMap::new();
-        for (index, instruction) in listing.instructions.iter().enumerate().filter(|&(index, _)| listing.has_cost(index)) {
-            let sums = places.entry(self.place(instruction)).or_insert_with(|| vec![Weight::default(); listing.costs.len()]);
+        for (index, instruction) in
+            listing.instructions.iter().enumerate().filter(|&(index, _)| listing.has_cost(index))
+        {
+            let sums =
+                places.entry(self.place(instruction)).or_insert_with(|| vec![Weight::default(); listing.costs.len()]);
             sums.iter_mut().zip(&listing.costs).for_each(|(sum, costs)| *sum += costs[index].own);
         }
-        let shares = |sums: Vec<Weight>| Vec::from_iter(sums.into_iter().enumerate().map(|(event, sum)| self.share(event, sum)));
+        let shares =
+            |sums: Vec<Weight>| Vec::from_iter(sums.into_iter().enumerate().map(|(event, sum)| self.share(event, sum)));
         let mut places: Vec<_> = places.into_iter().map(|(place, sums)| (place, shares(sums))).collect();
         places.retain(|(_, shares)| shares.iter().any(|&share| share > HOT_PERCENT));
         places.sort_by(|a, b| b.1[0].total_cmp(&a.1[0]));

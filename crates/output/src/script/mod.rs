@@ -66,7 +66,13 @@ impl<'a> Script<'a> {
         if wall_clock.is_none() && layouts.iter().any(|layout| layout.fields.has(Field::TimeOfDay)) {
             return Err("the field `tod` needs a reference clock; record with `-k mono`".into());
         }
-        Ok(Self { recording, settings, layouts, sources: SourceFiles::new(&recording.session.options.symbols, None), wall_clock: wall_clock.unwrap_or(0) })
+        Ok(Self {
+            recording,
+            settings,
+            layouts,
+            sources: SourceFiles::new(&recording.session.options.symbols, None),
+            wall_clock: wall_clock.unwrap_or(0),
+        })
     }
 
     pub fn write(&self, query: &Query, out: &mut (dyn Write + Send)) -> Result<Trust, Error> {

@@ -165,7 +165,8 @@ impl<'a> Factory<'a> {
                 (Object::new(catalog, module(base_name(path)), Addressing::Absolute, Names::None), false)
             }
             ObjectKind::KernelSymbol => {
-                let names = Names::Listed(vec![Listed { code: Default::default(),
+                let names = Names::Listed(vec![Listed {
+                    code: Default::default(),
                     name: path.into(),
                     start: ObjectAddr::default(),
                     lines: Arc::default(),

@@ -181,6 +181,7 @@ impl<'a> Resolver<'a> {
         // Nor has a wait an address, unless a sample was taken as it began.
         let is_edge = raw.flags & BranchFlags::TRACE_BEGIN.0 != 0
             || !self.scheduling.is_located
+            || (raw.ip == RuntimeAddr(0) && event.synthesized.is_some_and(|kind| kind.has_payload()))
             || (raw.ip == RuntimeAddr(0) && event.attr.samples(field::ADDR) && event.attr.is_each_branch());
         self.tally.count(
             &if is_edge { Location { attribution: Attribution::Exact, ..location } } else { location },

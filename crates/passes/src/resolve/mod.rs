@@ -2,8 +2,8 @@
 
 mod cached_mapping;
 mod frame_cache;
-mod image_code;
 mod function_code;
+mod image_code;
 mod locator;
 mod machine;
 mod moved_text;

@@ -115,7 +115,7 @@ impl Chains {
         let modules: Vec<_> = profile.objects().iter().map(module).collect();
         // An inlined function is told from its copies in other hosts by the host's number.
         let function = |frame: &profile::Frame, host: usize| -> Option<FunctionId> {
-            let profile::Place::Function(name) = &frame.place else { return None };
+            let profile::FrameName::Function(name) = &frame.place else { return None };
             Some(catalog.add_function(Function {
                 symbol: name.as_bytes().into(),
                 module: text(&profile.object(frame.object).name),
@@ -125,7 +125,7 @@ impl Chains {
             }))
         };
         let location = |frame: &profile::Frame| {
-            let offset = if let profile::Place::Offset(offset) = frame.place { offset } else { 0 };
+            let offset = if let profile::FrameName::Offset(offset) = frame.place { offset } else { 0 };
             let module = modules[frame.object.index()];
             Location {
                 frame: Frame::exact(RuntimeAddr(offset), cpu_mode(frame.mode)),

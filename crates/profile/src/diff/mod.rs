@@ -140,7 +140,8 @@ impl Comparison {
             let [a, b] = [a, b].map(|row| (row.change.verdict() == Verdict::Noise, row.change.difference().abs()));
             a.0.cmp(&b.0).then(b.1.total_cmp(&a.1))
         });
-        let (runs, total) = (totals.map(<[Weight]>::len), Change::new(totals, noise.of_total()));
+        let runs = totals.map(<[Weight]>::len);
+        let total = Change::new(totals, noise.of_total());
         Some(Self { event: event.to_owned(), runs, total, drift: noise.drift, rows, functions, stacks: merged.nodes })
     }
 
@@ -166,7 +167,8 @@ impl Comparison {
         let mut totals = own.clone();
         let least = fraction * self.total.before.max(self.total.after);
         for (index, node) in self.stacks.iter().enumerate().skip(1).rev() {
-            let (parent, total) = (node.parent as usize, totals[index]);
+            let parent = node.parent as usize;
+            let total = totals[index];
             totals[parent] = [totals[parent][0] + total[0], totals[parent][1] + total[1]];
             if parent != 0 && total[0].max(total[1]) < least {
                 let [before, after] = std::mem::take(&mut own[index]);

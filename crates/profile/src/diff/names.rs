@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::{Frame, Place, Profile};
+use crate::{Frame, FrameName, Profile};
 
 /// Parts of names that compilers and runtimes choose anew on each build or run.
 static UNSTABLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -37,7 +37,8 @@ impl<'a> Names<'a> {
                 objects: objects().map(|object| object.name.as_str()).collect(),
             }
         };
-        let (before, after) = (of(before), of(after));
+        let before = of(before);
+        let after = of(after);
         Self { build_ids: &before.build_ids & &after.build_ids, objects: &before.objects & &after.objects }
     }
 
@@ -46,11 +47,11 @@ impl<'a> Names<'a> {
         let same_build = object.build_id.as_deref().filter(|id| self.build_ids.contains(id));
         let same_name = self.objects.contains(object.name.as_str());
         match (&frame.place, same_build) {
-            (Place::Function(name), _) => stable(name),
+            (FrameName::Function(name), _) => stable(name),
             // An offset means the same code only in the same build.
-            (Place::Offset(_), Some(_)) if same_name => profile.label(frame).into_owned(),
-            (Place::Offset(offset), Some(id)) => format!("{id:.12}+{offset:#x}"),
-            _ if same_name => profile.label(&Frame { place: Place::Unknown, ..frame.clone() }).into_owned(),
+            (FrameName::Offset(_), Some(_)) if same_name => profile.label(frame).into_owned(),
+            (FrameName::Offset(offset), Some(id)) => format!("{id:.12}+{offset:#x}"),
+            _ if same_name => profile.label(&Frame { place: FrameName::Unknown, ..frame.clone() }).into_owned(),
             _ => "[unnamed code]".to_owned(),
         }
     }

@@ -60,7 +60,8 @@ impl<'a> Noise<'a> {
     /// The largest change of a row, in the direction that it changed, that is noise.
     pub fn of_row(&self, row: Runs) -> f64 {
         let spreads = [0, 1].map(|side| {
-            let (runs, totals) = (row[side], self.totals[side]);
+            let runs = row[side];
+            let totals = self.totals[side];
             // The rest of the program tells how fast the machine was in each run.
             let rest = mean(totals) - mean(runs);
             let steadied = periods(runs).zip(periods(totals)).map(move |(own, total)| own * rest / (total - own));
@@ -75,7 +76,8 @@ impl<'a> Noise<'a> {
     /// A confidence bound on the difference of means, given each side's sum of squared relative deviations.
     fn margin(&self, row: Runs, squares: [f64; 2], tests: usize) -> f64 {
         let repeats: usize = row.iter().filter(|runs| mean(runs) > 0.0).map(|runs| runs.len() - 1).sum();
-        let (repeats, measured) = (repeats as f64, squares[0] + squares[1]);
+        let repeats = repeats as f64;
+        let measured = squares[0] + squares[1];
         let pooled = measured + ASSUMED_REPEATS * self.assumed_spread.powi(2);
         let spread: f64 = row.iter().map(|runs| mean(runs).powi(2) / runs.len() as f64).sum();
         let spread = spread * pooled / (repeats + ASSUMED_REPEATS);

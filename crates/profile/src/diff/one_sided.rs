@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::names::stable;
 use super::noise::{LEAST_SHARE, TESTED_SAMPLES};
-use crate::{Frame, FrameId, Place, Profile, Row};
+use crate::{Frame, FrameId, FrameName, Profile, Row};
 
 /// A run has an object's names if it has this many times less of it unnamed than a run that lacks them.
 const CONTRAST: f64 = 10.0;
@@ -148,7 +148,7 @@ impl<'a> Run<'a> {
 /// The names that `--group-stripped` makes up are only offsets.
 fn name_of(frame: &Frame) -> Option<&str> {
     match &frame.place {
-        Place::Function(name) if !name.starts_with("function@0x") => Some(name),
+        FrameName::Function(name) if !name.starts_with("function@0x") => Some(name),
         _ => None,
     }
 }

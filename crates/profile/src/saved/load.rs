@@ -87,19 +87,22 @@ fn decode_group(group: &dyn RowGroupReader, frames: usize) -> Result<Counted> {
     let mut ids = Column::<Int32Type>::open(group, ["pid", "tid", "cpu"])?;
     let mut numbers = Column::<Int64Type>::open(group, ["time", "samples", "period"])?;
     let mut stacks = Column::<Int32Type>::open(group, ["frames"])?;
-    let (mut context, mut context_id) = (Context::default(), None::<ContextId>);
+    let mut context = Context::default();
+    let mut context_id = None::<ContextId>;
     let mut stack = Vec::new();
     for _ in 0..group.metadata().num_rows() {
         let Context { event, host, recording, comm, process_name, thread_name, .. } = &mut context;
         for (column, known) in texts.iter_mut().zip([event, host, recording, comm, process_name, thread_name]) {
             let text = column.next()?.first().map_or(&[][..], |text| text.data());
             if text != known.as_bytes() {
-                (*known, context_id) = (String::from_utf8_lossy(text).into(), None);
+                *known = String::from_utf8_lossy(text).into();
+                context_id = None;
             }
         }
         let task = (ids[0].scalar()?, ids[1].scalar()?, ids[2].scalar()?.map(i32::cast_unsigned));
         if task != (context.pid, context.tid, context.cpu) {
-            ((context.pid, context.tid, context.cpu), context_id) = (task, None);
+            (context.pid, context.tid, context.cpu) = task;
+            context_id = None;
         }
         let context_id = *context_id.get_or_insert_with(|| counts.context(context.clone()));
 

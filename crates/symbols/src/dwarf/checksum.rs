@@ -21,7 +21,8 @@ impl Index<'_> {
             return None;
         }
         let lines = unit.lines.get_or_init(|| Lines::read(plain, &self.code));
-        let named = (0..).zip(header.file_names()).filter(|&(file, _)| lines.path(plain, file).as_deref() == Some(path));
+        let named =
+            (0..).zip(header.file_names()).filter(|&(file, _)| lines.path(plain, file).as_deref() == Some(path));
         // An assembler fills in zeros for the files that it was given no checksum of.
         named.map(|(_, entry)| *entry.md5()).find(|checksum| *checksum != [0; 16])
     }

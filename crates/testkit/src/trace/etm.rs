@@ -36,7 +36,8 @@ impl Encoder {
         }
         if !std::mem::replace(&mut self.is_on, true) {
             self.bytes.push(0x04);
-            (self.tid, self.last_address) = (tid, None);
+            self.tid = tid;
+            self.last_address = None;
             self.address(stride.start);
         }
         if stride.exit == Exit::Syscall {
@@ -64,7 +65,8 @@ impl Encoder {
         self.flush_atoms();
         self.synchronized_at = self.bytes.len();
         self.bytes.extend([0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80, 0x01, 0x01, 0x00]);
-        (self.last_address, self.last_ticks) = (None, None);
+        self.last_address = None;
+        self.last_ticks = None;
     }
 
     fn exception(&mut self, number: u8, resume: u64, ticks: u64) {
@@ -77,7 +79,8 @@ impl Encoder {
 
     fn address(&mut self, address: u64) {
         self.flush_atoms();
-        let (low, middle) = ((address >> 2) as u8 & 0x7f, (address >> 9) as u8);
+        let low = (address >> 2) as u8 & 0x7f;
+        let middle = (address >> 9) as u8;
         let last = self.last_address.replace(address);
         match last.map(|last| last ^ address) {
             Some(0..0x200) => self.bytes.extend([0x95, low]),
@@ -130,14 +133,17 @@ pub fn frames(sources: &[(u8, Vec<u8>)]) -> Vec<u8> {
     let bursts = (0..longest).step_by(BURST).flat_map(|at| {
         sources.iter().flat_map(move |(id, bytes)| bytes.iter().skip(at).take(BURST).map(move |&byte| (*id, byte)))
     });
-    let (mut data, mut out, mut current) = (bursts.peekable(), Vec::new(), 0xff);
+    let mut data = bursts.peekable();
+    let mut out = Vec::new();
+    let mut current = 0xff;
     while data.peek().is_some() {
         let mut frame = [0; 16];
         for at in (0..16).step_by(2) {
             let upcoming = |next: Option<&(u8, u8)>| next.map_or(0, |&(id, _)| id);
             let id = upcoming(data.peek());
             if id != current {
-                (frame[at], current) = (id << 1 | 1, id);
+                frame[at] = id << 1 | 1;
+                current = id;
                 if at < 14 {
                     frame[at + 1] = data.next().map_or(0, |(_, byte)| byte);
                 }
@@ -147,7 +153,9 @@ pub fn frames(sources: &[(u8, Vec<u8>)]) -> Vec<u8> {
             let id = upcoming(data.peek());
             if at < 14 && id != current {
                 // The change of source must be in an even byte, so it goes first and is marked to wait.
-                (frame[at], frame[at + 1], current) = (id << 1 | 1, byte, id);
+                frame[at] = id << 1 | 1;
+                frame[at + 1] = byte;
+                current = id;
                 frame[15] |= 1 << (at / 2);
                 continue;
             }

@@ -172,7 +172,8 @@ impl Tracer {
 
     /// Runs a thread for some blocks, until an interrupt.
     pub fn run(&mut self, cpu: u32, tid: u32, walk: &mut Walk<'_>, blocks: usize) {
-        let (setup, (pid, comm)) = (self.setup, self.threads[&tid].clone());
+        let setup = self.setup;
+        let (pid, comm) = self.threads[&tid].clone();
         match self.units[cpu as usize] {
             (ref unit, _) if unit.bytes.is_empty() => self.note(12, 0, cpu, tid, &words(&[pair(pid, tid)])),
             (_, last) if last != tid => self.note(15, 1 << 13, cpu, last, &words(&[pair(pid, tid)])),
@@ -181,10 +182,12 @@ impl Tracer {
         let (unit, last) = &mut self.units[cpu as usize];
         *last = tid;
         for left in (0..blocks).rev() {
-            let (stride, mut sampled) = (walk.stride(), None);
+            let stride = walk.stride();
+            let mut sampled = None;
             self.now += stride.length;
             if setup.hardware == Hardware::Spe {
-                let (tid, ticks) = (setup.context_ids.then_some(tid), setup.timestamps.then(|| ticks(self.now)));
+                let tid = setup.context_ids.then_some(tid);
+                let ticks = setup.timestamps.then(|| ticks(self.now));
                 sampled = Some(spe::sample(&mut unit.bytes, &stride, tid, ticks, &mut self.dice));
             } else {
                 unit.stride(if setup.context_ids { tid } else { 0 }, &stride, ticks(self.now));
@@ -193,7 +196,9 @@ impl Tracer {
                 }
             }
             if setup.keeps_truth {
-                let (time, comm, object) = (self.now, comm.clone(), walk.program.name.clone());
+                let time = self.now;
+                let comm = comm.clone();
+                let object = walk.program.name.clone();
                 let is_last = left == 0 || stride.exit == Exit::Syscall;
                 self.truth.push(Ran { time, cpu, tid, comm, object, stride, is_last, sampled });
             }
@@ -208,7 +213,8 @@ impl Tracer {
 
     /// The same with further AUX flags, and after `alter` has had its way with the bytes.
     pub fn stop_with(&mut self, cpu: u32, mut flags: u64, alter: impl FnOnce(&mut Vec<u8>)) {
-        let (setup, tid) = (self.setup, self.units[cpu as usize].1);
+        let setup = self.setup;
+        let tid = self.units[cpu as usize].1;
         let mut take = |cpu: u32| {
             std::mem::replace(&mut self.units[cpu as usize].0, Encoder::new(setup.timestamps, setup.sync_period)).bytes
         };
@@ -219,7 +225,8 @@ impl Tracer {
         };
         alter(&mut bytes);
         let (saved, unsaved) = self.queues.entry(if setup.per_thread { tid } else { cpu }).or_default();
-        let (start, size) = (*saved + unsaved.len() as u64, bytes.len() as u64);
+        let start = *saved + unsaved.len() as u64;
+        let size = bytes.len() as u64;
         unsaved.append(&mut bytes);
         flags |= if setup.hardware == Hardware::Trbe { 0x100 } else { 0 } | if setup.snapshots { 2 } else { 0 };
         self.note(11, 0, cpu, tid, &words(&[if setup.snapshots { start + size } else { start }, size, flags]));
@@ -233,7 +240,8 @@ impl Tracer {
             }
             let (number, tid, cpu) =
                 if self.setup.per_thread { (number as u32, queue, u32::MAX) } else { (queue, u32::MAX, queue) };
-            let (length, padded) = (unsaved.len() as u64, unsaved.len().next_multiple_of(8));
+            let length = unsaved.len() as u64;
+            let padded = unsaved.len().next_multiple_of(8);
             self.index.push(self.data.len());
             self.data.extend(record(71, 0, &words(&[padded as u64, *saved, 0, pair(number, tid), cpu.into()])));
             unsaved.resize(padded, 0);

@@ -60,7 +60,8 @@ impl Program {
         }
         let mut end = 0;
         let block = |(function, exit)| {
-            let (offset, length) = (end, 2 + dice.below(9));
+            let offset = end;
+            let length = 2 + dice.below(9);
             end += 4 * length;
             Block { offset, length, function, exit }
         };
@@ -143,7 +144,8 @@ impl<'a> Walk<'a> {
             Exit::Syscall => None,
         };
         self.at = target.unwrap_or(self.at + 1);
-        let (start, next) = (self.base + offset, self.base + blocks[self.at].offset);
+        let start = self.base + offset;
+        let next = self.base + blocks[self.at].offset;
         Stride { start, length, function, exit, is_taken: target.is_some(), next }
     }
 }

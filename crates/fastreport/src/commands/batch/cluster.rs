@@ -59,7 +59,8 @@ pub fn run(job: &Job, scheduler: &str, inputs: &[Input], reused: &[bool]) -> Res
     arguments.insert(0, [b"--step-work=", job.out.work().as_os_str().as_encoded_bytes()].concat());
     let bytes = |path: io::Result<PathBuf>| path.unwrap_or_default().into_os_string().into_vec();
     let sizes = inputs.iter().zip(reused).map(|(input, &reused)| if reused { 0 } else { input.bytes }).collect();
-    let (directory, program) = (bytes(env::current_dir()), bytes(env::current_exe()));
+    let directory = bytes(env::current_dir());
+    let program = bytes(env::current_exe());
     hand_over(&Order { schema_version: 1, scheduler, directory, program, arguments, sizes })?;
     job.out.refresh();
     Ok(input::load(&part_path(&job.out, ROOT))?)
@@ -80,7 +81,8 @@ fn hand_over(order: &Order) -> anyhow::Result<()> {
     command.args(["-m", "fastreport.cluster"]).env("PYTHONSAFEPATH", "1").stdin(Stdio::piped());
     let mut child = command.spawn().with_context(needs)?;
     // The pipe stays open until the end, so that the package stops if this process is killed.
-    let (mut pipe, line) = (child.stdin.take(), serde_json::to_string(order)? + "\n");
+    let mut pipe = child.stdin.take();
+    let line = serde_json::to_string(order)? + "\n";
     // If it does not read, its status says why.
     _ = pipe.as_mut().map(|pipe| pipe.write_all(line.as_bytes()));
     let status = child.wait()?;
@@ -94,7 +96,8 @@ fn hand_over(order: &Order) -> anyhow::Result<()> {
 
 /// Makes one partial profile.
 pub fn step(job: &Job, part: usize) -> Result<(), Failure> {
-    let (step, path) = (&job.args.step, job.out.work().join(PLAN));
+    let step = &job.args.step;
+    let path = job.out.work().join(PLAN);
     let unseen = || format!("{}: the run has ended, or this worker does not share its storage", shown(&path));
     let plan = serde_json::from_slice::<Plan>(&fs::read(&path).with_context(unseen)?).ok();
     let plan = plan.filter(|plan| plan.settings == job.settings.merged_stamp());

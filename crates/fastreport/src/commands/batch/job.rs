@@ -74,9 +74,11 @@ impl Job<'_> {
         outcome.warnings.extend(why_empty);
         let damage = trust::damage(&results.trust);
         if let Err(failure) = self.args.checks.judge(&results.trust, results.trust.samples) {
-            (outcome.status, outcome.reason) = (Status::Rejected, Some(failure.to_string()));
+            outcome.status = Status::Rejected;
+            outcome.reason = Some(failure.to_string());
         } else if let Some(first) = damage.first() {
-            (outcome.status, outcome.reason) = (Status::Damaged, Some(without_path(first, &path).to_owned()));
+            outcome.status = Status::Damaged;
+            outcome.reason = Some(without_path(first, &path).to_owned());
         }
         outcome.warnings.splice(0..0, damage);
         Ok(self.out.publish(&self.slot(input), staged, outcome)?)
@@ -105,7 +107,8 @@ impl Job<'_> {
     }
 
     fn write(&self, results: &Results, formats: &[Format]) -> Result<(Staged, Outcome), Failure> {
-        let (mut staged, trust) = (self.out.stage()?, &results.trust);
+        let mut staged = self.out.stage()?;
+        let trust = &results.trust;
         let mut warnings = trust::warnings(trust);
         for &format in formats {
             // What one format cannot show, such as a flame graph of nothing, costs only that file.
@@ -133,7 +136,8 @@ impl Job<'_> {
 
     /// The sum of the saved profiles of those inputs that have a report, and of some partial sums.
     pub fn merge(&self, inputs: &[Input], parts: &[PathBuf]) -> Result<Profile, Failure> {
-        let (progress, detail) = (&self.session.progress, self.settings.merged_detail);
+        let progress = &self.session.progress;
+        let detail = self.settings.merged_detail;
         let add_input = |sum: &mut Builder, input: &Input| {
             let slot = self.slot(input);
             progress.advance(1);
@@ -163,7 +167,8 @@ impl Job<'_> {
 
     pub fn write_merged(&self, slot: &Slot, profile: Profile) -> Result<(), Failure> {
         let recordings = [open::saved_profile(&self.session, "merged".into(), profile)];
-        let (query, formats) = (Settings::merged_query(self.args), self.settings.merged_formats());
+        let query = Settings::merged_query(self.args);
+        let formats = self.settings.merged_formats();
         let read = |table: &TableQuery| Results::read(&recordings, table, &query, &formats);
         let (results, note) = match read(&self.settings.table) {
             Err(Failure::Usage(_)) => {

@@ -6,7 +6,7 @@ mod rotated;
 mod settings;
 
 use anyhow::anyhow;
-use fastreport_batch::{Entry, Index, Input, Out, Outcome, Slot, Status, find};
+use fastreport_batch::{Index, IndexedInput, Input, Out, Outcome, Slot, Status, find};
 use fastreport_format::shown;
 use fastreport_passes::session::Options;
 
@@ -26,7 +26,8 @@ pub fn run(args: &BatchArgs) -> Result<(), Failure> {
     }
 
     let search = || session.progress.phase("find", 0, || inputs(args));
-    let (mut inputs, mut waited) = (search()?, false);
+    let mut inputs = search()?;
+    let mut waited = false;
     settings.check(args, &session, &inputs)?;
     let (out, _lock) = Out::lock(&args.output, || {
         waited = true;
@@ -62,7 +63,12 @@ fn update(job: &Job, inputs: &[Input]) -> Result<Index, Failure> {
     let survey = |complete| {
         let entry = |((input, slot), &reused)| {
             let lost = || Outcome::without_report(Status::Failed, "its report was removed during the run; run again");
-            Entry::of(input, slot, out.outcome(slot).or_else(|| bool::then(complete, lost)).unwrap_or_default(), reused)
+            IndexedInput::of(
+                input,
+                slot,
+                out.outcome(slot).or_else(|| bool::then(complete, lost)).unwrap_or_default(),
+                reused,
+            )
         };
         let inputs = inputs.iter().zip(&slots).zip(&reused).map(entry).collect();
         Index { folder: shown(&args.folder), complete, merged: None, inputs }
@@ -72,12 +78,13 @@ fn update(job: &Job, inputs: &[Input]) -> Result<Index, Failure> {
         Slot::merged(parts.map(|(slot, _)| slot), job.settings.merged_stamp())
     };
     let is_current = |index: &Index| {
-        let is_new = |entry: &Entry| entry.outcome.status.has_report() && !entry.reused;
+        let is_new = |entry: &IndexedInput| entry.outcome.status.has_report() && !entry.reused;
         !index.inputs.iter().any(is_new) && out.outcome(&merged_slot(index)).is_some()
     };
 
     let before = survey(false);
-    let (is_pending, mut profile) = (reused.contains(&false), None);
+    let is_pending = reused.contains(&false);
+    let mut profile = None;
     if is_pending || !is_current(&before) {
         out.write_index(&before)?;
     }
@@ -105,14 +112,15 @@ fn update(job: &Job, inputs: &[Input]) -> Result<Index, Failure> {
     let slot = merged_slot(&index);
     let parts = inputs.iter().zip(&index.inputs).filter(|(_, entry)| entry.outcome.status.has_report());
     let bytes = parts.fold(0, |sum, (input, _)| input.bytes.saturating_add(sum));
-    index.merged = out.outcome(&slot).map(|outcome| Entry::new("merged".into(), bytes, &slot, outcome, is_reused));
+    index.merged =
+        out.outcome(&slot).map(|outcome| IndexedInput::new("merged".into(), bytes, &slot, outcome, is_reused));
     out.write_index(&index)?;
     Ok(index)
 }
 
 /// Says what needs attention. The other warnings of each input are in the index.
 fn conclude(args: &BatchArgs, index: &Index) -> Result<(), Failure> {
-    for Entry { path, outcome, reused, .. } in &index.inputs {
+    for IndexedInput { path, outcome, reused, .. } in &index.inputs {
         let line = format!("{}: {path}: {}", outcome.status.name(), outcome.reason.as_deref().unwrap_or_default());
         match outcome.status {
             Status::Failed | Status::Rejected | Status::Damaged => say(&line),

@@ -28,8 +28,8 @@ impl Settings {
     pub fn new(args: &BatchArgs) -> Result<Self, Failure> {
         let query = args.checks.widen(args.select.query(args.dsos.as_deref(), &args.names)?);
         let table = args.rows.table(&args.layout, &args.names)?;
-        let (style, formats) =
-            (args.layout.style(&args.rows, &args.select, false)?, with(&args.format, Format::Parquet));
+        let style = args.layout.style(&args.rows, &args.select, false)?;
+        let formats = with(&args.format, Format::Parquet);
         if let Some(feature) = formats.iter().find_map(|format| format.missing_feature()) {
             return Err(Failure::Usage(format!("this batch needs a build with the cargo feature `{feature}`")));
         }
@@ -50,7 +50,8 @@ impl Settings {
         };
 
         // Debug text follows these types as they grow, where a list of fields would fall behind.
-        let (names, version) = (&args.names, env!("CARGO_PKG_VERSION"));
+        let names = &args.names;
+        let version = env!("CARGO_PKG_VERSION");
         let text = format!("{:?}", (version, &table, &query, &style, &formats, &args.select, names, &args.checks));
         let given = [&names.kallsyms, &names.vmlinux].into_iter().flatten().chain(&names.buildid_dir);
         // The files of /proc have no size, and times that say nothing.

@@ -36,7 +36,8 @@ pub fn run(args: &DiffArgs) -> Result<(), Failure> {
             target.format.name()
         )));
     }
-    let (by_stack, draws) = (args.by == By::Stack, targets.iter().any(|target| is_graph(target.format)));
+    let by_stack = args.by == By::Stack;
+    let draws = targets.iter().any(|target| is_graph(target.format));
     let detail = Detail { stacks: by_stack || draws || args.checks.need_stacks(), origins: true, ..Detail::default() };
     let query = Query { no_inline: true, ..args.select.query(args.dsos.as_deref(), &args.names)? };
 
@@ -165,7 +166,8 @@ fn regression(tables: &[Comparison], threshold: f64) -> Option<String> {
         let row = table.rows.iter().find(|row| table.exceeds(&row.change, threshold));
         let total = || table.exceeds(&table.total, threshold).then(|| ("the total".to_owned(), table.total));
         let (name, change) = row.map(|row| (views::name(table, row), row.change)).or_else(total)?;
-        let (added, threshold) = (100.0 * change.difference() / table.total.before, 100.0 * threshold);
+        let added = 100.0 * change.difference() / table.total.before;
+        let threshold = 100.0 * threshold;
         Some(format!(
             "{}: {name} grew by {added:.1}% of the total before, past the threshold of {threshold:.1}%",
             table.event

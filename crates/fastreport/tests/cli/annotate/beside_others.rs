@@ -47,7 +47,9 @@ fn counts(listing: &str) -> BTreeMap<u64, u64> {
 
 fn equals_perf_and_llvm(folder: &Folder, program: &Path) {
     let Some(mut perf) = perf() else { return };
-    let Some(recording) = folder.record("perf.data", &["-e", "cpu-clock:u"], &[program.to_str().unwrap()]) else { return };
+    let Some(recording) = folder.record("perf.data", &["-e", "cpu-clock:u"], &[program.to_str().unwrap()]) else {
+        return;
+    };
     let flags = ["annotate", "--stdio", "-n", "-s", "churn", "-i", recording.to_str().unwrap()];
     let ours = counts(&stdout(fastreport().args(flags)));
     assert!(ours.len() > 30 && ours.values().any(|&count| count > 0));
@@ -63,7 +65,8 @@ fn equals_perf_and_llvm(folder: &Folder, program: &Path) {
     assert_eq!(answers.len(), instructions.len());
     for (instruction, answer) in instructions.iter().zip(answers) {
         let frames = list(&instruction["frames"]).iter();
-        let ours: Vec<_> = frames.map(|frame| format!("{}:{}", frame["file"].as_str().unwrap(), frame["line"])).collect();
+        let ours: Vec<_> =
+            frames.map(|frame| format!("{}:{}", frame["file"].as_str().unwrap(), frame["line"])).collect();
         let theirs: Vec<_> = answer.lines().map(|line| line.rsplit_once(':').unwrap().0).collect();
         assert_eq!(ours, theirs, "{instruction}");
     }
@@ -89,9 +92,12 @@ fn the_vdso_has_instructions() {
     let source = "#include <time.h>\nint main(void) { struct timespec now; for (int i = 0; i < 3000000; i++) \
         clock_gettime(CLOCK_MONOTONIC, &now); }";
     let Some(program) = folder.compile("gcc", "app", source, &["-O2"]) else { return };
-    let Some(recording) = folder.record("perf.data", &["-e", "cpu-clock:u"], &[program.to_str().unwrap()]) else { return };
+    let Some(recording) = folder.record("perf.data", &["-e", "cpu-clock:u"], &[program.to_str().unwrap()]) else {
+        return;
+    };
     let flags = ["-d", "[vdso]", "--group-stripped"];
-    let listed: u64 = counts(&stdout(fastreport().args(["annotate", "-n", "-i"]).arg(&recording).args(flags))).values().sum();
+    let listed: u64 =
+        counts(&stdout(fastreport().args(["annotate", "-n", "-i"]).arg(&recording).args(flags))).values().sum();
     let reported: u64 = crate::support::counts(fastreport().arg(&recording).args(flags), "sym").values().sum();
     assert!(listed == reported && listed > 0, "{listed} of {reported}");
 }
@@ -107,9 +113,12 @@ fn aarch64_has_objdumps_addresses_mnemonics_and_targets() {
             while (*text) switch (*text++) { case 'a': sum *= 2; break; case 'q': return 0; default: sum -= *text; }
             return sum;
         }";
-    let Some(path) = folder.compile("aarch64-linux-gnu-gcc", "app", source, &["-O3", "-shared", "-fPIC"]) else { return };
+    let Some(path) = folder.compile("aarch64-linux-gnu-gcc", "app", source, &["-O3", "-shared", "-fPIC"]) else {
+        return;
+    };
     let objdump = "aarch64-linux-gnu-objdump";
-    let Some(theirs) = shell(&folder, &[objdump], &format!("{objdump} --no-show-raw-insn --disassemble=churn app")) else {
+    let Some(theirs) = shell(&folder, &[objdump], &format!("{objdump} --no-show-raw-insn --disassemble=churn app"))
+    else {
         return;
     };
     let library = Binary::load(path, BASE);
@@ -124,7 +133,8 @@ fn aarch64_has_objdumps_addresses_mnemonics_and_targets() {
         words.filter(|word| !word.is_empty() && !word.starts_with('#')).collect::<Vec<_>>().join(" ")
     };
     let ours = list(&functions[0]["instructions"]).iter();
-    let ours: Vec<_> = ours.map(|each| essence(&format!("{:x}: {}", address(each), each["text"].as_str().unwrap()))).collect();
+    let ours: Vec<_> =
+        ours.map(|each| essence(&format!("{:x}: {}", address(each), each["text"].as_str().unwrap()))).collect();
     let theirs: Vec<_> = theirs.lines().filter(|line| line.contains(":\t")).map(essence).collect();
     assert!(theirs.len() > 40);
     assert_eq!(ours, theirs);

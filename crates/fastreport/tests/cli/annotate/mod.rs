@@ -78,7 +78,8 @@ impl Sampled {
         self.library.map_by_build_id().add(&mut recording, 1);
         for (count, stack) in stacks {
             for _ in 0..*count {
-                recording.sample_with((1, 1), stack[0], |sample| sample.callchain = [&[USER_MARKER], &stack[..]].concat());
+                recording
+                    .sample_with((1, 1), stack[0], |sample| sample.callchain = [&[USER_MARKER], &stack[..]].concat());
             }
         }
         recording.write(self.folder.path(), Shape::Directory(2));
@@ -131,7 +132,10 @@ fn fails_with(command: &mut Command, message: &str) {
 fn inlined_cost_is_on_the_calling_line_and_a_recursive_sample_counts_once() {
     let Some(sampled) = Sampled::new("gcc") else { return };
     let leaf = sampled.text("--by-line -n leaf");
-    has_lines(&leaf, &["Self Line", "5 5 n += 1;", "10 6 n = mix(n);", "10 ↳ demo.c:2 return x * 31 + 7;", "... 6 lines"]);
+    has_lines(
+        &leaf,
+        &["Self Line", "5 5 n += 1;", "10 6 n = mix(n);", "10 ↳ demo.c:2 return x * 31 + 7;", "... 6 lines"],
+    );
     has_lines(&sampled.text("--by-line --no-fold leaf"), &["33.33 5 n += 1;", "66.67 6 n = mix(n);", "12 n += 7;"]);
     has_lines(
         &sampled.text("--by-line -n walk"),

@@ -35,7 +35,10 @@ fn each_architecture_is_disassembled() {
     has_lines(&listing(X86_64, "f", &x86, &[(2, 3)], &["-M", "intel", "--asm-raw"]), &["0 : 1000: ff c0 inc eax"]);
     has_lines(&listing(X86_64, "f", &x86, &[(2, 3)], &["--stdio2"]), &["Samples 0: inc %eax", "3 ↑ jne 0", "← ret"]);
     let arm = [0x9100_0400u32, 0xb5ff_ffe0, 0xd65f_03c0].map(u32::to_le_bytes);
-    has_lines(&listing(AARCH64, "f", arm.as_flattened(), &[(4, 2)], &[]), &["2 : 1004: cbnz x0, 1000 <f>", "0 : 1008: ret"]);
+    has_lines(
+        &listing(AARCH64, "f", arm.as_flattened(), &[(4, 2)], &[]),
+        &["2 : 1004: cbnz x0, 1000 <f>", "0 : 1008: ret"],
+    );
     let riscv = [0x05, 0x05, 0xe3, 0x1f, 0xb5, 0xfe, 0x82, 0x80];
     has_lines(&listing(RISCV, "f", &riscv, &[(2, 2)], &[]), &["2 : 1002: bne a0, a1, 1000 <f>", "0 : 1006: "]);
 }

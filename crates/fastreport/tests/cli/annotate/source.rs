@@ -78,7 +78,12 @@ fn source_comes_from_debuginfod_and_then_from_its_cache() {
 fn script_follows_each_sample_with_its_source_line() {
     let Some(sampled) = Sampled::new("gcc") else { return };
     let mut script = crate::support::fastreport();
-    let text = crate::support::stdout(script.current_dir(sampled.folder.path()).args(["script", "-G", "-F", "ip,sym,srccode"]));
+    let text = crate::support::stdout(script.current_dir(sampled.folder.path()).args([
+        "script",
+        "-G",
+        "-F",
+        "ip,sym,srccode",
+    ]));
     assert_eq!(text.matches(" leaf\n|2            return x * 31 + 7;\n").count(), 10, "{text}");
     assert!(text.ends_with(" walk\n|17           if (n < 2)\n"), "{text}");
 }

@@ -17,7 +17,8 @@ use crate::support::{Folder, fastreport, stderr, stdout};
 const APP: u64 = 0x40_0000;
 const LIBRARY: u64 = 0x7f00_0000_0000;
 const USER_MARKER: u64 = -512i64 as u64;
-const LONG_NAME: &str = "store::Index<std::pair<std::string, std::vector<long> >, std::less<std::string> >::find(std::string const&)";
+const LONG_NAME: &str =
+    "store::Index<std::pair<std::string, std::vector<long> >, std::less<std::string> >::find(std::string const&)";
 const OPEN: &str = "exec $0 --symfs .";
 
 /// For a second, `server` runs main > parse > hash (40 samples) and main > parse (10). After a pause, `worker` runs
@@ -25,7 +26,8 @@ const OPEN: &str = "exec $0 --symfs .";
 fn service() -> (Folder, Recording) {
     let folder = Folder::new();
     let write = |file: &str, names: &[&str]| {
-        let functions: Vec<_> = (0..).zip(names).map(|(index, &name)| (name.into(), index * FUNCTION, FUNCTION)).collect();
+        let functions: Vec<_> =
+            (0..).zip(names).map(|(index, &name)| (name.into(), index * FUNCTION, FUNCTION)).collect();
         // Each function starts by setting up a frame pointer.
         let mut body = vec![0x55, 0x48, 0x89, 0xe5];
         body.resize(FUNCTION as usize, 0x90);
@@ -90,7 +92,13 @@ fn rows_open_into_callees_and_callers() {
     assert!(saved.contains(&format!("30.00% {LONG_NAME}")), "{saved}");
     terminal.press("C").sees(&["> + 100.00%", "!50.00% emit"]);
     terminal.press(DOWN).press("v+").sees(&["> - 60.00% 60.00% [.] hash", "+ 40.00% parse", "+ 20.00% emit"]);
-    terminal.press("E").sees(&["[.] hash", "- 40.00% parse", "40.00% main", "- 50.00% 10.00% [.] parse", "50.00% main"]);
+    terminal.press("E").sees(&[
+        "[.] hash",
+        "- 40.00% parse",
+        "40.00% main",
+        "- 50.00% 10.00% [.] parse",
+        "50.00% main",
+    ]);
 }
 
 #[test]
@@ -127,14 +135,24 @@ fn sort_keys_change_and_a_wrong_one_keeps_the_table() {
     terminal.press("o\x15pid\r").sees(&["Pid:Command", "50.00% 1:server", "50.00% 2:worker"]);
     terminal.press(DOWN).press("t").sees(&["Only: thread 2", "!server"]);
     let Some(mut hierarchy) = open(&folder, "--no-children -H -s dso,sym") else { return };
-    hierarchy.sees(&["Shared Object / Symbol", "60.00% libhash.so", "60.00% [.] hash", "40.00% app", "10.00% [.] parse"]);
+    hierarchy.sees(&[
+        "Shared Object / Symbol",
+        "60.00% libhash.so",
+        "60.00% [.] hash",
+        "40.00% app",
+        "10.00% [.] parse",
+    ]);
 }
 
 #[test]
 fn a_stretch_of_time_filters_every_view() {
     let (folder, _) = service();
     let Some(mut terminal) = open(&folder, "") else { return };
-    terminal.press("T\r").press(&RIGHT.repeat(34)).press("\r").sees(&["Samples: 50 ", "Only: time 0.000s-1.5", "!worker"]);
+    terminal.press("T\r").press(&RIGHT.repeat(34)).press("\r").sees(&[
+        "Samples: 50 ",
+        "Only: time 0.000s-1.5",
+        "!worker",
+    ]);
     terminal.press("g").sees(&["Flame graph of 50 samples", "server", "!worker"]);
     terminal.drag(2, 40, 79).sees(&["Flame graph of 50 samples", "worker", "!server"]);
     terminal.press("q").sees(&["Samples: 50 ", "worker", "!server"]);
@@ -144,7 +162,13 @@ fn a_stretch_of_time_filters_every_view() {
 fn one_function_has_its_callers_above_its_callees() {
     let (folder, _) = service();
     let Some(mut terminal) = open(&folder, "--no-children") else { return };
-    terminal.press("b").sees(&["hash Children 60.00%, Self 60.00%", "Called by", "> + 40.00% parse", "20.00% emit", "Calls: none"]);
+    terminal.press("b").sees(&[
+        "hash Children 60.00%, Self 60.00%",
+        "Called by",
+        "> + 40.00% parse",
+        "20.00% emit",
+        "Calls: none",
+    ]);
     terminal.press("\r").sees(&["parse Children 50.00%, Self 10.00%", "50.00% main", "Calls", "40.00% hash"]);
     terminal.press(ESC).sees(&["hash Children"]).press("q").sees(&["Samples: 100"]);
 }
@@ -188,17 +212,23 @@ fn tab_goes_through_the_events() {
     recording.events.push(Event::new("page-faults", field::USUAL));
     recording.sample_with((1, 1), APP + FUNCTION, |sample| sample.event = 1).write(folder.path(), Shape::File);
     let Some(mut terminal) = Terminal::run(folder.path(), OPEN) else { return };
-    terminal.sees(&["[1/2] Samples: 100 of event 'cpu-clock'"]).press("\t").sees(&["[2/2] Samples: 1 of event 'page-faults'"]);
+    terminal
+        .sees(&["[1/2] Samples: 100 of event 'cpu-clock'"])
+        .press("\t")
+        .sees(&["[2/2] Samples: 1 of event 'page-faults'"]);
     terminal.press("a").sees(&["parse app, 1 samples (100.00%)"]);
 }
 
 #[test]
 fn where_most_stacks_are_broken_it_opens_on_self_with_stripped_code_by_function() {
     let folder = Folder::new();
-    let source = "static __attribute__((noinline)) int spin(int n) { volatile int sum = 0; while (n--) sum += n; return sum; }
+    let source =
+        "static __attribute__((noinline)) int spin(int n) { volatile int sum = 0; while (n--) sum += n; return sum; }
         int main(int count, char **words) { return spin(100000000 * count) == 1; }";
     let Some(_) = folder.compile("gcc", "app", source, &["-O2", "-s"]) else { return };
-    let Some(_) = folder.record("perf.data", &["-e", "cpu-clock:u", "--call-graph", "dwarf,8"], &["./app"]) else { return };
+    let Some(_) = folder.record("perf.data", &["-e", "cpu-clock:u", "--call-graph", "dwarf,8"], &["./app"]) else {
+        return;
+    };
     let Some(mut terminal) = Terminal::run(folder.path(), "exec $0") else { return };
     terminal.sees(&["of stacks broken", "Overhead", "app app [.] function@0x", "Most stacks are broken"]);
     terminal.press("x").sees(&["Children Self"]);
@@ -218,7 +248,9 @@ fn the_mouse_chooses_opens_scrolls_and_presses_keys() {
 fn every_view_survives_any_size() {
     let (folder, _) = service();
     let Some(mut terminal) = open(&folder, "-s sym") else { return };
-    for (keys, title) in [("e", "40.00% hash"), ("b", "Called by"), ("g", "samples: all"), ("qqa", "[local period]"), ("h", "Keys")] {
+    for (keys, title) in
+        [("e", "40.00% hash"), ("b", "Called by"), ("g", "samples: all"), ("qqa", "[local period]"), ("h", "Keys")]
+    {
         terminal.press(keys).sees(&[title]);
         for (rows, columns) in [(2, 2), (3, 12), (6, 30)] {
             let before = terminal.written.len();
@@ -279,7 +311,8 @@ fn a_query_that_waits_shows_its_progress_and_can_be_cancelled() {
 #[test]
 fn names_stay_text() {
     let (folder, mut recording) = service();
-    fs::write(folder.path().join("odd"), shared_object(X86_64, &[0x90; 32], &[("f\x1b]0;x\x07".into(), 0, 32)])).unwrap();
+    fs::write(folder.path().join("odd"), shared_object(X86_64, &[0x90; 32], &[("f\x1b]0;x\x07".into(), 0, 32)]))
+        .unwrap();
     recording.exec(3, "c\x1b[9m").mmap(3, APP, 32, "/odd");
     for _ in 0..200 {
         recording.sample_with((3, 3), APP + 16, |sample| sample.callchain = vec![USER_MARKER, APP + 16]);

@@ -44,7 +44,8 @@ impl Terminal {
         let slave = rustix::fs::open(ptsname(&master, Vec::new()).unwrap(), flags, Mode::empty()).unwrap();
         command.args(["--ctty", "sh", "-c", line, env!("CARGO_BIN_EXE_fastreport")]).current_dir(folder);
         command.envs([("TERM", "xterm"), ("NO_COLOR", ""), ("PERF_PAGER", "cat")]);
-        let child = command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave).spawn().unwrap();
+        let child =
+            command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave).spawn().unwrap();
         let master = File::from(master);
         let mut reader = master.try_clone().unwrap();
         let (sender, output) = mpsc::channel();

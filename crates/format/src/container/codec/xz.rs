@@ -22,7 +22,8 @@ impl<R: BufRead> Read for Decoder<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while !buffer.is_empty() {
             let input = self.input.fill_buf()?;
-            let (mut step, is_at_end) = (self.stream.process(input, buffer, Action::Run)?, input.is_empty());
+            let mut step = self.stream.process(input, buffer, Action::Run)?;
+            let is_at_end = input.is_empty();
             // Finishing a stream that is cut is an error, so it waits until all else has been taken.
             if is_at_end && step.bytes_produced == 0 {
                 step = self.stream.process(&[], buffer, Action::Finish)?;

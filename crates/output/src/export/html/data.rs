@@ -3,7 +3,9 @@
 
 use std::cmp::Reverse;
 
-use fastreport_profile::{Activity, CallNode, CallTree, Interner, Place, Profile, Recording, Trust, Weight, ranked};
+use fastreport_profile::{
+    Activity, CallNode, CallTree, FrameName, Interner, Profile, Recording, Trust, Weight, ranked,
+};
 use hashbrown::HashMap;
 use serde::Serialize;
 
@@ -69,8 +71,8 @@ impl<'a> Page<'a> {
         let frames = profile.frames().iter().map(|frame| {
             let kind = match frame.place {
                 _ if frame.mode.is_kernel() => Kind::Kernel,
-                Place::Function(_) if frame.inlined => Kind::Inlined,
-                Place::Function(_) => Kind::User,
+                FrameName::Function(_) if frame.inlined => Kind::Inlined,
+                FrameName::Function(_) => Kind::User,
                 _ => Kind::Unnamed,
             };
             Name(visible(&profile.label(frame)), &profile.object(frame.object).name, kind)

@@ -61,8 +61,13 @@ impl Context {
             if let Some(found) = cached() {
                 return Some(found);
             }
-            let download =
-                Download { client, settings, id: Some(id), resource: format!("buildid/{spelling}/{name}"), path: &path };
+            let download = Download {
+                client,
+                settings,
+                id: Some(id),
+                resource: format!("buildid/{spelling}/{name}"),
+                path: &path,
+            };
             if !download.is_known_absent() {
                 download.ask_servers(&self.shared.warnings);
             }
@@ -144,7 +149,9 @@ impl Download<'_> {
         let body = transfer::open(agent, self.settings, &format!("{}/{}", server.url, self.resource))?;
         let mut file = temporary_beside(self.path).map_err(Failure::Cache)?;
         transfer::copy(body, &mut file, self.settings)?;
-        if let Some(id) = self.id && bytes::map(file.path()).and_then(Elf::parse).ok().and_then(|elf| elf.build_id) != Some(id) {
+        if let Some(id) = self.id
+            && bytes::map(file.path()).and_then(Elf::parse).ok().and_then(|elf| elf.build_id) != Some(id)
+        {
             return Err(Failure::Refused(format!("sent another file than that of build id {id}")));
         }
         file.persist(self.path).map(drop).map_err(|error| Failure::Cache(error.error))
