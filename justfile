@@ -22,10 +22,15 @@ lint:
     mypy --strict benches/*.py
     cd crates/fastreport && ruff check && ruff format --check && mypy
 
-# Time fastreport beside perf; the parts are perf, scaling, image, trace and exports
+# Time fastreport beside perf; the parts are perf, scaling, image, trace, intel-pt, waits, exports and annotate
 bench folder="target/workloads" *parts:
     cargo build --release --workspace --bins --examples
     benches/side_by_side.py {{folder}} {{parts}}
+
+# Simulate 64 cores; it needs root
+bench-many-cores folder="target/workloads":
+    cargo build --release --workspace --bins
+    benches/many_cores.py {{folder}}
 
 # Time the inner loops
 bench-loops:
@@ -33,7 +38,8 @@ bench-loops:
 
 # Count the instructions that a sample takes, and hold them to the baseline; --update moves it
 instructions *flags:
-    cargo build --release --workspace --bins
+    cargo build --release --locked
+    cargo build -p fastreport-benches --bin generate
     benches/instructions {{flags}}
 
 # Fuzz each parser for so many seconds

@@ -173,7 +173,7 @@ def scaling(folder: Path) -> None:
 
 def image(folder: Path) -> None:
     table("Side-band records", "fastreport")
-    for kind in ("forks", "mappings", "chain", "processes"):
+    for kind in ("forks", "mappings", "chain", "processes", "million", "switching", "binaries-2000", "binaries-20000"):
         path = made(folder / kind, [BUILT / "generate", kind, folder / kind])
         row(kind, ours(*TABLE, "-i", path / "perf.data", "--symfs", path))
 

@@ -4,17 +4,17 @@
 
 use std::sync::LazyLock;
 
-use fastreport_passes::session::{Options, Session};
-use fastreport_analysis::{Query, Report};
-use fastreport_analysis::explain::{Explanation, Question};
-use fastreport_passes::recording::{Recording};
-use fastreport_output::info::Info;
 use fastreport_analysis::census::Census;
+use fastreport_analysis::explain::{Explanation, Question};
 use fastreport_analysis::table::{Column, Columns, GraphOptions, Mode, TableQuery};
+use fastreport_analysis::{Query, Report};
+use fastreport_output::info::Info;
 use fastreport_output::report::{self, Style};
-use fastreport_passes::open;
-use fastreport_units::{RuntimeAddr, Tid};
 use fastreport_output::script::{Script, Settings, Shown};
+use fastreport_passes::open;
+use fastreport_passes::recording::Recording;
+use fastreport_passes::session::{Options, Session};
+use fastreport_units::{RuntimeAddr, Tid};
 use tempfile::TempDir;
 
 /// Stands in for the recorded machine's files, so that no path in the input leads to a file of this one.
@@ -41,7 +41,8 @@ fn table(number: usize) -> TableQuery {
 fn other_commands(recording: &Recording) {
     Info::new(recording, Census::of(recording).unwrap()).write_text(&mut std::io::sink()).unwrap();
     let tid = recording.machine.image.tasks.all().last().map_or(Tid::IDLE, |task| task.ids.pid.leader());
-    if let Some(explanation) = Explanation::new(recording, Question { tid, address: RuntimeAddr(0xffff_ffff_8100_0000), times: None }).unwrap()
+    if let Some(explanation) =
+        Explanation::new(recording, Question { tid, address: RuntimeAddr(0xffff_ffff_8100_0000), times: None }).unwrap()
     {
         std::hint::black_box(fastreport_output::explain::text(&explanation, &recording.session.catalog));
     }
