@@ -54,13 +54,14 @@ fn without_arguments(name: &str, kept: usize) -> String {
     for (at, letter) in name.char_indices().skip(short.len()) {
         let before = &name[..at];
         let is_operator = before.trim_end_matches(['<', '>', '=']).ends_with("operator") || before.ends_with('-');
+        let outer = depth;
         match letter {
             '<' | '>' if is_operator => {}
             '<' | '(' => depth += 1,
             '>' | ')' if depth > 0 => depth -= 1,
             _ => {}
         }
-        if depth <= kept || (depth == kept + 1 && !short.ends_with(['<', '(', '…'])) {
+        if depth <= kept || outer == kept {
             short.push(letter);
         } else if !short.ends_with('…') {
             short.push('…');

@@ -111,8 +111,8 @@ mod tests {
     use super::*;
 
     const VERSION_1: &str = "fastreport bundle 1\n\
-        file - 8:1:77:0 /bin/a\\tb\tabababab\t0\n\
         file - - /bin/gone\t-\t0\n\
+        file - 8:1:77:0 /bin/a\\tb\tabababab\t0\n\
         kernel\t-\tffffffffffe00000\t.fastreport/files/0123456789abcdef/kallsyms\n";
 
     #[test]
