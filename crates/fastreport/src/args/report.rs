@@ -34,7 +34,7 @@ pub struct ReportArgs {
     #[arg(long)]
     pub header_only: bool,
     /// Show only how many records of each type there are
-    #[arg(long)]
+    #[arg(long, alias = "stat")]
     pub stats: bool,
     /// Show only the tree of processes and threads; `=times` adds when each lived, and its CPU and waiting time
     #[arg(long, value_name = "times", value_parser = ["tree", "times"], conflicts_with_all = ["stats", "header_only"])]
