@@ -7,6 +7,16 @@ use fastreport_passes::model::{Catalog, Frame, InlineFrame, Location, ModuleId, 
 use fastreport_passes::resolve::Locator;
 use fastreport_units::RuntimeAddr;
 
+/// Bytes as text. Those that are not UTF-8 become `\xNN`, which keeps different names different.
+pub(crate) fn valid_text(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
+    }
+    text
+}
+
 /// A frame's file, by its base name unless `full_path` is set.
 pub fn source_file<'a>(catalog: &'a Catalog, frame: &InlineFrame, full_path: bool) -> &'a [u8] {
     let path = catalog.text(frame.file).safe();

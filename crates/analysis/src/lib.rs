@@ -12,12 +12,14 @@
 //! | [`annotation::Annotation`] | those functions as instructions and source lines |
 //! | [`profile::ProfileQuery`] | whole stacks by name, which exports are made from and which merge across machines |
 //! | [`tasks::TaskTree`] | who created whom, and how long each ran and waited |
+//! | [`samples::SampleQuery`] | every sample, as a row of typed columns |
 //! | [`census::Census`], [`explain::Explanation`] | what a recording holds, and the history behind one name |
 //!
 //! This crate is internal to fastreport and has no stable API.
 
 pub mod annotation;
 pub mod archive;
+pub mod build_ids;
 pub mod call_tree;
 pub mod census;
 pub mod explain;
@@ -26,10 +28,12 @@ pub mod labels;
 pub mod profile;
 mod query;
 mod report;
+pub mod samples;
 pub mod selection;
 mod shards;
 pub mod table;
 pub mod tasks;
+pub mod thread_counts;
 
 pub use query::{InlineFrames, Query};
 pub use report::Report;

@@ -1,13 +1,13 @@
 //! What every kind of result is asked with.
 
 use fastreport_passes::model::{Error, InlineFrame, Location};
-use fastreport_passes::pass2::{self, Pass};
+use fastreport_passes::pass2::{self, Pass, Sink};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::Locator;
 use fastreport_passes::session::CancelToken;
 use fastreport_profile::Trust;
 
-use crate::selection::Selection;
+use crate::selection::{Selection, WithoutCallees};
 
 /// Which samples count, and how their stacks are read.
 #[derive(Clone, Debug)]
@@ -53,6 +53,18 @@ impl Query {
             by_latency: self.by_latency,
             cancel: self.cancel.clone(),
         }
+    }
+
+    /// [`pass2::run`], for a result that `ignore_callees` applies to.
+    pub(crate) fn run<S: Sink>(
+        &self,
+        recording: &Recording,
+        pass: &Pass,
+        make: impl Fn() -> S + Sync,
+    ) -> Result<(Vec<S>, Trust), Error> {
+        let pattern = self.selection.ignore_callees.as_ref();
+        let (sinks, trust) = pass2::run(recording, pass, || WithoutCallees::new(pattern, recording, make()))?;
+        Ok((sinks.into_iter().map(|each| each.sink).collect(), trust))
     }
 
     /// The trust summary alone.

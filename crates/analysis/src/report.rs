@@ -1,7 +1,6 @@
 //! A table with the call graphs of its larger rows: what `perf report` shows.
 
 use fastreport_passes::model::Error;
-use fastreport_passes::pass2;
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{Builder, Profile, Trust};
 
@@ -64,7 +63,7 @@ impl Report {
                 };
                 match &mut profile {
                     Some((wanted, builder)) => wanted.read_beside(builder, recording, &pass, counters),
-                    None => Ok(pass2::run(recording, &pass, counters)?.1),
+                    None => Ok(spec.query.run(recording, &pass, counters)?.1),
                 }
             })?;
             trust.merge(&counted);

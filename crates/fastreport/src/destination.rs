@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use fastreport_passes::model::Error;
 
 use crate::draft::FileDraft;
 use crate::failure::Failure;
@@ -48,7 +49,7 @@ pub fn write(
     print: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Failure> {
     match path {
-        Some(path) => match write_file(path, print) {
+        Some(path) => match write_file(path, |out| print(out)) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::ClosedPipe),
             written => Ok(written.with_context(|| path.display().to_string())?),
         },
@@ -56,10 +57,31 @@ pub fn write(
     }
 }
 
-fn write_file(path: &Path, print: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+/// [`write`] for output that is made while a recording is read, so that either may fail.
+pub fn stream<T>(
+    path: Option<&Path>,
+    pager: bool,
+    print: impl FnOnce(&mut (dyn Write + Send)) -> Result<T, Error>,
+) -> Result<T, Failure> {
+    let Some(path) = path else { return with_output(pager, |out| Ok(print(out)?)) };
+    let mut unread = None;
+    let written = write_file(path, |out| {
+        print(out).map_err(|error| match error {
+            Error::Output(error) => error,
+            other => io::Error::other(unread.insert(other).to_string()),
+        })
+    });
+    match (written, unread) {
+        (_, Some(error)) => Err(error.into()),
+        (Err(error), _) if error.kind() == io::ErrorKind::BrokenPipe => Err(Failure::ClosedPipe),
+        (written, _) => Ok(written.with_context(|| path.display().to_string())?),
+    }
+}
+
+fn write_file<T>(path: &Path, print: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<T>) -> io::Result<T> {
     let fill = |file: &File| {
         let mut out = BufWriter::with_capacity(BUFFER_BYTES, file);
-        print(&mut out).and_then(|()| out.flush())
+        print(&mut out).and_then(|value| out.flush().map(|()| value))
     };
     if is_stream(path) {
         return fill(&File::options().append(true).open(path)?);
@@ -67,10 +89,10 @@ fn write_file(path: &Path, print: impl FnOnce(&mut dyn Write) -> io::Result<()>)
     let path = resolve(path)?;
     let permissions = fs::metadata(&path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
     let draft = FileDraft::new(&path, permissions)?;
-    fill(draft.file())?;
+    let value = fill(draft.file())?;
     // A network file system may report a full disk only now.
     draft.file().sync_data()?;
-    draft.publish()
+    draft.publish().map(|()| value)
 }
 
 /// Whether a path is a device, a pipe or an open descriptor, which can be written to but not replaced.

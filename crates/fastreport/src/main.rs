@@ -10,6 +10,7 @@ mod inputs;
 mod out_of_memory;
 mod pager;
 mod perf_config;
+mod real_perf;
 mod staging;
 mod terminal;
 mod warnings;
@@ -18,12 +19,19 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use crate::args::Command;
+use crate::args::invocation::Invocation;
 use crate::failure::Failure;
 
 fn main() -> ExitCode {
     // Once this signal is caught, a write past the limit on file size fails like one to a full disk.
     _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
-    let outcome = args::parse(std::env::args_os().collect()).and_then(|command| match command {
+    let words: Vec<_> = std::env::args_os().collect();
+    let command = match Invocation::of(words.clone(), &args::definition()) {
+        Invocation::Ours(words) => args::parse(words, true),
+        Invocation::ImpliedReport(words) => args::parse(words, false),
+        Invocation::Perfs(word) => Err(real_perf::run(&word, &words[1..])),
+    };
+    let outcome = command.and_then(|command| match command {
         Command::Report(args) => commands::report::run(*args),
         Command::Script(args) => commands::script::run(&args),
         Command::Annotate(args) => commands::annotate::run(*args),
@@ -33,6 +41,9 @@ fn main() -> ExitCode {
         Command::Archive(args) => commands::archive::run(&args),
         Command::Info(args) => commands::info::run(&args),
         Command::Explain(args) => commands::explain::run(&args),
+        Command::Evlist(args) => commands::lists::evlist(&args),
+        Command::BuildidList(args) => commands::lists::buildid_list(&args),
+        Command::Version => commands::lists::version(),
         Command::Completions { shell } => commands::generate::completions(shell),
         Command::Manpages { folder } => commands::generate::manual_pages(&folder),
     });

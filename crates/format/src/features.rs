@@ -1,5 +1,7 @@
 //! The optional sections that describe the machine and the recording.
 
+mod topology;
+
 use std::collections::BTreeMap;
 
 use fastreport_units::{TimeRange, Timestamp};
@@ -24,15 +26,19 @@ pub mod feature {
     pub const CMDLINE: u32 = 11;
     pub const EVENT_DESC: u32 = 12;
     pub const CPU_TOPOLOGY: u32 = 13;
+    pub const NUMA_TOPOLOGY: u32 = 14;
     pub const BRANCH_STACK: u32 = 15;
     pub const PMU_MAPPINGS: u32 = 16;
     pub const GROUP_DESC: u32 = 17;
     pub const AUXTRACE: u32 = 18;
     pub const STAT: u32 = 19;
+    pub const CACHE: u32 = 20;
     pub const SAMPLE_TIME: u32 = 21;
+    pub const MEM_TOPOLOGY: u32 = 22;
     pub const DIR_FORMAT: u32 = 24;
     pub const COMPRESSED: u32 = 27;
     pub const CLOCK_DATA: u32 = 29;
+    pub const HYBRID_TOPOLOGY: u32 = 30;
 
     /// perf's name for a bit that this version knows.
     pub fn name(bit: u32) -> Option<&'static str> {

@@ -33,7 +33,7 @@ impl Visitor for Order {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file = fastreport_fuzz::file_of(bytes);
     let Ok(container) = Container::open(file.path()) else { return };
-    std::hint::black_box(fastreport_output::header::header(&container));
+    std::hint::black_box(fastreport_output::header::header(&container, true));
     std::hint::black_box((container.features.build_ids().count(), container.features.sockets()));
     let mut buffer = Vec::new();
     for stream in &container.streams {

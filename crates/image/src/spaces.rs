@@ -158,6 +158,11 @@ impl Spaces {
         &self.mappings[id.index()]
     }
 
+    /// All that were ever made, in order.
+    pub fn mappings(&self) -> &[Mapping] {
+        &self.mappings
+    }
+
     /// The space of `pid` at `time`. Narrows `valid` to the times for which the snapshot is the same.
     pub fn process_at(&self, pid: Pid, time: Moment, valid: &mut Span<Moment>) -> MapsSnapshot {
         let Some(history) = self.processes.get(&pid) else { return MapsSnapshot::EMPTY };

@@ -2,20 +2,23 @@
 
 use std::time::UNIX_EPOCH;
 
-use fastreport_format::{AttrFlag, Container, Layout, feature, field, kind};
+use fastreport_format::{Container, Features, Layout, feature, kind};
+use fastreport_passes::model::EventInfo;
 use fastreport_passes::pass1::EventCounts;
 use fastreport_passes::recording::Recording;
 use fastreport_units::Timestamp;
 
 use crate::text::{Append, safe};
+use crate::{events, topology};
 
 /// The lines of `--header`, each starting with `#`.
-pub fn header(container: &Container) -> Vec<u8> {
+pub fn header(container: &Container, with_topology: bool) -> Vec<u8> {
     let mut out = Vec::new();
     let features = &container.features;
     let header = &container.header;
     let mut line = |label: &str, value: Option<String>| {
-        value.inspect(|value| _ = out.format(format_args!("# {label} {}\n", safe(value))));
+        let gap = if label.is_empty() { "" } else { " " };
+        value.inspect(|value| _ = out.format(format_args!("# {label}{gap}{}\n", safe(value))));
     };
     let captured = container.modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     line("captured on    :", captured.map(|time| date(time.as_secs())));
@@ -36,28 +39,13 @@ pub fn header(container: &Container) -> Vec<u8> {
         features.reader(feature::TOTAL_MEM).and_then(|mut from| from.u64()).map(|kb| format!("{kb} kB")),
     );
     line("cmdline :", features.command_line().map(|words| words.join(" ") + " "));
-    for event in &container.events {
-        let attr = &event.attr;
-        let name = event.name.clone().unwrap_or_else(|| event.attr.conventional_name());
-        let ids: Vec<_> = event.ids.iter().map(u64::to_string).collect();
-        let fields: Vec<_> = field::NAMES
-            .split_whitespace()
-            .enumerate()
-            .filter(|(bit, _)| attr.samples(1 << bit))
-            .map(|(_, name)| name)
-            .collect();
-        let description = format!(
-            "name = {name}, , id = {{ {} }}, type = {}, size = {}, config = {:#x}, {{ sample_period, sample_freq }} = {}, sample_type = {}{}",
-            ids.join(", "),
-            attr.kind,
-            attr.bytes.len(),
-            attr.config,
-            attr.sample_period,
-            fields.join("|"),
-            if attr.is(AttrFlag::Frequency) { ", freq = 1" } else { "" },
-        );
-        line("event :", Some(description));
+    for event in EventInfo::recorded(container) {
+        let ids = Vec::from_iter(container.events[event.index].ids.iter().map(u64::to_string)).join(", ");
+        let attributes = events::describe(container, &event, " = ");
+        line("event :", Some(format!("name = {}, , id = {{ {ids} }}, {attributes}", event.name)));
     }
+    let topology = |lines: fn(&Features) -> Vec<String>| if with_topology { lines(features) } else { Vec::new() };
+    topology(topology::cpus).into_iter().for_each(|text| line("", Some(text)));
     let pmus =
         features.pmus().map(|pmus| pmus.iter().map(|(kind, name)| format!("{name} = {kind}")).collect::<Vec<_>>());
     line("pmu mappings:", pmus.map(|pmus| pmus.join(", ")));
@@ -67,6 +55,7 @@ pub fn header(container: &Container) -> Vec<u8> {
         let name = if group.name == "{anon_group}" { "" } else { &group.name };
         line("group:", Some(format!("{name}{{{}}}", names.join(","))));
     }
+    topology(topology::caches).into_iter().for_each(|text| line("", Some(text)));
     if let Some(times) = features.sample_times() {
         let seconds =
             |time: Timestamp| Some(String::from_utf8_lossy(Vec::new().seconds(time.0, 0, false)).into_owned());
@@ -74,6 +63,7 @@ pub fn header(container: &Container) -> Vec<u8> {
         line("time of last sample :", seconds(times.last));
         line("sample duration :", Some(format!("{:10.3} ms", times.nanoseconds() as f64 / 1e6)));
     }
+    topology(topology::memory).into_iter().for_each(|text| line("", Some(text)));
     line(
         "directory data version :",
         features.reader(feature::DIR_FORMAT).and_then(|mut from| from.u64()).map(|n| n.to_string()),
@@ -81,6 +71,7 @@ pub fn header(container: &Container) -> Vec<u8> {
     let compression =
         features.reader(feature::COMPRESSED).and_then(|mut from| from.take(8).and(from.u32()).zip(from.u32()));
     line("compressed :", compression.map(|(level, ratio)| format!("Zstd, level = {level}, ratio = {ratio}")));
+    topology(topology::hybrid).into_iter().for_each(|text| line("", Some(text)));
     let missing: Vec<_> = (1..64).filter(|&bit| !features.has(bit)).filter_map(feature::name).collect();
     line("missing features:", (container.layout != Layout::Pipe).then(|| missing.join(" ") + " "));
     [b"# ========\n", &out[..], b"# ========\n#\n"].concat()

@@ -4,6 +4,8 @@
 //! This crate is internal to fastreport and has no stable API.
 
 pub mod annotate;
+mod attributes;
+pub mod events;
 pub mod explain;
 pub mod export;
 
@@ -11,7 +13,10 @@ pub mod header;
 mod in_order;
 pub mod info;
 mod memory;
+pub mod records;
 pub mod report;
+pub mod samples;
 pub mod script;
 mod text;
+mod topology;
 pub mod trust;

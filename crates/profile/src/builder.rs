@@ -132,7 +132,8 @@ impl Builder {
         let objects: Vec<_> = objects.iter().map(|object| self.object(object.clone())).collect();
         let add = |frame: Frame| {
             let source = if detail.lines { frame.source } else { None };
-            self.frame(Frame { object: objects[frame.object.index()], source, ..frame })
+            let site = if detail.lines { frame.site } else { Default::default() };
+            self.frame(Frame { object: objects[frame.object.index()], source, site, ..frame })
         };
         frames.iter().cloned().map(add).collect()
     }
@@ -210,6 +211,7 @@ impl Used {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Detail {
     pub stacks: bool,
+    /// Source lines and addresses.
     pub lines: bool,
     pub hosts: bool,
     /// The host and the recording.

@@ -101,6 +101,25 @@ pub struct Frame {
     pub inlined: bool,
     /// A file and a line.
     pub source: Option<(String, u32)>,
+    /// It is kept along with lines, and never saved.
+    #[serde(skip)]
+    pub site: Site,
+}
+
+/// What tells an optimizer or a disassembler just where a frame is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Site {
+    /// A byte of the instruction. An inlined call has none of its own.
+    pub address: Option<Address>,
+    /// The line that the function is declared on, or zero.
+    pub start_line: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Address {
+    InFile(u64),
+    /// For code that has no file to be an offset in, such as the kernel's or a JIT's.
+    AtRunTime(u64),
 }
 
 /// Who and what a sample is of. Parts that were not recorded, or not asked for, are empty.

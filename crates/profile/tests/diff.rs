@@ -12,8 +12,16 @@ fn run(program: &str, build_id: &str, costs: impl IntoIterator<Item = (FrameName
     let object = builder.object(Object { name: program.into(), path: program.into(), build_id: Some(build_id.into()) });
     let context = builder.context(Context { event: "cycles".into(), comm: program.into(), ..Context::default() });
     for (place, samples) in costs {
-        let frames = [FrameName::Function("main".into()), place]
-            .map(|place| builder.frame(Frame { object, place, mode: Mode::User, inlined: false, source: None }));
+        let frames = [FrameName::Function("main".into()), place].map(|place| {
+            builder.frame(Frame {
+                object,
+                place,
+                mode: Mode::User,
+                inlined: false,
+                source: None,
+                site: Default::default(),
+            })
+        });
         let stack = builder.stack(frames);
         builder.add(context, stack, None, Weight { samples: samples as u64, period: samples as u64 * 1000 });
     }

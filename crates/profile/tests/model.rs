@@ -50,6 +50,7 @@ fn build(samples: &[Sample]) -> Profile {
                     mode,
                     inlined: false,
                     source,
+                    site: Default::default(),
                 })
             })
             .collect();
@@ -155,6 +156,7 @@ fn a_profile_of_several_row_groups_loads_back() {
             mode: Mode::User,
             inlined: false,
             source: None,
+            site: Default::default(),
         })
     };
     let frames: Vec<_> = (0..300).map(&mut frame).collect();
@@ -181,7 +183,14 @@ fn other_readers_find_the_names_of_each_stack_however_many_there_are() {
         for row in 0..rows {
             let frame = |depth| {
                 let place = FrameName::Function(format!("f{}", if depth < 90 { depth } else { 1000 * row + depth }));
-                builder.frame(Frame { object, place, mode: Mode::User, inlined: false, source: None })
+                builder.frame(Frame {
+                    object,
+                    place,
+                    mode: Mode::User,
+                    inlined: false,
+                    source: None,
+                    site: Default::default(),
+                })
             };
             let frames = Vec::from_iter((0..row % 300).map(frame));
             let stack = builder.stack(frames);

@@ -151,6 +151,17 @@ impl Object {
         self.frames(address, false)
     }
 
+    /// For each of [`Self::source_frames`], the line that its function is declared on, or zero.
+    pub fn start_lines(&self, address: ObjectAddr) -> Vec<u32> {
+        let lines = || {
+            let files = self.has_debug_info().then(|| self.files().ok())??;
+            let address = files.layout.address(files.shift.to_listed(address))?;
+            let search = files.dwarf_search(&self.context)?;
+            Some(self.debug_info.get_or_init(|| search.debug_info()).as_ref()?.start_lines(address, &search))
+        };
+        lines().unwrap_or_default()
+    }
+
     fn frames(&self, address: ObjectAddr, with_lines: bool) -> Vec<SourceFrame> {
         let frames = || {
             let files = self.has_debug_info().then(|| self.files().ok())??;

@@ -7,12 +7,21 @@ use crate::program::Program;
 use crate::slot::{Integer, Shape, Slot};
 use crate::text::{decimal, hex_bytes, prefixed_hex, until_nul};
 
+/// What a field holds, by its declaration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueType {
+    Integer { signed: bool },
+    Integers { signed: bool },
+    Text,
+}
+
 /// A named value in a tracepoint's samples.
 #[derive(Clone, Debug)]
 pub struct Field {
     name: Box<str>,
     pub(crate) slot: Slot,
     may_be_text: bool,
+    is_char: bool,
     prefers_hex: bool,
     /// What the event's text shows after `name=`.
     labelled: Option<Program>,
@@ -55,6 +64,9 @@ impl Field {
             name: name.into(),
             slot: Slot { offset, size, shape, element, big_endian: kernel.big_endian },
             may_be_text: ["char", "u8", "s8"].iter().any(|word| kind.contains(word)),
+            is_char: !is_pointer
+                && kind.split(|c| !is_word(c)).any(|word| word == "char")
+                && !kind.contains("unsigned"),
             prefers_hex: is_pointer || (kind.contains("long") && !(element.signed && size == 8)),
             labelled: None,
             conversion: None,
@@ -73,6 +85,25 @@ impl Field {
     /// The value, sign-extended if the field is signed. `None` for arrays and strings, or if the sample is too short.
     pub fn integer(&self, raw: &[u8]) -> Option<i64> {
         if self.slot.shape == Shape::Scalar { self.slot.integer(raw).map(u64::cast_signed) } else { None }
+    }
+
+    pub fn value_type(&self) -> ValueType {
+        let signed = self.slot.element.signed;
+        match self.slot.shape {
+            Shape::Scalar => ValueType::Integer { signed },
+            _ if self.is_char => ValueType::Text,
+            _ => ValueType::Integers { signed },
+        }
+    }
+
+    /// The elements of an array, as far as the sample has them.
+    pub fn integers(&self, raw: &[u8]) -> impl Iterator<Item = i64> {
+        (0..).map_while(|index| self.slot.element_at(raw, index)).map(u64::cast_signed)
+    }
+
+    /// The bytes of a string, without its NUL.
+    pub fn text<'a>(&self, raw: &'a [u8]) -> &'a [u8] {
+        until_nul(self.slot.bytes(raw))
     }
 
     /// Appends the cell of `perf report -s FIELD`: what the event's text shows after `FIELD=`, else the value.

@@ -19,7 +19,7 @@ mod text;
 
 pub use data::{Error, TracingData};
 pub use event::EventFormat;
-pub use field::Field;
+pub use field::{Field, ValueType};
 
 /// Appends the name of the kernel symbol at an address and returns the address's offset in it.
 pub type KernelSymbol<'a> = dyn FnMut(u64, &mut Vec<u8>) -> Option<u64> + 'a;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use fastreport_passes::model::{Catalog, Error, Interner};
-use fastreport_passes::pass2;
 use fastreport_passes::recording::Recording;
 use fastreport_passes::session::CancelToken;
 use fastreport_profile::Weight;
@@ -143,7 +142,7 @@ impl CallTrees {
         let trie = loop {
             for recording in if trees.is_empty() { &[] } else { recordings } {
                 recording.while_open(|recording| {
-                    pass2::run(recording, &pass, || Collector::new(&plan, recording)).map(drop)
+                    table.spec.query.run(recording, &pass, || Collector::new(&plan, recording)).map(drop)
                 })?;
             }
             let pieces = std::mem::replace(&mut plan.pieces, Pieces::unbounded());

@@ -12,8 +12,9 @@ use fastreport_profile::{Activity, Context, ContextId, Counted, Detail, FrameId,
 use fastreport_units::{Cpu, TaskIds, Timestamp};
 use foldhash::HashMap;
 
-use super::frame_table::{FrameTable, text};
+use super::frame_table::FrameTable;
 use super::frames::{Frames, Levels};
+use crate::labels::valid_text;
 use crate::query::Query;
 use crate::selection::{FilterResult, SampleFilter};
 
@@ -74,7 +75,7 @@ impl<'a> Collector<'a> {
             walker: StackWalker::new(FrameCache::for_worker()),
             leaves: Vec::new(),
             stack: InlinedStack::default(),
-            frames: Frames::new(query, detail, table, &recording.machine.catalog),
+            frames: Frames::new(query, detail, table, recording),
             counts: StackCounts::default(),
             activity: Activity::default(),
             pending: vec![Pending::default(); recording.events.len()],
@@ -91,7 +92,7 @@ impl<'a> Collector<'a> {
         let machine = &self.recording.machine;
         let TaskIds { pid, tid } = sample.ids;
         let id = *self.contexts.entry(key).or_insert_with(|| {
-            let name = |id| text(machine.catalog.text(id).bytes()).into();
+            let name = |id| valid_text(machine.catalog.text(id).bytes()).into();
             // A recorded -1 is kept; a field that was not recorded is none.
             let has_ids = sample.event.attr.samples(field::TID);
             self.counts.context(self.detail.of(&Context {
@@ -143,7 +144,8 @@ impl<'a> Collector<'a> {
             } else {
                 let own = self.frames.host(location, locator);
                 let first = first.map(|first| batch.locate(index, first, locator));
-                first.is_none_or(|first| self.frames.host(&first, locator) != own).then_some(Levels::of(own))
+                let is_missing = first.is_none_or(|first| self.frames.host(&first, locator) != own);
+                is_missing.then(|| self.frames.alone(own, location, locator))
             };
             let time = batch.time(index);
             let weight = batch.weight(index);

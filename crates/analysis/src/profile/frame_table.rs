@@ -1,23 +1,13 @@
 //! The frames of a profile, which all workers share. They are spelled out once, at the end.
 
-use std::fmt::Write;
-
 use fastreport_format::CpuMode;
 use fastreport_passes::model::{Catalog, FunctionId, Interner, ModuleId, TextId};
-use fastreport_profile::{self as profile, Builder, FrameId, Mode};
+use fastreport_profile::{self as profile, Builder, FrameId, Mode, Site};
 use fastreport_units::ObjectAddr;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-/// Bytes as text. Those that are not UTF-8 become `\xNN`, which keeps different names different.
-pub(super) fn text(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        chunk.invalid().iter().for_each(|byte| _ = write!(text, "\\x{byte:02x}"));
-    }
-    text
-}
+use crate::labels::valid_text;
 
 /// A file and a line.
 pub(super) type Source = Option<(TextId, u32)>;
@@ -46,6 +36,7 @@ pub(super) struct FrameKey {
     pub mode: CpuMode,
     pub code: Code,
     pub source: Source,
+    pub site: Site,
 }
 
 #[derive(Default)]
@@ -59,7 +50,7 @@ impl FrameTable {
 
     /// Adds the frames to `builder`, and returns its id for each of ours.
     pub(super) fn add_to(&self, builder: &mut Builder, catalog: &Catalog) -> Vec<FrameId> {
-        let text = |id| text(catalog.text(id).bytes());
+        let text = |id| valid_text(catalog.text(id).bytes());
         let keys = Vec::from_iter((0..self.0.count()).map(|number| self.0.get(number)));
         let mut objects = HashMap::default();
         for key in &keys {
@@ -85,6 +76,7 @@ impl FrameTable {
             },
             inlined: matches!(key.code, Code::Named { inlined: true, .. }),
             source: key.source.map(|(file, line)| (text(file), line)),
+            site: key.site,
         };
         let frames = Vec::from_par_iter(keys.into_par_iter().with_min_len(1 << 10).map(frame));
         frames.into_iter().map(|frame| builder.frame(frame)).collect()

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use fastreport_format::CpuMode;
+use fastreport_image::ObjectId;
 use fastreport_passes::model::{Catalog, FunctionId, InlineFrame, InlineStackId, Location, ModuleId};
+use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::Locator;
-use fastreport_profile::{Detail, FrameId};
+use fastreport_profile::{Address, Detail, FrameId, Site};
 use fastreport_units::{ObjectAddr, Span};
 use foldhash::HashMap;
 use prefetch_index::prefetch_index;
 
-use super::frame_table::{Code, FrameKey, FrameTable, Source};
+use super::frame_table::{Code, FrameKey, FrameTable};
 use crate::query::Query;
 
 const NEARBY: usize = 1 << 12;
@@ -23,7 +25,7 @@ pub(super) struct Levels {
 }
 
 impl Levels {
-    pub fn of(host: FrameId) -> Self {
+    fn of(host: FrameId) -> Self {
         Self { host, inlined: (0, 0) }
     }
 }
@@ -40,8 +42,10 @@ pub(super) struct Frames<'a> {
     table: &'a FrameTable,
     catalog: &'a Catalog,
     no_inline: bool,
-    with_lines: bool,
-    known: HashMap<(ModuleId, CpuMode, Option<FunctionId>, Source), FrameId>,
+    /// Whether each address is a frame of its own, with its source line.
+    with_sites: bool,
+    sites: HashMap<(FrameId, ObjectId, Address, bool), Levels>,
+    known: HashMap<(ModuleId, CpuMode, Option<FunctionId>), FrameId>,
     /// By the catalog's number, the frame that each function had last. It nearly always has just one.
     by_function: Vec<Option<(ModuleId, CpuMode, FrameId)>>,
     /// The functions that have no name: for each object, by their last offsets.
@@ -53,12 +57,13 @@ pub(super) struct Frames<'a> {
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(query: &Query, detail: Detail, table: &'a FrameTable, catalog: &'a Catalog) -> Self {
+    pub fn new(query: &Query, detail: Detail, table: &'a FrameTable, recording: &'a Recording) -> Self {
         Self {
             table,
-            catalog,
+            catalog: &recording.machine.catalog,
             no_inline: query.no_inline,
-            with_lines: detail.lines,
+            with_sites: detail.lines && recording.capabilities.addresses,
+            sites: HashMap::default(),
             known: HashMap::default(),
             by_function: Vec::new(),
             unnamed: HashMap::default(),
@@ -94,12 +99,12 @@ impl<'a> Frames<'a> {
 
     #[inline(never)]
     fn find_host(&mut self, at: &Location, locator: &Locator<'_>) -> FrameId {
-        let key = |code| FrameKey { module: at.module, mode: at.frame.mode, code, source: None };
+        let key = |code| FrameKey { module: at.module, mode: at.frame.mode, code, source: None, site: Site::default() };
         if let Some(function) = at.function {
             let id = function.index();
             // One that is seen in several objects or modes would otherwise take the table's lock again and again.
             let frame = match self.by_function.get(id as usize) {
-                Some(Some(_)) => self.named(at, at.function, None),
+                Some(Some(_)) => self.named(at, at.function),
                 _ => self.table.add(key(Code::of(function, self.catalog))),
             };
             self.by_function.resize(self.by_function.len().max(id as usize + 1), None);
@@ -107,7 +112,7 @@ impl<'a> Frames<'a> {
             return frame;
         }
         if at.module == ModuleId::UNKNOWN {
-            return self.named(at, None, None);
+            return self.named(at, None);
         }
         let owner = (at.module, at.frame.mode);
         let offset = at.lookup_offset();
@@ -121,7 +126,7 @@ impl<'a> Frames<'a> {
         if let Some(function) = self.nearby[slot].filter(holds) {
             return function.frame;
         }
-        let Some(span) = locator.function_range(at) else { return self.named(at, None, None) };
+        let Some(span) = locator.function_range(at) else { return self.named(at, None) };
         let frame = self.table.add(key(Code::Unnamed(span.start)));
         self.unnamed.entry(owner).or_default().insert(span.end.saturating_sub(1), Unnamed { owner, span, frame });
         frame
@@ -130,39 +135,93 @@ impl<'a> Frames<'a> {
     #[inline(always)]
     pub fn levels(&mut self, at: &Location, locator: &Locator<'_>) -> Levels {
         let host = self.host(at, locator);
-        if self.no_inline || !locator.may_have_inline_stack(at) {
+        if self.with_sites {
+            self.at_site(host, at, locator, true)
+        } else if self.no_inline || !locator.may_have_inline_stack(at) {
             Levels::of(host)
         } else {
             self.inlined_in(host, at, locator)
         }
     }
 
+    /// The function at a location, without the calls inlined there.
+    #[inline(always)]
+    pub fn alone(&mut self, host: FrameId, at: &Location, locator: &Locator<'_>) -> Levels {
+        if self.with_sites { self.at_site(host, at, locator, false) } else { Levels::of(host) }
+    }
+
     #[inline(never)]
     fn inlined_in(&mut self, host: FrameId, at: &Location, locator: &Locator<'_>) -> Levels {
-        let find = if self.with_lines { Locator::inline_stack } else { Locator::inlined_calls };
-        let stack = at.function.and_then(|_| find(locator, at));
+        let stack = at.function.and_then(|_| locator.inlined_calls(at));
         let Some(stack) = stack else { return Levels::of(host) };
         self.inline_stacks.get(&(host, stack)).copied().unwrap_or_else(|| {
-            let mut levels = Levels::of(host);
             let start = self.inlined.len() as u32;
-            for &InlineFrame { inlined, file, line } in self.catalog.inline_stack(stack) {
-                let source = (self.with_lines && line > 0).then_some((file, line));
-                let frame = self.named(at, inlined.or(at.function), source);
-                match inlined {
-                    Some(_) => self.inlined.push(frame),
-                    None => levels.host = frame,
-                }
+            for function in self.catalog.inline_stack(stack).iter().filter_map(|frame| frame.inlined) {
+                let frame = self.named(at, Some(function));
+                self.inlined.push(frame);
             }
-            levels.inlined = (start, self.inlined.len() as u32);
+            let levels = Levels { host, inlined: (start, self.inlined.len() as u32) };
             *self.inline_stacks.entry((host, stack)).or_insert(levels)
         })
     }
 
+    /// Frames that say just where a location is. `host` is the one that says only in which function.
+    #[inline(never)]
+    fn at_site(&mut self, host: FrameId, at: &Location, locator: &Locator<'_>, with_calls: bool) -> Levels {
+        if at.module == ModuleId::UNKNOWN {
+            return Levels::of(host);
+        }
+        let object = locator.machine.object(at.object);
+        let address = match object.file() {
+            Some(_) => Address::InFile(at.lookup_offset().0),
+            None => Address::AtRunTime(at.frame.lookup_address().0),
+        };
+        let key = (host, at.object, address, with_calls);
+        if let Some(&levels) = self.sites.get(&key) {
+            return levels;
+        }
+        let stack = if self.no_inline || at.function.is_none() { None } else { locator.inline_stack(at) };
+        let start_lines = stack.and(object.source()).map(|source| source.start_lines(locator.object_address(at)));
+        let mut start_lines = start_lines.into_iter().flatten();
+        let frame_key = |code, source, site| FrameKey { module: at.module, mode: at.frame.mode, code, source, site };
+        let mut own_source = None;
+        let mut own_site = Site { address: Some(address), start_line: 0 };
+        let start = self.inlined.len() as u32;
+        for &InlineFrame { inlined, file, line } in stack.map_or(&[][..], |stack| self.catalog.inline_stack(stack)) {
+            let source = (line > 0).then_some((file, line));
+            let start_line = start_lines.next().unwrap_or(0);
+            match inlined {
+                Some(function) if with_calls => {
+                    let site = Site { address: None, start_line };
+                    let frame = self.table.add(frame_key(Code::of(function, self.catalog), source, site));
+                    self.inlined.push(frame);
+                }
+                Some(_) => {}
+                None => {
+                    own_source = source;
+                    own_site.start_line = start_line;
+                }
+            }
+        }
+        let code = match at.function {
+            Some(function) => Code::of(function, self.catalog),
+            None => locator.function_range(at).map_or(Code::Unknown, |span| Code::Unnamed(span.start)),
+        };
+        let host = self.table.add(frame_key(code, own_source, own_site));
+        *self.sites.entry(key).or_insert(Levels { host, inlined: (start, self.inlined.len() as u32) })
+    }
+
     #[inline]
-    fn named(&mut self, at: &Location, function: Option<FunctionId>, source: Source) -> FrameId {
-        *self.known.entry((at.module, at.frame.mode, function, source)).or_insert_with(|| {
+    fn named(&mut self, at: &Location, function: Option<FunctionId>) -> FrameId {
+        *self.known.entry((at.module, at.frame.mode, function)).or_insert_with(|| {
             let code = function.map_or(Code::Unknown, |function| Code::of(function, self.catalog));
-            self.table.add(FrameKey { module: at.module, mode: at.frame.mode, code, source })
+            self.table.add(FrameKey {
+                module: at.module,
+                mode: at.frame.mode,
+                code,
+                source: None,
+                site: Site::default(),
+            })
         })
     }
 }

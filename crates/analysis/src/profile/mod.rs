@@ -4,7 +4,8 @@ mod by_state;
 mod collect;
 mod frame_table;
 mod frames;
-
+mod mappings;
 mod query;
 
+pub use self::mappings::{FileMapping, file_mappings};
 pub use self::query::ProfileQuery;

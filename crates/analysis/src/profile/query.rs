@@ -1,7 +1,7 @@
 //! From recordings to one [`Profile`].
 
 use fastreport_passes::model::{Error, EventInfo};
-use fastreport_passes::pass2::{self, Pass, Sink};
+use fastreport_passes::pass2::{Pass, Sink};
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{self as profile, Activity, Builder, Detail, Profile, Trust};
 use rayon::prelude::*;
@@ -44,11 +44,12 @@ impl ProfileQuery<'_> {
     ) -> Result<Trust, Error> {
         if let Some(saved) = self.whole(recording) {
             to.merge_reduced(saved, self.detail);
-            return Ok(pass2::run(recording, pass, make)?.1);
+            return Ok(self.query.run(recording, pass, make)?.1);
         }
         let frames = FrameTable::default();
-        let (sinks, trust) =
-            pass2::run(recording, pass, || (make(), Collector::new(self.query, self.detail, &frames, recording)))?;
+        let (sinks, trust) = self
+            .query
+            .run(recording, pass, || (make(), Collector::new(self.query, self.detail, &frames, recording)))?;
         recording.session.progress.phase("profile", 0, || {
             let parts = sinks.into_par_iter().with_max_len(1).map(|(_, collector)| collector.into_parts());
             let (counted, activities) = parts.unzip();

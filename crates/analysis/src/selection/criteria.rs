@@ -10,6 +10,9 @@ use regex::bytes::Regex;
 /// A sample must meet all that is set. A list is met by any of its items, and names are matched whole.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
+    /// Before anything else, a sample is moved to the outermost function of its stack that matches.
+    pub ignore_callees: Option<Regex>,
+
     // Samples that fail these are left out as if they had not been recorded.
     pub times: Vec<TimeRange>,
     pub cpus: Vec<CpuRange>,
@@ -42,7 +45,7 @@ pub struct Selection {
 
 impl Selection {
     pub fn needs_stacks(&self) -> bool {
-        self.focus.is_some() || self.ignore.is_some() || self.parent.is_some()
+        self.focus.is_some() || self.ignore.is_some() || self.parent.is_some() || self.ignore_callees.is_some()
     }
 
     /// Whether every sample is selected.

@@ -35,6 +35,8 @@ pub enum Value {
     /// The bits of a data source that belong to an aspect.
     DataSource(Aspect, u64),
     PageSize(u64),
+    /// Zero if it is not known.
+    SymbolSize(u64),
     Number(u64),
 }
 
@@ -167,6 +169,7 @@ impl Key {
             (_, Key::Latency { total: true, .. }) => Value::Number(number.saturating_mul(samples)),
             (_, Key::Memory(aspect)) => Value::DataSource(*aspect, number),
             (_, Key::DataPageSize | Key::CodePageSize) => Value::PageSize(number),
+            (_, Key::SymbolSize) => Value::SymbolSize(number),
             _ => Value::Number(number),
         }
     }

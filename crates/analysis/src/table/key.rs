@@ -52,6 +52,7 @@ pub enum Key {
     Dso,
     Symbol,
     SymbolOffset,
+    SymbolSize,
     SourceLine,
     SourceFile,
     Cpu,
@@ -142,6 +143,7 @@ static COLUMNS: &[(&str, &str, Column)] = &[
     key("dso", "Shared Object", Key::Dso),
     key("symbol", "Symbol", Key::Symbol),
     key("symoff", "Symbol Offset", Key::SymbolOffset),
+    key("symbol_size", "Symbol size", Key::SymbolSize),
     key("parent", "Parent symbol", Key::Parent),
     key("cpu", "CPU", Key::Cpu),
     key("socket", "Socket", Key::Socket),
@@ -245,14 +247,17 @@ impl Key {
             // These have checks of their own.
             State | Waker | Parallelism => true,
             Time => capabilities.times,
-            SymbolOffset | SourceLine | SourceFile => capabilities.addresses,
+            SymbolOffset | SymbolSize | SourceLine | SourceFile => capabilities.addresses,
             _ => capabilities.details,
         }
     }
 
     /// Whether each frame of a stack has its own value, rather than the sample one for all.
     pub fn is_per_frame(&self) -> bool {
-        matches!(self, Self::Dso | Self::Symbol | Self::SymbolOffset | Self::SourceLine | Self::SourceFile)
+        matches!(
+            self,
+            Self::Dso | Self::Symbol | Self::SymbolOffset | Self::SymbolSize | Self::SourceLine | Self::SourceFile
+        )
     }
 
     pub fn is_per_branch(&self) -> bool {

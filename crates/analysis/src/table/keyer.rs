@@ -174,6 +174,7 @@ impl<'a> Keyer<'a> {
             }
             Key::SourceLine | Key::BranchLine(_) => symbol(FrameKeys { line: true, ..none }).source.into(),
             Key::SourceFile => symbol(FrameKeys { file: true, ..none }).source.into(),
+            Key::SymbolSize => location.function.map_or(0, |id| catalog.function(id).size).into(),
             Key::Cpu => u64::from(sample.cpu.raw()).into(),
             Key::Socket => Cell::of_socket(self.filter.socket_of(sample.cpu)),
             Key::Time => (sample.time.0

@@ -14,7 +14,7 @@ use fastreport_passes::resolve::Locator;
 use super::cell::Cell;
 use super::key::Key;
 use super::spec::TableSpec;
-use super::symbol_key::SymbolKey;
+use super::symbol_key::{Symbol, SymbolKey};
 use crate::labels::{source_file, source_line};
 use crate::query::InlineFrames;
 
@@ -100,12 +100,14 @@ pub(crate) struct FrameKeys {
     pub dso: bool,
     pub symbol: bool,
     pub offset: bool,
+    pub size: bool,
     pub line: bool,
     pub file: bool,
 }
 
 impl FrameKeys {
-    pub const BY_FUNCTION: Self = Self { dso: false, symbol: true, offset: false, line: false, file: false };
+    pub const BY_FUNCTION: Self =
+        Self { dso: false, symbol: true, offset: false, size: false, line: false, file: false };
 
     #[inline(always)]
     pub fn need_lines(self) -> bool {
@@ -127,6 +129,7 @@ impl Layout {
                     dso: has(Key::Dso),
                     symbol: has(Key::Symbol) || has(Key::SymbolOffset),
                     offset: has(Key::SymbolOffset),
+                    size: has(Key::SymbolSize),
                     line: has(Key::SourceLine),
                     file: has(Key::SourceFile),
                 },
@@ -142,6 +145,11 @@ impl Layout {
         match key {
             Key::Dso => row.symbol.object_name().into(),
             Key::Symbol | Key::SymbolOffset => row.symbol.into(),
+            Key::SymbolSize => match row.symbol.symbol() {
+                Symbol::Function { id, .. } => catalog.function(id).size.into(),
+                Symbol::Unnamed(size) if !self.frame_keys.symbol => size.into(),
+                Symbol::Unnamed(_) => Cell::default(),
+            },
             Key::SourceFile if self.frame_keys.line => {
                 let line = catalog.text(row.symbol.source).bytes();
                 let is_line =
@@ -223,6 +231,9 @@ impl SymbolKeyMaker<'_> {
                 }
                 None => key.unnamed(location.frame.mode, location.offset.0),
             };
+        } else if keys.size {
+            // Functions of one size share a row.
+            key = key.unnamed(CpuMode::Unknown, function.map_or(0, |id| self.catalog.function(id).size));
         }
         if keys.need_lines() {
             key.source = self.source(location, frame);

@@ -63,8 +63,9 @@ impl TableQuery {
         Ok(self.fit_scheduling(recordings).resolve_as_perf(recordings, query)?.with_scheduling(recordings)?)
     }
 
-    fn resolve_as_perf(self, recordings: &[Recording], query: &Query) -> Result<TableSpec, TableError> {
+    fn resolve_as_perf(mut self, recordings: &[Recording], query: &Query) -> Result<TableSpec, TableError> {
         let events: Vec<_> = recordings.iter().flat_map(|recording| &recording.events).collect();
+        self.take_tid_for_thread(&events);
         let has_stacks = events.iter().any(|event| event.attr.samples(field::CALLCHAIN) || event.attr.copies_stacks());
         let mode = self.resolve_mode(recordings, &events)?;
         let children = has_stacks && mode == Mode::Normal && self.children.unwrap_or(true);
@@ -114,6 +115,24 @@ impl TableQuery {
         };
         recordings.iter().try_for_each(|recording| spec.check_capabilities(recording))?;
         Ok(spec)
+    }
+
+    /// `tid` is the thread, unless a tracepoint has a field of that name.
+    fn take_tid_for_thread(&mut self, events: &[&EventInfo]) {
+        let tid = Key::Field { event: None, name: "tid".into() };
+        if check_key(&tid, events, Mode::Normal).is_ok() {
+            return;
+        }
+        for columns in [&mut self.sort, &mut self.fields] {
+            let (Columns::Also(columns) | Columns::Only(columns)) = columns else { continue };
+            columns
+                .iter_mut()
+                .filter(|column| column.key() == Some(&tid))
+                .for_each(|tid| *tid = Column::Key(Key::Thread));
+        }
+        if self.split_by == Some(tid) {
+            self.split_by = Some(Key::Thread);
+        }
     }
 
     fn resolve_mode(&self, recordings: &[Recording], events: &[&EventInfo]) -> Result<Mode, TableError> {

@@ -2,6 +2,7 @@
 
 use fastreport_analysis::table::{Column, Columns, Key, TableError};
 
+use super::perf_only;
 use crate::failure::Failure;
 
 /// The default keys of `--mem-mode`, as perf spells them in its title.
@@ -32,7 +33,9 @@ pub fn split_key(name: &str) -> Result<Key, Failure> {
 
 /// Any name that is no column's is taken for a tracepoint's field, perhaps as `EVENT.FIELD`.
 fn column(name: &str) -> Column {
-    Column::named(name).unwrap_or_else(|| {
+    // Some of perf's other keys would pass for abbreviations of ours.
+    let known = if perf_only::is_sort_key(name) { None } else { Column::named(name) };
+    known.unwrap_or_else(|| {
         let (event, field) = name.rsplit_once('.').map_or((None, name), |(event, field)| (Some(event), field));
         Column::Key(Key::Field { event: event.map(str::to_owned), name: field.to_owned() })
     })
@@ -53,6 +56,9 @@ impl From<TableError> for Failure {
     fn from(error: TableError) -> Self {
         Self::Usage(match error {
             TableError::NoKey => "--sort and --fields name no key to make rows by".into(),
+            TableError::UnknownField(name) if perf_only::is_sort_key(&name) => {
+                format!("the sort key `{name}` is not supported: use perf for that")
+            }
             TableError::UnknownField(name) => {
                 let keys = Vec::from_iter(Column::names()).join(", ");
                 format!("unknown sort key `{name}`; the keys are {keys}, and the fields of tracepoints")

@@ -7,11 +7,14 @@ mod call_graph;
 pub mod common;
 pub mod diff;
 mod interface;
+pub mod invocation;
 pub mod keys;
+pub mod lists;
 pub mod output;
 mod perf_only;
 pub mod report;
 pub mod rewrite;
+pub mod samples;
 pub mod script;
 pub mod trust;
 pub mod values;
@@ -47,11 +50,13 @@ Examples:
 const SCRIPT_EXAMPLES: &str = "\
 Examples:
   fastreport script perf.data.dir | inferno-collapse-perf
-  fastreport script -F +pid,+srcline --time 10%/3 --comms worker";
+  fastreport script -F +pid,+srcline --time 10%/3 --comms worker
+  fastreport script -F +ip -o samples.parquet";
 
 /// A fast, accurate replacement for `perf report` and `perf script`.
 ///
-/// Without a command, `report` is meant: `fastreport PATH` reports on a recording.
+/// Without a command, `report` is meant: `fastreport PATH` reports on a recording. perf's other commands, such as
+/// `record` and `stat`, are handed to the real perf.
 #[derive(Parser)]
 #[command(name = "fastreport", version, after_help = EXAMPLES, args_override_self = true, infer_long_args = true)]
 struct Cli {
@@ -82,6 +87,12 @@ pub enum Command {
     Info(Box<trust::InfoArgs>),
     /// Show the records and the symbol source behind the name of one address
     Explain(Box<trust::ExplainArgs>),
+    /// List a recording's events, like `perf evlist`
+    Evlist(Box<lists::EvlistArgs>),
+    /// List a recording's objects with their build ids, like `perf buildid-list`
+    BuildidList(Box<lists::BuildIdListArgs>),
+    /// Print the version
+    Version,
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the manual pages to a folder
@@ -92,36 +103,20 @@ pub fn definition() -> clap::Command {
     perf_only::add_to(Cli::command())
 }
 
-/// Exits by itself for `--help`, `--version` and what clap refuses.
-pub fn parse(mut words: Vec<OsString>) -> Result<Command, Failure> {
+/// Exits by itself for `--help`, `--version` and what clap refuses. `is_named` says that the user typed the command.
+pub fn parse(mut words: Vec<OsString>, is_named: bool) -> Result<Command, Failure> {
     let definition = definition();
-    // The flags that every command has may come before it, as `--no-pager` does in perf.
-    let mut at = 1;
-    while let Some(word) = words.get(at).and_then(|word| word.to_str()) {
-        at += match word {
-            "-j" | "--jobs" => 2,
-            "--no-pager" | "--timings" => 1,
-            _ if word.starts_with("-j") || word.starts_with("--jobs=") => 1,
-            _ => break,
-        };
-    }
-    let word = words.get(at).and_then(|word| word.to_str()).unwrap_or_default();
-    if definition.find_subcommand(word).is_some() {
-        words[1..=at].rotate_right(1);
-    } else if perf_only::COMMANDS.contains(&word) && !Path::new(word).exists() {
-        return Err(Failure::Usage(format!(
-            "{word} is not a command of fastreport, nor a file; use `perf {word}`, or see --help"
-        )));
-    } else if at > 1 || !matches!(word, "help" | "-h" | "--help" | "-V" | "--version") {
-        words.insert(words.len().min(1), "report".into());
-    }
     if let Some(mut command) = words.get(1).and_then(|word| definition.find_subcommand(word)).cloned() {
         command.build();
         words = apply_negations(&command, words);
     }
     let matches = definition.get_matches_from(words);
     perf_only::refuse(&matches).map_err(Failure::Usage)?;
-    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command)
+    let mut command = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).command;
+    if let Command::Report(args) = &mut command {
+        args.take_symbol(is_named);
+    }
+    Ok(command)
 }
 
 /// perf lets `--no-X` take back any switch `--X`, and `--no-call-graph` stands for `-g none`.

@@ -3,21 +3,22 @@
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-/// The commands of perf's that its users are likely to try here.
-pub const COMMANDS: [&str; 12] = [
-    "buildid-cache",
-    "buildid-list",
-    "c2c",
-    "evlist",
-    "inject",
-    "list",
-    "mem",
-    "record",
-    "sched",
-    "stat",
-    "top",
-    "trace",
-];
+/// The commands of perf's that fastreport lacks.
+const COMMANDS: &str = "bench buildid-cache c2c check config daemon data ftrace inject iostat kallsyms \
+    kmem kvm kwork list lock mem probe record sched stat test timechart top trace";
+
+/// perf's sort keys that fastreport lacks.
+const SORT_KEYS: &str = "addr cache callchain_branch_abort callchain_branch_cycles callchain_branch_predicted \
+    comm_nodigit dcacheline dso_size dtlb ipc_lbr ipc_null local_retire_lat memory op retire_lat simd symbol_iaddr \
+    transaction type typecln typeoff weight1 weight2 weight3";
+
+pub fn is_command(word: &str) -> bool {
+    COMMANDS.split(' ').any(|command| command == word)
+}
+
+pub fn is_sort_key(name: &str) -> bool {
+    SORT_KEYS.split(' ').any(|key| key == name)
+}
 
 /// Flags as `name`, `name/letter`, and either with a final `=` if it takes a value or `?` if it may; then the reason
 /// for refusing them, if any.
@@ -30,8 +31,8 @@ const REPORT: &[Flags] = &[
     ("force/f modules/m skip-empty disable-order show-on-off-events samples= pretty= unwind-style=", NO_EFFECT),
     ("addr2line= addr2line-style= objdump=", NO_EFFECT),
     ("gtk", Some("the browser is in the terminal; `-o report.html` makes a page to explore")),
-    ("dump-raw-trace/D threads/T mmaps show-info/I branch-history total-cycles stitch-lbr", USE_PERF),
-    ("ignore-callees= ignore-vmlinux show-ref-call-graph switch-on= switch-off= no-skip-empty", USE_PERF),
+    ("mmaps branch-history total-cycles stitch-lbr", USE_PERF),
+    ("ignore-vmlinux show-ref-call-graph switch-on= switch-off= no-skip-empty", USE_PERF),
 ];
 
 const SCRIPT: &[Flags] = &[
@@ -46,7 +47,7 @@ const SCRIPT: &[Flags] = &[
     ("xed?", Some("instructions are disassembled without it; use --insn-trace=disasm")),
     ("graph-function=", None),
     ("guest-code guestkallsyms= guestmodules= guestmount= guestvmlinux=", Some("guest addresses are not resolved")),
-    ("dump-raw-trace/D dump-unsorted-raw-trace debug-mode/d Latency/L show-info/I per-event-dump stitch-lbr", USE_PERF),
+    ("debug-mode/d Latency/L per-event-dump stitch-lbr", USE_PERF),
     ("show-bpf-events show-text-poke-events show-round-events show-namespace-events show-kernel-path", USE_PERF),
     ("switch-on= switch-off= addr-range= no-merge-callchains", USE_PERF),
 ];
@@ -61,6 +62,8 @@ fn flags(command: &str) -> impl Iterator<Item = (Arg, Option<&'static str>)> {
         "report" => REPORT,
         "script" => SCRIPT,
         "annotate" => ANNOTATE,
+        "evlist" => &[("force/f", NO_EFFECT)],
+        "buildid-list" => &[("force/f verbose/v", NO_EFFECT)],
         _ => &[],
     };
     table.iter().flat_map(|&(flags, reason)| flags.split(' ').map(move |flag| (argument(flag), reason)))

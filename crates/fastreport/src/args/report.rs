@@ -33,6 +33,15 @@ pub struct ReportArgs {
     /// Show only the header
     #[arg(long)]
     pub header_only: bool,
+    /// Add the layout of CPUs, caches and memory to the header
+    #[arg(short = 'I', long)]
+    pub show_info: bool,
+    /// Show only a line for each record
+    #[arg(short = 'D', long, conflicts_with_all = ["header_only", "stats", "output", "format"])]
+    pub dump_raw_trace: bool,
+    /// Add each thread's own counts, as `perf record --stat` has them
+    #[arg(short = 'T', long)]
+    pub threads: bool,
     /// Show only how many records of each type there are
     #[arg(long, alias = "stat")]
     pub stats: bool,
@@ -68,6 +77,9 @@ pub struct ReportArgs {
     /// Only samples that have a frame matching --parent
     #[arg(short = 'x', long)]
     exclude_other: bool,
+    /// Charge the matching functions with all that they call
+    #[arg(long, value_name = "REGEX", value_parser = Regex::new)]
+    ignore_callees: Option<Regex>,
     #[command(flatten)]
     pub names: NameArgs,
     #[command(flatten)]
@@ -194,18 +206,25 @@ fn choice(yes: bool, no: bool) -> Option<bool> {
 }
 
 impl ReportArgs {
+    /// In `perf report WORD`, the word is a filter. Here it is one if it looks like no path, and there is something else
+    /// to read. `is_named` says that `report` was typed.
+    pub(super) fn take_symbol(&mut self, is_named: bool) {
+        let has_input =
+            !self.input.is_empty() || (is_named && self.paths.len() == 1 && Path::new("perf.data").exists());
+        let is_word = |path: &mut PathBuf| {
+            !path.exists() && path.to_str().is_some_and(|word| word != "-" && !word.contains(['/', '.']))
+        };
+        if let Some(word) = self.paths.pop_if(|path| has_input && is_word(path)) {
+            self.symbol_filter = Some(word.to_string_lossy().into_owned());
+        }
+    }
+
     pub fn take_inputs(&mut self) -> Vec<PathBuf> {
         // In `fastreport -g PATH`, the flag has taken the path for its optional value.
         let is_path = |text: &mut String| {
             CallGraph::parse(std::slice::from_ref(text), None, false).is_err() && Path::new(text).exists()
         };
         let swallowed = self.rows.call_graph.pop_if(is_path).map(PathBuf::from);
-        // In `perf report -i PATH WORD`, the word is a filter.
-        let is_word =
-            |path: &mut PathBuf| !path.exists() && path.to_str().is_some_and(|word| !word.contains(['/', '.']));
-        if let Some(word) = self.paths.pop_if(|path| !self.input.is_empty() && is_word(path)) {
-            self.symbol_filter = Some(word.to_string_lossy().into_owned());
-        }
         super::inputs(self.input.drain(..).chain(swallowed).chain(self.paths.drain(..)).collect())
     }
 
@@ -229,6 +248,7 @@ impl ReportArgs {
     pub fn query(&self) -> Result<Query, Failure> {
         let mut query = self.checks.widen(self.select.query(self.dsos.as_deref(), &self.names)?);
         query.selection.symbol_part = self.symbol_filter.clone();
+        query.selection.ignore_callees = self.ignore_callees.clone();
         query.selection.socket = self.socket_filter;
         query.selection.hide_unresolved = self.hide_unresolved;
         query.selection.parent = if self.exclude_other { self.rows.parent(true)? } else { None };

@@ -10,6 +10,7 @@ use fastreport_passes::model::ItraceDefaults;
 use fastreport_passes::session::Options;
 
 use super::common::{NameArgs, RunArgs, SelectArgs};
+use super::samples::SampleOutputArgs;
 use super::trust::CheckArgs;
 use super::values;
 use crate::failure::Failure;
@@ -24,8 +25,7 @@ pub struct ScriptArgs {
     input: Option<PathBuf>,
     /// The fields to print, or changes such as +pid,-period. A prefix (hw:, sw:, trace:, raw:) limits it to such events
     #[arg(short = 'F', long, value_name = "FIELD,...", action = ArgAction::Append, allow_hyphen_values = true)]
-    #[arg(value_parser = FieldChoice::parse)]
-    fields: Vec<FieldChoice>,
+    pub fields: Vec<String>,
     /// Show times with nine decimals
     #[arg(long)]
     ns: bool,
@@ -37,7 +37,7 @@ pub struct ScriptArgs {
     deltatime: bool,
     /// Leave out call stacks
     #[arg(short = 'G', long)]
-    hide_call_graph: bool,
+    pub hide_call_graph: bool,
     /// End stacks at these functions
     #[arg(long, value_name = "NAME,...")]
     stop_bt: Option<String>,
@@ -45,8 +45,14 @@ pub struct ScriptArgs {
     #[arg(long)]
     pub header: bool,
     /// Show only the header
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["output", "format"])]
     pub header_only: bool,
+    /// Add the layout of CPUs, caches and memory to the header
+    #[arg(short = 'I', long)]
+    pub show_info: bool,
+    /// Show only a line for each record
+    #[arg(short = 'D', long, alias = "dump-unsorted-raw-trace", conflicts_with_all = ["header_only", "output", "format"])]
+    pub dump_raw_trace: bool,
     /// Show FORK, COMM and EXIT records too
     #[arg(long)]
     show_task_events: bool,
@@ -76,6 +82,8 @@ pub struct ScriptArgs {
     #[arg(short, long)]
     pub quiet: bool,
     #[command(flatten)]
+    pub output: SampleOutputArgs,
+    #[command(flatten)]
     pub select: SelectArgs,
     /// Only these objects, by base name or path
     #[arg(long, value_name = "DSO,...")]
@@ -100,6 +108,10 @@ struct TraceView {
     itrace: &'static str,
 }
 
+fn field_choice(text: &str) -> Result<FieldChoice, Failure> {
+    FieldChoice::parse(text).map_err(|cause| Failure::Usage(format!("--fields {text}: {cause}")))
+}
+
 impl ScriptArgs {
     fn trace_view(&self) -> Option<TraceView> {
         Some(match self.insn_trace {
@@ -113,9 +125,9 @@ impl ScriptArgs {
         })
     }
 
-    fn fields(&self) -> Vec<FieldChoice> {
-        let implied = self.trace_view().and_then(|view| FieldChoice::parse(view.fields).ok());
-        implied.into_iter().chain(self.fields.iter().cloned()).collect()
+    fn fields(&self) -> Result<Vec<FieldChoice>, Failure> {
+        let implied = self.trace_view().map(|view| view.fields);
+        implied.into_iter().chain(self.fields.iter().map(String::as_str)).map(field_choice).collect()
     }
 
     pub fn options(&self) -> Result<Options, Failure> {
@@ -123,7 +135,8 @@ impl ScriptArgs {
         // Letters that were given win over those that a flag implies.
         let implied = if options.itrace == Some(Default::default()) { self.trace_view() } else { None };
         let itrace = implied.and_then(|view| view.itrace.parse().ok()).or(options.itrace);
-        let itrace = itrace.map(|itrace| self.fields().iter().fold(itrace, |itrace, choice| choice.prepare(itrace)));
+        let fields = self.fields()?;
+        let itrace = itrace.map(|itrace| fields.iter().fold(itrace, |itrace, choice| choice.prepare(itrace)));
         Ok(Options { itrace, itrace_defaults: ItraceDefaults::Script, ..options })
     }
 
@@ -136,10 +149,28 @@ impl ScriptArgs {
         Ok(self.checks.widen(self.select.query(self.dsos.as_deref(), &self.names)?))
     }
 
+    /// Refuses the flags that shape perf's text, for an output that is data.
+    pub fn refuse_text_flags(&self) -> Result<(), Failure> {
+        let shows_records = self.show_task_events
+            || self.show_mmap_events
+            || self.show_switch_events
+            || self.show_lost_events
+            || self.show_cgroup_events;
+        let flags = [
+            ("--reltime", self.reltime),
+            ("--deltatime", self.deltatime),
+            ("--stop-bt", self.stop_bt.is_some()),
+            ("--header", self.header),
+            ("--...-trace", self.trace_view().is_some()),
+            ("--show-...-events", shows_records),
+        ];
+        let refused = flags.iter().find(|(_, is_given)| *is_given);
+        refused.map_or(Ok(()), |(flag, _)| Err(Failure::Usage(format!("{flag} applies only to text output"))))
+    }
+
     pub fn settings(&self) -> Result<Settings, Failure> {
         Ok(Settings {
-            fields: self.fields(),
-
+            fields: self.fields()?,
             nanoseconds: self.ns || self.trace_view().is_some(),
             times: match (self.reltime, self.deltatime) {
                 (true, _) => Times::SinceFirst,

@@ -103,6 +103,7 @@ fn filters(selection: &Selection) -> Vec<Filter> {
         parallelism,
         states,
         parent,
+        ignore_callees: _,
     } = selection.clone();
     let none = Selection::default;
     let filters = [

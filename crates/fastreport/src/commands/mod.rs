@@ -9,9 +9,11 @@ mod empty;
 pub mod explain;
 pub mod generate;
 pub mod info;
+pub mod lists;
 pub mod report;
 mod results;
 pub mod rewrite;
+mod samples;
 pub mod script;
 mod tasks;
 

@@ -1,6 +1,6 @@
 //! `fastreport report`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use fastreport_format::{Container, shown};
 use fastreport_output::header;
@@ -39,9 +39,15 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     if (args.header_only || args.stats) && !prints_text {
         return Err(Failure::Usage("--header-only and --stats print text to standard output".into()));
     }
+    if args.threads && targets.iter().all(|target| target.format != Format::Text) {
+        return Err(Failure::Usage("--threads applies only to text output".into()));
+    }
     args.checks.refuse_unread(args.header_only, args.stats)?;
     if args.header_only {
-        return print_headers(&inputs, pager);
+        return print_headers(&inputs, args.show_info, pager);
+    }
+    if args.dump_raw_trace {
+        return super::lists::dump(&inputs, &args.run, &args.checks);
     }
     if let Some(detail) = &args.tasks {
         return super::tasks::run(&args, &inputs, detail == "times");
@@ -84,7 +90,8 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
         let names = Vec::from_iter(recordings.iter().map(|recording| recording.name.as_str()));
         warn(&format!("{}: {warning}", names.join(", ")));
     }
-    let headers = if args.header { headers_of(&recordings)? } else { Vec::new() };
+    let thread_counts = if args.threads { super::lists::thread_counts(&recordings)? } else { Vec::new() };
+    let headers = if args.header { headers_of(&recordings, args.show_info)? } else { Vec::new() };
     for Target { path, format } in targets {
         let style = args.style(path.is_none())?;
         let is_text = format == Format::Text;
@@ -92,7 +99,8 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
             if is_text {
                 out.write_all(&headers)?;
             }
-            session.progress.phase("output", 0, || report.write(format, &style, out))
+            session.progress.phase("output", 0, || report.write(format, &style, out))?;
+            if is_text { out.write_all(&thread_counts) } else { Ok(()) }
         });
         outlive_reader(written)?;
     }
@@ -103,28 +111,35 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     verdict
 }
 
-fn headers_of(recordings: &[Recording]) -> Result<Vec<u8>, Error> {
+fn headers_of(recordings: &[Recording], with_topology: bool) -> Result<Vec<u8>, Error> {
     let mut text = Vec::new();
     for recording in recordings {
-        text.extend(
-            recording.while_open(|open| Ok::<_, Error>(open.container().map(header::header).unwrap_or_default()))?,
-        );
+        text.extend(recording.while_open(|open| {
+            Ok::<_, Error>(
+                open.container().map(|container| header::header(container, with_topology)).unwrap_or_default(),
+            )
+        })?);
     }
     Ok(text)
 }
 
-pub fn print_headers(inputs: &[PathBuf], pager: bool) -> Result<(), Failure> {
+/// Opens a recording as far as its header, and warns of any damage there.
+pub fn open_container(path: &Path) -> Result<Container, Failure> {
+    let container = Container::open(path).map_err(Error::from)?;
+    let damage = container.damage.iter().map(|damage| Damage {
+        file: shown(&damage.path),
+        offset: damage.offset,
+        bytes_lost: damage.length,
+        cause: damage.defect.to_string(),
+    });
+    warn_of(&Trust { damage: damage.collect(), ..Trust::default() }, true);
+    Ok(container)
+}
+
+pub fn print_headers(inputs: &[PathBuf], with_topology: bool, pager: bool) -> Result<(), Failure> {
     let mut text = Vec::new();
     for path in inputs {
-        let container = Container::open(path).map_err(Error::from)?;
-        let damage = container.damage.iter().map(|damage| Damage {
-            file: shown(&damage.path),
-            offset: damage.offset,
-            bytes_lost: damage.length,
-            cause: damage.defect.to_string(),
-        });
-        warn_of(&Trust { damage: damage.collect(), ..Trust::default() }, true);
-        text.extend(header::header(&container));
+        text.extend(header::header(&open_container(path)?, with_topology));
     }
     with_output(pager, |out| out.write_all(&text).map_err(Failure::output))
 }

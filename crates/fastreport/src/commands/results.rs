@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use fastreport_analysis::profile::ProfileQuery;
+use fastreport_analysis::profile::{FileMapping, ProfileQuery, file_mappings};
 use fastreport_analysis::table::{Mode, TableQuery};
 use fastreport_analysis::{Query, Report};
 use fastreport_output::export;
@@ -33,6 +33,8 @@ pub struct Results {
     profile: Option<(Profile, Detail)>,
     /// For a timeline of waits.
     by_state: Vec<(ThreadState, Profile)>,
+    /// Empty unless a format has addresses.
+    mappings: Vec<FileMapping>,
     pub trust: Trust,
 }
 
@@ -50,7 +52,7 @@ impl Results {
         let details = || formats.iter().map(|&format| detail(format));
         let Some(detail) = details().flatten().reduce(Detail::union) else {
             let report = Report::new(recordings, spec()?)?;
-            return Ok(Self { trust: report.trust.clone(), report: Some(report), profile: None, by_state: Vec::new() });
+            return Ok(Self { trust: report.trust.clone(), report: Some(report), profile: None, by_state: Vec::new(), mappings: Vec::new() });
         };
         let wanted = ProfileQuery { query, detail };
         let (report, profile) = if details().any(|detail| detail.is_none()) {
@@ -61,7 +63,8 @@ impl Results {
             (None, wanted.read(recordings)?)
         };
         let by_state = if formats.contains(&Format::Firefox) { wanted.read_by_state(recordings)? } else { Vec::new() };
-        Ok(Self { report, trust: profile.trust().clone(), profile: Some((profile, detail)), by_state })
+        let mappings = if detail.lines { file_mappings(recordings)? } else { Vec::new() };
+        Ok(Self { report, trust: profile.trust().clone(), profile: Some((profile, detail)), by_state, mappings })
     }
 
     pub fn profile(&self) -> Option<&Profile> {
@@ -112,7 +115,7 @@ impl Results {
         let event = || profile.events().first().map_or("", |&(event, _)| event);
         match format {
             Format::Folded => export::write_folded(profile, event(), out),
-            Format::Pprof => export::write_pprof(profile, out),
+            Format::Pprof => export::write_pprof(profile, &self.mappings, out),
             Format::Firefox if !self.by_state.is_empty() => export::write_firefox_states(&self.by_state, event(), out),
             Format::Firefox => export::write_firefox(profile, event(), out),
             Format::Html => export::write_html(profile, out),

@@ -6,24 +6,35 @@ use anyhow::anyhow;
 use fastreport_analysis::Query;
 use fastreport_output::header::header;
 use fastreport_output::script::Script;
+use fastreport_passes::model::Error;
 use fastreport_passes::open;
 
 use super::empty::Asked;
 use super::print_timings;
 use super::report::print_headers;
+use crate::args::samples::SampleFormat;
 use crate::args::script::ScriptArgs;
+use crate::destination;
 use crate::failure::Failure;
-use crate::terminal::{is_interactive, with_output, with_progress};
+use crate::terminal::{is_interactive, with_progress};
 use crate::warnings::{warn, warn_of};
 
 pub fn run(args: &ScriptArgs) -> Result<(), Failure> {
     let input = args.input();
+    let format = args.output.format(&input)?;
+    if format != SampleFormat::Text {
+        return super::samples::run(args, &input, format);
+    }
     let settings = args.settings()?;
     let pager = !args.run.no_pager;
+    let is_on_terminal = args.output.path().is_none() && is_interactive();
     let query = args.query()?;
     args.checks.refuse_unread(args.header_only, false)?;
     if args.header_only {
-        return print_headers(&[input], pager);
+        return print_headers(&[input], args.show_info, pager);
+    }
+    if args.dump_raw_trace {
+        return super::lists::dump(&[input], &args.run, &args.checks);
     }
     let session = args.run.start(args.options()?)?;
     let recording = with_progress(&session.progress, args.quiet, || open::recording(&session, &input))?;
@@ -39,20 +50,20 @@ pub fn run(args: &ScriptArgs) -> Result<(), Failure> {
     // Decoding all of a hardware trace can take minutes, which a look at its start should not.
     let is_survey_quick = recording.events.iter().all(|event| event.synthesized.is_none());
     let mut surveyed = None;
-    if is_interactive() && is_survey_quick {
+    if is_on_terminal && is_survey_quick {
         warn_of(surveyed.insert(survey()?), args.quiet);
     }
 
     let mut has_entries = false;
-    let written = with_output(pager, |out| {
+    let written = destination::stream(args.output.path(), pager, |out| {
         if args.header
             && let Some(container) = recording.container()
         {
-            out.write_all(&header(container)).map_err(Failure::output)?;
+            out.write_all(&header(container, args.show_info)).map_err(Failure::output)?;
         }
         let mut out = Noting { out, is_used: &mut has_entries };
         // On a terminal the text itself shows the progress.
-        Ok(with_progress(&session.progress, args.quiet || is_interactive(), || script.write(&query, &mut out))?)
+        with_progress(&session.progress, args.quiet || is_on_terminal, || script.write(&query, &mut out))
     });
     let is_empty = written.is_ok() && !has_entries;
     let trust = match (written, surveyed) {

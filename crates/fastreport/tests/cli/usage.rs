@@ -58,7 +58,7 @@ fn what_is_no_recording_gets_one_line_and_status_1() {
 fn wrong_usage_is_named_and_gets_status_2() {
     for (flags, named) in [
         ("--tui", "--tui"),
-        ("-D", "--dump-raw-trace"),
+        ("--stitch-lbr", "--stitch-lbr"),
         ("-s nonsense", "nonsense"),
         ("-g sideways", "sideways"),
         ("-j 0", "--jobs"),
@@ -66,8 +66,6 @@ fn wrong_usage_is_named_and_gets_status_2() {
         let output = fastreport().arg(example()).args(flags.split(' ')).output().unwrap();
         assert!(output.status.code() == Some(2) && stderr(&output).contains(named), "{flags}: {}", stderr(&output));
     }
-    let output = fastreport().args(["c2c", "report"]).output().unwrap();
-    assert!(output.status.code() == Some(2) && stderr(&output).contains("`perf c2c`"), "{}", stderr(&output));
 }
 
 #[test]

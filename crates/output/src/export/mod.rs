@@ -18,6 +18,7 @@ pub use html::write_html;
 pub use pprof::write_pprof;
 #[cfg(feature = "flamegraph")]
 pub use svg::write_svg;
+pub(crate) use table::{cell as csv_cell, write_lines as write_csv_lines};
 pub use table::{write_csv, write_json};
 
 /// Whether an event's periods are nanoseconds. Its name may carry modifiers or terms, as in `cpu-clock:pppH`.

@@ -136,7 +136,7 @@ pub fn write_csv(table: &Table, trust: &Trust, out: &mut dyn Write) -> io::Resul
     write_lines(std::iter::once(header).chain(lines), out)
 }
 
-pub(super) fn write_lines(lines: impl Iterator<Item = Vec<String>>, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write_lines(lines: impl Iterator<Item = Vec<String>>, out: &mut dyn Write) -> io::Result<()> {
     let mut csv = csv::Writer::from_writer(out);
     for line in lines {
         // The default conversion hides the kind of an I/O error, and with it a closed pipe.
@@ -149,7 +149,7 @@ pub(super) fn write_lines(lines: impl Iterator<Item = Vec<String>>, out: &mut dy
 }
 
 /// A name that no spreadsheet takes for a formula.
-pub(super) fn cell(name: &str) -> String {
+pub(crate) fn cell(name: &str) -> String {
     let text = visible(name);
     let formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<i64>().is_err();
     if formula { format!("'{text}") } else { text }

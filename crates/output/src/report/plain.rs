@@ -52,6 +52,7 @@ fn plain(value: Value, catalog: &Catalog, style: &Style) -> String {
     match value {
         Value::Task { tid, name } => _ = out.id(tid.signed(), 0).bytes(":").bytes(catalog.text(name).safe()),
         Value::Cpu(cpu) => _ = out.id(cpu.signed(), 0),
+        Value::SymbolSize(size @ 1..) => _ = out.decimal(size),
         Value::Socket(socket) => _ = out.id(socket.map_or(-1, u32::cast_signed), 0),
         Value::Symbol(key) => write_symbol(&mut out, key, false, catalog),
         Value::SymbolOffset(key) => write_symbol(&mut out, key, true, catalog),

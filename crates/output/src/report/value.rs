@@ -31,6 +31,8 @@ pub fn write_value(out: &mut Vec<u8>, value: Value, catalog: &Catalog, nanosecon
         Value::Cycles(0) => _ = out.bytes("-"),
         Value::DataSource(aspect, source) => data_source(out, aspect, source),
         Value::PageSize(size) => page_size(out, size),
+        Value::SymbolSize(0) => _ = out.bytes("unknown"),
+        Value::SymbolSize(size) => _ = out.digits(size, "Symbol size".len(), b' '),
         Value::Cycles(number) | Value::Number(number) => _ = out.decimal(number),
     }
 }

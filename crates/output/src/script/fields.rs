@@ -158,6 +158,15 @@ pub(super) fn unavailable(events: &[EventInfo], choices: &[FieldChoice]) -> Opti
     FIELDS.iter().find(|&&(field, _, needs)| needs != 0 && Fields(asked).has(field) && !has(needs)).map(|field| field.1)
 }
 
+/// `perf2bolt` asks every recording for addresses, and goes on without them only if it is told so in these words.
+pub(super) fn no_addresses(event: &EventInfo) -> String {
+    format!(
+        "Samples for '{}' event do not have ADDR attribute set. Cannot print 'addr' field. \
+         Leave it out of --fields, or record with -d",
+        event.name
+    )
+}
+
 /// The fields of an event's lines, and whether the user has listed them all. `stacks` says that stacks are shown.
 /// In a recording with decoded trace, no field is insisted on: the event that recorded the trace has few, and no samples.
 pub(super) fn fields_of(
@@ -196,6 +205,9 @@ pub(super) fn fields_of(
             continue;
         }
         if Fields(asked).has(field) && essential && !event.attr.is_dummy() && !has_trace {
+            if field == Addr {
+                return Err(no_addresses(event));
+            }
             return Err(format!(
                 "the samples of `{}` have no `{name}`; leave it out of --fields, or record it",
                 event.name

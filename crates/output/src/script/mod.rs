@@ -4,7 +4,7 @@ mod details;
 mod fields;
 mod line;
 mod settings;
-mod side_band;
+pub(crate) mod side_band;
 
 use std::io::Write;
 
@@ -41,6 +41,9 @@ impl<'a> Script<'a> {
         let width = recording.events.iter().map(|event| event.name.len()).max().unwrap_or(0);
         let has_trace = recording.events.iter().any(|event| event.synthesized.is_some());
         if let Some(name) = fields::unavailable(&recording.events, &settings.fields) {
+            if let ("addr", Some(event)) = (name, recording.events.first()) {
+                return Err(fields::no_addresses(event));
+            }
             return Err(format!("no event's samples have `{name}`; leave it out of --fields, or record it"));
         }
         let mut layouts = Vec::<Layout>::new();

@@ -48,13 +48,19 @@ pub(super) fn write(printer: &Printer<'_>, event: &SideBandEvent<'_>, locator: &
         });
     });
     out.bytes("PERF_RECORD_").bytes(kind::name(record.kind).unwrap_or_default());
-    match side_band {
+    details(out, &side_band);
+    out.push(b'\n');
+}
+
+/// What follows a record's type.
+pub(crate) fn details(out: &mut Vec<u8>, side_band: &SideBand<'_>) {
+    match *side_band {
         SideBand::Comm(comm) => {
             Text::escape(comm.name, out.bytes(if comm.exec { " exec: " } else { ": " }));
-            out.format(format_args!(":{ids}"));
+            out.format(format_args!(":{}", comm.ids));
         }
         SideBand::Fork(task) | SideBand::Exit(task) => {
-            out.format(format_args!("({}:{}):({}:{})", ids.pid, ids.tid, task.parent.pid, task.parent.tid));
+            out.format(format_args!("({}:{}):({}:{})", task.ids.pid, task.ids.tid, task.parent.pid, task.parent.tid));
         }
         SideBand::Mmap(mmap) => mapping(out, &mmap),
         SideBand::Switch { out: leaving, preempted, other } => {
@@ -78,7 +84,6 @@ pub(super) fn write(printer: &Printer<'_>, event: &SideBandEvent<'_>, locator: &
         SideBand::Cgroup { id, path } => Text::escape(path, out.bytes(" cgroup: ").decimal(id).bytes(" ")),
         _ => {}
     }
-    out.push(b'\n');
 }
 
 fn mapping(out: &mut Vec<u8>, mmap: &Mmap<'_>) {

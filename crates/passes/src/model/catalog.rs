@@ -76,6 +76,8 @@ pub struct Function {
     pub module: TextId,
     /// Tells apart functions of one name. For an inlined function it is the start of its host.
     pub start: ObjectAddr,
+    /// In bytes, or zero if it is not known. Of functions that are merged by name it is not.
+    pub size: u64,
     pub inlined: bool,
     pub demangle: bool,
 }
@@ -127,6 +129,7 @@ impl Catalog {
     pub fn add_function(&self, mut function: Function) -> FunctionId {
         if self.merge_by_name {
             function.start = ObjectAddr::default();
+            function.size = 0;
         }
         let index = self.functions.intern_with(&function, || function.clone(), |key| (key.clone(), OnceLock::new()));
         FunctionId::from_index(index)

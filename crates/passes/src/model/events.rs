@@ -32,6 +32,11 @@ impl EventInfo {
         names.collect()
     }
 
+    /// The recorded events, for those who read only the header. Their keys belong to no session.
+    pub fn recorded(container: &Container) -> Vec<Self> {
+        Self::of(container, &Catalog::new(false), &mut Vec::new())
+    }
+
     /// The recorded events. A problem with the tracepoint formats is added to `notes`.
     pub(crate) fn of(container: &Container, catalog: &Catalog, notes: &mut Vec<String>) -> Vec<Self> {
         let tracing = container.features.sections.get(&feature::TRACING_DATA).and_then(|bytes| {

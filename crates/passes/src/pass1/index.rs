@@ -99,6 +99,22 @@ impl RecordIndex {
         })
     }
 
+    /// Reads all chunks once more, in order of file and offset, and calls `visit` with each and its records.
+    pub fn visit_chunks_in_order<E: From<format::Error>>(
+        &self,
+        mut visit: impl FnMut(&Chunk, format::Records<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut buffer = Vec::new();
+        for chunks in self.chunks.chunk_by(|a, b| a.stream == b.stream) {
+            let mut inflater = None;
+            for chunk in chunks {
+                let bytes = self.read(chunk, &mut inflater, &mut buffer)?;
+                visit(chunk, format::Records::new(bytes, self.container.decoder.endian))?;
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn as_deferred_chain<'a>(&self, record: &Record<'a>) -> Option<(CookieKey, Words<'a>)> {
         if record.kind != kind::CALLCHAIN_DEFERRED {
             return None;

@@ -187,6 +187,10 @@ impl Object {
             symbol,
             module: self.name,
             start,
+            size: table
+                .as_ref()
+                .map(|table| table.get(index))
+                .map_or(0, |symbol| symbol.end.0.saturating_sub(symbol.start.0)),
             inlined: false,
             demangle: self.demangle,
         });
@@ -257,6 +261,7 @@ impl Object {
                     symbol,
                     module: self.name,
                     start,
+                    size: 0,
                     inlined: true,
                     demangle: self.demangle,
                 })

@@ -120,6 +120,7 @@ impl Chains {
                 symbol: name.as_bytes().into(),
                 module: text(&profile.object(frame.object).name),
                 start: ObjectAddr(host as u64),
+                size: 0,
                 inlined: frame.inlined,
                 demangle: false,
             }))

@@ -155,6 +155,20 @@ fn read_scope<'a>(
 }
 
 impl<'a> Scope<'a> {
+    /// The line that the function is declared on, wherever the entry's references lead.
+    pub fn start_line<'u>(&self, mut home: Home<'u, 'a>, index: &'u Index<'a>) -> Option<u32> {
+        let mut offset = self.entry;
+        for _ in 0..LONGEST_CHAIN {
+            let entry = home.unit.entry(offset).ok()?;
+            if let Some(line) = entry.attr_value(gimli::DW_AT_decl_line) {
+                return line.udata_value()?.try_into().ok();
+            }
+            let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
+            (home, offset) = home.follow(origin.or(entry.attr_value(gimli::DW_AT_specification))?, index)?;
+        }
+        None
+    }
+
     /// The linkage name, or else the plain one, wherever the entry's references lead.
     pub fn name<'u>(&self, home: Home<'u, 'a>, index: &'u Index<'a>) -> Option<&'a [u8]> {
         *self.name.get_or_init(|| {

@@ -73,6 +73,11 @@ impl DebugInfo {
         self.0.with_dependent(|_, index| index.main.read_each().filter_map(|unit| index.split_name(&unit)).collect())
     }
 
+    /// For each of [`Self::frames`], the line that its function is declared on, or zero.
+    pub fn start_lines(&self, address: ElfAddr, split: &dyn SplitFiles) -> Vec<u32> {
+        self.0.with_dependent(|_, index| index.start_lines(address.0, split).unwrap_or_default())
+    }
+
     /// The frames at a link-time address, innermost first. Unless `with_lines`, no line table is read.
     pub fn frames(&self, address: ElfAddr, with_lines: bool, split: &dyn SplitFiles) -> Vec<SourceFrame> {
         self.0.with_dependent(|_, index| index.frames(address.0, with_lines, split).unwrap_or_default())
@@ -177,19 +182,34 @@ impl<'a> Index<'a> {
         })
     }
 
-    fn frames(&self, address: u64, with_lines: bool, split: &dyn SplitFiles) -> Option<Vec<SourceFrame>> {
+    fn unit_at(&self, address: u64) -> Option<&Unit<'a>> {
         let unlisted = || self.unlisted.get_or_init(|| self.main.unlisted(&self.code, |size| self.count_read(size)));
-        let unit = self.main.get(self.listed.find(address).or_else(|| unlisted().find(address))?)?;
+        self.main.get(self.listed.find(address).or_else(|| unlisted().find(address))?)
+    }
+
+    fn functions_of<'u>(&self, unit: &'u Unit<'a>, home: Home<'_, 'a>) -> &'u Functions<'a> {
+        unit.functions.get_or_init(|| {
+            let functions = Functions::read(home.unit, &self.code);
+            self.count_read(home.unit.header.length_including_self());
+            functions
+        })
+    }
+
+    fn start_lines(&self, address: u64, split: &dyn SplitFiles) -> Option<Vec<u32>> {
+        let unit = self.unit_at(address)?;
+        let home = self.home_of(unit, split);
+        let scopes = self.functions_of(unit, home).scopes_at(address, home.unit, &self.code);
+        Some(scopes.map(|scope| scope.start_line(home, self).unwrap_or(0)).collect())
+    }
+
+    fn frames(&self, address: u64, with_lines: bool, split: &dyn SplitFiles) -> Option<Vec<SourceFrame>> {
+        let unit = self.unit_at(address)?;
         let plain = unit.plain.unit_ref(&self.main.dwarf);
         let lines = with_lines.then(|| unit.lines.get_or_init(|| Lines::read(plain, &self.code)));
         let location = lines.and_then(|lines| lines.find(address));
 
         let home = self.home_of(unit, split);
-        let functions = unit.functions.get_or_init(|| {
-            let functions = Functions::read(home.unit, &self.code);
-            self.count_read(home.unit.header.length_including_self());
-            functions
-        });
+        let functions = self.functions_of(unit, home);
         let frame = |function: Option<&[u8]>, location: Option<FileLine>| SourceFrame {
             function: function.map(<[u8]>::to_vec),
             file: location.and_then(|location| lines?.path(plain, location.file)),
