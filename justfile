@@ -22,7 +22,7 @@ lint:
     mypy --strict benches/*.py
     cd crates/fastreport && ruff check && ruff format --check && mypy
 
-# Time fastreport beside perf; the parts are perf, scaling, image, trace, intel-pt, waits, exports and annotate
+# Time fastreport beside perf; the parts are perf, scaling, image, trace, intel-pt, waits, exports, annotate and data
 bench folder="target/workloads" *parts:
     cargo build --release --workspace --bins --examples
     benches/side_by_side.py {{folder}} {{parts}}

@@ -3,7 +3,7 @@
 
 Usage: side_by_side.py FOLDER [PART...]
 
-The parts are perf, scaling, image, trace, intel-pt, waits, exports and annotate, or else all of them. Workloads that
+The parts are perf, scaling, image, trace, intel-pt, waits, exports, annotate and data, or else all. Workloads that
 FOLDER lacks are recorded into it first, which takes about seven minutes and needs perf, g++, a JDK and python3. PERFS
 lists the perfs to race, separated by spaces. samply and inferno-collapse-perf take part if they are installed. The
 figures for fastreport are medians of three or five runs (one, if it takes over five seconds), and those for other
@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import data_frames
 import interactive
 
 HERE = Path(__file__).resolve().parent
@@ -267,6 +268,16 @@ def annotate(folder: Path) -> None:
     row(rows, f"{1000 * keys.median:.1f} ms", f"{1000 * keys.slowest:.1f} ms ({keys.slowest_key})")
 
 
+def data(folder: Path) -> None:
+    """Needs polars and pyarrow, and that the last of PERFS runs Python scripts."""
+    build = workload(folder, "build")
+    table("Job", "text", "parquet", "arrows", "jsonl", "Parquet to text")
+    for cells in data_frames.parquet_beside_text(OURS, build, in_turn):
+        row(*cells)
+    table("Samples", "To a polars frame", f"{versions()[-1]}, script -s", "Speed")
+    row(*data_frames.frame_beside_perf(OURS, build, PERFS[-1], ENVIRONMENT))
+
+
 PARTS: dict[str, Callable[[Path], None]] = {
     "perf": beside_perf,
     "scaling": scaling,
@@ -276,6 +287,7 @@ PARTS: dict[str, Callable[[Path], None]] = {
     "exports": exports,
     "waits": waits,
     "annotate": annotate,
+    "data": data,
 }
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ use ratatui::buffer::Buffer;
 use ratatui::crossterm::event::KeyCode;
 use ratatui::layout::{Position, Rect};
 
-use super::code_lines::{Code, Entry, Heat};
+use super::code_lines::{Code, CodeRow, Heat};
 use crate::cursor::Cursor;
 use crate::dialog::{Prompt, Topic};
 use crate::jobs::Answer;
@@ -41,7 +41,7 @@ pub struct CodeView {
     functions: Functions,
     loader: Loader<(Code, Trust)>,
     code: Option<Code>,
-    entries: Vec<Entry>,
+    entries: Vec<CodeRow>,
     /// The indexes of the entries that have a cost, the hottest first.
     hot: Vec<usize>,
     cursor: Cursor,
@@ -91,7 +91,7 @@ impl CodeView {
         let is_inlined = |&index: &usize| {
             listing.frames(&listing.instructions[index]).iter().any(|frame| frame.inlined == Some(inlined))
         };
-        (0..listing.instructions.len()).filter(is_inlined).max_by_key(|&index| code.heat(Entry::Instruction(index)))
+        (0..listing.instructions.len()).filter(is_inlined).max_by_key(|&index| code.heat(CodeRow::Instruction(index)))
     }
 
     fn next_hot(&mut self, is_forward: bool) {
@@ -107,10 +107,10 @@ impl CodeView {
     fn follow(&mut self, context: &mut Context) -> Action {
         let (Some(code), Some(&entry)) = (&self.code, self.entries.get(self.cursor.at)) else { return Action::None };
         let index = match entry {
-            Entry::Instruction(index) => index,
-            Entry::Line(_) => return self.key(KeyCode::Char('v'), context),
-            Entry::Folded(_) => return self.key(KeyCode::Char('z'), context),
-            Entry::SourceOf(_) => return Action::None,
+            CodeRow::Instruction(index) => index,
+            CodeRow::Line(_) => return self.key(KeyCode::Char('v'), context),
+            CodeRow::Folded(_) => return self.key(KeyCode::Char('z'), context),
+            CodeRow::SourceOf(_) => return Action::None,
         };
         let instruction = &code.listing.instructions[index];
         match instruction.target.map(|target| (target.instruction, target.symbol)) {
@@ -138,7 +138,7 @@ impl CodeView {
 
     /// The line that the jump under the cursor leads to.
     fn jump_target(&self) -> Option<usize> {
-        let Entry::Instruction(index) = *self.entries.get(self.cursor.at)? else { return None };
+        let CodeRow::Instruction(index) = *self.entries.get(self.cursor.at)? else { return None };
         self.line_of(self.code.as_ref()?.listing.instructions[index].target?.instruction?)
     }
 }

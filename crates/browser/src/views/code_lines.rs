@@ -9,7 +9,7 @@ use crate::look::{BOLD, FAINT, Look};
 use crate::settings::Switches;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Entry {
+pub enum CodeRow {
     Instruction(usize),
     /// The source line above this instruction.
     SourceOf(usize),
@@ -44,13 +44,13 @@ impl Code {
         }
     }
 
-    pub fn entries(&self, style: &Style) -> Vec<Entry> {
+    pub fn entries(&self, style: &Style) -> Vec<CodeRow> {
         let listing = &self.listing;
         if style.layout == Layout::ByLine {
             let stretches = fold(self.lines.len(), |index| !style.fold || self.lines[index].has_cost());
             let entry = |stretch| match stretch {
-                Stretch::Shown(index) => Entry::Line(index),
-                Stretch::Folded(cold) => Entry::Folded(cold.len()),
+                Stretch::Shown(index) => CodeRow::Line(index),
+                Stretch::Folded(cold) => CodeRow::Folded(cold.len()),
             };
             return stretches.into_iter().map(entry).collect();
         }
@@ -61,12 +61,12 @@ impl Code {
                 Stretch::Shown(index) => {
                     let frame = listing.frames(&listing.instructions[index]).first().filter(|frame| frame.line > 0);
                     if style.source && frame.is_some() && std::mem::replace(&mut last_line, frame) != frame {
-                        entries.push(Entry::SourceOf(index));
+                        entries.push(CodeRow::SourceOf(index));
                     }
-                    entries.push(Entry::Instruction(index));
+                    entries.push(CodeRow::Instruction(index));
                 }
                 Stretch::Folded(cold) => {
-                    entries.push(Entry::Folded(cold.len()));
+                    entries.push(CodeRow::Folded(cold.len()));
                     last_line = None;
                 }
             }
@@ -75,39 +75,39 @@ impl Code {
     }
 
     /// The instruction that an entry stands for.
-    pub fn instruction(&self, entry: Entry) -> Option<usize> {
+    pub fn instruction(&self, entry: CodeRow) -> Option<usize> {
         match entry {
-            Entry::Instruction(index) | Entry::SourceOf(index) => Some(index),
-            Entry::Line(index) => self.lines[index].hottest,
-            Entry::Folded(_) => None,
+            CodeRow::Instruction(index) | CodeRow::SourceOf(index) => Some(index),
+            CodeRow::Line(index) => self.lines[index].hottest,
+            CodeRow::Folded(_) => None,
         }
     }
 
     /// Whether an entry is the instruction, or one of the lines that it is part of.
-    pub fn holds(&self, entry: Entry, instruction: usize) -> bool {
+    pub fn holds(&self, entry: CodeRow, instruction: usize) -> bool {
         match entry {
-            Entry::Instruction(index) => index == instruction,
-            Entry::Line(index) => {
+            CodeRow::Instruction(index) => index == instruction,
+            CodeRow::Line(index) => {
                 let line = &self.lines[index];
                 let frames = self.listing.frames(&self.listing.instructions[instruction]);
                 line.depth == 0 && frames.last() == Some(&line.frame)
             }
-            Entry::SourceOf(_) | Entry::Folded(_) => false,
+            CodeRow::SourceOf(_) | CodeRow::Folded(_) => false,
         }
     }
 
     /// An instruction goes by its own cost, as in perf, and a source line by its total.
-    pub fn heat(&self, entry: Entry) -> Heat {
+    pub fn heat(&self, entry: CodeRow) -> Heat {
         match entry {
-            Entry::Instruction(index) => {
+            CodeRow::Instruction(index) => {
                 let cost = self.listing.costs[0][index];
                 Heat { first: cost.own.period, second: cost.below.period }
             }
-            Entry::Line(index) => {
+            CodeRow::Line(index) => {
                 let cost = self.lines[index].costs[0];
                 Heat { first: cost.total.period, second: cost.own.period }
             }
-            Entry::SourceOf(_) | Entry::Folded(_) => Heat::default(),
+            CodeRow::SourceOf(_) | CodeRow::Folded(_) => Heat::default(),
         }
     }
 
@@ -124,20 +124,20 @@ impl Code {
         format!("{figures}  {}", file.unwrap_or_default())
     }
 
-    fn figures(&self, entry: Entry, style: &Style, look: Look) -> Line<'static> {
+    fn figures(&self, entry: CodeRow, style: &Style, look: Look) -> Line<'static> {
         let mut line = Line::default();
         for (index, event) in self.listing.function.events.iter().enumerate() {
             let none = (Weight::default(), event.total);
             let pairs = match entry {
-                Entry::Instruction(instruction) => {
+                CodeRow::Instruction(instruction) => {
                     let cost = self.listing.costs[index][instruction];
                     [(cost.own, event.own), (cost.below, event.total)]
                 }
-                Entry::Line(line) => {
+                CodeRow::Line(line) => {
                     let cost = self.lines[line].costs[index];
                     [(cost.total, event.total), (cost.own, event.total)]
                 }
-                Entry::SourceOf(_) | Entry::Folded(_) => [none; 2],
+                CodeRow::SourceOf(_) | CodeRow::Folded(_) => [none; 2],
             };
             for &(cost, whole) in &pairs[..1 + usize::from(self.has_calls)] {
                 let share = style.percent_type.share(cost, whole, event.everywhere);
@@ -153,10 +153,10 @@ impl Code {
     }
 
     /// What follows the figures and the jump's arrow.
-    pub fn text(&self, entry: Entry, style: &Style, switches: Switches) -> String {
+    pub fn text(&self, entry: CodeRow, style: &Style, switches: Switches) -> String {
         let listing = &self.listing;
         match entry {
-            Entry::Instruction(index) => {
+            CodeRow::Instruction(index) => {
                 let own = &listing.instructions[index];
                 let label_width = format!("{:x}:", listing.bytes.len()).len();
                 let label = if own.jumps_here > 0 { format!("{:x}:", own.bytes.start) } else { String::new() };
@@ -172,7 +172,7 @@ impl Code {
                     format!("{count}{label:>label_width$} {arrow} {bytes}{text}")
                 }
             }
-            Entry::SourceOf(index) => {
+            CodeRow::SourceOf(index) => {
                 let frame = &listing.frames(&listing.instructions[index])[0];
                 let label = line_label(listing, frame, style.full_paths);
                 match listing.source_text(frame.file, frame.line) {
@@ -184,24 +184,24 @@ impl Code {
                     Some(text) => text.trim_start().to_owned(),
                 }
             }
-            Entry::Line(index) => {
+            CodeRow::Line(index) => {
                 let line = &self.lines[index];
                 let is_numbered = line.depth == 0 && line.frame.line > 0;
                 let number = if is_numbered { line.frame.line.to_string() } else { String::new() };
                 format!("{number:>5}  {}", line_text(listing, line, style.full_paths))
             }
-            Entry::Folded(count) => format!("  ...  {count} without samples (z unfolds)"),
+            CodeRow::Folded(count) => format!("  ...  {count} without samples (z unfolds)"),
         }
     }
 
     /// `gutter` is the part of a jump's arrow that passes the line.
-    pub fn line(&self, entry: Entry, gutter: char, style: &Style, switches: Switches, look: Look) -> Line<'static> {
+    pub fn line(&self, entry: CodeRow, gutter: char, style: &Style, switches: Switches, look: Look) -> Line<'static> {
         let mut line = self.figures(entry, style, look);
         line.push_span(format!("{gutter} "));
         let text = self.text(entry, style, switches);
         line.push_span(match entry {
-            Entry::SourceOf(_) => Span::styled(text, BOLD),
-            Entry::Folded(_) => Span::styled(text, FAINT),
+            CodeRow::SourceOf(_) => Span::styled(text, BOLD),
+            CodeRow::Folded(_) => Span::styled(text, FAINT),
             _ => Span::raw(text),
         });
         line
