@@ -32,6 +32,7 @@ pub mod samples;
 pub mod selection;
 mod shards;
 pub mod table;
+pub mod task_maps;
 pub mod tasks;
 pub mod thread_counts;
 

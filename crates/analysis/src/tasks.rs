@@ -34,6 +34,8 @@ pub struct TaskRow {
     pub parent: Tid,
     /// Its last name.
     pub name: TextId,
+    /// When it exited, or the end of the recording.
+    pub end: Moment,
     /// How many rows it lies below.
     pub depth: usize,
     /// When it lived. This and the sums are empty unless the recording was opened with its lives.
@@ -56,6 +58,7 @@ impl TaskTree {
             ids,
             parent: Tid::NONE,
             name,
+            end: Moment::END,
             depth: 0,
             times: TimeRange::EMPTY,
             own: Spent::default(),
@@ -63,7 +66,8 @@ impl TaskTree {
         };
         let mut rows = Vec::new();
         for (task, number) in tasks.all().iter().zip(0..) {
-            rows.push(row(task.ids, machine.final_name(Some(fastreport_image::TaskId(number)), task.ids.tid)));
+            let name = machine.final_name(Some(fastreport_image::TaskId(number)), task.ids.tid);
+            rows.push(TaskRow { end: task.died.unwrap_or(Moment::END), ..row(task.ids, name) });
         }
         let find = |ids, moment| tasks.at(ids, moment, &mut { Span::ALL }).task.map(|task| task.0 as usize);
         let mut parents = vec![None; rows.len()];

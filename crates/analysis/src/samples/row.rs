@@ -10,6 +10,7 @@ use fastreport_passes::model::{BranchFlags, EventInfo, ModuleId, Sample, TextId,
 use fastreport_passes::pass2::Formatter;
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::{FrameCache, Locator};
+use fastreport_passes::schedule::{ThreadState, Waker};
 use fastreport_tracepoint::{Field, ValueType};
 use fastreport_units::RuntimeAddr;
 
@@ -30,6 +31,7 @@ pub(super) struct RowWriter<'a> {
     recording: TextId,
     /// By [`CpuMode`].
     modes: [TextId; 6],
+    states: [TextId; ThreadState::ALL.len()],
     /// Added to a time, it gives the time of day.
     wall_clock: Option<u64>,
     scratch: Vec<u8>,
@@ -85,6 +87,7 @@ impl<'a> RowWriter<'a> {
             host: add(&recording.host),
             recording: add(&recording.name),
             modes: ["unknown", "kernel", "user", "hypervisor", "guest_kernel", "guest_user"].map(add),
+            states: ThreadState::ALL.map(|state| add(state.name())),
             wall_clock: reference.map(|(wall, own)| wall.wrapping_sub(own)),
             scratch: Vec::new(),
         }
@@ -139,6 +142,11 @@ impl<'a> RowWriter<'a> {
             Content::CodePageSize => Some(extras.code_page_size),
             Content::SourceLine => return optional(out, self.names.source_line(at, locator), name),
             Content::Mode => return name(out, self.modes[at.frame.mode as usize]),
+            Content::State => return name(out, self.states[sample.scheduling.state as usize]),
+            Content::Waker => match sample.scheduling.waker {
+                Waker::Task { ids, .. } => Some(i64::from(ids.tid.signed()).cast_unsigned()),
+                Waker::Unknown | Waker::Interrupt => None,
+            },
             Content::Cgroup => {
                 let path = if column.is_in(sample.event) { locator.machine.cgroup(extras.cgroup) } else { None };
                 return optional(out, path.map(|path| self.names.text(path)), name);

@@ -38,6 +38,9 @@ class Selection(TypedDict, total=False):
     focus: str
     ignore: str
     max_stack: int
+    off_cpu: bool
+    wall: bool
+    state: str | Sequence[str]
 
 
 def listed(name: str, items: object) -> str:

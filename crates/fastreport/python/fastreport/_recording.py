@@ -21,6 +21,9 @@ if TYPE_CHECKING:
         pass
 
 
+_WAIT_COLUMNS = ("time", "period", "state", "pid", "tid", "comm", "symbol", "stack")
+
+
 class Recording:
     """A recording or a saved profile, which `open` gives. It holds nothing but the path and the options."""
 
@@ -54,6 +57,11 @@ class Recording:
         """A row for each sample, in order of time. The columns are those of `fastreport script -o FILE`."""
         chosen = [] if columns is None else [listed("columns", columns)]
         return Streamed(self._words("script", selection, "--format=arrows", *chosen))
+
+    def waits(self, columns: str | Sequence[str] = _WAIT_COLUMNS, **selection: Unpack[Selection]) -> Rows:
+        """A row for each time that a thread was off the CPU: from `time`, for `period` nanoseconds, in `state`."""
+        selection["off_cpu"] = True
+        return self.samples(columns, **selection)
 
     def flame_graph(self, **selection: Unpack[Selection]) -> FlameGraph:
         return FlameGraph(output_of(self._words("report", selection, "--format=svg")).decode())

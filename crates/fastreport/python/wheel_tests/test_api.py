@@ -146,7 +146,12 @@ def test_filters_choose_samples(recording: fastreport.Recording) -> None:
     assert polars.DataFrame(recording.table("cpu", comms="nobody")).schema["cpu"] == polars.UInt32
 
 
-def test_info_diff_and_the_flame_graph(recording: fastreport.Recording) -> None:
+def test_waits_info_diff_and_the_flame_graph(recording: fastreport.Recording) -> None:
+    waits = polars.DataFrame(recording.waits())
+    assert waits.filter(polars.col("state") != "preempted", polars.col("period") >= 50_000_000).height >= 1
+    waited = polars.DataFrame(recording.table("comm", off_cpu=True))["period"].sum()
+    assert waited == waits["period"].sum()
+
     assert recording.info()["events"][0]["name"] == "cpu-clock:u"
     changes = polars.DataFrame(fastreport.diff(recording, [recording.path]))
     row = changes.filter(symbol="collect_garbage").row(0, named=True)

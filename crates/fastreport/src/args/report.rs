@@ -39,6 +39,9 @@ pub struct ReportArgs {
     /// Show only a line for each record
     #[arg(short = 'D', long, conflicts_with_all = ["header_only", "stats", "output", "format"])]
     pub dump_raw_trace: bool,
+    /// Show only the tree of processes and threads, with what each had mapped at its end
+    #[arg(long, conflicts_with_all = ["header_only", "stats", "dump_raw_trace", "output", "format"])]
+    pub mmaps: bool,
     /// Add each thread's own counts, as `perf record --stat` has them
     #[arg(short = 'T', long)]
     pub threads: bool,

@@ -1,8 +1,12 @@
-//! The commands and flags that list what a recording holds: `evlist`, `buildid-list`, `-T` and `-D`.
+//! The commands and flags that list what a recording holds: `evlist`, `buildid-list`, `-T`, `-D` and `--mmaps`.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use fastreport_analysis::{build_ids, thread_counts};
+use fastreport_analysis::task_maps::TaskMaps;
+use fastreport_analysis::tasks::TaskTree;
+use fastreport_output::report::write_task_maps;
 use fastreport_output::{events, records};
 use fastreport_passes::model::Error;
 use fastreport_passes::open;
@@ -55,6 +59,24 @@ pub fn thread_counts(recordings: &[Recording]) -> Result<Vec<u8>, Failure> {
 
 /// `-D`.
 pub fn dump(inputs: &[PathBuf], run: &RunArgs, checks: &CheckArgs) -> Result<(), Failure> {
+    print_each(inputs, run, checks, records::dump)
+}
+
+/// `report --mmaps`.
+pub fn task_maps(inputs: &[PathBuf], run: &RunArgs, checks: &CheckArgs) -> Result<(), Failure> {
+    print_each(inputs, run, checks, |recording, out| {
+        let tree = TaskTree::of(recording)?;
+        write_task_maps(&tree, &TaskMaps::of(recording)?, &recording.machine.catalog, out).map_err(Error::Output)
+    })
+}
+
+/// For a list that needs pass one, and no sample resolved.
+fn print_each(
+    inputs: &[PathBuf],
+    run: &RunArgs,
+    checks: &CheckArgs,
+    print: impl Fn(&Recording, &mut dyn Write) -> Result<(), Error>,
+) -> Result<(), Failure> {
     let session = run.start(Options { itrace: None, ..Options::default() })?;
     let open = || inputs.iter().map(|path| open::recording(&session, path)).collect::<Result<Vec<_>, _>>();
     let recordings = with_progress(&session.progress, false, open)?;
@@ -62,7 +84,7 @@ pub fn dump(inputs: &[PathBuf], run: &RunArgs, checks: &CheckArgs) -> Result<(),
     recordings.iter().for_each(|recording| trust.merge(&recording.trust));
     warn_of(&trust, true);
     outlive_reader(with_output(!run.no_pager, |out| {
-        Ok(recordings.iter().try_for_each(|recording| records::dump(recording, out))?)
+        Ok(recordings.iter().try_for_each(|recording| print(recording, out))?)
     }))?;
     print_timings(&session, run);
     checks.judge(&trust, recordings.iter().map(|recording| recording.counts.samples()).sum())

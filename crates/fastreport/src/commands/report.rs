@@ -46,6 +46,9 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     if args.header_only {
         return print_headers(&inputs, args.show_info, pager);
     }
+    if args.mmaps {
+        return super::lists::task_maps(&inputs, &args.run, &args.checks);
+    }
     if args.dump_raw_trace {
         return super::lists::dump(&inputs, &args.run, &args.checks);
     }

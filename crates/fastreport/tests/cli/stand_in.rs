@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use fastreport_testkit::machine;
-use fastreport_testkit::recording::{Compression, Shape};
+use fastreport_testkit::recording::{Compression, Recording, Shape};
 use fastreport_testkit::records::Body;
 
 use crate::export::{NAMES, awkward, run_in};
@@ -156,6 +156,21 @@ fn the_dump_has_a_line_for_each_record() {
     }
 }
 
+#[test]
+fn each_task_has_the_mappings_that_it_ended_with() {
+    let mut recording = Recording::default();
+    recording.exec(5, "parent").mmap(5, 0x10000, 0x4000, "/bin/a").fork((6, 6), (5, 5)).mmap(5, 0x11000, 0x1000, "/lib/b");
+    recording.wait_ms(500).exit((6, 6)).wait_ms(500).fork((6, 6), (5, 5)).exec(6, "again").mmap(6, 0x50000, 0x1000, "/bin/c");
+    let text = stdout(Folder::new().run("report", &recording, Shape::File).arg("--mmaps"));
+    let brief = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+        [span, "r-xp", offset, _, path] => format!("{span} {offset} {path}"),
+        ref task => task[task.len() - 1].to_owned(),
+    };
+    let parents = ["10000-11000 00001000 /bin/a", "11000-12000 00001000 /lib/b", "12000-14000 00003000 /bin/a"];
+    let children = ["parent", "10000-14000 00001000 /bin/a", "again", "50000-51000 00001000 /bin/c"];
+    assert_eq!(Vec::from_iter(text.lines().skip(2).map(brief)), [&["parent"][..], &parents, &children].concat());
+}
+
 const THREADS: &str = "
 #include <pthread.h>
 __attribute__((noipa)) void *spin(void *unused) { for (volatile long i = 0; i < 20000000; i++); return 0; }
@@ -168,7 +183,7 @@ int main(void) {
 #[test]
 fn lists_and_headers_equal_perfs() {
     let folder = Folder::new();
-    let Some(_) = folder.compile("gcc", "app", THREADS, &["-O1", "-pthread", "-Wl,--build-id"]) else { return };
+    let Some(_) = folder.compile("gcc", "app", THREADS, &["-O1", "-g", "-pthread", "-Wl,--build-id"]) else { return };
     let flags = ["-s", "-k", "mono", "-e", "{cpu-clock:u,page-faults:u}"];
     let Some(_) = folder.record("perf.data", &flags, &["./app"]) else { return };
     let both = |words: &str| {
@@ -190,6 +205,8 @@ fn lists_and_headers_equal_perfs() {
     assert_eq!(ours, theirs);
     same("buildid-list", &|line| line.ends_with("/app"));
     same("buildid-list --with-hits", &|line| line.ends_with("/app"));
+    let source = stdout(fastreport().current_dir(folder.path()).args(["script", "-F", "ip,srccode", "-S", "spin"]));
+    assert!(source.contains(&format!("\n|3        {}\n", THREADS.lines().nth(2).unwrap())), "{source}");
     let topology = ["# sibling", "# CPU ", "# node", "#  L", "# memory nodes", "#    0 ["];
     let is_topology = |line: &str| topology.iter().any(|start| line.starts_with(start)) && !line.contains("not avail");
     same("report --header-only -I", &is_topology);

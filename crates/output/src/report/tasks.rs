@@ -7,7 +7,7 @@ use fastreport_units::{Tid, Timestamp};
 use crate::text::Append;
 
 /// A chain of forks can be as long as there are tasks, and is not indented beyond this.
-const MAX_INDENT: usize = 200;
+pub(super) const MAX_INDENT: usize = 200;
 
 /// The tree as text. `with_times` adds when each task lived and what it spent that on, in seconds.
 pub fn task_tree(tree: &TaskTree, catalog: &Catalog, with_times: bool) -> Vec<u8> {
