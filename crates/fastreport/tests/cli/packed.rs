@@ -118,3 +118,23 @@ fn each_library_in_a_zip_has_its_own_names_and_lines() {
     record(&folder, &[by_path(&first, "second.so")], &samples[..1]);
     assert_eq!(symbols(&mut report(&folder)), expect(&[("?", 1)]));
 }
+
+#[test]
+fn stacks_pass_through_a_library_in_a_zip() {
+    let folder = Folder::new();
+    let Some(_) = Binary::with_functions(&folder, "first.so", &["early"], 0) else { return };
+    let library = Binary::load(folder.compile("gcc", "second.so", SPINNER, &LIBRARY_FLAGS).unwrap(), 0);
+    let Some(offsets) = zip(&folder, "first.so second.so") else { return };
+    let main = format!(
+        "#include <fcntl.h>\n#include <sys/mman.h>\nint main(void) {{
+            char *base = mmap(0, {}, PROT_READ | PROT_EXEC, MAP_PRIVATE, open(\"app.apk\", O_RDONLY), {});
+            return ((long (*)(long))(base + {}))(200000000); }}",
+        library.text().end,
+        offsets[1],
+        library.at("outer"),
+    );
+    folder.compile("gcc", "app", &main, &[]);
+    if folder.record("perf.data", &DWARF_STACKS, &["./app"]).is_some() {
+        assert_stacks_hold(&folder, "main;outer;inner");
+    }
+}

@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell};
 
 use fastreport_format::CpuMode;
 use fastreport_image::{MapsSnapshot, ObjectId, Route, SpaceId, TaskId};
-use fastreport_units::{Bias, Moment, ObjectAddr, RuntimeAddr, Span, TaskIds};
+use fastreport_units::{FileOffset, Bias, Moment, ObjectAddr, RuntimeAddr, Span, TaskIds};
 use fastreport_unwind::Code;
 
 use super::cached_mapping::CachedMapping;
@@ -171,12 +171,10 @@ impl<'a> Locator<'a> {
             let start = Span::with_length(location.offset, 1);
             return (location.offset != ObjectAddr::default() && !start.is_empty()).then_some(start);
         }
-        let range = self
-            .machine
-            .object(location.object)
-            .unwind_table()?
-            .function_range(location.lookup_offset().file_offset())?;
-        Some(Span { start: ObjectAddr::in_file(range.start), end: ObjectAddr::in_file(range.end) })
+        let address = location.lookup_offset();
+        let (table, start) = self.machine.object(location.object).unwind_table(address)?;
+        let range = table.function_range(FileOffset(address.offset_from(start)))?;
+        Some(Span { start: start.wrapping_add(range.start.0), end: start.wrapping_add(range.end.0) })
     }
 
     /// The unwind data for an address.
@@ -188,8 +186,9 @@ impl<'a> Locator<'a> {
             return Code::Data;
         }
         let object = self.machine.object(target.object);
-        let offset = target.lookup_bias(object).apply(address).file_offset();
-        object.unwind_table().map_or(Code::NoTable, |table| Code::Object { table, offset })
+        let address = target.lookup_bias(object).apply(address);
+        let Some((table, start)) = object.unwind_table(address) else { return Code::NoTable };
+        Code::Object { table, offset: FileOffset(address.offset_from(start)) }
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use dashmap::DashMap;
 use fastreport_image::ObjectId;
 use fastreport_symbols::{self as symbols, JitCode, JitLine, Missing, SymbolTable};
-use fastreport_units::ObjectAddr;
+use fastreport_units::{ObjectAddr, Span};
 use fastreport_unwind::UnwindTable;
 use foldhash::fast::RandomState;
 
@@ -82,7 +82,7 @@ pub struct Object {
     pub writable: bool,
     symbols: OnceLock<Symbols>,
     inline_stacks: OnceLock<Option<InlineStacks>>,
-    unwind: OnceLock<Option<Box<UnwindTable>>>,
+    unwind: OnceLock<Box<[(Span<ObjectAddr>, UnwindTable)]>>,
 }
 
 impl Object {
@@ -275,13 +275,22 @@ impl Object {
             .then(|| catalog.add_inline_stack(&inline_frames))
     }
 
-    pub fn unwind_table(&self) -> Option<&UnwindTable> {
-        let load = || {
-            let source = self.file()?;
-            let binary = source.binary();
-            let debug_file = source.debug_file();
-            (binary.is_some() || debug_file.is_some()).then(|| Box::new(UnwindTable::new(binary, debug_file)))
-        };
-        self.unwind.get_or_init(load).as_deref()
+    /// The unwind table for an address, and where the file that it describes starts. That is not 0 in a zip archive.
+    #[inline]
+    pub fn unwind_table(&self, address: ObjectAddr) -> Option<(&UnwindTable, ObjectAddr)> {
+        let tables = self.unwind.get_or_init(|| self.file().map(unwind_tables).unwrap_or_default());
+        tables.iter().find(|(span, _)| span.contains(address)).map(|(span, table)| (table, span.start))
+    }
+}
+
+fn unwind_tables(source: &symbols::Object) -> Box<[(Span<ObjectAddr>, UnwindTable)]> {
+    let table = |source: &symbols::Object| {
+        let binary = source.binary();
+        let debug_file = source.debug_file();
+        (binary.is_some() || debug_file.is_some()).then(|| UnwindTable::new(binary, debug_file))
+    };
+    match source.zipped() {
+        [] => table(source).map(|table| (Span::ALL, table)).into_iter().collect(),
+        libraries => libraries.iter().filter_map(|library| Some((library.span, table(&library.object)?))).collect(),
     }
 }

@@ -110,7 +110,7 @@ fn a_stripped_go_program_has_its_names_and_lines() {
 
 #[test]
 fn a_position_independent_go_program_has_them() {
-    compare("-buildmode=pie", "strip", |_| {});
+    compare("-buildmode=pie", "llvm-strip", |_| {});
 }
 
 /// The table then has no section, and its pointers are only in relocations.
