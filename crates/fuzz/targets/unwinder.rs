@@ -13,6 +13,7 @@ const MAX_FRAMES: usize = 32;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let table = UnwindTable::new(Some(Arc::new(bytes.to_vec())), None);
     let (stack, size) = (&bytes[bytes.len().saturating_sub(512)..], bytes.len().max(1) as u64);
+    std::hint::black_box(UnwindTable::of_jit_function(Arch::X86_64, 11, Arc::new(bytes.to_vec())));
     let mut unwinder = Unwinder::default();
     for leaf in (0..size).step_by(size as usize / 48 + 1) {
         std::hint::black_box(table.keeps_frame_pointer(FileOffset(leaf)));

@@ -26,6 +26,7 @@ const SAME_FILE: &[u8] = &[0xff];
 const LOAD: u32 = 0;
 const MOVE: u32 = 1;
 const LINES: u32 = 2;
+const UNWINDING: u32 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct JitDump {
@@ -57,6 +58,8 @@ pub struct JitLoad {
     /// By rising offset.
     pub lines: Arc<[JitLine]>,
     pub code: JitCode,
+    /// Its call frame information, laid out as if it followed the code at the next multiple of eight.
+    pub eh_frame: Option<Arc<[u8]>>,
 }
 
 /// The source of the code from `offset` up to the next line's.
@@ -143,6 +146,8 @@ struct Log {
     by_index: HashMap<u64, usize>,
     /// Lines come before the load that they describe, and name it by address.
     pending_lines: HashMap<RuntimeAddr, LineRecord>,
+    /// Unwind data comes directly before its load.
+    pending_eh_frame: Option<Arc<[u8]>>,
     files: foldhash::HashSet<Arc<[u8]>>,
 }
 
@@ -159,6 +164,7 @@ impl Log {
             LOAD => self.read_load(&mut body, size, time),
             MOVE => self.read_move(&mut body, time),
             LINES => self.read_lines(&mut body),
+            UNWINDING => self.read_unwinding(&mut body),
             _ => Ok(()),
         };
         self.offset += RECORD_HEADER_SIZE + size;
@@ -166,6 +172,7 @@ impl Log {
     }
 
     fn read_load(&mut self, body: &mut Fields<impl BufRead>, body_size: u64, time: JitTime) -> io::Result<()> {
+        let eh_frame = self.pending_eh_frame.take();
         let pid = Pid::new(body.u32()?);
         let _tid = body.u32()?;
         let _vma = body.address()?;
@@ -179,7 +186,7 @@ impl Log {
         self.by_index.insert(index, self.loads.len());
         let before_code = LOAD_SIZE + name.len() as u64 + 1;
         let code = JitCode::at(self.offset + RECORD_HEADER_SIZE + before_code, size.min(body_size - before_code));
-        self.loads.push(JitLoad { time, pid, address, size, index, name, lines, code });
+        self.loads.push(JitLoad { time, pid, address, size, index, name, lines, code, eh_frame });
         Ok(())
     }
 
@@ -198,6 +205,17 @@ impl Log {
             load.name.shrink_to_fit();
             self.loads.push(load);
         }
+        Ok(())
+    }
+
+    fn read_unwinding(&mut self, body: &mut Fields<impl BufRead>) -> io::Result<()> {
+        let size = body.u64()?;
+        let header_size = body.u64()?;
+        let _mapped_size = body.u64()?;
+        // The `.eh_frame_hdr` comes last, and one function needs no index.
+        let mut eh_frame = Vec::new();
+        body.input.by_ref().take(size.saturating_sub(header_size)).read_to_end(&mut eh_frame)?;
+        self.pending_eh_frame = (!eh_frame.is_empty()).then(|| eh_frame.into());
         Ok(())
     }
 

@@ -36,13 +36,11 @@ type Index = Vec<(ElfAddr, usize)>;
 impl Source {
     pub fn new(file: Bytes) -> Option<Self> {
         let layout = Layout::parse((*file).as_ref())?;
-        Some(Self {
-            file,
-            layout,
-            eh_index: OnceLock::new(),
-            debug_index: OnceLock::new(),
-            decompressed: OnceLock::new(),
-        })
+        Some(Self::with_layout(file, layout))
+    }
+
+    pub fn with_layout(file: Bytes, layout: Layout) -> Self {
+        Self { file, layout, eh_index: OnceLock::new(), debug_index: OnceLock::new(), decompressed: OnceLock::new() }
     }
 
     pub fn bytes(&self) -> &[u8] {

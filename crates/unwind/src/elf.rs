@@ -6,6 +6,9 @@ use object::{Architecture, CompressedFileRange, Endianness, Object, ObjectSectio
 
 use crate::arch::Arch;
 
+/// Where a jitted function is taken to be linked.
+pub(crate) const JIT_FUNCTION: ElfAddr = ElfAddr(1 << 20);
+
 /// Bytes of the file, and the address that they are linked at.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent {
@@ -47,6 +50,26 @@ impl Layout {
     pub fn parse(file: &[u8]) -> Option<Self> {
         Self::parse_as::<elf::FileHeader64<Endianness>>(file)
             .or_else(|| Self::parse_as::<elf::FileHeader32<Endianness>>(file))
+    }
+
+    /// For the `.eh_frame` of one function in a jitdump, which is all that the "file" holds. Its pointers take it to
+    /// follow the code, at the next multiple of eight. Offsets count from the start of the code.
+    pub fn of_jit_function(arch: Arch, code_size: u32, eh_frame_size: u64) -> Self {
+        let code = Extent { offset: FileOffset(0), size: code_size.into(), address: JIT_FUNCTION };
+        let eh_frame =
+            Extent { size: eh_frame_size, address: JIT_FUNCTION.wrapping_add(code.size.next_multiple_of(8)), ..code };
+        Self {
+            arch,
+            entry_point: ElfAddr(0),
+            segments: Vec::new(),
+            code: vec![code],
+            has_code: false,
+            is_go: false,
+            plts: Vec::new(),
+            eh_frame_hdr: None,
+            eh_frame: Some(eh_frame),
+            debug_frame: None,
+        }
     }
 
     fn parse_as<Header: FileHeader<Endian = Endianness>>(bytes: &[u8]) -> Option<Self> {

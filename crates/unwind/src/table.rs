@@ -10,6 +10,7 @@ use gimli::{CfaRule, Register, RegisterRule, UnwindContext};
 use crate::arch::{Arch, LINK_REGISTER};
 use crate::call_site::{ends_in_call, exits_thread};
 use crate::cfi::{Bytes, Fde, Row, Source};
+use crate::elf::{JIT_FUNCTION, Layout};
 use crate::go::{GoRuntime, StackSwitch};
 use crate::rule::{General, Rule, Simple};
 use crate::signal::SavedContext;
@@ -30,10 +31,22 @@ pub struct UnwindTable {
 impl UnwindTable {
     /// Reads only the ELF headers. A file that cannot be used counts as absent.
     pub fn new(binary: Option<Bytes>, debug_file: Option<Bytes>) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let mut sources: Vec<_> = [binary, debug_file].into_iter().flatten().filter_map(Source::new).collect();
         let arch = sources.first().map(|source| source.layout.arch);
         sources.retain(|source| Some(source.layout.arch) == arch);
+        Self::with_sources(sources)
+    }
+
+    /// For one function of a jitdump, with offsets from its start. `None` unless `eh_frame` describes it from there.
+    pub fn of_jit_function(arch: Arch, code_size: u32, eh_frame: Bytes) -> Option<Self> {
+        let layout = Layout::of_jit_function(arch, code_size, (*eh_frame).as_ref().len() as u64);
+        let source = Source::with_layout(eh_frame, layout);
+        let is_in_place = source.find(JIT_FUNCTION)?.parsed.initial_address() == JIT_FUNCTION.0;
+        is_in_place.then(|| Self::with_sources(vec![source]))
+    }
+
+    fn with_sources(sources: Vec<Source>) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), sources, go: OnceLock::new() }
     }
 

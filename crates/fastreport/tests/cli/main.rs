@@ -22,6 +22,7 @@ mod export;
 mod gates;
 mod inputs;
 mod jit;
+mod jit_unwinding;
 mod memory;
 mod merge;
 mod names;

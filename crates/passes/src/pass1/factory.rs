@@ -169,6 +169,7 @@ impl<'a> Factory<'a> {
                     code: Default::default(),
                     name: path.into(),
                     start: ObjectAddr::default(),
+                    unwind_data: None,
                     lines: Arc::default(),
                 }]);
                 (Object::new(catalog, module(path), Addressing::File, names), false)

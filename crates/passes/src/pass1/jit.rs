@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::changes::{Change, ChangeKind, NewMapping};
 use super::findings::KeptRecord;
 use super::object_key::base_name;
-use crate::resolve::{LISTED_SHIFT, Listed};
+use crate::resolve::{JitUnwindData, LISTED_SHIFT, Listed};
 
 /// A runtime maps its dump only to leave the path in the recording.
 pub fn is_dump(path: &[u8]) -> bool {
@@ -102,7 +102,8 @@ impl Announced {
         let mut first_addresses = HashMap::default();
         let listed = |load: JitLoad| {
             let start = *first_addresses.entry(load.index).or_insert(ObjectAddr::absolute(load.address));
-            Listed { name: load.name.into(), start, lines: load.lines, code: load.code }
+            let unwind_data = load.eh_frame.and_then(|eh_frame| JitUnwindData::new(eh_frame, load.size));
+            Listed { name: load.name.into(), start, unwind_data, lines: load.lines, code: load.code }
         };
         (dump.loads.into_iter().map(listed).collect(), changes)
     }

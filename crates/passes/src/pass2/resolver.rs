@@ -275,7 +275,7 @@ impl<'a> Resolver<'a> {
             let emit = |frame: fastreport_unwind::Frame| {
                 stack.push(Frame { address: frame.address, mode: CpuMode::User, kind: frame.kind });
             };
-            let end = unwinder.unwind(&state, limit, |address| locator.code(user, address), emit).end;
+            let end = unwinder.unwind(&state, limit, |address| locator.code(arch, user, address), emit).end;
             if let Some(reason) = cut_reason(end, extras.stack.len(), attr.sample_stack_user as usize) {
                 self.tally.cut_stack(reason);
             }
@@ -285,7 +285,7 @@ impl<'a> Resolver<'a> {
                 .get(attr.sample_regs_user, LINK_REGISTER)
                 .map(RuntimeAddr)
                 .filter(|&link| Some(link) != caller);
-            if let (Some(link), Code::Object { table, offset }) = (link, locator.code(user, leaf))
+            if let (Some(link), Code::Object { table, offset }) = (link, locator.code(arch, user, leaf))
                 && unwinder.leaf_caller_is_in_link_register(table, offset)
             {
                 stack.insert_user_caller(link);

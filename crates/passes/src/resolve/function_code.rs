@@ -38,6 +38,18 @@ impl Object {
         code.ok_or_else(|| "its code was generated at run time, and no jitdump has the bytes".to_owned())
     }
 
+    /// The code from an address to the end of its segment or, if it was generated at run time, of its function.
+    pub(super) fn code_from(&self, address: ObjectAddr) -> Option<&[u8]> {
+        match &self.names {
+            Names::Table(source) => source.code(address),
+            Names::Listed(list) => {
+                let function = list.get((address.0 >> LISTED_SHIFT) as usize)?;
+                function.code.bytes()?.get(address.offset_from(listed_start(address)) as usize..)
+            }
+            Names::None => None,
+        }
+    }
+
     /// The function or variable at an address that this object's code states, and how far into it that lies.
     pub fn symbol_at(&self, catalog: &Catalog, address: ElfAddr) -> Option<(FunctionId, u64)> {
         let found = self.function(catalog, self.source()?.object_address(address)?).ok()?;

@@ -21,12 +21,12 @@ impl Machine {
         address: RuntimeAddr,
     ) -> Result<Region<'_>, Option<ObjectId>> {
         let mapped = look_up_code(self, ids, moment, address).ok_or(None)?;
-        let source = self.object(mapped.object).source();
+        let object = self.object(mapped.object);
         let span = mapped.span;
         // A segment of the file may start later than the mapping, or than the page.
         let starts = [span.start, RuntimeAddr(address.0 - address.0 % PAGE).max(span.start), address];
         let region = starts.into_iter().find_map(|start| {
-            let bytes = source?.code(mapped.bias.apply(start))?;
+            let bytes = object.code_from(mapped.bias.apply(start))?;
             let bytes = &bytes[..bytes.len().min(usize::try_from(span.end.offset_from(start)).unwrap_or(usize::MAX))];
             Some(Region { start, bytes, valid: mapped.valid }).filter(|region| region.bytes_at(address).is_some())
         });

@@ -4,8 +4,8 @@ use std::cell::{Cell, OnceCell};
 
 use fastreport_format::CpuMode;
 use fastreport_image::{MapsSnapshot, ObjectId, Route, SpaceId, TaskId};
-use fastreport_units::{FileOffset, Bias, Moment, ObjectAddr, RuntimeAddr, Span, TaskIds};
-use fastreport_unwind::Code;
+use fastreport_units::{Bias, Moment, ObjectAddr, RuntimeAddr, Span, TaskIds};
+use fastreport_unwind::{Arch, Code};
 
 use super::cached_mapping::CachedMapping;
 use super::machine::{Machine, Resolution};
@@ -179,16 +179,14 @@ impl<'a> Locator<'a> {
 
     /// The unwind data for an address.
     #[inline]
-    pub(crate) fn code(&mut self, maps: MapsSnapshot, address: RuntimeAddr) -> Code<'a> {
+    pub(crate) fn code(&mut self, arch: Arch, maps: MapsSnapshot, address: RuntimeAddr) -> Code<'a> {
         let range = &self.ranges.at(maps, address).range;
         let Some(target) = range.code() else { return Code::Unmapped };
         if !range.is_executable {
             return Code::Data;
         }
         let object = self.machine.object(target.object);
-        let address = target.lookup_bias(object).apply(address);
-        let Some((table, start)) = object.unwind_table(address) else { return Code::NoTable };
-        Code::Object { table, offset: FileOffset(address.offset_from(start)) }
+        object.unwind_data(arch, target.lookup_bias(object).apply(address))
     }
 
     #[inline(always)]

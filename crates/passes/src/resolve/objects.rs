@@ -7,10 +7,11 @@ use std::sync::{Arc, OnceLock};
 use dashmap::DashMap;
 use fastreport_image::ObjectId;
 use fastreport_symbols::{self as symbols, JitCode, JitLine, Missing, SymbolTable};
-use fastreport_units::{ObjectAddr, Span};
-use fastreport_unwind::UnwindTable;
+use fastreport_units::{FileOffset, ObjectAddr, Span};
+use fastreport_unwind::{Arch, Code, UnwindTable};
 use foldhash::fast::RandomState;
 
+use super::jit_unwind::JitUnwindData;
 use crate::model::{
     Catalog, Frame, Function, FunctionId, InlineFrame, InlineStackId, Module, ModuleId, TextId, Unknown, is_trampoline,
 };
@@ -42,6 +43,7 @@ pub struct Listed {
     /// By rising offset.
     pub lines: Arc<[JitLine]>,
     pub code: JitCode,
+    pub(crate) unwind_data: Option<Box<JitUnwindData>>,
 }
 
 /// By address, and by whether lines were asked for.
@@ -275,6 +277,19 @@ impl Object {
             .then(|| catalog.add_inline_stack(&inline_frames))
     }
 
+    /// What the unwinder needs to know of an address.
+    #[inline]
+    pub(super) fn unwind_data(&self, arch: Arch, address: ObjectAddr) -> Code<'_> {
+        let found = match &self.names {
+            Names::Listed(list) => {
+                let data = list.get((address.0 >> LISTED_SHIFT) as usize).and_then(|listed| listed.unwind_data.as_ref());
+                data.and_then(|data| data.table(arch)).map(|table| (table, listed_start(address)))
+            }
+            _ => self.unwind_table(address),
+        };
+        found.map_or(Code::NoTable, |(table, start)| Code::Object { table, offset: FileOffset(address.offset_from(start)) })
+    }
+
     /// The unwind table for an address, and where the file that it describes starts. That is not 0 in a zip archive.
     #[inline]
     pub fn unwind_table(&self, address: ObjectAddr) -> Option<(&UnwindTable, ObjectAddr)> {
@@ -293,4 +308,9 @@ fn unwind_tables(source: &symbols::Object) -> Box<[(Span<ObjectAddr>, UnwindTabl
         [] => table(source).map(|table| (Span::ALL, table)).into_iter().collect(),
         libraries => libraries.iter().filter_map(|library| Some((library.span, table(&library.object)?))).collect(),
     }
+}
+
+/// The start of the listed function that an address belongs to.
+pub(super) fn listed_start(address: ObjectAddr) -> ObjectAddr {
+    ObjectAddr(address.0 >> LISTED_SHIFT << LISTED_SHIFT)
 }

@@ -345,3 +345,36 @@ fn ordinary_samples_show_their_instructions() {
     let refused = written.run(&["script", "--no-itrace", "--call-trace"]).output().unwrap();
     assert_eq!(refused.status.code(), Some(2), "{}", stderr(&refused));
 }
+
+#[test]
+fn generated_code_comes_from_its_jitdump() {
+    let folder = Folder::new();
+    let mut recorder = started(&folder, Setup::default());
+    recorder.map(&Mapping { addresses: 0x1000..0x2000, offset: 0, path: format!("/jit-{PID}.dump") });
+    recorder.map(&Mapping { addresses: LIBRARY..LIBRARY + 0x1000, offset: 0, path: "//anon".into() });
+    let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
+    // Its times are the TSC's, as when a runtime is told that Intel PT is in use.
+    let mut dump = words(&[1 << 32 | 0x4a69_5444, u64::from(X86_64) << 32 | 40, u64::from(PID) << 32, 0, 1]);
+    let codes: [(&str, &[u8], &[u64]); 2] =
+        [("old\0", &[0x90, 0x90, 0x0f, 0x05], &[0, 1, 2]), ("new\0", &[0x31, 0xc0, 0x0f, 0x05], &[0, 2])];
+    for (index, (name, code, offsets)) in codes.into_iter().enumerate() {
+        let size = (56 + name.len() + code.len()) as u64;
+        let ticks = 2 * (recorder.time() - 1500);
+        dump.extend(words(&[
+            size << 32,
+            ticks,
+            u64::from(PID) << 32 | u64::from(PID),
+            LIBRARY,
+            LIBRARY,
+            code.len() as u64,
+            index as u64,
+        ]));
+        dump.extend([name.as_bytes(), code].concat());
+        recorder.block(&offsets.iter().map(|offset| LIBRARY + offset).collect::<Vec<_>>(), Ending::Far, 0);
+    }
+    fs::write(folder.path().join(format!("jit-{PID}.dump")), dump).unwrap();
+    let written = Written::new(&folder, recorder, true);
+    let wanted = ["0 old nop", "1 old nop", "2 old syscall", "0 new xor %eax,%eax", "2 new syscall"]
+        .map(|line| format!("7f000000000{line}"));
+    assert_eq!(written.script(&["--itrace=i1ie", "-F", "ip,sym,disasm"]), wanted);
+}
