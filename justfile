@@ -20,6 +20,8 @@ lint:
     cargo clippy --manifest-path crates/fuzz/Cargo.toml --all-targets -- -D warnings
     ruff check --config crates/fastreport/pyproject.toml benches
     mypy --strict benches/*.py
+    cd crates/fastreport/tests/browser && npx tsc -p . && npx tsc -p ../../../output/src/export/html/scripts
+    crates/fastreport/tests/browser/node_modules/.bin/biome lint crates/output/src/export/html/scripts crates/fastreport/tests/browser/*.js
     cd crates/fastreport && ruff check && ruff format --check && mypy
 
 # Time fastreport beside perf; the parts are perf, scaling, image, trace, intel-pt, waits, exports, annotate and data

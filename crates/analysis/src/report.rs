@@ -62,7 +62,7 @@ impl Report {
                     (rows, apart.sinks(recording))
                 };
                 match &mut profile {
-                    Some((wanted, builder)) => wanted.read_beside(builder, recording, &pass, counters),
+                    Some((wanted, builder)) => wanted.read_beside(builder, recording, &pass, None, counters),
                     None => Ok(spec.query.run(recording, &pass, counters)?.1),
                 }
             })?;

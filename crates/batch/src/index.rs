@@ -127,16 +127,22 @@ impl Index {
         )?;
         let mut inputs = Vec::from_iter(&self.inputs);
         inputs.sort_by_key(|entry| entry.outcome.status);
-        self.merged.iter().try_for_each(|merged| write_row(merged, "merged", out))?;
-        inputs.into_iter().try_for_each(|entry| write_row(entry, "input", out))?;
+        let is_missing = |entry: &&Entry| matches!(entry.outcome.status, Status::Failed | Status::Pending);
+        let missing = self.inputs.iter().filter(is_missing).count();
+        self.merged.iter().try_for_each(|merged| write_row(merged, "merged", missing, out))?;
+        inputs.into_iter().try_for_each(|entry| write_row(entry, "input", 0, out))?;
         writeln!(out, "</table>")
     }
 }
 
-fn write_row(entry: &IndexedInput, class: &str, out: &mut dyn Write) -> io::Result<()> {
+/// `missing` is the number of inputs that a merged report lacks.
+fn write_row(entry: &IndexedInput, class: &str, missing: usize, out: &mut dyn Write) -> io::Result<()> {
     let outcome = &entry.outcome;
-    let status = entry.outcome.status.name();
+    let status = if missing > 0 { "incomplete" } else { outcome.status.name() };
     write!(out, "<tr class=\"{class}\"><td class=\"{status}\">{status}<td><code>{}</code>", Escaped(&entry.path))?;
+    if missing > 0 {
+        write!(out, "<p>lacks {missing} input{} without a report</p>", if missing == 1 { "" } else { "s" })?;
+    }
     outcome.reason.iter().try_for_each(|reason| write!(out, "<p>{}</p>", Escaped(reason)))?;
     if let count @ 1.. = outcome.warnings.len() {
         write!(out, "<details><summary>{count} warning{}</summary>", if count == 1 { "" } else { "s" })?;

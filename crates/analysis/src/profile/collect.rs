@@ -9,11 +9,12 @@ use fastreport_passes::pass2::{InlinedStack, SampleBatch, Sink, StackWalker};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::{FrameCache, Locator};
 use fastreport_profile::{Activity, Context, ContextId, Counted, Detail, FrameId, StackCounts, Weight};
-use fastreport_units::{Cpu, TaskIds, Timestamp};
+use fastreport_units::{Cpu, TaskIds, Tid, Timestamp};
 use foldhash::HashMap;
 
 use super::frame_table::FrameTable;
 use super::frames::{Frames, Levels};
+use super::placing::{Placer, Placing};
 use crate::labels::valid_text;
 use crate::query::Query;
 use crate::selection::{FilterResult, SampleFilter};
@@ -61,10 +62,19 @@ pub(crate) struct Collector<'a> {
     activity: Activity,
     /// By event.
     pending: Vec<Pending>,
+    placer: Option<Placer<'a>>,
+    /// The latest context without its task and CPU, for the samples that are not placed.
+    unplaced: ContextId,
 }
 
 impl<'a> Collector<'a> {
-    pub(super) fn new(query: &'a Query, detail: Detail, table: &'a FrameTable, recording: &'a Recording) -> Self {
+    pub(super) fn new(
+        query: &'a Query,
+        detail: Detail,
+        table: &'a FrameTable,
+        recording: &'a Recording,
+        placing: Option<&'a Placing>,
+    ) -> Self {
         Self {
             recording,
             detail,
@@ -79,6 +89,8 @@ impl<'a> Collector<'a> {
             counts: StackCounts::default(),
             activity: Activity::default(),
             pending: vec![Pending::default(); recording.events.len()],
+            placer: placing.map(Placer::new),
+            unplaced: ContextId::default(),
         }
     }
 
@@ -89,13 +101,25 @@ impl<'a> Collector<'a> {
 
     #[inline(never)]
     fn context(&mut self, key: ContextKey, sample: &Sample<'_>) -> ContextId {
+        let id = self.find_context(key, sample);
+        self.unplaced = if self.placer.as_ref().is_some_and(|placer| !placer.places_all()) {
+            let task = key.task.filter(|(ids, _)| ids.tid == Tid::IDLE);
+            self.find_context(ContextKey { task, cpu: Cpu::NONE, ..key }, sample)
+        } else {
+            id
+        };
+        self.latest.insert((key, id)).1
+    }
+
+    fn find_context(&mut self, key: ContextKey, sample: &Sample<'_>) -> ContextId {
+        let detail = Detail { tasks: key.task.is_some(), cpus: key.cpu != Cpu::NONE, ..self.detail };
         let machine = &self.recording.machine;
         let TaskIds { pid, tid } = sample.ids;
-        let id = *self.contexts.entry(key).or_insert_with(|| {
+        *self.contexts.entry(key).or_insert_with(|| {
             let name = |id| valid_text(machine.catalog.text(id).bytes()).into();
             // A recorded -1 is kept; a field that was not recorded is none.
             let has_ids = sample.event.attr.samples(field::TID);
-            self.counts.context(self.detail.of(&Context {
+            self.counts.context(detail.of(&Context {
                 event: self.events[key.event].as_str().into(),
                 host: key.provenance.map_or_else(|| self.recording.host.as_str().into(), |from| name(from.host)),
                 recording:
@@ -107,8 +131,7 @@ impl<'a> Collector<'a> {
                 process_name: name(machine.final_name(machine.leader(pid, sample.moment), pid.leader())),
                 thread_name: name(machine.final_name(sample.task, tid)),
             }))
-        });
-        self.latest.insert((key, id)).1
+        })
     }
 
     /// Adds samples that all belong in the profile.
@@ -127,6 +150,9 @@ impl<'a> Collector<'a> {
             Some((latest, context)) if latest == key => context,
             _ => self.context(key, sample),
         };
+        if let Some(placer) = &mut self.placer {
+            placer.begin(sample);
+        }
         self.walker.begin(0);
         self.leaves.clear();
         batch.locations.iter().for_each(|location| self.frames.prefetch(location));
@@ -160,7 +186,7 @@ impl<'a> Collector<'a> {
     /// Gives the stacks in the walker to the counts.
     #[inline(never)]
     fn collect(&mut self, context: ContextId, locator: &mut Locator<'_>) {
-        let Self { walker, frames, leaves, stack, counts, .. } = self;
+        let Self { walker, frames, leaves, stack, counts, placer, unplaced, .. } = self;
         walker.resolve(locator, |locations, locator, levels| {
             locations.iter().for_each(|location| frames.prefetch(location));
             levels.extend(locations.iter().map(|location| frames.levels(location, locator)));
@@ -170,7 +196,12 @@ impl<'a> Collector<'a> {
             if let Some(levels) = leaf.levels {
                 frames.expand(levels, stack.start_frame());
             }
-            counts.add_frames(context, stack.levels(), leaf.time, leaf.weight);
+            match placer {
+                None => counts.add_frames(context, stack.levels(), leaf.time, leaf.weight),
+                Some(placer) => placer.place(leaf.time, leaf.weight, |time, weight| {
+                    counts.add_frames(if time.is_some() { context } else { *unplaced }, stack.levels(), time, weight);
+                }),
+            }
         }
     }
 
@@ -210,6 +241,7 @@ impl Sink for Collector<'_> {
     }
 
     fn finish(&mut self) {
+        self.placer.iter_mut().for_each(Placer::finish);
         (0..self.pending.len()).for_each(|event| self.flush_activity(event));
     }
 }

@@ -5,7 +5,11 @@ mod collect;
 mod frame_table;
 mod frames;
 mod mappings;
+mod overview;
+mod placing;
 mod query;
 
 pub use self::mappings::{FileMapping, file_mappings};
+pub use self::overview::{Overview, Process, Run};
+pub use self::placing::{Placement, Steps};
 pub use self::query::ProfileQuery;

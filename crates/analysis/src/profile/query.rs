@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::collect::Collector;
 use super::frame_table::FrameTable;
+use super::placing::Placing;
 use crate::query::Query;
 
 /// What a profile is to hold.
@@ -20,18 +21,20 @@ pub struct ProfileQuery<'a> {
 impl ProfileQuery<'_> {
     /// `recordings` must not be empty. [`Report::with_profile`](crate::Report::with_profile) shares the pass with a table.
     pub fn read(&self, recordings: &[Recording]) -> Result<Profile, Error> {
-        let pass = self.query.pass(self.detail.stacks);
         let mut builder = Builder::default();
         for recording in recordings {
-            recording.while_open(|recording| match self.whole(recording) {
-                Some(saved) => {
-                    builder.merge_reduced(saved, self.detail);
-                    Ok(())
-                }
-                None => self.read_beside(&mut builder, recording, &pass, || ()).map(drop),
-            })?;
+            recording.while_open(|recording| self.read_into(&mut builder, recording))?;
         }
         Ok(recordings[0].session.progress.phase("profile", 0, || builder.finish()))
+    }
+
+    /// Adds the samples of an open recording `to` a profile.
+    pub(super) fn read_into(&self, to: &mut Builder, recording: &Recording) -> Result<(), Error> {
+        if let Some(saved) = self.whole(recording) {
+            to.merge_reduced(saved, self.detail);
+            return Ok(());
+        }
+        self.read_beside(to, recording, &self.query.pass(self.detail.stacks), None, || ()).map(drop)
     }
 
     /// Makes a pass over an open recording, adds its samples `to` a profile, and gives them to the sinks of `make` too.
@@ -40,6 +43,7 @@ impl ProfileQuery<'_> {
         to: &mut Builder,
         recording: &Recording,
         pass: &Pass,
+        placing: Option<&Placing>,
         make: impl Fn() -> S + Sync,
     ) -> Result<Trust, Error> {
         if let Some(saved) = self.whole(recording) {
@@ -47,9 +51,9 @@ impl ProfileQuery<'_> {
             return Ok(self.query.run(recording, pass, make)?.1);
         }
         let frames = FrameTable::default();
-        let (sinks, trust) = self
-            .query
-            .run(recording, pass, || (make(), Collector::new(self.query, self.detail, &frames, recording)))?;
+        let (sinks, trust) = self.query.run(recording, pass, || {
+            (make(), Collector::new(self.query, self.detail, &frames, recording, placing))
+        })?;
         recording.session.progress.phase("profile", 0, || {
             let parts = sinks.into_par_iter().with_max_len(1).map(|(_, collector)| collector.into_parts());
             let (counted, activities) = parts.unzip();
@@ -85,7 +89,7 @@ impl ProfileQuery<'_> {
     }
 }
 
-fn describe(recording: &Recording) -> profile::Recording {
+pub(super) fn describe(recording: &Recording) -> profile::Recording {
     let command = recording.container().and_then(|container| container.features.command_line()).unwrap_or_default();
     profile::Recording {
         host: recording.host.clone(),

@@ -2,10 +2,10 @@
 
 use std::io::{self, Write};
 
-use fastreport_analysis::profile::{FileMapping, ProfileQuery, file_mappings};
+use fastreport_analysis::profile::{FileMapping, Overview, ProfileQuery, file_mappings};
 use fastreport_analysis::table::{Mode, TableQuery};
 use fastreport_analysis::{Query, Report};
-use fastreport_output::export;
+use fastreport_output::export::{self, ReportPage};
 use fastreport_output::report::{self, Style, plain_table};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::schedule::ThreadState;
@@ -14,13 +14,12 @@ use fastreport_profile::{Detail, Profile, Trust};
 use crate::args::output::Format;
 use crate::failure::Failure;
 
-/// What a format needs of a profile, or `None` if it is a table by the sort keys.
+/// What a format needs of a profile, or `None` if it is a table by the sort keys or the page.
 fn detail(format: Format) -> Option<Detail> {
     let stacks = Detail { stacks: true, ..Detail::default() };
     match format {
-        Format::Text | Format::Json | Format::Csv => None,
+        Format::Text | Format::Json | Format::Csv | Format::Html => None,
         Format::Folded | Format::Svg => Some(stacks),
-        Format::Html => Some(Detail { activity: true, ..stacks }),
         Format::Parquet => Some(Detail::SAVED),
         Format::Pprof => Some(Detail { lines: true, ..Detail::SAVED }),
         Format::Firefox => Some(Detail { times: true, ..Detail::SAVED }),
@@ -28,6 +27,7 @@ fn detail(format: Format) -> Option<Detail> {
 }
 
 /// What some formats need: the table, the profile, or both.
+#[derive(Default)]
 pub struct Results {
     report: Option<Report>,
     profile: Option<(Profile, Detail)>,
@@ -35,11 +35,33 @@ pub struct Results {
     by_state: Vec<(ThreadState, Profile)>,
     /// Empty unless a format has addresses.
     mappings: Vec<FileMapping>,
+    page: Option<ReportPage>,
     pub trust: Trust,
 }
 
 impl Results {
     pub fn read(
+        recordings: &[Recording],
+        table: &TableQuery,
+        query: &Query,
+        formats: &[Format],
+    ) -> Result<Self, Failure> {
+        let others = Vec::from_iter(formats.iter().copied().filter(|&format| format != Format::Html));
+        if others.len() == formats.len() {
+            return Self::read_without_page(recordings, table, query, formats);
+        }
+        let mut results = if others.is_empty() {
+            refuse_table_flags(table)?;
+            Self::default()
+        } else {
+            Self::read_without_page(recordings, table, query, &others)?
+        };
+        let overview = Overview::read(recordings, query, Overview::MOST_PLACED)?;
+        results.trust = overview.profile.trust().clone();
+        Ok(Self { page: Some(ReportPage::new(overview, query)), ..results })
+    }
+
+    fn read_without_page(
         recordings: &[Recording],
         table: &TableQuery,
         query: &Query,
@@ -52,7 +74,7 @@ impl Results {
         let details = || formats.iter().map(|&format| detail(format));
         let Some(detail) = details().flatten().reduce(Detail::union) else {
             let report = Report::new(recordings, spec()?)?;
-            return Ok(Self { trust: report.trust.clone(), report: Some(report), profile: None, by_state: Vec::new(), mappings: Vec::new() });
+            return Ok(Self { trust: report.trust.clone(), report: Some(report), profile: None, by_state: Vec::new(), mappings: Vec::new(), page: None });
         };
         let wanted = ProfileQuery { query, detail };
         let (report, profile) = if details().any(|detail| detail.is_none()) {
@@ -64,7 +86,7 @@ impl Results {
         };
         let by_state = if formats.contains(&Format::Firefox) { wanted.read_by_state(recordings)? } else { Vec::new() };
         let mappings = if detail.lines { file_mappings(recordings)? } else { Vec::new() };
-        Ok(Self { report, trust: profile.trust().clone(), profile: Some((profile, detail)), by_state, mappings })
+        Ok(Self { report, trust: profile.trust().clone(), profile: Some((profile, detail)), by_state, mappings, page: None })
     }
 
     pub fn profile(&self) -> Option<&Profile> {
@@ -79,7 +101,10 @@ impl Results {
                 .iter()
                 .flat_map(|section| section.levels.last())
                 .all(|level| level.rows.is_empty()),
-            None => self.profile().is_none_or(|profile| profile.rows().is_empty()),
+            None => {
+                let of_page = self.page.as_ref().map(|page| &page.overviews[0].profile);
+                self.profile().or(of_page).is_none_or(|profile| profile.rows().is_empty())
+            }
         }
     }
 
@@ -99,6 +124,9 @@ impl Results {
     /// `format` must be one of those that were given to [`Self::read`].
     pub fn write(&self, format: Format, style: &Style, out: &mut dyn Write) -> io::Result<()> {
         let unread = || io::Error::other(format!("{} output was not prepared", format.name()));
+        if format == Format::Html {
+            return self.page.as_ref().ok_or_else(unread)?.write(out);
+        }
         let Some(wanted) = detail(format) else {
             let report = self.report.as_ref().ok_or_else(unread)?;
             return match format {
@@ -118,7 +146,6 @@ impl Results {
             Format::Pprof => export::write_pprof(profile, &self.mappings, out),
             Format::Firefox if !self.by_state.is_empty() => export::write_firefox_states(&self.by_state, event(), out),
             Format::Firefox => export::write_firefox(profile, event(), out),
-            Format::Html => export::write_html(profile, out),
             #[cfg(feature = "parquet")]
             Format::Parquet => profile.save(out),
             #[cfg(feature = "flamegraph")]

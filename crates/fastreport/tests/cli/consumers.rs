@@ -6,11 +6,11 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use fastreport_testkit::find_program;
+use fastreport_testkit::{find_program, skip};
 use serde_json::{Value, json};
 
 use crate::export::{NAMES, awkward, json_of, run_in};
-use crate::support::{Folder, stdout};
+use crate::support::{Folder, isolated, stdout};
 
 /// Writes `name`, and returns the table by symbol of the first event.
 fn export(name: &str) -> (Folder, Value) {
@@ -139,36 +139,18 @@ fn in_chromium(page: &Path) -> Option<String> {
 }
 
 #[test]
-fn chromium_runs_the_html_report() {
-    let (folder, table) = export("a.html");
-    let page = folder.path().join("a.html");
-    let html = fs::read_to_string(&page).unwrap();
-    fs::write(&page, format!("{html}<script>{}</script>", include_str!("use_report.js"))).unwrap();
-    let Some(document) = in_chromium(&page) else { return };
-    let seen = document.rsplit_once("<output>").expect("the page's scripts failed").1.split_once('<').unwrap().0;
-    let seen: Value =
-        serde_json::from_str(&seen.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")).unwrap();
-
-    let share = |row: &Value, field: &str| format!("{:.2}%", row[field].as_f64().unwrap());
-    let row = |row: &Value| {
-        (row["symbol"].as_str().unwrap().to_owned(), json!([share(row, "percent"), share(row, "children_percent")]))
-    };
-    let expected = json!({
-        "title": "perf.data on testkit – fastreport",
-        "images": 0,
-        "facts": ["10", "4.321 µs", "51 ms", "3", "100.00%"],
-        "functions": table["rows"].as_array().unwrap().iter().map(row).collect::<Value>(),
-        "firstByTotal": "main",
-        "callers": [["100.00%", "main"], ["6.98%", NAMES[2]]],
-        "callees": [["6.98%", NAMES[2]]],
-        "matched": "6.94% matched",
-        "matchingRows": 1,
-        "tipBeforeZoom": "a; b 2",
-        "tipAfterZoom": "app",
-        "activityTip": "CPU 0 at 0 ns",
-        "otherEvent": ["1", "7"],
-    });
-    assert_eq!(seen, expected);
+fn browsers_use_the_html_report() {
+    let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/browser");
+    if !scripts.join("node_modules").exists() {
+        return skip("run `npm install` in crates/fastreport/tests/browser");
+    }
+    let Some(node) = find_program("node") else { return };
+    for browser in ["chromium", "firefox-esr"].into_iter().filter_map(find_program) {
+        let folder = awkward();
+        let mut command = isolated(&node);
+        command.current_dir(folder.path()).env("HOME", folder.path()).arg(scripts.join("use_pages.js"));
+        stdout(command.arg(env!("CARGO_BIN_EXE_fastreport")).arg(browser));
+    }
 }
 
 #[cfg(feature = "flamegraph")]

@@ -37,7 +37,6 @@ fn a_saved_profile_reports_as_its_recording_does() {
         "--parent ^main$",
         "--format json",
         "--format folded",
-        "--format html",
     ] {
         let saved = stdout(&mut run_in(&elsewhere, &format!("a.parquet {flags}")));
         assert_eq!(saved, stdout(&mut run_in(&folder, flags)), "{flags}");

@@ -67,7 +67,7 @@ fn fold(stack: &[&str]) -> String {
     stack.iter().map(|name| frame_text(name)).collect::<Vec<_>>().join(";")
 }
 
-fn verdict(change: &Change) -> &'static str {
+pub(super) fn verdict(change: &Change) -> &'static str {
     match change.verdict() {
         Verdict::More => "more",
         Verdict::Less => "less",

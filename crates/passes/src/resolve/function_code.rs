@@ -4,7 +4,7 @@ use fastreport_format::CpuMode;
 use fastreport_symbols::FunctionCode;
 use fastreport_units::{ElfAddr, ObjectAddr, RuntimeAddr, Span};
 
-use super::objects::{LISTED_SHIFT, Names, Object};
+use super::objects::{LISTED_SHIFT, Names, Object, listed_start};
 use crate::model::{Catalog, Frame, FunctionId};
 
 impl Object {

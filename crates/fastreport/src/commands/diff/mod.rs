@@ -7,7 +7,7 @@ use std::io::Write;
 use anyhow::anyhow;
 use fastreport_analysis::Query;
 use fastreport_analysis::profile::ProfileQuery;
-use fastreport_output::export::diff as views;
+use fastreport_output::export::{DiffPage, DiffSide, diff as views};
 use fastreport_passes::session::Options;
 use fastreport_profile::{Comparison, Detail, DiffOptions, OneSidedNames, Profile, Trust};
 
@@ -28,11 +28,11 @@ pub fn run(args: &DiffArgs) -> Result<(), Failure> {
     let [before, after] = args.sides().map(|paths| runs::find(&paths, args.quiet));
     let inputs = [before?, after?];
     let targets = args.output.targets(&Vec::from_iter(inputs.iter().flatten().map(|input| input.path.clone())))?;
-    let is_graph = |format| matches!(format, Format::Svg | Format::Folded);
+    let is_graph = |format| matches!(format, Format::Svg | Format::Folded | Format::Html);
     let is_table = |format| matches!(format, Format::Text | Format::Json | Format::Csv);
     if let Some(target) = targets.iter().find(|target| !is_graph(target.format) && !is_table(target.format)) {
         return Err(Failure::Usage(format!(
-            "diff writes text, json, csv, folded and svg, not {}",
+            "diff writes text, json, csv, folded, svg and html, not {}",
             target.format.name()
         )));
     }
@@ -59,14 +59,22 @@ pub fn run(args: &DiffArgs) -> Result<(), Failure> {
         |event, by_stack| Comparison::new(event, before, after, DiffOptions { by_stack, assumed_spread: args.noise });
     let events = shared_events(before, after)?;
     let tables: Vec<_> = events.iter().filter_map(|event| compare(event, by_stack)).collect();
-    let stacks = (draws && !by_stack).then(|| compare(events[0], true)).flatten();
-    if draws && events.len() > 1 {
+    let has = |format| targets.iter().any(|target| target.format == format);
+    let drawn = if has(Format::Html) { events.len() } else { usize::from(draws) };
+    let stacks =
+        Vec::from_iter(events.iter().take(if by_stack { 0 } else { drawn }).filter_map(|event| compare(event, true)));
+    if (has(Format::Svg) || has(Format::Folded)) && events.len() > 1 {
         warn(&format!("a flame graph holds one event, {}; --event chooses another", events[0]));
     }
 
-    let graph = stacks.as_ref().unwrap_or(&tables[0]);
+    let graphs = if stacks.is_empty() { &tables } else { &stacks };
+    let graph = &graphs[0];
     let print = |format, out: &mut dyn Write| match format {
         Format::Json => views::write_json(&tables, &trust, out),
+        Format::Html => {
+            let sides = [0, 1].map(|side| DiffSide { inputs: &sides[side].names, trust: &trust[side] });
+            DiffPage { tables: &tables, graphs, sides, query: &query }.write(out)
+        }
         Format::Csv => views::write_csv(&tables, out),
         Format::Folded => views::write_folded(graph, out),
         #[cfg(feature = "flamegraph")]

@@ -1,0 +1,235 @@
+//! One event's samples as a page holds them: a tree of stacks, and *cells* that say who ran each, where and when.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use fastreport_profile::{Profile, StackFold, StackId, Weight};
+use rayon::prelude::*;
+
+use super::names::{Kind, Names};
+
+/// The nodes are depth first. Node 0 is the root, its children are commands, and theirs are functions.
+pub(super) struct Stacks {
+    nodes: Vec<Node>,
+    /// By node.
+    cells: Vec<Cell>,
+}
+
+#[derive(Clone, Copy)]
+struct Node {
+    parent: u32,
+    name: u32,
+    depth: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Cell {
+    node: u32,
+    place: FrameName,
+    weight: Weight,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FrameName {
+    thread: u32,
+    cpu: Option<u32>,
+    /// The code of a placement.
+    step: Option<NonZeroU64>,
+}
+
+const ROOT: Node = Node { parent: 0, name: 0, depth: 0 };
+
+/// Adds a child, and returns its number.
+fn push(nodes: &mut Vec<Node>, parent: u32, name: u32) -> u32 {
+    nodes.push(Node { parent, name, depth: nodes[parent as usize].depth + 1 });
+    nodes.len() as u32 - 1
+}
+
+impl Stacks {
+    /// `threads` has the thread of each context.
+    pub fn new(profile: &Profile, event: &str, names: &Names, threads: &[u32]) -> Self {
+        let mut commands = BTreeMap::<u32, Vec<_>>::new();
+        for (context, rows) in profile.by_context().filter(|(context, _)| &*context.event == event) {
+            commands.entry(names.of_contexts[rows[0].context.index()]).or_default().push((context, rows));
+        }
+        let sorted = commands.into_par_iter().map(|(command, contexts)| {
+            let mut rows = Vec::<(StackId, FrameName, Weight)>::new();
+            for (context, own) in contexts {
+                let thread = threads[own[0].context.index()];
+                let place = |step| FrameName { thread, cpu: context.cpu, step };
+                rows.extend(own.iter().map(|row| (row.stack, place(row.time), row.weight)));
+            }
+            rows.par_sort_unstable_by_key(|&(stack, place, _)| (stack, place));
+            (command, rows)
+        });
+        // A profile's stacks are numbered depth first, so taking them in order makes the nodes so too.
+        let mut nodes = vec![ROOT];
+        let mut cells = Vec::new();
+        let mut stacks = StackFold::new(profile, 0);
+        for (command, rows) in Vec::from_par_iter(sorted) {
+            stacks.restart(push(&mut nodes, 0, command));
+            cells.extend(rows.into_iter().map(|(stack, place, weight)| {
+                let node = stacks.fold(stack, |parent, frame| push(&mut nodes, parent, names.of_frames[frame.index()]));
+                Cell { node, place, weight }
+            }));
+        }
+        Self { nodes, cells }
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    pub fn total(&self) -> Weight {
+        self.cells.iter().map(|cell| cell.weight).sum()
+    }
+
+    /// Whether any function has a caller.
+    pub fn has_calls(&self, names: &Names) -> bool {
+        self.nodes.iter().any(|node| node.depth > 2 && names.all[node.name as usize].kind != Kind::Inlined)
+    }
+
+    /// The period of each node with its descendants.
+    fn periods(&self) -> Vec<u64> {
+        let mut periods = vec![0u64; self.nodes.len()];
+        for cell in &self.cells {
+            periods[cell.node as usize] = periods[cell.node as usize].saturating_add(cell.weight.period);
+        }
+        for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
+            periods[node.parent as usize] = periods[node.parent as usize].saturating_add(periods[index]);
+        }
+        periods
+    }
+
+    /// By name, the period of the samples that have a function in their stack.
+    pub fn function_totals(&self, names: &Names) -> BTreeMap<u32, u64> {
+        let mut totals = vec![0u64; names.all.len()];
+        let mut times_on_path = vec![0u32; names.all.len()];
+        let mut path = Vec::new();
+        for (node, period) in self.nodes.iter().zip(self.periods()).skip(1) {
+            path.drain(node.depth as usize - 1..).for_each(|name: usize| times_on_path[name] -= 1);
+            let name = node.name as usize;
+            if times_on_path[name] == 0 {
+                totals[name] = totals[name].saturating_add(period);
+            }
+            times_on_path[name] += 1;
+            path.push(name);
+        }
+        (0..).zip(totals).filter(|&(_, period)| period > 0).collect()
+    }
+
+    /// The same samples in at most so many nodes, or else in one for each command's function. Where a stack leaves the
+    /// heavy part of the tree, it goes on with the pruned frame and the sampled function, which keeps Self exact.
+    pub fn pruned(&self, most: usize, names: &Names) -> Self {
+        let periods = self.periods();
+        let mut ranked = Vec::from_iter(periods.iter().copied().map(Reverse));
+        let mut kept = most.min(ranked.len() - 1);
+        loop {
+            kept /= 2;
+            let Reverse(too_light) = *ranked.select_nth_unstable(kept).1;
+            let pruned = self.keeping(|node| self.nodes[node].depth <= 1 || periods[node] > too_light, names);
+            if pruned.nodes.len() <= most || kept == 0 {
+                return pruned;
+            }
+        }
+    }
+
+    fn keeping(&self, is_kept: impl Fn(usize) -> bool, names: &Names) -> Self {
+        // For each node, its nearest kept ancestor, and the name of its function if that is not kept.
+        let mut ends = Vec::<(usize, Option<u32>)>::with_capacity(self.nodes.len());
+        for (index, node) in self.nodes.iter().enumerate() {
+            ends.push(match names.all[node.name as usize].kind {
+                _ if is_kept(index) => (index, None),
+                Kind::Inlined => ends[node.parent as usize],
+                _ => (ends[node.parent as usize].0, Some(node.name)),
+            });
+        }
+        let mut sorted = Vec::from_iter(self.cells.iter().map(|cell| (ends[cell.node as usize], *cell)));
+        sorted.par_sort_unstable_by_key(|(end, cell)| (*end, cell.place));
+        let mut groups = sorted.chunk_by(|a, b| a.0 == b.0).peekable();
+
+        let mut nodes = vec![ROOT];
+        let mut cells = Vec::new();
+        let mut renumbered = vec![0; self.nodes.len()];
+        for (index, old) in self.nodes.iter().enumerate().skip(1).filter(|&(index, _)| is_kept(index)) {
+            let kept = push(&mut nodes, renumbered[old.parent as usize], old.name);
+            renumbered[index] = kept;
+            let mut pruned = None;
+            while let Some(group) = groups.next_if(|group| matches!(group[0], ((end, _), _) if end == index)) {
+                let ((_, function), _) = group[0];
+                let node = function.map_or(kept, |function| {
+                    let parent = *pruned.get_or_insert_with(|| push(&mut nodes, kept, names.pruned));
+                    push(&mut nodes, parent, function)
+                });
+                cells.extend(group.chunk_by(|a, b| a.1.place == b.1.place).map(|same| Cell {
+                    node,
+                    place: same[0].1.place,
+                    weight: same.iter().map(|(_, cell)| cell.weight).sum(),
+                }));
+            }
+        }
+        Self { nodes, cells }
+    }
+
+    /// Columns of LEB128 numbers, which `stacks.js` reads:
+    ///
+    /// - the number of nodes and of cells, and a sample's usual period;
+    /// - for each node, how far to climb from the node before to reach its parent; its name; its number of cells;
+    /// - for each cell, its thread; one more than its CPU; the code of its placement; its samples; one more than its
+    ///   period. Zero stands for no CPU, no placement and the usual period.
+    pub fn encode(&self) -> Vec<u8> {
+        let Self { nodes, cells } = self;
+        let total = self.total();
+        let usual = total.period / total.samples.max(1);
+        let mut cell_counts = vec![0u32; nodes.len()];
+        cells.iter().for_each(|cell| cell_counts[cell.node as usize] += 1);
+        let climbs = nodes.windows(2).map(|pair| u64::from(pair[0].depth + 1 - pair[1].depth));
+        let period = |Weight { samples, period }| match samples.checked_mul(usual) {
+            Some(expected) if expected == period => 0,
+            _ => period.saturating_add(1),
+        };
+        let columns: [&(dyn Fn() -> Vec<u8> + Sync); 9] = [
+            &|| column([nodes.len() as u64, cells.len() as u64, usual]),
+            &|| column([0].into_iter().chain(climbs.clone())),
+            &|| column(nodes.iter().map(|node| node.name.into())),
+            &|| column(cell_counts.iter().map(|&count| count.into())),
+            &|| column(cells.iter().map(|cell| cell.place.thread.into())),
+            &|| column(cells.iter().map(|cell| cell.place.cpu.map_or(0, |cpu| u64::from(cpu) + 1))),
+            &|| column(cells.iter().map(|cell| cell.place.step.map_or(0, NonZeroU64::get))),
+            &|| column(cells.iter().map(|cell| cell.weight.samples)),
+            &|| column(cells.iter().map(|cell| period(cell.weight))),
+        ];
+        Vec::from_par_iter(columns.par_iter().map(|make| make())).concat()
+    }
+}
+
+fn column(numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    numbers.into_iter().for_each(|number| prost::encoding::encode_varint(number, &mut bytes));
+    bytes
+}
+
+/// Shares `most` among those that need so much. What the small ones leave goes to the large ones.
+pub(super) fn share_out(mut most: usize, needs: &[usize]) -> Vec<usize> {
+    let mut order = Vec::from_iter(0..needs.len());
+    order.sort_by_key(|&index| needs[index]);
+    let mut shares = vec![0; needs.len()];
+    for (done, &index) in order.iter().enumerate() {
+        shares[index] = needs[index].min(most / (needs.len() - done));
+        most -= shares[index];
+    }
+    shares
+}
+
+#[cfg(test)]
+mod tests {
+    use super::share_out;
+
+    #[test]
+    fn small_events_take_only_the_room_that_they_need() {
+        assert_eq!(share_out(1000, &[5000, 1, 2, 3, 4, 5, 6]), [979, 1, 2, 3, 4, 5, 6]);
+        assert_eq!(share_out(1000, &[800, 100, 900]), [450, 100, 450]);
+        assert_eq!(share_out(1000, &[10, 20]), [10, 20]);
+    }
+}
