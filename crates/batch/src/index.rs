@@ -127,7 +127,7 @@ impl Index {
         )?;
         let mut inputs = Vec::from_iter(&self.inputs);
         inputs.sort_by_key(|entry| entry.outcome.status);
-        let is_missing = |entry: &&Entry| matches!(entry.outcome.status, Status::Failed | Status::Pending);
+        let is_missing = |entry: &&IndexedInput| matches!(entry.outcome.status, Status::Failed | Status::Pending);
         let missing = self.inputs.iter().filter(is_missing).count();
         self.merged.iter().try_for_each(|merged| write_row(merged, "merged", missing, out))?;
         inputs.into_iter().try_for_each(|entry| write_row(entry, "input", 0, out))?;

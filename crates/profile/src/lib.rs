@@ -24,7 +24,7 @@ pub use cut_reason::CutReason;
 pub use diff::{Change, Comparison, DiffOptions, DiffRow, DiffStack, OneSidedNames, Verdict};
 pub use intern::{Interner, ranked};
 pub use model::{
-    Address, Context, ContextId, Frame, FrameId, Mode, Object, ObjectId, FrameName, Profile, Recording, Row, Site,
+    Address, Context, ContextId, Frame, FrameId, FrameName, Mode, Object, ObjectId, Profile, Recording, Row, Site,
     StackFold, StackId, UNKNOWN,
 };
 #[cfg(feature = "parquet")]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use fastreport_passes::model::{Catalog, Error, Interner};
+use fastreport_passes::pass2::Pass;
 use fastreport_passes::recording::Recording;
 use fastreport_passes::session::CancelToken;
 use fastreport_profile::Weight;
@@ -138,7 +139,7 @@ impl CallTrees {
             tokens: Interner::default(),
             pieces: shares.map_or_else(Pieces::unbounded, |shares| Pieces::bounded(budget, HeavyPaths::new(shares))),
         };
-        let pass = pass2::Pass { cancel, ..table.spec.query.pass(true) };
+        let pass = Pass { cancel, ..table.spec.query.pass(true) };
         let trie = loop {
             for recording in if trees.is_empty() { &[] } else { recordings } {
                 recording.while_open(|recording| {

@@ -9,9 +9,9 @@ use fastreport_passes::recording::Recording;
 use fastreport_profile::{self as profile, Activity, Builder, Context, Detail, Profile};
 use fastreport_units::{Pid, Tid, TimeRange, Timestamp};
 
-use super::frame_table::text;
 use super::placing::{Placing, Steps};
 use super::query::{ProfileQuery, describe};
+use crate::labels::valid_text;
 use crate::query::Query;
 use crate::selection::Selection;
 
@@ -181,7 +181,7 @@ fn processes(recording: &Recording, steps: Steps) -> Vec<Process> {
         let first = if task.forked { task.born.time() } else { covered.first };
         let times =
             common_times(TimeRange { first, last: task.died.map_or(covered.last, |died| died.time()) }, covered)?;
-        let name = text(machine.catalog.text(machine.final_name(Some(id), task.ids.tid)).bytes());
+        let name = valid_text(machine.catalog.text(machine.final_name(Some(id), task.ids.tid)).bytes());
         Some(Process { pid: task.ids.pid, name, times })
     });
     processes.collect()

@@ -51,9 +51,9 @@ impl ProfileQuery<'_> {
             return Ok(self.query.run(recording, pass, make)?.1);
         }
         let frames = FrameTable::default();
-        let (sinks, trust) = self.query.run(recording, pass, || {
-            (make(), Collector::new(self.query, self.detail, &frames, recording, placing))
-        })?;
+        let (sinks, trust) = self
+            .query
+            .run(recording, pass, || (make(), Collector::new(self.query, self.detail, &frames, recording, placing)))?;
         recording.session.progress.phase("profile", 0, || {
             let parts = sinks.into_par_iter().with_max_len(1).map(|(_, collector)| collector.into_parts());
             let (counted, activities) = parts.unzip();

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use fastreport_analysis::{build_ids, thread_counts};
 use fastreport_analysis::task_maps::TaskMaps;
 use fastreport_analysis::tasks::TaskTree;
+use fastreport_analysis::{build_ids, thread_counts};
 use fastreport_output::report::write_task_maps;
 use fastreport_output::{events, records};
 use fastreport_passes::model::Error;

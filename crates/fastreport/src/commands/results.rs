@@ -74,7 +74,14 @@ impl Results {
         let details = || formats.iter().map(|&format| detail(format));
         let Some(detail) = details().flatten().reduce(Detail::union) else {
             let report = Report::new(recordings, spec()?)?;
-            return Ok(Self { trust: report.trust.clone(), report: Some(report), profile: None, by_state: Vec::new(), mappings: Vec::new(), page: None });
+            return Ok(Self {
+                trust: report.trust.clone(),
+                report: Some(report),
+                profile: None,
+                by_state: Vec::new(),
+                mappings: Vec::new(),
+                page: None,
+            });
         };
         let wanted = ProfileQuery { query, detail };
         let (report, profile) = if details().any(|detail| detail.is_none()) {
@@ -86,7 +93,14 @@ impl Results {
         };
         let by_state = if formats.contains(&Format::Firefox) { wanted.read_by_state(recordings)? } else { Vec::new() };
         let mappings = if detail.lines { file_mappings(recordings)? } else { Vec::new() };
-        Ok(Self { report, trust: profile.trust().clone(), profile: Some((profile, detail)), by_state, mappings, page: None })
+        Ok(Self {
+            report,
+            trust: profile.trust().clone(),
+            profile: Some((profile, detail)),
+            by_state,
+            mappings,
+            page: None,
+        })
     }
 
     pub fn profile(&self) -> Option<&Profile> {

@@ -159,8 +159,18 @@ fn the_dump_has_a_line_for_each_record() {
 #[test]
 fn each_task_has_the_mappings_that_it_ended_with() {
     let mut recording = Recording::default();
-    recording.exec(5, "parent").mmap(5, 0x10000, 0x4000, "/bin/a").fork((6, 6), (5, 5)).mmap(5, 0x11000, 0x1000, "/lib/b");
-    recording.wait_ms(500).exit((6, 6)).wait_ms(500).fork((6, 6), (5, 5)).exec(6, "again").mmap(6, 0x50000, 0x1000, "/bin/c");
+    recording
+        .exec(5, "parent")
+        .mmap(5, 0x10000, 0x4000, "/bin/a")
+        .fork((6, 6), (5, 5))
+        .mmap(5, 0x11000, 0x1000, "/lib/b");
+    recording
+        .wait_ms(500)
+        .exit((6, 6))
+        .wait_ms(500)
+        .fork((6, 6), (5, 5))
+        .exec(6, "again")
+        .mmap(6, 0x50000, 0x1000, "/bin/c");
     let text = stdout(Folder::new().run("report", &recording, Shape::File).arg("--mmaps"));
     let brief = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
         [span, "r-xp", offset, _, path] => format!("{span} {offset} {path}"),

@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell};
 
 use fastreport_format::CpuMode;
 use fastreport_image::{MapsSnapshot, ObjectId, Route, SpaceId, TaskId};
-use fastreport_units::{Bias, Moment, ObjectAddr, RuntimeAddr, Span, TaskIds};
+use fastreport_units::{Bias, FileOffset, Moment, ObjectAddr, RuntimeAddr, Span, TaskIds};
 use fastreport_unwind::{Arch, Code};
 
 use super::cached_mapping::CachedMapping;

@@ -46,6 +46,9 @@ pub struct Listed {
     pub(crate) unwind_data: Option<Box<JitUnwindData>>,
 }
 
+/// Each with the addresses that it serves. Only a zip archive has more than one.
+type UnwindTables = Box<[(Span<ObjectAddr>, UnwindTable)]>;
+
 /// By address, and by whether lines were asked for.
 type InlineStacks = DashMap<(ObjectAddr, bool), Option<InlineStackId>, RandomState>;
 
@@ -84,7 +87,7 @@ pub struct Object {
     pub writable: bool,
     symbols: OnceLock<Symbols>,
     inline_stacks: OnceLock<Option<InlineStacks>>,
-    unwind: OnceLock<Box<[(Span<ObjectAddr>, UnwindTable)]>>,
+    unwind: OnceLock<UnwindTables>,
 }
 
 impl Object {
@@ -282,12 +285,16 @@ impl Object {
     pub(super) fn unwind_data(&self, arch: Arch, address: ObjectAddr) -> Code<'_> {
         let found = match &self.names {
             Names::Listed(list) => {
-                let data = list.get((address.0 >> LISTED_SHIFT) as usize).and_then(|listed| listed.unwind_data.as_ref());
+                let data =
+                    list.get((address.0 >> LISTED_SHIFT) as usize).and_then(|listed| listed.unwind_data.as_ref());
                 data.and_then(|data| data.table(arch)).map(|table| (table, listed_start(address)))
             }
             _ => self.unwind_table(address),
         };
-        found.map_or(Code::NoTable, |(table, start)| Code::Object { table, offset: FileOffset(address.offset_from(start)) })
+        found.map_or(Code::NoTable, |(table, start)| Code::Object {
+            table,
+            offset: FileOffset(address.offset_from(start)),
+        })
     }
 
     /// The unwind table for an address, and where the file that it describes starts. That is not 0 in a zip archive.
@@ -298,7 +305,7 @@ impl Object {
     }
 }
 
-fn unwind_tables(source: &symbols::Object) -> Box<[(Span<ObjectAddr>, UnwindTable)]> {
+fn unwind_tables(source: &symbols::Object) -> UnwindTables {
     let table = |source: &symbols::Object| {
         let binary = source.binary();
         let debug_file = source.debug_file();

@@ -13,6 +13,7 @@ const SECOND: u64 = 1_000_000_000;
 /// The flags that leave samples or frames out, each with its value.
 pub(super) fn filter_flags(query: &Query) -> Vec<String> {
     let Selection {
+        ignore_callees,
         times,
         cpus,
         event,
@@ -51,6 +52,7 @@ pub(super) fn filter_flags(query: &Query) -> Vec<String> {
         query.by_latency.then(|| "--latency".to_owned()),
         flag("--focus", focus),
         flag("--ignore", ignore),
+        flag("--ignore-callees", ignore_callees),
         flag("--exclude-other --parent", parent),
         hide_unresolved.then(|| "--hide-unresolved".to_owned()),
         flag("--max-stack", (query.max_stack < Query::default().max_stack).then_some(query.max_stack)),
