@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use fastreport_image::ObjectId;
 use fastreport_passes::model::{Catalog, Error, FunctionId, InlineStackId, Location, Sample};
-use fastreport_passes::pass2::{self, Sink};
+use fastreport_passes::pass2::{self, SampleBatch, Sink};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::{FrameCache, Locator};
 use fastreport_profile::{Trust, Weight};
 use fastreport_units::ObjectAddr;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
+use crate::labels::valid_text;
 use crate::query::Query;
-use crate::selection::SampleFilter;
+use crate::selection::{FilterResult, SampleFilter};
 
 /// Which costs are wanted.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +32,8 @@ pub enum Functions {
     All,
     /// By the name that is shown, with or without its parameters, or by the symbol table's spelling.
     Named(String),
+    /// By the names that are shown, whole.
+    AnyOf(HashSet<String>),
     One(FunctionId),
     /// Those that an inlined function is part of.
     HostsOf(FunctionId),
@@ -41,6 +44,7 @@ impl Functions {
         match self {
             Self::All => true,
             Self::Named(name) => is_named(id, name, catalog),
+            Self::AnyOf(names) => names.contains(&valid_text(catalog.function_name(id).bytes())),
             Self::One(wanted) => id == *wanted,
             Self::HostsOf(inlined) => {
                 let inlined = catalog.function(*inlined);
@@ -223,23 +227,36 @@ impl<'a> Counter<'a> {
             samples: 0,
         }
     }
+
+    fn count_own(&mut self, event: usize, location: &Location, weight: Weight, locator: &Locator<'_>) {
+        self.totals[event] += weight;
+        self.samples += 1;
+        if let Some(index) = self.slots.index_of(event, location, locator) {
+            let slot = &mut self.slots.slots[index as usize];
+            slot.own += weight;
+            let within = slot.within;
+            self.slots.charge_once(within, weight, self.samples);
+        }
+    }
 }
 
 impl Sink for Counter<'_> {
+    fn batch(&mut self, batch: &mut SampleBatch<'_>, locator: &mut Locator<'_>) {
+        if self.frames.is_some() || self.filter.judge_batch(batch) != Some(FilterResult::Shown) {
+            return batch.each(|sample| self.sample(sample, locator));
+        }
+        for (index, location) in batch.locations.iter().enumerate() {
+            self.count_own(batch.first.event.index, location, batch.weight(index), locator);
+        }
+    }
+
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
         if !self.filter.shows(sample, locator) {
             return;
         }
         let event = sample.event.index;
         let weight = Weight { samples: sample.count, period: sample.period };
-        self.totals[event] += weight;
-        self.samples += 1;
-        if let Some(index) = self.slots.index_of(event, &sample.location, locator) {
-            let slot = &mut self.slots.slots[index as usize];
-            slot.own += weight;
-            let within = slot.within;
-            self.slots.charge_once(within, weight, self.samples);
-        }
+        self.count_own(event, &sample.location, weight, locator);
         let Some(frames) = &mut self.frames else { return };
         // A stack starts with the sampled address, unless it was recorded for another mode only.
         let mut is_own = sample.stack.frames().next().is_some_and(|first| first.mode == sample.location.frame.mode);

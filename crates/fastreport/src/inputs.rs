@@ -70,6 +70,6 @@ fn close(
     recording.close(move || open(&session, &path).map_err(|failure| Error::Reopening(failure.to_string())));
 }
 
-fn can_be_read_again(path: &Path) -> bool {
+pub fn can_be_read_again(path: &Path) -> bool {
     path.as_os_str() != "-" && (path.is_file() || path.is_dir())
 }

@@ -73,6 +73,11 @@ impl Session {
         &self.store
     }
 
+    /// A session that opens recordings in another view. It shares all else with this one.
+    pub fn with_view(&self, view: View) -> Self {
+        Self { options: Options { view, ..Options::clone(&self.options) }.into(), ..self.clone() }
+    }
+
     /// A session for one of many recordings. It shares this one's symbol files, as far as they fit in a bounded cache,
     /// but has its own progress, and its names are freed with it.
     pub fn with_new_catalog(&self) -> Self {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::records::{Body, Bytes, Event, KERNEL_MODE, Record, Sample, USER_MODE, field};
 
-/// Every event has an id on this many CPUs.
-const CPUS: u32 = 16;
+/// Every event has this many ids. Further CPUs share them.
+pub(crate) const CPUS: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
@@ -39,7 +39,7 @@ pub struct Recording {
     pub hostname: String,
     /// Whether the events form one group.
     pub grouped: bool,
-    /// More feature sections, by bit.
+    /// Feature sections, by bit, beside or in place of the usual ones.
     pub features: Vec<(u32, Vec<u8>)>,
     /// The time and the CPU of the records that are added next.
     pub time: u64,
@@ -217,6 +217,7 @@ impl Recording {
         sections.extend(
             (self.compression != Compression::None).then(|| section(27, &|out| out.u32s(&[0, 1, 1, 1, 1 << 20]))),
         );
+        sections.retain(|(bit, _)| self.features.iter().all(|(own, _)| own != bit));
         sections.extend(self.features.clone());
         sections.sort();
         sections

@@ -68,7 +68,7 @@ impl Event {
 
     /// The id that event number `index` has on a CPU.
     pub fn id(index: usize, cpu: u32) -> u64 {
-        1000 * (index as u64 + 1) + u64::from(cpu)
+        1000 * (index as u64 + 1) + u64::from(cpu % crate::recording::CPUS)
     }
 }
 

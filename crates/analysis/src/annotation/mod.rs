@@ -6,6 +6,7 @@
 mod code;
 mod fold;
 mod functions;
+mod hottest;
 mod lines;
 mod listing;
 mod near_names;
@@ -17,6 +18,7 @@ pub use fastreport_symbols::SourcePrefix;
 pub use self::code::{Instruction, Target};
 pub use self::fold::{Stretch, fold};
 pub use self::functions::{AnnotatedFunction, Annotation, EventCosts};
+pub use self::hottest::HotFunction;
 pub use self::lines::{LineCost, SourceLine};
 pub use self::listing::Listing;
 pub use self::near_names::NearNames;

@@ -57,6 +57,9 @@ pub struct ReportArgs {
     pub quiet: bool,
     #[command(flatten)]
     pub output: OutputArgs,
+    /// Put the source text of the hottest functions in the HTML page, for whoever gets it to read
+    #[arg(long, help_heading = "Output")]
+    pub html_source: bool,
     #[command(flatten)]
     interface: InterfaceArgs,
     #[command(flatten)]

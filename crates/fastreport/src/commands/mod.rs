@@ -10,6 +10,7 @@ pub mod explain;
 pub mod generate;
 pub mod info;
 pub mod lists;
+mod page;
 pub mod report;
 mod results;
 pub mod rewrite;

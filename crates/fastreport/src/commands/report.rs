@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use fastreport_analysis::annotation::SourceFiles;
 use fastreport_format::{Container, shown};
 use fastreport_output::header;
 use fastreport_passes::model::Error;
@@ -12,7 +13,7 @@ use fastreport_profile::{Damage, Trust};
 
 use super::empty::Asked;
 use super::results::Results;
-use super::{browse, print_timings};
+use super::{browse, page, print_timings};
 use crate::args::output::{Format, Target};
 use crate::args::report::ReportArgs;
 use crate::failure::{Failure, outlive_reader, say};
@@ -41,6 +42,9 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     }
     if args.threads && targets.iter().all(|target| target.format != Format::Text) {
         return Err(Failure::Usage("--threads applies only to text output".into()));
+    }
+    if args.html_source && targets.iter().all(|target| target.format != Format::Html) {
+        return Err(Failure::Usage("--html-source applies only to html output; add -o report.html".into()));
     }
     args.checks.refuse_unread(args.header_only, args.stats)?;
     if args.header_only {
@@ -79,7 +83,14 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     let (recordings, query, report) = with_progress(&session.progress, args.quiet, || {
         let recordings = open()?;
         let query = args.select.fit(&query, &recordings)?;
-        let report = Results::read(&recordings, &table, &query, &formats)?;
+        let mut report = Results::read(&recordings, &table, &query, &formats)?;
+        if let Some(page) = &mut report.page {
+            let sources = args.html_source.then(|| SourceFiles::new(&session.options.symbols, args.code.prefix()));
+            page::add_code(page, &recordings, &query, args.code.syntax(), sources.as_ref())?;
+            if inputs.iter().all(|input| inputs::can_be_read_again(input)) {
+                page::add_waits(page, &recordings, &query, |session| inputs::open_all(session, &inputs))?;
+            }
+        }
         Ok::<_, Failure>((recordings, query, report))
     })?;
     warn_of(&report.trust, args.quiet);

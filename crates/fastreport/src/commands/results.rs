@@ -35,7 +35,7 @@ pub struct Results {
     by_state: Vec<(ThreadState, Profile)>,
     /// Empty unless a format has addresses.
     mappings: Vec<FileMapping>,
-    page: Option<ReportPage>,
+    pub page: Option<ReportPage>,
     pub trust: Trust,
 }
 
@@ -74,14 +74,7 @@ impl Results {
         let details = || formats.iter().map(|&format| detail(format));
         let Some(detail) = details().flatten().reduce(Detail::union) else {
             let report = Report::new(recordings, spec()?)?;
-            return Ok(Self {
-                trust: report.trust.clone(),
-                report: Some(report),
-                profile: None,
-                by_state: Vec::new(),
-                mappings: Vec::new(),
-                page: None,
-            });
+            return Ok(Self { trust: report.trust.clone(), report: Some(report), ..Self::default() });
         };
         let wanted = ProfileQuery { query, detail };
         let (report, profile) = if details().any(|detail| detail.is_none()) {

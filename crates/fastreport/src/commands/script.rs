@@ -59,7 +59,7 @@ pub fn run(args: &ScriptArgs) -> Result<(), Failure> {
         if args.header
             && let Some(container) = recording.container()
         {
-            out.write_all(&header(container, args.show_info)).map_err(Failure::output)?;
+            out.write_all(&header(container, args.show_info)).map_err(Error::Output)?;
         }
         let mut out = Noting { out, is_used: &mut has_entries };
         // On a terminal the text itself shows the progress.

@@ -49,7 +49,20 @@ const FRAME_POINTERS: [&str; 4] = ["-O0", "-g", "-fno-omit-frame-pointer", "-no-
 
 fn mixed(folder: &Folder, name: &str, flags: &[&str]) -> Option<PathBuf> {
     folder.compile("gcc", "mixed", MIXED, &[&FRAME_POINTERS[..], &["-pthread", "-fno-plt"]].concat())?;
-    folder.record(name, flags, &["./mixed"])
+    outside_stubs(|| folder.record(name, flags, &["./mixed"]))
+}
+
+/// A recording that has no sample in a PLT stub. The C library calls through a few, which each perf names in another
+/// way, or not at all.
+fn outside_stubs(record: impl Fn() -> Option<PathBuf>) -> Option<PathBuf> {
+    for _ in 0..50 {
+        let recording = record()?;
+        if !stdout(fastreport().args(["script", "-G", "-F", "ip,sym", "-i"]).arg(&recording)).contains("@plt") {
+            return Some(recording);
+        }
+        std::fs::remove_dir_all(&recording).or_else(|_| std::fs::remove_file(&recording)).unwrap();
+    }
+    panic!("every recording has a sample in a PLT stub");
 }
 
 fn tree(folder: &Folder, flags: &[&str]) -> Option<PathBuf> {
@@ -133,10 +146,14 @@ fn every_container_gives_perfs_rows() {
         assert!(same_rows(&recording, if name == "back" { "cpu" } else { "comm,dso,sym" }, &[]) > 0);
     }
 
-    let pipe = folder.path().join("pipe");
-    let mut record = perf().unwrap();
-    record.current_dir(folder.path()).args(["record", "-q", "-N", "-e", "cpu-clock", "-o", "-", "./mixed"]);
-    assert!(record.stdout(std::fs::File::create(&pipe).unwrap()).status().unwrap().success());
+    let record_to_pipe = || {
+        let pipe = folder.path().join("pipe");
+        let mut record = perf()?;
+        record.current_dir(folder.path()).args(["record", "-q", "-N", "-e", "cpu-clock", "-o", "-", "./mixed"]);
+        assert!(record.stdout(std::fs::File::create(&pipe).unwrap()).status().unwrap().success());
+        Some(pipe)
+    };
+    let pipe = outside_stubs(record_to_pipe).unwrap();
     assert!(same_rows(&pipe, "comm,dso,sym", &[]) > 5);
     assert!(same_rows(&pipe, "comm,dso,sym", &["--symbol-filter", "spi"]) > 2);
     let mut cat = Command::new("cat").arg(&pipe).stdout(Stdio::piped()).spawn().unwrap();

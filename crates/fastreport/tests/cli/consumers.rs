@@ -6,11 +6,11 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use fastreport_testkit::{find_program, skip};
+use fastreport_testkit::find_program;
 use serde_json::{Value, json};
 
 use crate::export::{NAMES, awkward, json_of, run_in};
-use crate::support::{Folder, isolated, stdout};
+use crate::support::{Folder, stdout};
 
 /// Writes `name`, and returns the table by symbol of the first event.
 fn export(name: &str) -> (Folder, Value) {
@@ -136,21 +136,6 @@ fn in_chromium(page: &Path) -> Option<String> {
     chromium.args((fs::metadata(page).unwrap().uid() == 0).then_some("--no-sandbox"));
     chromium.args(["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]);
     Some(stdout(chromium.arg(format!("--user-data-dir={}", page.with_file_name("chromium").display())).arg(page)))
-}
-
-#[test]
-fn browsers_use_the_html_report() {
-    let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/browser");
-    if !scripts.join("node_modules").exists() {
-        return skip("run `npm install` in crates/fastreport/tests/browser");
-    }
-    let Some(node) = find_program("node") else { return };
-    for browser in ["chromium", "firefox-esr"].into_iter().filter_map(find_program) {
-        let folder = awkward();
-        let mut command = isolated(&node);
-        command.current_dir(folder.path()).env("HOME", folder.path()).arg(scripts.join("use_pages.js"));
-        stdout(command.arg(env!("CARGO_BIN_EXE_fastreport")).arg(browser));
-    }
 }
 
 #[cfg(feature = "flamegraph")]

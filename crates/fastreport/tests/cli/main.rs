@@ -28,6 +28,7 @@ mod merge;
 mod names;
 mod optimizers;
 mod packed;
+mod page;
 mod perf_config;
 mod property;
 mod public;

@@ -14,7 +14,7 @@ use fastreport_passes::model::Text;
 
 pub use firefox::{write_firefox, write_firefox_states};
 pub use folded::write_folded;
-pub use html::{DiffPage, DiffSide, ReportPage};
+pub use html::{DiffPage, DiffSide, HotCode, ReportPage};
 pub use pprof::write_pprof;
 #[cfg(feature = "flamegraph")]
 pub use svg::write_svg;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use fastreport_batch::{Input, Kind, Out, Outcome, Slot, Staged, Status, Total, fold_tree, for_each_input};
 
+use fastreport_analysis::annotation::Syntax;
 use fastreport_analysis::table::{GraphOptions, TableQuery};
 use fastreport_format::shown;
 use fastreport_output::trust;
@@ -18,6 +19,7 @@ use super::settings::Settings;
 use crate::args::batch::BatchArgs;
 use crate::args::output::Format;
 use crate::commands::empty::Asked;
+use crate::commands::page;
 use crate::commands::results::Results;
 use crate::failure::Failure;
 use crate::input;
@@ -91,10 +93,18 @@ impl Job<'_> {
         path: &Path,
         inheritance: &Inheritance,
     ) -> Result<(Results, Option<String>), Failure> {
-        let mut recordings = [input::open_after(&self.session.with_new_catalog(), path, inheritance)?];
-        recordings[0].name = input.name();
+        let open = |session: &Session| {
+            let mut recording = input::open_after(session, path, inheritance)?;
+            recording.name = input.name();
+            Ok(vec![recording])
+        };
+        let recordings = open(&self.session.with_new_catalog())?;
         let query = self.args.select.fit(&self.settings.query, &recordings)?;
-        let results = Results::read(&recordings, &self.settings.table, &query, &self.settings.formats)?;
+        let mut results = Results::read(&recordings, &self.settings.table, &query, &self.settings.formats)?;
+        if let Some(page) = &mut results.page {
+            page::add_code(page, &recordings, &query, Syntax::Att, None)?;
+            page::add_waits(page, &recordings, &query, open)?;
+        }
         if results.profile().is_some_and(|profile| profile.rows().is_empty()) {
             let warning = Asked::new(&self.settings.table, &query).warning(&recordings)?;
             return Ok((results, Some(warning)));
@@ -170,7 +180,7 @@ impl Job<'_> {
         let query = Settings::merged_query(self.args);
         let formats = self.settings.merged_formats();
         let read = |table: &TableQuery| Results::read(&recordings, table, &query, &formats);
-        let (results, note) = match read(&self.settings.table) {
+        let (mut results, note) = match read(&self.settings.table) {
             Err(Failure::Usage(_)) => {
                 let note = "it has the default rows, as saved profiles do not keep what the chosen ones need";
                 (
@@ -180,6 +190,10 @@ impl Job<'_> {
             }
             results => (results?, None),
         };
+        if let Some(page) = &mut results.page {
+            page.name_filters_of(&self.settings.query);
+            page.filters.extend(self.args.select.time_text().map(|times| format!("--time {times}")));
+        }
         let (staged, mut outcome) = self.session.progress.phase("output", 0, || self.write(&results, &formats))?;
         outcome.warnings.extend(note);
         if outcome.events.is_empty() {

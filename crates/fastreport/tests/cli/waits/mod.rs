@@ -82,6 +82,16 @@ impl Switches for Recording {
     }
 }
 
+/// One thread, which runs in `app_1` for 20 ms, sleeps in `app_2` for 60 and in `app_3` for 20.
+pub fn two_sleeps() -> Recording {
+    let task = (100, 100);
+    let mut recording = recording();
+    recording.start(100).ms(1).switch_in(task);
+    recording.ms(10).sample_in(task, 0, 1, 10 * MS).ms(11).sleep_in(task, 2).ms(71).switch_in(task);
+    recording.ms(80).sample_in(task, 0, 1, 10 * MS).ms(81).sleep_in(task, 3).ms(101).switch_in(task).exit(task);
+    recording
+}
+
 /// The rows of a report's first table, by their cells joined with spaces.
 #[track_caller]
 fn rows(command: &mut Command, keys: &str) -> BTreeMap<String, Value> {

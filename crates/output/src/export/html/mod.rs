@@ -3,6 +3,7 @@
 //! A report's page holds the stacks themselves, and its scripts add them up for whatever the reader selects.
 //! `scripts/data.d.ts` describes what they are given.
 
+mod code;
 mod diff;
 mod filters;
 mod names;
@@ -11,4 +12,4 @@ mod report;
 mod stacks;
 
 pub use diff::{DiffPage, DiffSide};
-pub use report::ReportPage;
+pub use report::{HotCode, ReportPage};

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use fastreport_analysis::Query;
+use fastreport_analysis::annotation::HotFunction;
 use fastreport_analysis::profile::{self as analysis, Overview};
 use fastreport_profile::{self as profile, CutReason, Trust};
 use rayon::prelude::*;
 use serde::Serialize;
 
+use super::code::Code;
 use super::filters::filter_flags;
 use super::names::{self, Name, Names, Thread};
 use super::page::{self, Unit};
@@ -23,6 +25,7 @@ const SCRIPTS: &[&str] = &[
     include_str!("scripts/costs.js"),
     include_str!("scripts/graph.js"),
     include_str!("scripts/functions.js"),
+    include_str!("scripts/code.js"),
     include_str!("scripts/selection.js"),
     include_str!("scripts/activity.js"),
     include_str!("scripts/processes.js"),
@@ -38,15 +41,26 @@ pub struct ReportPage {
     pub overviews: Vec<Overview>,
     /// The flags that left samples or frames out.
     pub filters: Vec<String>,
+    /// Of the recorded samples.
+    pub code: HotCode,
     /// The one event that was asked for.
     only_event: Option<String>,
     /// The most nodes that the trees of stacks have together. Past that they are pruned.
     pub most_nodes: usize,
 }
 
+#[derive(Default)]
+pub struct HotCode {
+    pub functions: Vec<HotFunction>,
+    /// Whether the text of source files was asked for.
+    pub has_source: bool,
+}
+
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Description<'a> {
     filters: &'a [String],
+    has_source: bool,
     parts: Vec<Part<'a>>,
 }
 
@@ -102,6 +116,7 @@ struct Event<'a> {
     block: usize,
     totals: Option<BTreeMap<u32, u64>>,
     loads: Vec<Load<'a>>,
+    code: Vec<Code>,
 }
 
 #[derive(Serialize)]
@@ -125,7 +140,13 @@ impl ReportPage {
     /// `overview` is the result of `query`.
     pub fn new(overview: Overview, query: &Query) -> Self {
         let only_event = query.selection.event.clone();
-        Self { overviews: vec![overview], filters: filter_flags(query), only_event, most_nodes: Self::MOST_NODES }
+        let filters = filter_flags(query);
+        Self { overviews: vec![overview], filters, code: HotCode::default(), only_event, most_nodes: Self::MOST_NODES }
+    }
+
+    /// For a page of profiles that were filtered before they were saved.
+    pub fn name_filters_of(&mut self, query: &Query) {
+        self.filters = filter_flags(query);
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -138,11 +159,12 @@ impl ReportPage {
             let first = blocks.len();
             let events = (0..part.events.len()).into_par_iter();
             let (events, more): (_, Vec<_>) =
-                events.map(|index| part.event(index, first + index, shares[first + index])).unzip();
+                events.map(|index| part.event(index, first + index, shares[first + index], &self.code)).unzip();
             blocks.extend(more);
             parts.push(part.describe(events));
         }
-        page::write(BODY, SCRIPTS, &Description { filters: &self.filters, parts }, blocks, out)
+        let description = Description { filters: &self.filters, has_source: self.code.has_source, parts };
+        page::write(BODY, SCRIPTS, &description, blocks, out)
     }
 
     fn sort<'a>(&'a self, overview: &'a Overview) -> Sorted<'a> {
@@ -171,7 +193,7 @@ impl ReportPage {
 
 impl<'a> Sorted<'a> {
     /// An event's description, and the block of its stacks.
-    fn event(&self, index: usize, block: usize, most_nodes: usize) -> (Event<'a>, Vec<u8>) {
+    fn event(&self, index: usize, block: usize, most_nodes: usize, code: &HotCode) -> (Event<'a>, Vec<u8>) {
         let (name, stacks) = &self.events[index];
         let runs = &self.overview.runs;
         let loads = runs.iter().enumerate().flat_map(|(index, run)| {
@@ -181,6 +203,7 @@ impl<'a> Sorted<'a> {
         let pruned = (stacks.node_count() > most_nodes.max(1)).then(|| stacks.pruned(most_nodes, &self.names));
         let total = stacks.total();
         let was_asked_for_stacks = runs.iter().flat_map(|run| &run.events_with_stacks).any(|event| event == name);
+        let hot = code.functions.par_iter().filter(|function| function.event == *name);
         let event = Event {
             name: visible(name),
             unit: Unit::of(name),
@@ -190,6 +213,7 @@ impl<'a> Sorted<'a> {
             block,
             totals: pruned.is_some().then(|| stacks.function_totals(&self.names)),
             loads: loads.collect(),
+            code: hot.filter_map(|function| Code::new(function, &self.names, code.has_source)).collect(),
         };
         (event, pruned.as_ref().unwrap_or(stacks).encode())
     }

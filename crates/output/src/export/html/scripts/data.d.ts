@@ -11,6 +11,8 @@ interface Name {
 interface ReportData {
   /** The flags that left samples or frames out. */
   filters: string[];
+  /** Whether the text of source files was asked for. */
+  hasSource: boolean;
   parts: Part[];
 }
 
@@ -67,6 +69,25 @@ interface EventData {
   /** Each function's total period, if stacks were pruned. */
   totals: Record<number, number> | null;
   loads: Load[];
+  /** The hottest functions, the hotter first. */
+  code: Code[];
+}
+
+interface Code {
+  key: number;
+  period: number;
+  notes: string[];
+  lines: CodeRow[];
+  instructions: CodeRow[];
+}
+
+interface CodeRow {
+  period: number;
+  label: string;
+  text: string;
+  source: string;
+  isFold: boolean;
+  isInlined: boolean;
 }
 
 /** The period of each step on one CPU, without the idle task. */

@@ -3,6 +3,7 @@
 import { Activity } from "./activity.js";
 import { currentState, followAddress, go, remembering, showSwitch } from "./address.js";
 import { readData } from "./blocks.js";
+import { showCode } from "./code.js";
 import { Costs } from "./costs.js";
 import { byId, say, selectById } from "./dom.js";
 import { Flame } from "./flame.js";
@@ -98,6 +99,7 @@ const steps = {
   flame: remembering(flame.show.bind(flame)),
   table: remembering(showFunctions),
   calls: remembering(showCalls),
+  code: remembering(showCode),
 };
 
 /** @param {State} state */
@@ -120,6 +122,7 @@ function drawReport(state) {
   const chosen = chosenFunction(functions, state.function);
   steps.table(costs, steps.sorted(functions, state.sort), matches, chosen);
   steps.calls(costs, shown, chosen);
+  steps.code(costs, chosen, report.hasSource);
 }
 
 showTitle(report);

@@ -1,0 +1,92 @@
+//! The listings of the functions in which a profile has the most samples.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastreport_disassemble::Syntax;
+use fastreport_passes::model::{Error, EventInfo};
+use fastreport_passes::recording::Recording;
+use fastreport_profile::{FrameName, Profile};
+use rayon::prelude::*;
+
+use super::functions::{AnnotatedFunction, Annotation};
+use super::listing::Listing;
+use super::sources::SourceFiles;
+use crate::histogram::{Functions, HistogramQuery};
+use crate::labels::valid_text;
+use crate::query::Query;
+
+/// For each event.
+const MOST_FUNCTIONS: usize = 20;
+const MOST_EVENTS: usize = 8;
+
+/// One function under one event, with the names that a profile has for them.
+pub struct HotFunction {
+    pub event: String,
+    pub object: String,
+    pub name: String,
+    /// Or why there is none.
+    pub listing: Result<Listing, String>,
+}
+
+impl HotFunction {
+    /// `profile` is what `query` made of `recording`. It takes one more pass, which reads no stacks.
+    pub fn list(
+        recording: &Recording,
+        query: &Query,
+        profile: &Profile,
+        syntax: Syntax,
+        sources: Option<&SourceFiles>,
+    ) -> Result<Vec<Self>, Error> {
+        let hottest = hottest(profile);
+        let names = hottest.iter().map(|function| function.name.to_owned()).collect();
+        let wanted = HistogramQuery { functions: Functions::AnyOf(names), callers: false, lines: true };
+        let query = Query { judge_stacks: false, ..query.clone() };
+        let functions = Annotation::new(recording, &query, &wanted, Some(false))?.functions;
+
+        let catalog = &recording.machine.catalog;
+        let events = EventInfo::distinct_names(&recording.events);
+        let list = |function: AnnotatedFunction| {
+            let module = catalog.module(recording.machine.object(function.object).module);
+            let event = events[function.events[0].index].clone();
+            let object = valid_text(catalog.text(module.name).bytes());
+            let name = valid_text(catalog.function_name(function.function).bytes());
+            if !hottest.contains(&FunctionKey { event: &event, object: &object, name: &name }) {
+                return None;
+            }
+            Some(Self { event, object, name, listing: Listing::new(recording, function, syntax, sources) })
+        };
+        Ok(functions.into_par_iter().with_max_len(1).filter_map(list).collect())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FunctionKey<'a> {
+    event: &'a str,
+    object: &'a str,
+    name: &'a str,
+}
+
+fn hottest<'a>(profile: &'a Profile) -> BTreeSet<FunctionKey<'a>> {
+    let of_event = |event: &'a str| {
+        let mut by_frame = vec![0u64; profile.frames().len()];
+        let rows = profile.by_context().filter(|(context, _)| *context.event == *event).flat_map(|(_, rows)| rows);
+        for row in rows {
+            if let Some(host) = profile.stack(row.stack).find(|&frame| !profile.frame(frame).inlined) {
+                by_frame[host.index()] = by_frame[host.index()].saturating_add(row.weight.period);
+            }
+        }
+        let mut periods = BTreeMap::<_, u64>::new();
+        for (frame, period) in profile.frames().iter().zip(by_frame).filter(|&(_, period)| period > 0) {
+            if let FrameName::Function(name) = &frame.place {
+                let key = FunctionKey { event, object: &profile.object(frame.object).name, name };
+                let sum = periods.entry(key).or_default();
+                *sum = sum.saturating_add(period);
+            }
+        }
+        let mut ranked = Vec::from_iter(periods);
+        ranked.sort_by_key(|&(_, period)| Reverse(period));
+        ranked.into_iter().take(MOST_FUNCTIONS).map(|(key, _)| key)
+    };
+    profile.events().into_iter().take(MOST_EVENTS).map(|(event, _)| event).flat_map(of_event).collect()
+}
