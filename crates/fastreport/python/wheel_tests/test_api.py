@@ -33,7 +33,8 @@ static double now(clockid_t clock) { struct timespec t; clock_gettime(clock, &t)
         for (volatile int i = 0; i < 100000; i++); }
 SPIN(answer) SPIN(collect_garbage)
 void handle(int slow) { if (slow) collect_garbage(0.2); else answer(0.01); }
-void nap(void) { usleep(50000); }
+// The timer starts before the thread leaves its CPU, so the wait can be shorter than the sleep.
+void nap(void) { usleep(200000); }
 int main(void) {
     FILE *log = fopen("requests.csv", "w");
     fputs("start,end\n", log);
@@ -90,7 +91,7 @@ def test_each_library_reads_the_samples_again_and_again(recording: fastreport.Re
     for _ in range(2):
         frame = polars.DataFrame(samples)
         assert frame.columns == ["time", "tid", "symbol", "stack"] and frame["time"].is_sorted()
-        assert frame.height == sum(own.values())
+        assert frame.height == table["samples"].sum()
         counts = dict(duckdb.execute("SELECT symbol, count(*) FROM samples GROUP BY ALL").fetchall())
         assert counts == pandas.DataFrame.from_arrow(samples)["symbol"].value_counts().to_dict()
         assert [counts[name] for name in ("answer", "collect_garbage")] == [own["answer"], own["collect_garbage"]]

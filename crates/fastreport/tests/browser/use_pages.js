@@ -12,14 +12,18 @@ const isFirefox = executablePath.includes("firefox");
 const fastreport = (words) => execFileSync(program, [...words.split(" "), "--symfs", "."], { encoding: "utf8" });
 
 const offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"];
+/** In milliseconds. Puppeteer's own half minute is too short for a cold start on a busy machine. */
+const patience = 180_000;
 const browser = await puppeteer.launch({
   browser: isFirefox ? "firefox" : "chrome",
   executablePath,
+  timeout: patience,
   // Chromium's sandbox does not start for root.
   args: isFirefox ? [] : [...offline, ...(process.getuid?.() === 0 ? ["--no-sandbox"] : [])],
   defaultViewport: { width: 1400, height: 1400 },
 });
 const page = await browser.newPage();
+page.setDefaultTimeout(patience);
 page.on("pageerror", (error) => {
   console.error(error);
   process.exitCode = 1;

@@ -81,10 +81,14 @@ fn merged_rows_are_the_sums_of_separate_reports() {
 #[test]
 fn merged_periods_equal_the_sum_of_perfs_reports() {
     let (folder, mut sums) = (Folder::new(), BTreeMap::new());
-    let source = "static inline void spin(long n) { for (volatile long i = 0; i < n; i++); }
+    // The program has no PLT stubs and no start-up code without sizes, which perf names in its own way.
+    let source = "#include <unistd.h>
+        static inline void spin(long n) { for (volatile long i = 0; i < n; i++); }
         __attribute__((noinline)) void a(void) { spin(1e7); } __attribute__((noinline)) void b(void) { spin(2e7); }
-        int main() { a(); b(); }";
-    let Some(_) = folder.compile("gcc", "app", source, &["-O1", "-g", "-fno-omit-frame-pointer"]) else { return };
+        __attribute__((noinline)) int main() { a(); b(); }
+        void _start(void) { _exit(main()); }";
+    let flags = ["-O1", "-g", "-fno-omit-frame-pointer", "-static", "-nostartfiles"];
+    let Some(_) = folder.compile("gcc", "app", source, &flags) else { return };
     for (name, event) in [("1.data", "cpu-clock:u"), ("2.data", "cpu-clock:u"), ("3.data", "task-clock:u")] {
         let (Some(path), Some(mut perf)) = (folder.record(name, &["-g", "-e", event], &["./app"]), perf()) else {
             return;

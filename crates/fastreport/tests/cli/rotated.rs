@@ -142,9 +142,11 @@ fn a_batch_joins_them_and_reads_later_files_again_when_an_earlier_one_arrives() 
 #[test]
 fn a_real_run_is_named_in_all_its_files() {
     let folder = Folder::new();
-    let source = "#include <signal.h>\n#include <stdlib.h>\n\
+    // perf names files by the hundredth of a second, so the program must outlast the switch or both get one name.
+    let source = "#include <glob.h>\n#include <signal.h>\n#include <stdlib.h>\n#include <unistd.h>\n\
+        void await_file(void) { glob_t all; alarm(120); while (glob(\"perf.data.2*\", 0, 0, &all)) usleep(1000); }\n\
         void spin(void) { for (volatile long i = 0; i < 100000000; i++); }\n\
-        int main(int count, char **words) { spin(); kill(atoi(words[1]), SIGUSR2); spin(); spin(); }\n";
+        int main(int count, char **words) { spin(); kill(atoi(words[1]), SIGUSR2); await_file(); spin(); spin(); }\n";
     let Some(_) = folder.compile("gcc", "app", source, &[]) else { return };
     let flags = ["-e", "cpu-clock:u", "--switch-output=signal"];
     let Some(_) = folder.record("perf.data", &flags, &["sh", "-c", "./app $PPID; true"]) else { return };

@@ -71,6 +71,14 @@ pub fn expect(rows: &[(&str, u64)]) -> BTreeMap<String, u64> {
     rows.iter().map(|&(key, count)| (key.to_owned(), count)).collect()
 }
 
+/// Whether perf's buffers may have any size.
+fn may_lock_memory() -> bool {
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let mask = status.lines().find_map(|line| line.strip_prefix("CapEff:")).unwrap();
+    u64::from_str_radix(mask.trim(), 16).unwrap() & CAP_IPC_LOCK != 0
+}
+
 /// A scratch folder, which also serves as the `--symfs` of made-up recordings.
 pub struct Folder(TempDir);
 
@@ -110,7 +118,12 @@ impl Folder {
     /// Records a command with real perf, in the folder, to `name`. Where perf cannot record, the test is skipped.
     pub fn record(&self, name: &str, flags: &[&str], command: &[&str]) -> Option<PathBuf> {
         let mut perf = perf()?;
-        perf.current_dir(self.path()).args(["record", "-q", "-N", "-o", name]).args(flags).arg("--").args(command);
+        perf.current_dir(self.path()).args(["record", "-q", "-N", "-o", name]);
+        // Copies of the stack fill the default buffer in milliseconds, so a perf that is held up would lose most.
+        if flags.iter().any(|flag| flag.starts_with("dwarf")) && may_lock_memory() {
+            perf.args(["-m", "8M"]);
+        }
+        perf.args(flags).arg("--").args(command);
         let output = perf.output().unwrap();
         if !output.status.success() {
             skip(&format!("{perf:?} failed: {}", stderr(&output)));

@@ -88,7 +88,7 @@ fn a_silent_server_is_waited_for_once() {
     let folder = Folder::new();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let store = Store::new(Options { debuginfod_timeout: Some(Duration::from_millis(200)), ..options(&folder, &url) });
+    let store = Store::new(Options { debuginfod_timeout: Some(Duration::from_secs(2)), ..options(&folder, &url) });
     for build in 1..5 {
         assert_eq!(reason(&store.object(&Arc::default(), file("/no/such/app", Some(id(build))))), Reason::NoFile);
     }

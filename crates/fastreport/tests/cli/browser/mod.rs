@@ -253,8 +253,7 @@ fn every_view_survives_any_size() {
     {
         terminal.press(keys).sees(&[title]);
         for (rows, columns) in [(2, 2), (3, 12), (6, 30)] {
-            let before = terminal.written.len();
-            terminal.resize(rows, columns).until("a new screen", |terminal| terminal.written.len() > before);
+            terminal.resize(rows, columns);
         }
         terminal.resize(40, 150).sees(&[title, "h help"]);
     }

@@ -70,10 +70,19 @@ impl Terminal {
         self.press(&format!("\x1b[<0;{from};{row}M\x1b[<32;{to};{row}M\x1b[<0;{to};{row}m"))
     }
 
+    /// Waits for a whole frame at the new size. A program that is slow to look could otherwise find its old size
+    /// again, and would not draw what the screen lost meanwhile.
+    #[track_caller]
     pub fn resize(&mut self, rows: u16, columns: u16) -> &mut Self {
+        const CLEAR: &str = "\x1b[2J";
+        const HIDE_CURSOR: &str = "\x1b[?25l";
+        let before = self.written.len();
         self.parser.screen_mut().set_size(rows.try_into().unwrap(), columns.try_into().unwrap());
         tcsetwinsize(&self.master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
-        self
+        self.until("a new screen", |terminal| {
+            let written = String::from_utf8_lossy(&terminal.written[before..]);
+            written.split_once(CLEAR).is_some_and(|(_, frame)| frame.contains(HIDE_CURSOR))
+        })
     }
 
     pub fn screen(&self) -> &vt100::Screen {

@@ -24,6 +24,7 @@ int main(void) {
     pthread_create(&other, 0, together, 0);
     burn(60);
     pthread_join(other, 0);
+    burn(10);
     FILE *out = fopen("took", "w");
     return fprintf(out, "%ld", took) < 0;
 }
@@ -46,7 +47,8 @@ fn latency_and_tasks_are_as_beside_perf() {
     let folder = Folder::new();
     let Some(_) = folder.compile("gcc", "app", PROGRAM, &["-O0", "-pthread"]) else { return };
     let flags = ["-e", "cpu-clock:u", "--switch-events", "-g"];
-    let Some(input) = folder.record("perf.data", &flags, &["sh", "-c", "./app & ./app; wait"]) else { return };
+    // The last run ends with one thread alone, so some samples have a parallelism of 1.
+    let Some(input) = folder.record("perf.data", &flags, &["sh", "-c", "./app & ./app; wait; ./app"]) else { return };
     let help = perf().unwrap().args(["report", "-h"]).output().unwrap();
     if !String::from_utf8_lossy(&[help.stdout, help.stderr].concat()).contains("--parallelism") {
         // Older versions have no latency, and list tasks in the order of a hash table.
