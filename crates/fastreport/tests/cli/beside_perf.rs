@@ -183,7 +183,7 @@ fn every_sort_key_and_filter_gives_perfs_rows() {
     {
         assert!(same_rows(&recording, keys, &[]) > 0, "{keys}");
     }
-    assert!(same_rows(&recording, "time", &["--time-quantum", "5ms"]) > 4);
+    assert!(same_rows(&recording, "time", &["--time-quantum", "1ms"]) > 4);
     assert!(same_rows(&recording, "parent", &["-p", "^worker$"]) > 2);
     assert!(same_rows(&recording, "parent", &["-p", "^worker$", "-x"]) > 0);
 
