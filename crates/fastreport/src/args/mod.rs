@@ -1,5 +1,6 @@
 //! The flags, defined once for parsing, help, completions and manual pages.
 
+mod abbreviations;
 pub mod annotate;
 pub mod archive;
 pub mod batch;
@@ -108,6 +109,7 @@ pub fn parse(mut words: Vec<OsString>, is_named: bool) -> Result<Command, Failur
     let definition = definition();
     if let Some(mut command) = words.get(1).and_then(|word| definition.find_subcommand(word)).cloned() {
         command.build();
+        abbreviations::spell_out(command.get_name(), &mut words);
         words = apply_negations(&command, words);
     }
     let matches = definition.get_matches_from(words);

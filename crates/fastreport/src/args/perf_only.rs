@@ -31,7 +31,7 @@ const REPORT: &[Flags] = &[
     ("force/f modules/m skip-empty disable-order show-on-off-events samples= pretty= unwind-style=", NO_EFFECT),
     ("addr2line= addr2line-style= objdump=", NO_EFFECT),
     ("gtk", Some("the browser is in the terminal; `-o report.html` makes a page to explore")),
-    ("mmaps branch-history total-cycles stitch-lbr", USE_PERF),
+    ("branch-history total-cycles stitch-lbr", USE_PERF),
     ("ignore-vmlinux show-ref-call-graph switch-on= switch-off= no-skip-empty", USE_PERF),
 ];
 

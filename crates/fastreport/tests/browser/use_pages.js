@@ -45,9 +45,10 @@ const text = async (selector) => (await texts(selector)).join("|");
 
 /** @param {string} flags */
 async function agreesWith(flags) {
-  /** @type {{ symbol: string, percent: number, children_percent: number }[]} */
-  const rows = JSON.parse(fastreport(`--format json --sort sym ${flags}`)).tables[0].rows;
-  const expected = rows.map((row) => `${row.percent.toFixed(2)}% ${row.children_percent.toFixed(2)}% ${row.symbol}`);
+  /** @type {{ period: number, rows: { symbol: string, period: number, children_period: number }[] }} */
+  const table = JSON.parse(fastreport(`--format json --sort sym ${flags}`)).tables[0];
+  const share = (/** @type {number} */ period) => `${((100 * period) / table.period).toFixed(2)}%`;
+  const expected = table.rows.map((row) => `${share(row.period)} ${share(row.children_period)} ${row.symbol}`);
   const shown = await page.$$eval("#functions tr", (all) =>
     all.map(({ cells }) => [0, 1, 3].map((index) => cells[index].textContent).join(" ")),
   );

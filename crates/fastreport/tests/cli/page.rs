@@ -29,7 +29,8 @@ void _start(void) { work(); _exit(0); }
 
 /// Two CPUs for 101 ms. The first is busy for a quarter of it, and the second idle throughout.
 fn idle_machine() -> Recording {
-    let mut recording = Recording::default();
+    let events = vec![Event::new("cpu-clock", field::USUAL & !field::CALLCHAIN)];
+    let mut recording = Recording { events, ..Recording::default() };
     recording.features.push((NRCPUS, [2u32, 2].map(u32::to_le_bytes).concat()));
     recording.exec(100, "tool").mmap(100, AT, 16 * FUNCTION, "/bin/tool");
     let start = recording.time;

@@ -81,6 +81,14 @@ fn perfs_ways_of_writing_flags_work() {
 }
 
 #[test]
+fn an_abbreviation_keeps_its_meaning_beside_later_flags() {
+    let run = |flags: &str| stdout(fastreport().args(flags.split(' ')).arg("-i").arg(example()));
+    assert_eq!(run("report --sta"), run("report --stats"));
+    assert_eq!(run("script --for --co=writer"), run("script --comms writer"));
+    assert_ne!(run("script --co writer"), run("script"));
+}
+
+#[test]
 fn later_flags_add_to_earlier_ones_or_take_them_back() {
     let run = |flags: &str| stdout(fastreport().arg("-i").arg(example()).args(flags.split(' ')));
     let pairs = [

@@ -139,6 +139,8 @@ export class Flame {
   }
 
   draw() {
+    // A hidden canvas has no size, and refuses patterns.
+    if (byId("flame-view").hidden) return;
     const { graph } = this;
     if (!graph) return;
     const view = byId("flame-view");
