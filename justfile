@@ -17,11 +17,11 @@ lint:
     cargo clippy --no-default-features -- -D warnings
     RUSTDOCFLAGS="-D warnings" cargo doc --workspace --lib --no-deps
     cargo fmt --manifest-path crates/fuzz/Cargo.toml --check
-    cargo clippy --manifest-path crates/fuzz/Cargo.toml --all-targets -- -D warnings
+    cargo clippy --manifest-path crates/fuzz/Cargo.toml --target-dir target --all-targets -- -D warnings
     ruff check --config crates/fastreport/pyproject.toml benches
     mypy --strict benches/*.py
     cd crates/fastreport/tests/browser && npx tsc -p . && npx tsc -p ../../../output/src/export/html/scripts
-    crates/fastreport/tests/browser/node_modules/.bin/biome lint crates/output/src/export/html/scripts crates/fastreport/tests/browser/*.js
+    crates/fastreport/tests/browser/node_modules/.bin/biome lint crates/output/src/export/html/scripts crates/fastreport/tests/browser/*.js benches/*.mjs
     cd crates/fastreport && ruff check && ruff format --check && mypy
 
 # Time fastreport beside perf; the parts are perf, scaling, image, trace, intel-pt, waits, exports, annotate and data

@@ -75,7 +75,7 @@ impl TaskTree {
         for fork in forks(index, machine.has_times())? {
             if let Some(child) = find(fork.child, fork.moment) {
                 rows[child].parent = fork.parent.tid;
-                parents[child] = find(fork.parent, fork.moment).filter(|_| fork.parent.tid != Tid::IDLE);
+                parents[child] = if fork.parent.tid == Tid::IDLE { None } else { find(fork.parent, fork.moment) };
             }
         }
         for life in index.schedule.lives.values().flatten() {

@@ -106,7 +106,8 @@ impl Container {
         let container = Self::from_file(path, open_regular(path).map_err(fail)?)?;
         // `DIR/data`, or a link to it, means the directory.
         let real = path.is_symlink().then(|| fs::canonicalize(path).ok()).flatten();
-        let real = real.as_deref().filter(|_| !path.ends_with("data") || !path.with_file_name("data.0").exists());
+        let is_beside_data_files = path.ends_with("data") && path.with_file_name("data.0").exists();
+        let real = if is_beside_data_files { None } else { real.as_deref() };
         let real = real.unwrap_or(path);
         let parent = real.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
         if real.ends_with("data") && (container.is_threaded() || parent.join("kcore_dir").is_dir()) {
@@ -224,7 +225,11 @@ impl Container {
         self.directory_inode = Some(fs::metadata(folder).map_err(fail)?.ino());
         for entry in fs::read_dir(folder).map_err(fail)? {
             let name = entry.map_err(fail)?.file_name();
-            self.buffers.extend(buffer_number(&name).filter(|_| folder.join(&name).is_file()));
+            if let Some(number) = buffer_number(&name)
+                && folder.join(&name).is_file()
+            {
+                self.buffers.extend([number]);
+            }
         }
         self.buffers.sort_unstable();
         for number in &self.buffers {

@@ -22,11 +22,34 @@ impl Stamp {
     pub const NONE: Self = Self { event: 0, ids: TaskIds::NONE, time: Timestamp::NONE, cpu: Cpu::NONE };
 }
 
+/// Where the fields of an event's trailer lie, in bytes from its start.
+#[derive(Clone, Copy, Debug)]
+struct TrailerPlaces {
+    size: usize,
+    ids: Option<usize>,
+    time: Option<usize>,
+    cpu: Option<usize>,
+}
+
+impl TrailerPlaces {
+    fn of(attr: &Attr) -> Self {
+        let size = |fields: u64| 8 * (attr.sample_type & fields).count_ones() as usize;
+        let place = |own: u64, earlier: u64| attr.samples(own).then(|| size(earlier));
+        Self {
+            size: size(field::TRAILER),
+            ids: place(field::TID, 0),
+            time: place(field::TIME, field::TID),
+            cpu: place(field::CPU, field::TID | field::TIME | field::ID | field::STREAM_ID),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Decoder {
     pub endian: Endian,
     attrs: Vec<Attr>,
     shapes: Vec<Option<Shape>>,
+    trailers: Vec<TrailerPlaces>,
     events: HashMap<u64, usize>,
     /// Where the id lies in a sample, and how far from the end in other records. `None` if no id is needed.
     id_places: Option<(usize, usize)>,
@@ -49,7 +72,8 @@ impl Decoder {
         let ids = events.iter().enumerate().flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)));
         let open_ended = attrs.iter().any(|attr| attr.sample_type == 0 || attr.samples(!field::KNOWN));
         let shapes = attrs.iter().map(|attr| Shape::of(attr, endian, id_places.map(|(at, _)| at))).collect();
-        Self { endian, attrs, shapes, events: ids.collect(), id_places, open_ended }
+        let trailers = attrs.iter().map(TrailerPlaces::of).collect();
+        Self { endian, attrs, shapes, trailers, events: ids.collect(), id_places, open_ended }
     }
 
     /// The quick way to read an event's samples, if they have one.
@@ -76,14 +100,17 @@ impl Decoder {
     }
 
     /// The trailer of a record that is not a sample.
+    #[inline]
     pub fn trailer(&self, record: &Record<'_>) -> Stamp {
         self.read_trailer(record).unwrap_or(Stamp::NONE)
     }
 
+    #[inline]
     pub(crate) fn has_trailer(&self, record: &Record<'_>) -> bool {
         record.kind < kind::FIRST_USER && self.attrs.first().is_some_and(|attr| attr.is(AttrFlag::SampleIdAll))
     }
 
+    #[inline(always)]
     pub(crate) fn read_trailer(&self, record: &Record<'_>) -> Option<Stamp> {
         if !self.has_trailer(record) {
             return None;
@@ -92,26 +119,25 @@ impl Decoder {
             None => 0,
             Some((_, back)) => self.event_of(self.endian.u64(record.body, record.body.len().checked_sub(back)?)?)?,
         };
-        let attr = self.attrs.get(event)?;
-        let size = 8 * (attr.sample_type & field::TRAILER).count_ones() as usize;
-        let start = record.body.len().checked_sub(size).filter(|&start| start >= least_body(record.kind))?;
-        let mut from = Reader::new(&record.body[start..], self.endian);
+        let places = self.trailers.get(event)?;
+        let start = record.body.len().checked_sub(places.size).filter(|&start| start >= least_body(record.kind))?;
+        let field_at = |place: usize| Some(Reader::new(record.body.get(start + place..)?, self.endian));
         let mut stamp = Stamp { event, ..Stamp::NONE };
-        if attr.samples(field::TID) {
-            stamp.ids = from.task_ids()?;
+        if let Some(place) = places.ids {
+            stamp.ids = field_at(place)?.task_ids()?;
         }
-        if attr.samples(field::TIME) {
-            stamp.time = Timestamp(from.u64()?);
+        if let Some(place) = places.time {
+            stamp.time = Timestamp(field_at(place)?.u64()?);
         }
-        from.words((attr.sample_type & (field::ID | field::STREAM_ID)).count_ones().into())?;
-        if attr.samples(field::CPU) {
-            stamp.cpu = from.cpu()?;
+        if let Some(place) = places.cpu {
+            stamp.cpu = field_at(place)?.cpu()?;
         }
         Some(stamp)
     }
 }
 
 /// The least that follows the header in a record of this type, trailer apart.
+#[inline]
 pub(crate) fn least_body(kind: u32) -> usize {
     match kind {
         kind::MMAP2 => 72,

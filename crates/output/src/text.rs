@@ -55,15 +55,11 @@ impl Append for Vec<u8> {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn digits(&mut self, value: u64, width: usize, fill: u8) -> &mut Self {
         const HALF: u64 = 100_000_000;
         if value >= HALF * HALF || width > 16 {
-            return if fill == b'0' {
-                self.format(format_args!("{value:0width$}"))
-            } else {
-                self.format(format_args!("{value:width$}"))
-            };
+            return many_digits(self, value, width, fill);
         }
         // Eight digits at once: split into halves of four digits, then of two, then of one.
         let spread = |eight: u64| {
@@ -105,6 +101,11 @@ impl Append for Vec<u8> {
         _ = self.write_fmt(arguments);
         self
     }
+}
+
+#[cold]
+fn many_digits(out: &mut Vec<u8>, value: u64, width: usize, fill: u8) -> &mut Vec<u8> {
+    if fill == b'0' { out.format(format_args!("{value:0width$}")) } else { out.format(format_args!("{value:width$}")) }
 }
 
 /// Appends sixteen `digits`, of which the first `unused` are leading zeros, in `width` or as many columns as they need.

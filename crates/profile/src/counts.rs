@@ -70,9 +70,14 @@ impl StackCounts {
         self.recent = recent;
     }
 
+    /// Does the part of [`Self::finish`] that takes time.
+    pub fn flush(&mut self) {
+        self.settle(Recent::drain);
+    }
+
     /// Frees the indexes, which take most of the memory.
     pub fn finish(mut self) -> Counted {
-        self.settle(Recent::drain);
+        self.flush();
         let row = |((context, stack, time), weight)| Row { context, stack, time, weight };
         let stacks = self.trie.into_nodes();
         let rows = self.rows.into_iter().map(row).collect();
@@ -123,22 +128,57 @@ impl Part {
     pub fn sum(paths: Vec<Paths>, rows: Vec<Vec<Row>>) -> Self {
         let merged = merge(&paths);
         drop(paths);
-        let mut all = Vec::with_capacity(rows.iter().map(Vec::len).sum());
         let mut rows = rows;
         rows.par_iter_mut().enumerate().for_each(|(trie, rows)| {
             rows.iter_mut().for_each(|row| row.stack = StackId(merged.end(trie, row.stack.0)));
+            rows.sort_unstable_by_key(order);
         });
-        rows.into_iter().for_each(|rows| all.par_extend(rows.into_par_iter().with_min_len(1 << 12)));
-        let key = |row: &Row| (u64::from(row.context.0) << 32 | u64::from(row.stack.0), row.time);
-        all.par_sort_unstable_by_key(key);
-        all.dedup_by(|next, kept| {
-            let is_same = key(next) == key(kept);
+        Self { stacks: merged.nodes, rows: add_up(rows) }
+    }
+}
+
+fn order(row: &Row) -> (u64, Option<NonZeroU64>) {
+    (u64::from(row.context.0) << 32 | u64::from(row.stack.0), row.time)
+}
+
+/// Merges sorted lists of rows. Each job takes one range of the order from all of them.
+fn add_up(lists: Vec<Vec<Row>>) -> Vec<Row> {
+    const PICKS_PER_JOB: usize = 16;
+    const ROWS_PER_PICK: usize = 1 << 10;
+    let mut picks = Vec::from_iter(lists.iter().flat_map(|rows| rows.iter().step_by(ROWS_PER_PICK).map(order)));
+    picks.sort_unstable();
+    let starts = Vec::from_iter(picks.into_iter().step_by(PICKS_PER_JOB));
+    let sum_of = |job: usize| {
+        let position = |rows: &[Row], job: usize| {
+            starts.get(job).map_or(rows.len(), |&start| rows.partition_point(|row| order(row) < start))
+        };
+        let parts = Vec::from_iter(lists.iter().map(|rows| &rows[position(rows, job)..position(rows, job + 1)]));
+        let mut rows = parts.concat();
+        rows.sort_by_key(order);
+        rows.dedup_by(|next, kept| {
+            let is_same = order(next) == order(kept);
             if is_same {
                 kept.weight += next.weight;
             }
             is_same
         });
-        all.shrink_to_fit();
-        Self { stacks: merged.nodes, rows: all }
-    }
+        rows.shrink_to_fit();
+        rows
+    };
+    let sums = Vec::from_par_iter((0..starts.len()).into_par_iter().map(sum_of));
+    drop(lists);
+    sums.concat()
+}
+
+#[test]
+fn long_lists_of_rows_add_up_to_one_in_order() {
+    let row = |stack, samples| {
+        let weight = Weight { samples, period: samples };
+        Row { context: ContextId::default(), stack: StackId(stack), time: None, weight }
+    };
+    let steps = [1, 2, 3, 70_000];
+    let lists = steps.map(|step| Vec::from_iter((0..60_000).step_by(step).map(|stack| row(stack, 1))));
+    let expected =
+        (0..60_000).map(|stack| row(stack, steps.iter().filter(|&&step| stack % step as u32 == 0).count() as u64));
+    assert!(add_up(lists.into()).into_iter().eq(expected));
 }

@@ -14,6 +14,8 @@ use crate::intern::Node;
 /// A job merges at least about this many nodes.
 const LEAST_JOB_NODES: u64 = 1 << 12;
 const JOBS_PER_THREAD: u64 = 8;
+/// Fewer are gathered sooner than other threads wake.
+const LEAST_PARALLEL_CHILDREN: usize = 1 << 13;
 
 #[derive(Clone, Copy, Default)]
 struct Link {
@@ -60,6 +62,13 @@ struct Member {
     item: u32,
     trie: u32,
     index: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Child {
+    member: Member,
+    /// As in its [`Link`].
+    size: u32,
 }
 
 pub(crate) struct Merged {
@@ -135,16 +144,18 @@ impl Merger<'_> {
         while let Some(job) = pending.pop() {
             if !job.with_descendants {
                 let parent = jobs.len();
-                let mut children = Vec::new();
-                job.members.iter().for_each(|&member| self.push_children(member, &mut children));
-                children.par_sort_unstable_by_key(|member| Reverse(member.item));
                 let mut room = 0;
-                for group in children.chunk_by(|a, b| a.item == b.item) {
-                    let size: u64 = group.iter().map(|&member| u64::from(self.link(member).size)).sum();
+                for group in self.sorted_children(&job.members).chunk_by(|a, b| a.member.item == b.member.item) {
+                    let size: u64 = group.iter().map(|child| u64::from(child.size)).sum();
+                    let members = group.iter().map(|child| child.member);
                     match pending.last_mut() {
-                        Some(last) if size <= room => last.members.extend_from_slice(group),
+                        Some(last) if size <= room => last.members.extend(members),
                         _ => {
-                            pending.push(Job { parent, members: group.to_vec(), with_descendants: size <= job_nodes });
+                            pending.push(Job {
+                                parent,
+                                members: members.collect(),
+                                with_descendants: size <= job_nodes,
+                            });
                             room = job_nodes;
                         }
                     }
@@ -154,6 +165,21 @@ impl Merger<'_> {
             jobs.push(job);
         }
         jobs
+    }
+
+    /// By falling item.
+    fn sorted_children(&self, group: &[Member]) -> Vec<Child> {
+        let [first, others @ ..] = group else { return Vec::new() };
+        let mut children = Vec::from_iter(self.children(*first));
+        let order = |child: &Child| Reverse(child.member.item);
+        if children.len() * others.len() < LEAST_PARALLEL_CHILDREN {
+            children.extend(others.iter().flat_map(|&member| self.children(member)));
+            children.sort_unstable_by_key(order);
+        } else {
+            children.par_extend(others.par_iter().flat_map_iter(|&member| self.children(member)));
+            children.par_sort_unstable_by_key(order);
+        }
+        children
     }
 
     fn run(&self, job: &Job) -> Subtrees {
@@ -175,7 +201,7 @@ impl Merger<'_> {
                 if is_end(&member) {
                     ends.push((member, number));
                 }
-                self.push_children(member, &mut children);
+                children.extend(self.children(member).map(|child| child.member));
             }
             children.sort_unstable_by_key(|member| Reverse(member.item));
             waiting.extend(children.drain(..).map(|member| (number, member)));
@@ -184,19 +210,15 @@ impl Merger<'_> {
     }
 
     #[inline(always)]
-    fn link(&self, member: Member) -> &Link {
-        &self.tries[member.trie as usize].links[member.index as usize]
-    }
-
-    #[inline(always)]
-    fn push_children(&self, parent: Member, children: &mut Vec<Member>) {
+    fn children(&self, parent: Member) -> impl Iterator<Item = Child> {
         let links = &self.tries[parent.trie as usize].links;
         let mut next = links[parent.index as usize].first_child;
-        while let Some(index) = next {
-            let link = &links[index.get() as usize];
-            children.push(Member { item: link.item, trie: parent.trie, index: index.get() });
-            next = link.next_sibling;
-        }
+        std::iter::from_fn(move || {
+            let index = next?.get();
+            let Link { item, next_sibling, size, .. } = links[index as usize];
+            next = next_sibling;
+            Some(Child { member: Member { item, trie: parent.trie, index }, size })
+        })
     }
 }
 

@@ -241,6 +241,7 @@ impl Sink for Collector<'_> {
     }
 
     fn finish(&mut self) {
+        self.counts.flush();
         self.placer.iter_mut().for_each(Placer::finish);
         (0..self.pending.len()).for_each(|event| self.flush_activity(event));
     }

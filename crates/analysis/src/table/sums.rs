@@ -11,7 +11,7 @@ use prefetch_index::prefetch_index;
 
 use super::layout::{Layout, RowKey, TotalKey};
 use super::row_set::{RowSet, Sums};
-use crate::shards::Shards;
+use crate::shards::{Shards, lock};
 
 /// How many lookups are prefetched at once.
 const BATCH: usize = 32;
@@ -58,7 +58,7 @@ impl<'a> Counts<'a> {
     }
 
     pub fn add_totals(&self, totals: impl Iterator<Item = (TotalKey, Totals)>) {
-        let mut shared = self.totals.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = lock(&self.totals);
         for (table, totals) in totals.filter(|(_, totals)| totals.all.samples > 0) {
             let sum = shared.entry(table).or_default();
             sum.all += totals.all;

@@ -76,7 +76,8 @@ impl<'a> Parser<'a> {
             }
             this.skip_requires_clause()?;
             let qualifiers = this.add(Node::Join(qualifiers));
-            let function = this.add(Node::Function { result: result.filter(|_| shows_result), parameters, qualifiers });
+            let result = if shows_result { result } else { None };
+            let function = this.add(Node::Function { result, parameters, qualifiers });
             Some(this.add(Node::Encoding(id, function)))
         })
     }

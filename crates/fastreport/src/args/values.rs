@@ -94,7 +94,10 @@ impl Times {
 /// Seconds with up to nine decimals, in nanoseconds.
 pub fn seconds(text: &str) -> Option<u64> {
     let (whole, part) = text.split_once('.').unwrap_or((text, ""));
-    let part = format!("{part:0<9}").parse::<u64>().ok().filter(|_| part.len() <= 9)?;
+    if part.len() > 9 {
+        return None;
+    }
+    let part = format!("{part:0<9}").parse::<u64>().ok()?;
     if whole.is_empty() { Some(0) } else { whole.parse::<u64>().ok() }?.checked_mul(1_000_000_000)?.checked_add(part)
 }
 

@@ -239,7 +239,8 @@ impl Scanner {
         let context = field(info & 0x80 != 0, self.context_bytes)?;
         // A kernel at EL2 keeps the tid in the VMID field. EL1 is then a guest's kernel, and EL0 after it its programs.
         let at_el2 = self.config & CONFIG_VMID != 0;
-        let tid = if at_el2 { vmid } else { context.filter(|_| self.config & CONFIG_CONTEXT_ID != 0) };
+        let context = if self.config & CONFIG_CONTEXT_ID != 0 { context } else { None };
+        let tid = if at_el2 { vmid } else { context };
         let is_same_thread = tid.is_none() || tid == self.state.tid;
         let in_guest = at_el2 && (info & 3 == 1 || (info & 3 == 0 && self.state.in_guest && is_same_thread));
         self.state = State { tid: tid.or(self.state.tid), in_guest, ..self.state };

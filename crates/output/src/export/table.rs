@@ -115,7 +115,10 @@ pub fn write_csv(table: &Table, trust: &Trust, out: &mut dyn Write) -> io::Resul
 
     let mut header = vec!["event".to_owned()];
     header.extend(split.into_iter().chain(&table.columns).map(|key| column_name(key).into_owned()));
-    header.extend(OWN.iter().chain(CHILDREN.iter().filter(|_| children)).map(|&name| name.to_owned()));
+    header.extend(OWN.iter().map(|&name| name.to_owned()));
+    if children {
+        header.extend(CHILDREN.iter().map(|&name| name.to_owned()));
+    }
     header.extend(summary.iter().map(|&(name, _)| name.to_owned()));
     let first = table.sections.iter().find_map(|section| section.rows.first());
     header.extend(first.into_iter().flat_map(extra_figures).map(|(name, _)| name.to_owned()));

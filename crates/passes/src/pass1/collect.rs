@@ -166,8 +166,16 @@ impl Visitor for Collector<'_> {
 
     fn record(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp) {
         *self.found.counts.records.entry(record.kind).or_default() += 1;
+        // Switches can outnumber all else, and only a trace needs more of them here than their times.
+        if matches!(record.kind, kind::SWITCH | kind::SWITCH_CPU_WIDE) && !self.may_have_trace {
+            self.add_to_chunk(offset, record, stamp.time);
+            return self.chunk.side_band_times.include(if stamp.time.is_known() {
+                stamp.time
+            } else {
+                Timestamp::NONE
+            });
+        }
         self.kept_bytes += match record.kind {
-            kind::SWITCH | kind::SWITCH_CPU_WIDE if !self.may_have_trace => 0,
             kind::FINISHED_ROUND | kind::THROTTLE | kind::UNTHROTTLE | kind::CALLCHAIN_DEFERRED => 0,
             kind::COMPRESSED | kind::COMPRESSED2 => size_of::<Piece>() as u64,
             _ => record.size() as u64 + OVERHEAD,
@@ -187,9 +195,7 @@ impl Visitor for Collector<'_> {
         let time = if stamp.time == Timestamp::MAX { self.last_time } else { time };
         self.side_band(record, stamp, if self.timed { Moment::at(time) } else { position.moment() });
         let moment = if self.timed { Moment::at(self.last_time) } else { position.moment() };
-        if self.may_have_trace || !matches!(record.kind, kind::SWITCH | kind::SWITCH_CPU_WIDE) {
-            self.found.trace.note(self.stream.file, offset, record, Stamp { time: moment.time(), ..stamp });
-        }
+        self.found.trace.note(self.stream.file, offset, record, Stamp { time: moment.time(), ..stamp });
         if matches!(
             record.kind,
             kind::CGROUP | kind::NAMESPACES | kind::BUILD_ID | kind::ID_INDEX | kind::TIME_CONV | kind::AUXTRACE_INFO

@@ -16,7 +16,7 @@ use crate::model::{RawSample, SideBandEvent};
 use crate::pass1::RecordIndex;
 use crate::pass1::counters::Periods;
 use crate::pass1::deferred::{CookieKey, cookie_key};
-use crate::schedule::{BpfWait, Entry, Scheduling};
+use crate::schedule::{BpfWait, ScheduleEntry, Scheduling};
 
 /// The sample fields that lie after the call chain.
 const EXTRAS: u64 = !(field::TRAILER | field::IP | field::ADDR | field::PERIOD | field::READ | field::CALLCHAIN);
@@ -28,7 +28,7 @@ pub(super) struct ChunkReader {
     /// Where in the chunk each deferred chain's record lies.
     chains: HashMap<CookieKey, usize>,
     /// What the switches say of the chunk's records, how many of those lie behind, and room to read them in.
-    entries: Vec<Entry>,
+    entries: Vec<ScheduleEntry>,
     passed: usize,
     entry_bytes: Vec<u8>,
 }

@@ -5,7 +5,7 @@ use fastreport_units::{Pid, TaskIds, Tid, Timestamp};
 use super::{ThreadState, Waker};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct ScheduleEntry {
     /// Where the record lies in its chunk.
     pub offset: u32,
     pub meaning: Meaning,
@@ -63,7 +63,7 @@ fn ids_of(word: u64) -> TaskIds {
     TaskIds { pid: Pid::new((word >> 32) as u32), tid: Tid::new(word as u32) }
 }
 
-impl Entry {
+impl ScheduleEntry {
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
         let head = |tag: u8, state: u8, flags: u8| {

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use fastreport_format::{self as format, Cause};
 use fastreport_units::TimeRange;
 
-use super::Entry;
+use super::ScheduleEntry;
 
 /// Some entries of one chunk, as bytes.
 pub(crate) struct Segment {
@@ -79,7 +79,12 @@ impl EntryFile {
     }
 
     /// Replaces `entries` with those of a chunk, in the order of their records. `buffer` is scratch space.
-    pub fn read(&self, chunk: usize, buffer: &mut Vec<u8>, entries: &mut Vec<Entry>) -> Result<(), format::Error> {
+    pub fn read(
+        &self,
+        chunk: usize,
+        buffer: &mut Vec<u8>,
+        entries: &mut Vec<ScheduleEntry>,
+    ) -> Result<(), format::Error> {
         entries.clear();
         let mut block = self.last_blocks[chunk];
         while block.length >= BLOCK_HEADER as u64 {
@@ -87,7 +92,7 @@ impl EntryFile {
             self.file.read_exact_at(buffer, block.offset).map_err(failure)?;
             let mut words = buffer.as_chunks().0.iter().copied().map(u64::from_le_bytes);
             block = Block { offset: words.next().unwrap_or(0), length: words.next().unwrap_or(0) };
-            entries.extend(std::iter::from_fn(|| Entry::read(&mut words)));
+            entries.extend(std::iter::from_fn(|| ScheduleEntry::read(&mut words)));
         }
         entries.sort_by_key(|entry| entry.offset);
         Ok(())

@@ -8,7 +8,7 @@ use fastreport_units::{TaskIds, Tid, TimeRange, Timestamp};
 use foldhash::HashMap;
 
 pub(crate) use self::bpf::{BpfWait, FIRST_MADE_UP_TIME};
-pub(crate) use self::entry::{Entry, Interval, Meaning, Wake};
+pub(crate) use self::entry::{Interval, Meaning, ScheduleEntry, Wake};
 pub(crate) use self::file::{EntryFile, Segment};
 
 /// What the samples of a recording are.

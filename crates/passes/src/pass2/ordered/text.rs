@@ -64,21 +64,63 @@ pub(super) struct Slice {
 impl Slice {
     /// Takes the items that precede `limit`, or all.
     pub fn take_before(&mut self, limit: Option<Rank>) -> Option<Self> {
-        let items = &self.text.items[self.items.clone()];
-        let count = items.partition_point(|item| limit.is_none_or(|limit| item.rank(self.unit) < limit));
+        let count = self.count_before(limit);
         let taken = self.items.start..self.items.start + count;
         self.items.start = taken.end;
         (count > 0).then(|| Self { text: self.text.clone(), unit: self.unit, items: taken })
     }
+
+    fn items(&self) -> &[Item] {
+        &self.text.items[self.items.clone()]
+    }
+
+    fn count_before(&self, limit: Option<Rank>) -> usize {
+        let items = self.items();
+        limit.map_or(items.len(), |limit| items.partition_point(|item| item.rank(self.unit) < limit))
+    }
+
+    fn estimated_bytes(&self) -> usize {
+        self.items.len() * (self.text.bytes.len() / self.text.items.len())
+    }
 }
 
-/// Appends the items of `slices`, none of which is empty, in order of rank. They are listed only `with_items`.
-pub(super) fn merge(slices: &[Slice], with_items: bool, out: &mut Text) {
+/// The items of some slices that rank from `from` up to `until`. An end that is `None` is open.
+pub(super) struct Portion {
+    /// In the order of their units.
+    pub slices: Arc<Vec<Slice>>,
+    from: Option<Rank>,
+    until: Option<Rank>,
+}
+
+impl Portion {
+    /// Cuts `slices` into successive portions of about `bytes`, supposing that all are spread over time as the longest is.
+    pub fn cut(mut slices: Vec<Slice>, bytes: usize) -> Vec<Self> {
+        slices.sort_unstable_by_key(|slice| slice.unit);
+        let Some(longest) = slices.iter().max_by_key(|slice| slice.items.len()) else { return Vec::new() };
+        let items = longest.items();
+        let count = (slices.iter().map(Slice::estimated_bytes).sum::<usize>() / bytes).clamp(1, items.len());
+        let edges = (1..count).map(|edge| Some(items[edge * items.len() / count].rank(longest.unit)));
+        let edges = Vec::from_iter([None].into_iter().chain(edges).chain([None]));
+        let slices = Arc::new(slices);
+        edges.windows(2).map(|ends| Self { slices: slices.clone(), from: ends[0], until: ends[1] }).collect()
+    }
+
+    /// The text and the items of each slice that has any in this portion.
+    fn parts(&self) -> impl Iterator<Item = (&[u8], &[Item])> {
+        self.slices.iter().filter_map(|slice| {
+            let start = self.from.map_or(0, |from| slice.count_before(Some(from)));
+            let items = &slice.items()[start..slice.count_before(self.until)];
+            (!items.is_empty()).then_some((&slice.text.bytes[..], items))
+        })
+    }
+}
+
+/// Appends the items of a portion in order of rank. They are listed only `with_items`.
+pub(super) fn merge(portion: &Portion, with_items: bool, out: &mut Text) {
     // The slices are in the order of their units, so an index ranks as its unit does.
     let key =
         |item: &Item, slice: usize| u128::from(item.time.0) << 64 | u128::from(item.is_sample) << 63 | slice as u128;
-    let mut rest =
-        Vec::from_iter(slices.iter().map(|slice| (&slice.text.bytes[..], &slice.text.items[slice.items.clone()])));
+    let mut rest = Vec::from_iter(portion.parts());
     let mut heads =
         BinaryHeap::from_iter(rest.iter().enumerate().map(|(index, (_, items))| Reverse(key(&items[0], index))));
     while let Some(mut head) = heads.peek_mut() {
@@ -95,5 +137,28 @@ pub(super) fn merge(slices: &[Slice], with_items: bool, out: &mut Text) {
             Some(next) => *head = Reverse(key(next, index)),
             None => _ = PeekMut::pop(head),
         }
+    }
+}
+
+#[test]
+fn portions_of_any_size_give_all_items_in_order() {
+    const UNITS: u32 = 5;
+    // Units end at different times, and items tie within and between them.
+    let times = |unit: u32| (0..10 * unit + 1).map(move |index| Timestamp(u64::from(index / 3 * (UNITS - unit))));
+    let slice = |unit: u32| {
+        let item = |(index, time)| Item { time, is_sample: true, start: 2 * index, length: 2 };
+        let items = Vec::from_iter(times(unit).enumerate().map(item));
+        let bytes = (0..items.len()).flat_map(|index| [unit as u8, index as u8]).collect();
+        Slice { items: 0..items.len(), text: Arc::new(Text { bytes, items }), unit }
+    };
+    let ranked = |unit: u32| times(unit).zip(0u8..).map(move |(time, index)| (time, [unit as u8, index]));
+    let mut expected = Vec::from_iter((0..UNITS).flat_map(ranked));
+    expected.sort();
+    for bytes in 1..250 {
+        let mut out = Text::default();
+        let portions = Portion::cut((0..UNITS).rev().map(slice).collect(), bytes);
+        portions.iter().for_each(|portion| merge(portion, false, &mut out));
+        assert!(out.bytes.iter().eq(expected.iter().flat_map(|(_, bytes)| bytes)), "{bytes}");
+        assert_eq!(portions.len() > 1, bytes <= expected.len());
     }
 }

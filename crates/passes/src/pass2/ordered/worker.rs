@@ -3,7 +3,7 @@
 use crossbeam_channel::{Receiver, Sender, select_biased};
 use fastreport_units::{TimeRange, Timestamp};
 
-use super::text::{Item, Slice, Text, merge};
+use super::text::{Item, Portion, Text, merge};
 use crate::model::{Error, Sample, SideBandEvent};
 use crate::pass2::pass::Pass;
 use crate::pass2::resolver::Resolver;
@@ -28,7 +28,7 @@ pub(super) struct FormatJob {
 pub(super) struct MergeJob {
     /// Merged texts are written in the order of these.
     pub number: usize,
-    pub slices: Vec<Slice>,
+    pub portion: Portion,
     pub text: Text,
 }
 
@@ -83,8 +83,7 @@ impl Window<'_> {
             unit.map_or_else(Done::Failed, |unit| Done::Formatted { unit, text: std::mem::take(&mut sink.text) })
         };
         let merge = |mut job: MergeJob| {
-            job.slices.sort_unstable_by_key(|slice| slice.unit);
-            merge(&job.slices, self.with_items, &mut job.text);
+            merge(&job.portion, self.with_items, &mut job.text);
             Done::Merged(job)
         };
         loop {

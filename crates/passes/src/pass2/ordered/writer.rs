@@ -1,12 +1,12 @@
 //! The one thread of an ordered pass that hands out the jobs and writes their results. It touches no item.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::text::{Rank, Slice, Text};
+use super::text::{Portion, Rank, Slice, Text};
 use super::worker::{Done, FormatJob, MergeJob};
 use crate::model::Error;
 use crate::pass2::units::{Job, Unit};
@@ -29,6 +29,8 @@ pub(super) struct Writer<'a> {
     /// What has not yet gone to a merge job, and how much text has been opened since the last.
     open: Vec<Slice>,
     new_bytes: usize,
+    /// What is final, and waits for room among the merge jobs. Units that start together make much final at once.
+    portions: VecDeque<Portion>,
     /// How many merge jobs have been started, and how many written.
     merges_started: usize,
     merges_written: usize,
@@ -57,6 +59,7 @@ impl<'a> Writer<'a> {
             formatted: BTreeMap::new(),
             open: Vec::new(),
             new_bytes: 0,
+            portions: VecDeque::new(),
             merges_started: 0,
             merges_written: 0,
             merged: BTreeMap::new(),
@@ -95,8 +98,9 @@ impl<'a> Writer<'a> {
     fn take(&mut self, result: Done) -> Result<(), Error> {
         match result {
             Done::Formatted { unit, text } => _ = self.formatted.insert(unit, text),
-            Done::Merged(MergeJob { number, slices, text }) => {
+            Done::Merged(MergeJob { number, portion, text }) => {
                 self.merged.insert(number, text);
+                let slices = Arc::into_inner(portion.slices).unwrap_or_default();
                 let finished = slices.into_iter().filter_map(|slice| Arc::into_inner(slice.text));
                 self.spare_formatted.extend(finished.map(Text::cleared));
                 self.spare_formatted.truncate(Self::most_formats(self.workers));
@@ -119,7 +123,7 @@ impl<'a> Writer<'a> {
 
     /// Opens the units whose turn it is. All that precedes the next unit's rank is then final.
     fn open_formatted(&mut self) {
-        while self.merges_started < self.merges_written + Self::most_merges(self.workers)
+        while self.start_merges()
             && let Some(&Rank { unit, .. }) = self.schedule.get(self.opened)
             && let Some(text) = self.formatted.remove(&(unit as usize))
         {
@@ -133,19 +137,22 @@ impl<'a> Writer<'a> {
             let limit = self.schedule.get(self.opened).copied();
             let enough = (self.open.len() * BYTES_PER_SLICE).clamp(*MERGE_BYTES.start(), *MERGE_BYTES.end());
             if self.new_bytes >= enough || limit.is_none() {
-                self.start_merge(limit);
+                let slices = Vec::from_iter(self.open.iter_mut().filter_map(|slice| slice.take_before(limit)));
+                self.open.retain(|slice| !slice.items.is_empty());
+                self.new_bytes = 0;
+                self.portions.extend(Portion::cut(slices, enough));
             }
         }
     }
 
-    fn start_merge(&mut self, limit: Option<Rank>) {
-        let slices = Vec::from_iter(self.open.iter_mut().filter_map(|slice| slice.take_before(limit)));
-        self.open.retain(|slice| !slice.items.is_empty());
-        self.new_bytes = 0;
-        if !slices.is_empty() {
+    /// Starts as many as there is room for, and returns whether room is left.
+    fn start_merges(&mut self) -> bool {
+        while self.merges_started < self.merges_written + Self::most_merges(self.workers) {
+            let Some(portion) = self.portions.pop_front() else { return true };
             let text = self.spare_merged.pop().unwrap_or_default();
-            _ = self.merges.send(MergeJob { number: self.merges_started, slices, text });
+            _ = self.merges.send(MergeJob { number: self.merges_started, portion, text });
             self.merges_started += 1;
         }
+        false
     }
 }

@@ -14,7 +14,7 @@ use foldhash::HashMap;
 
 use super::gaps::Gaps;
 use super::marks::{Mark, MarkKind, Order, Position};
-use crate::schedule::{Entry, Interval, Life, Meaning, Segment, ThreadState, View, Wake};
+use crate::schedule::{Interval, Life, Meaning, ScheduleEntry, Segment, ThreadState, View, Wake};
 
 /// What all threads of a recording are followed by.
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ impl Found {
         });
         let segment = &mut self.segments[place];
         segment.times = segment.times.hull(times);
-        Entry { offset: record.offset, meaning }.write(&mut segment.bytes);
+        ScheduleEntry { offset: record.offset, meaning }.write(&mut segment.bytes);
     }
 
     pub fn take_segments(&mut self) -> Vec<Segment> {

@@ -2,7 +2,7 @@
 
 import { go } from "./address.js";
 import { byId, element, say, selectById, shareCell } from "./dom.js";
-import { formatShare, shortName } from "./format.js";
+import { formatShare, plural, shortName } from "./format.js";
 
 /** @import { Costs, FunctionCost } from "./costs.js" */
 
@@ -33,7 +33,9 @@ export function showCode(costs, chosen, hasSource) {
   if (period && !lines.length && !notes.length) {
     notes.push("It has no source lines. Build it with -g, or install its debug symbols.");
   }
-  say("code-problem", [...new Set(notes)].join(" "));
+  const [problem, ...others] = new Set(notes);
+  say("code-problem", others.length ? `${problem} (and ${plural(others.length, "more note")} on files)` : problem ?? "");
+  byId("code-problem").title = others.join("\n");
   const scope = costs.isWhole ? "" : " over the whole report, whatever is selected";
   const source = hasSource || !lines.length ? "" : " --html-source adds the text of the lines.";
   say("code-note", period ? `Shares are of its Self${scope}.${source}` : "");

@@ -65,6 +65,8 @@ function chosenFunction(functions, key) {
   return functions.find((row) => String(row.key) === key) ?? hottest() ?? functions[0];
 }
 
+const wholeCosts = remembering((/** @type {Stacks} */ stacks) => new Costs(stacks, {}));
+
 const steps = {
   stacks: remembering((/** @type {(typeof views)[number]} */ { part, event }) => {
     showTrust(part);
@@ -74,7 +76,8 @@ const steps = {
     readChoice(stacks, currentState()),
   ),
   costs: remembering((/** @type {Stacks} */ stacks, /** @type {Choice} */ choice) => {
-    const costs = new Costs(stacks, choice);
+    const isWhole = Object.values(choice).every((value) => value === undefined);
+    const costs = isWhole ? wholeCosts(stacks) : new Costs(stacks, choice);
     showSelection(costs, choice);
     showCaveats(costs, report.filters.length > 0);
     showCommands(costs);

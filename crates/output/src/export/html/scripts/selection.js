@@ -10,6 +10,10 @@ import { formatCount, formatShare, formatTime, runName } from "./format.js";
 
 const MOST_OPTIONS = 300;
 const SECOND = 1e9;
+const VIEW_FLAGS = new Map([
+  ["off-cpu", ["--off-cpu"]],
+  ["wall-clock", ["--wall"]],
+]);
 export const SELECTION_KEYS = ["recording", "pid", "tid", "cpu", "comm", "from", "to"];
 const NO_SELECTION = Object.fromEntries(SELECTION_KEYS.map((key) => [key, ""]));
 
@@ -211,5 +215,6 @@ export function showSelection(costs, choice) {
     element("strong", "", `Selected: ${parts.join(", ")}`),
     ` (${share} of all). The figures are of these samples.${estimate}`,
   );
-  say("selection-flags", flags.length ? `${flags.join(" ")} --percentage relative` : "");
+  const view = VIEW_FLAGS.get(stacks.event.name) ?? [];
+  say("selection-flags", flags.length ? [...flags, ...view, "--percentage relative"].join(" ") : "");
 }
