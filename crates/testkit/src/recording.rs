@@ -4,10 +4,7 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use crate::records::{Body, Bytes, Event, KERNEL_MODE, Record, Sample, USER_MODE, field};
-
-/// Every event has this many ids. Further CPUs share them.
-pub(crate) const CPUS: u32 = 16;
+use crate::records::{Body, Bytes, CPUS, Event, KERNEL_MODE, Record, Sample, USER_MODE, field};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {

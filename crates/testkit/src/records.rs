@@ -27,6 +27,9 @@ pub mod marker {
     pub const DEFERRED: u64 = -640i64 as u64;
 }
 
+/// Every event has this many ids. Further CPUs share them.
+pub(crate) const CPUS: u32 = 16;
+
 pub const KERNEL_MODE: u16 = 1;
 pub const USER_MODE: u16 = 2;
 const VARIANT: u16 = 1 << 13;
@@ -68,7 +71,7 @@ impl Event {
 
     /// The id that event number `index` has on a CPU.
     pub fn id(index: usize, cpu: u32) -> u64 {
-        1000 * (index as u64 + 1) + u64::from(cpu % crate::recording::CPUS)
+        1000 * (index as u64 + 1) + u64::from(cpu % CPUS)
     }
 }
 

@@ -76,6 +76,8 @@ pub(super) struct Pieces {
 struct Overflow {
     most_bytes: usize,
     paths: Mutex<HeavyPaths>,
+    /// Serves every block. A new one for each would leave holes in the heap that are as large together as all else.
+    block: Mutex<Trie>,
     is_used: AtomicBool,
 }
 
@@ -96,7 +98,8 @@ impl Pieces {
     /// Keeps about `most_bytes` of pieces, and as much again for their trie.
     pub fn bounded(most_bytes: usize, paths: HeavyPaths) -> Self {
         let is_used = AtomicBool::new(paths.round == Round::Weigh);
-        Self { overflow: Some(Overflow { most_bytes, paths: Mutex::new(paths), is_used }), ..Self::unbounded() }
+        let block = Mutex::new(Trie::with_room(paths.slots(), most_bytes / 2));
+        Self { overflow: Some(Overflow { most_bytes, paths: Mutex::new(paths), block, is_used }), ..Self::unbounded() }
     }
 
     #[inline(always)]
@@ -159,6 +162,7 @@ impl Pieces {
         match self.overflow {
             Some(overflow) if overflow.is_used.load(Relaxed) || bytes > 2 * overflow.most_bytes => {
                 overflow.take(&pieces, tokens);
+                drop(overflow.block);
                 let mut paths = overflow.paths.into_inner().unwrap_or_else(PoisonError::into_inner);
                 match std::mem::replace(&mut paths.round, Round::Weigh) {
                     Round::Find => {
@@ -171,7 +175,11 @@ impl Pieces {
                     Round::Weigh => Collected::Whole(paths.into_trie()),
                 }
             }
-            _ => Collected::Whole(trie(&pieces, tokens, slots)),
+            _ => {
+                let mut trie = Trie::empty(slots);
+                trie.fill(&pieces, |word| *tokens.get(word.token()));
+                Collected::Whole(trie)
+            }
         }
     }
 }
@@ -180,19 +188,16 @@ impl Overflow {
     fn take(&self, mut pieces: &[SortedPiece<'_>], tokens: &Interner<Token>) {
         self.is_used.store(true, Relaxed);
         let mut paths = lock(&self.paths);
+        let mut trie = lock(&self.block);
         while !pieces.is_empty() {
             let sizes =
                 pieces.iter().scan(0, |bytes, piece| Some(std::mem::replace(bytes, *bytes + piece.trie_bytes())));
             let block;
             (block, pieces) = pieces.split_at(sizes.take_while(|&before| before <= self.most_bytes / 3).count());
-            let block = trie(block, tokens, paths.slots());
-            paths.add_block(&block);
+            trie.fill(block, |word| *tokens.get(word.token()));
+            paths.add_block(&trie);
         }
     }
-}
-
-fn trie(pieces: &[SortedPiece<'_>], tokens: &Interner<Token>, slots: usize) -> Trie {
-    Trie::new(pieces, |word| *tokens.get(word.token()), slots)
 }
 
 fn unsorted<'a>(sets: impl IntoIterator<Item = &'a PieceSet>) -> Vec<SortedPiece<'a>> {

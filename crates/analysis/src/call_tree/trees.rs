@@ -19,8 +19,8 @@ use crate::table::layout::{FrameKeys, Layout, RowKey, TotalKey};
 use crate::table::sums::Counts;
 use crate::table::{Column, GraphOptions, Measure, Order, Row, RowId, Section, SymbolKey, Table, TableSpec};
 
-/// The pieces of stack may take as much memory as this many chunks: 55 MB, unless a test has made chunks small.
-const BUDGET_CHUNKS: u64 = 440;
+/// The pieces of stack may take as much memory as this many chunks: 64 MB, unless a test has made chunks small.
+const BUDGET_CHUNKS: u64 = 512;
 
 pub struct CallTrees {
     pub options: GraphOptions,

@@ -48,40 +48,46 @@ impl Trie {
         Self { nodes: Vec::new(), starts: vec![Vec::new(); slots], depths: vec![0; slots] }
     }
 
-    /// `token` gives the token of a word.
-    pub fn new(pieces: &[SortedPiece<'_>], token: impl Fn(Word) -> Token, slots: usize) -> Self {
-        let mut trie = Self::empty(slots);
+    /// An empty one with room for so many `bytes` of nodes.
+    pub fn with_room(slots: usize, bytes: usize) -> Self {
+        Self { nodes: Vec::with_capacity(bytes / size_of::<TrieNode>()), ..Self::empty(slots) }
+    }
+
+    /// Replaces all that it holds. `token` gives the token of a word.
+    pub fn fill(&mut self, pieces: &[SortedPiece<'_>], token: impl Fn(Word) -> Token) {
+        self.nodes.clear();
+        self.starts.iter_mut().for_each(Vec::clear);
+        self.depths.fill(0);
         let first = pieces.first().map(|&piece| SortedPiece { shared: 0, ..piece });
         let pieces = || first.iter().chain(pieces.iter().skip(1));
-        trie.nodes.reserve_exact(pieces().map(SortedPiece::trie_bytes).sum::<usize>() / size_of::<TrieNode>());
+        self.nodes.reserve_exact(pieces().map(SortedPiece::trie_bytes).sum::<usize>() / size_of::<TrieNode>());
         // The nodes from the root to the end of the latest piece, each with the length of the longest piece through it.
         let mut path = Vec::<(u32, Word, usize)>::new();
         for piece in pieces().chain(&[SortedPiece { words: &[], shared: 0, weight: Weight::default() }]) {
             while path.len() > piece.shared as usize
                 && let Some((node, word, longest)) = path.pop()
             {
-                trie.nodes[node as usize].end = trie.nodes.len() as u32;
+                self.nodes[node as usize].end = self.nodes.len() as u32;
                 if word.starts_tree() {
-                    let depth = &mut trie.depths[TreeId::slot(token(word).tree)];
+                    let depth = &mut self.depths[TreeId::slot(token(word).tree)];
                     *depth = (longest - path.len()).max(*depth);
                 }
                 if let Some((parent, _, parents_longest)) = path.last_mut() {
-                    let weight = trie.nodes[node as usize].weight;
-                    trie.nodes[*parent as usize].weight += weight;
+                    let weight = self.nodes[node as usize].weight;
+                    self.nodes[*parent as usize].weight += weight;
                     *parents_longest = longest.max(*parents_longest);
                 }
             }
             for &word in &piece.words[path.len()..] {
                 let Token { node: frame, tree } = token(word);
-                let node = trie.open(frame, Weight::default(), if word.starts_tree() { tree } else { None });
+                let node = self.open(frame, Weight::default(), if word.starts_tree() { tree } else { None });
                 path.push((node, word, 0));
             }
             if let Some((last, _, longest)) = path.last_mut() {
-                trie.nodes[*last as usize].weight += piece.weight;
+                self.nodes[*last as usize].weight += piece.weight;
                 *longest = piece.words.len().max(*longest);
             }
         }
-        trie
     }
 
     /// Adds a node, at which a tree may start. Those that are added until it is closed lie below it.

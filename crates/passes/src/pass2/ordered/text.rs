@@ -64,6 +64,10 @@ pub(super) struct Slice {
 impl Slice {
     /// Takes the items that precede `limit`, or all.
     pub fn take_before(&mut self, limit: Option<Rank>) -> Option<Self> {
+        // Units that start together ask again and again, for nothing.
+        if limit.is_some_and(|limit| self.items().first().is_none_or(|first| first.rank(self.unit) >= limit)) {
+            return None;
+        }
         let count = self.count_before(limit);
         let taken = self.items.start..self.items.start + count;
         self.items.start = taken.end;

@@ -75,7 +75,7 @@ impl<'a> Writer<'a> {
 
     /// The most merge jobs that may be started and not yet written.
     pub fn most_merges(workers: usize) -> usize {
-        workers / 2 + 2
+        2 * workers
     }
 
     pub fn run(mut self, done: Receiver<Done>, write: &mut impl FnMut(&Text) -> io::Result<()>) -> Result<(), Error> {
