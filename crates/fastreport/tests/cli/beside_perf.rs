@@ -49,20 +49,29 @@ const FRAME_POINTERS: [&str; 4] = ["-O0", "-g", "-fno-omit-frame-pointer", "-no-
 
 fn mixed(folder: &Folder, name: &str, flags: &[&str]) -> Option<PathBuf> {
     folder.compile("gcc", "mixed", MIXED, &[&FRAME_POINTERS[..], &["-pthread", "-fno-plt"]].concat())?;
-    outside_stubs(|| folder.record(name, flags, &["./mixed"]))
+    let record = || folder.record(name, flags, &["./mixed"]);
+    // perf's names for a backward buffer are wrong at any number of addresses, and are not compared.
+    if flags.contains(&"--overwrite") { record() } else { without_strays(record) }
 }
 
-/// A recording that has no sample in a PLT stub. The C library calls through a few, which each perf names in another
-/// way, or not at all.
-fn outside_stubs(record: impl Fn() -> Option<PathBuf>) -> Option<PathBuf> {
-    for _ in 0..50 {
+/// A recording without a stray sample at one of the few addresses of the system's code that have no one right name:
+/// PLT stubs, and the gaps between symbols. Each perf names those in another way, or not at all.
+///
+/// Only strays are passed over. Names that differ at many addresses, or in the program itself, reach the comparison.
+fn without_strays(record: impl Fn() -> Option<PathBuf>) -> Option<PathBuf> {
+    const MOST_STRAYS: usize = 3;
+    let mut strays = BTreeSet::new();
+    for _ in 0..10 {
         let recording = record()?;
-        if !stdout(fastreport().args(["script", "-G", "-F", "ip,sym", "-i"]).arg(&recording)).contains("@plt") {
+        let (theirs, ours) = both("script", &recording, &["-G", "-F", "ip,sym,dso"]);
+        let theirs: BTreeSet<_> = theirs.lines().map(str::trim).collect();
+        strays = ours.lines().map(str::trim).filter(|line| !theirs.contains(line)).map(str::to_owned).collect();
+        if strays.is_empty() || strays.len() > MOST_STRAYS || strays.iter().any(|line| line.ends_with("/mixed)")) {
             return Some(recording);
         }
         std::fs::remove_dir_all(&recording).or_else(|_| std::fs::remove_file(&recording)).unwrap();
     }
-    panic!("every recording has a sample in a PLT stub");
+    panic!("every recording has samples that perf names otherwise, as {strays:?}");
 }
 
 fn tree(folder: &Folder, flags: &[&str]) -> Option<PathBuf> {
@@ -153,7 +162,7 @@ fn every_container_gives_perfs_rows() {
         assert!(record.stdout(std::fs::File::create(&pipe).unwrap()).status().unwrap().success());
         Some(pipe)
     };
-    let pipe = outside_stubs(record_to_pipe).unwrap();
+    let pipe = without_strays(record_to_pipe).unwrap();
     assert!(same_rows(&pipe, "comm,dso,sym", &[]) > 5);
     assert!(same_rows(&pipe, "comm,dso,sym", &["--symbol-filter", "spi"]) > 2);
     let mut cat = Command::new("cat").arg(&pipe).stdout(Stdio::piped()).spawn().unwrap();
