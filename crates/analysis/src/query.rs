@@ -51,6 +51,7 @@ impl Query {
             side_band: false,
             splits_waits: self.splits_waits || !self.selection.states.is_empty(),
             by_latency: self.by_latency,
+            sums_repeats: false,
             cancel: self.cancel.clone(),
         }
     }

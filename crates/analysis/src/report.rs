@@ -52,8 +52,8 @@ impl Report {
         let apart = Apart::new(&spec, &layouts);
 
         let has_parent = spec.keys().any(|key| *key == Key::Parent);
-        let pass =
-            spec.query.pass(profile.is_some() || has_parent || counts.iter().any(|counts| counts.layout.children));
+        let needs_stacks = has_parent || counts.iter().any(|counts| counts.layout.children);
+        let pass = if profile.is_some() { spec.query.pass(true) } else { spec.pass(needs_stacks) };
         let mut trust = Trust::default();
         for recording in recordings {
             let counted = recording.while_open(|recording| {

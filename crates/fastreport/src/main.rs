@@ -26,9 +26,10 @@ fn main() -> ExitCode {
     // Once this signal is caught, a write past the limit on file size fails like one to a full disk.
     _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
     let words: Vec<_> = std::env::args_os().collect();
-    let command = match Invocation::of(words.clone(), &args::definition()) {
-        Invocation::Ours(words) => args::parse(words, true),
-        Invocation::ImpliedReport(words) => args::parse(words, false),
+    let definition = args::definition();
+    let command = match Invocation::of(words.clone(), &definition) {
+        Invocation::Ours(words) => args::parse(definition, words, true),
+        Invocation::ImpliedReport(words) => args::parse(definition, words, false),
         Invocation::Perfs(word) => Err(real_perf::run(&word, &words[1..])),
     };
     let outcome = command.and_then(|command| match command {

@@ -141,6 +141,10 @@ impl<'a> Words<'a> {
         Self { words: self.words.get(count..).unwrap_or_default(), ..self }
     }
 
+    pub fn endian(self) -> Endian {
+        self.endian
+    }
+
     pub fn bytes(self) -> &'a [u8] {
         self.words.as_flattened()
     }

@@ -1,13 +1,13 @@
 //! Finding the event that a record belongs to, and with it the record's layout.
 
 use fastreport_units::{Cpu, TaskIds, Timestamp};
-use foldhash::HashMap;
 
 use crate::attr::{Attr, AttrFlag, Event, field};
 use crate::bytes::{Endian, Reader};
+use crate::event_ids::EventIds;
 use crate::record::{Record, kind};
 use crate::sample::Sample;
-use crate::shape::Shape;
+use crate::shape::{Shape, Window};
 
 /// Who wrote a record, when and where. An absent task, CPU or time is its type's `NONE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +22,20 @@ impl Stamp {
     pub const NONE: Self = Self { event: 0, ids: TaskIds::NONE, time: Timestamp::NONE, cpu: Cpu::NONE };
 }
 
+/// What most readers need of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CommonFields<'a> {
+    pub stamp: Stamp,
+    /// Only a sample has a period or raw data.
+    pub period: u64,
+    pub raw: &'a [u8],
+}
+
+/// The bytes that those of some fixed `fields` take which an event has.
+fn size_of_fields(attr: &Attr, fields: u64) -> usize {
+    8 * (attr.sample_type & fields).count_ones() as usize
+}
+
 /// Where the fields of an event's trailer lie, in bytes from its start.
 #[derive(Clone, Copy, Debug)]
 struct TrailerPlaces {
@@ -33,7 +47,7 @@ struct TrailerPlaces {
 
 impl TrailerPlaces {
     fn of(attr: &Attr) -> Self {
-        let size = |fields: u64| 8 * (attr.sample_type & fields).count_ones() as usize;
+        let size = |fields| size_of_fields(attr, fields);
         let place = |own: u64, earlier: u64| attr.samples(own).then(|| size(earlier));
         Self {
             size: size(field::TRAILER),
@@ -50,7 +64,8 @@ pub struct Decoder {
     attrs: Vec<Attr>,
     shapes: Vec<Option<Shape>>,
     trailers: Vec<TrailerPlaces>,
-    events: HashMap<u64, usize>,
+    events: EventIds,
+    has_trailers: bool,
     /// Where the id lies in a sample, and how far from the end in other records. `None` if no id is needed.
     id_places: Option<(usize, usize)>,
     /// Whether samples may be longer than their fields, because not all of those are known.
@@ -61,7 +76,7 @@ impl Decoder {
     pub fn new(events: &[Event], endian: Endian) -> Self {
         let attrs: Vec<_> = events.iter().map(|event| event.attr.clone()).collect();
         let id_places = attrs.first().filter(|_| attrs.len() > 1).and_then(|first| {
-            let size = |fields: u64| 8 * (first.sample_type & fields).count_ones() as usize;
+            let size = |fields| size_of_fields(first, fields);
             if first.samples(field::IDENTIFIER) {
                 Some((0, 8))
             } else {
@@ -69,23 +84,66 @@ impl Decoder {
                 first.samples(field::ID).then(|| (before, size(field::ID | field::STREAM_ID | field::CPU)))
             }
         });
-        let ids = events.iter().enumerate().flat_map(|(index, event)| event.ids.iter().map(move |&id| (id, index)));
+        let has_trailers = attrs.first().is_some_and(|attr| attr.is(AttrFlag::SampleIdAll));
         let open_ended = attrs.iter().any(|attr| attr.sample_type == 0 || attr.samples(!field::KNOWN));
         let shapes = attrs.iter().map(|attr| Shape::of(attr, endian, id_places.map(|(at, _)| at))).collect();
         let trailers = attrs.iter().map(TrailerPlaces::of).collect();
-        Self { endian, attrs, shapes, trailers, events: ids.collect(), id_places, open_ended }
+        Self { endian, attrs, shapes, trailers, events: EventIds::of(events), has_trailers, id_places, open_ended }
     }
 
-    /// The quick way to read an event's samples, if they have one.
+    /// The quick way to read rows of an event's samples, if they have one.
     #[inline]
     pub fn shape(&self, event: usize) -> Option<Shape> {
-        self.shapes[event]
+        self.shapes[event].filter(|shape| !shape.has_raw)
     }
 
     /// The event with this id. Synthesized records have id 0, which stands for the first event.
-    #[inline]
+    #[inline(always)]
     pub fn event_of(&self, id: u64) -> Option<usize> {
-        self.events.get(&id).copied().or((id == 0 || self.attrs.len() == 1).then_some(0))
+        self.events.get(id)
+    }
+
+    /// The fields of a sample or any other record. `bytes` start with the record, and may go on past it.
+    #[inline(always)]
+    pub fn common_fields<'a>(&self, record: &Record<'a>, bytes: &'a [u8]) -> Option<CommonFields<'a>> {
+        self.usual_fields(record, bytes).or_else(|| self.any_fields(record))
+    }
+
+    /// [`Self::common_fields`], if they lie at fixed places and just fill the record.
+    #[inline(always)]
+    pub(crate) fn usual_fields<'a>(&self, record: &Record<'a>, bytes: &'a [u8]) -> Option<CommonFields<'a>> {
+        let size = record.size();
+        let window = Window::at_start_of(bytes).filter(|_| size.is_multiple_of(8))?;
+        if record.kind == kind::SAMPLE {
+            let event = self.id_places.map_or(Some(0), |(at, _)| self.event_of(window.word_at(Record::HEADER + at)))?;
+            return self.shapes.get(event)?.as_ref()?.common_fields(event, window, bytes.get(..size)?);
+        }
+        if !record.is_switch() || !self.has_trailers || record.endian != Endian::Little || size > Window::BYTES {
+            return None;
+        }
+        let event =
+            self.id_places.map_or(Some(0), |(_, back)| self.event_of(window.word_at(size.checked_sub(back)?)))?;
+        let places = self.trailers.get(event)?;
+        let least_start = if record.kind == kind::SWITCH { Record::HEADER } else { Record::HEADER + 8 };
+        let start = size.checked_sub(places.size).filter(|&start| start >= least_start)?;
+        let stamp = Stamp {
+            event,
+            ids: window.task_ids_at(start + places.ids?),
+            time: Timestamp(window.word_at(start + places.time?)),
+            cpu: places.cpu.map_or(Cpu::NONE, |place| Cpu::new(window.word_at(start + place) as u32)),
+        };
+        Some(CommonFields { stamp, period: 0, raw: &[] })
+    }
+
+    #[inline(never)]
+    fn any_fields<'a>(&self, record: &Record<'a>) -> Option<CommonFields<'a>> {
+        if record.kind != kind::SAMPLE {
+            return Some(CommonFields { stamp: self.trailer(record), period: 0, raw: &[] });
+        }
+        let (event, attr, sample) = self.sample(record)?;
+        let raw = if attr.samples(field::RAW) { sample.extras(attr, self.endian)?.raw } else { &[] };
+        let stamp = Stamp { event, ids: sample.ids, time: sample.time, cpu: sample.cpu };
+        Some(CommonFields { stamp, period: sample.period, raw })
     }
 
     /// A SAMPLE record's event and fields.
@@ -107,7 +165,7 @@ impl Decoder {
 
     #[inline]
     pub(crate) fn has_trailer(&self, record: &Record<'_>) -> bool {
-        record.kind < kind::FIRST_USER && self.attrs.first().is_some_and(|attr| attr.is(AttrFlag::SampleIdAll))
+        record.kind < kind::FIRST_USER && self.has_trailers
     }
 
     #[inline(always)]

@@ -33,6 +33,7 @@ pub(crate) enum Verdict {
 pub(crate) fn is_framed(kind: u32, size: usize) -> bool {
     match kind {
         kind::SAMPLE => size > Record::HEADER && size.is_multiple_of(4),
+        kind::SWITCH => size >= Record::HEADER && size.is_multiple_of(4),
         1..kind::FIRST_USER => size >= Record::HEADER + least_body(kind) && size.is_multiple_of(4),
         kind::FIRST_USER..256 => size >= Record::HEADER + least_body(kind),
         _ => kind::SIMPLEPERF.contains(&kind) && size >= Record::HEADER,

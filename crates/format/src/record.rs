@@ -107,6 +107,11 @@ impl<'a> Record<'a> {
         CpuMode::from_misc(self.misc)
     }
 
+    #[inline(always)]
+    pub fn is_switch(&self) -> bool {
+        matches!(self.kind, kind::SWITCH | kind::SWITCH_CPU_WIDE)
+    }
+
     /// Bit 13 of `misc`: a data mapping, a COMM from exec, a synthesized FORK or a switch out, by type.
     pub fn variant(&self) -> bool {
         self.misc & 1 << 13 != 0

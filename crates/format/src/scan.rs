@@ -9,7 +9,7 @@ use std::io;
 use fastreport_units::Timestamp;
 
 use crate::bytes::Endian;
-use crate::decoder::{Decoder, Stamp};
+use crate::decoder::{CommonFields, Decoder, Stamp};
 use crate::error::Defect;
 use crate::plausible::{self, CONFIRMING_RECORDS, Verdict, is_framed, starts_a_record};
 use crate::record::{Record, kind};
@@ -23,6 +23,10 @@ const INSPECTIONS: u32 = 64;
 pub trait Visitor {
     fn sample(&mut self, offset: u64, record: &Record<'_>, event: usize, time: Timestamp);
     fn record(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp);
+    /// Switches can outnumber all else, so a visitor may want a shorter way for them.
+    fn switch(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp) {
+        self.record(offset, record, stamp);
+    }
     fn damage(&mut self, offset: u64, length: u64, defect: Defect);
     /// The part of a record that precedes the end of the stream, or zeroed bytes.
     fn cut_record(&mut self, _offset: u64, _record: &Record<'_>) {}
@@ -121,9 +125,9 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         let mut rest = self.window(*at);
         let reserve = if self.at_end { 1 } else { Record::MAX_SIZE + Record::HEADER };
         while *at < until && rest.len() >= reserve {
-            if endian == Endian::Little && rest.starts_with(&kind::SAMPLE.to_le_bytes()) {
+            if endian == Endian::Little {
                 let room = (until - *at).min((rest.len() + 1 - reserve) as u64) as usize;
-                if let length @ 1.. = ordinary_samples(decoder, *at, rest, room, last_time, visitor) {
+                if let length @ 1.. = ordinary_records(decoder, *at, rest, room, last_time, visitor) {
                     *at += length as u64;
                     rest = &rest[length..];
                     continue;
@@ -160,7 +164,11 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
                     return Stop::Damage;
                 }
                 *last_time = stamp.time;
-                visitor.record(*at, &record, stamp);
+                if record.is_switch() {
+                    visitor.switch(*at, &record, stamp);
+                } else {
+                    visitor.record(*at, &record, stamp);
+                }
                 if payload > 0 {
                     *at += record.size() as u64;
                     return Stop::Payload(payload);
@@ -242,10 +250,10 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
     }
 }
 
-/// Visits the samples that start in the first `room` of `bytes`, for as long as there is nothing to judge, and returns
-/// their length. Most of a recording passes through here, so it is for the usual byte order only.
+/// Visits the samples and switches that start in the first `room` of `bytes`, for as long as there is nothing to judge,
+/// and returns their length. Most of a recording passes through here, so it is for the usual byte order only.
 #[inline(never)]
-fn ordinary_samples(
+fn ordinary_records(
     decoder: &Decoder,
     offset: u64,
     bytes: &[u8],
@@ -258,30 +266,35 @@ fn ordinary_samples(
     let mut time = *last_time;
     while done < room
         && let Some(record) = Record::parse(&bytes[done..], LITTLE)
-        && record.kind == kind::SAMPLE
-        && is_framed(kind::SAMPLE, record.size())
+        && let Some(CommonFields { stamp, period, .. }) = decoder.usual_fields(&record, &bytes[done..])
         && starts_a_record(&bytes[done + record.size()..], LITTLE)
-        && let Some((event, attr, sample)) = decoder.sample(&record)
-        && sample.slack(attr, LITTLE).is_some_and(|slack| slack == 0 || decoder.open_ended)
-        && !plausible::is_odd(sample.period, sample.ids.tid)
     {
         let start = done;
-        time = sample.time;
-        visitor.sample(offset + done as u64, &record, event, time);
+        if record.kind != kind::SAMPLE {
+            time = stamp.time;
+            visitor.switch(offset + done as u64, &record, stamp);
+            done += record.size();
+            continue;
+        }
+        if plausible::is_odd(period, stamp.ids.tid) {
+            break;
+        }
+        time = stamp.time;
+        visitor.sample(offset + done as u64, &record, stamp.event, time);
         done += record.size();
-        let Some(mut alike) = decoder.shape(event).map(|shape| shape.alike(&bytes[start..])) else { continue };
+        let Some(mut alike) = decoder.shape(stamp.event).map(|shape| shape.alike(&bytes[start..])) else { continue };
         if alike.next().is_none() {
             continue;
         }
         for next in alike {
             if done >= room
-                || plausible::is_odd(next.period, sample.ids.tid)
+                || plausible::is_odd(next.period, stamp.ids.tid)
                 || !starts_a_record(&bytes[done + next.size()..], LITTLE)
             {
                 break;
             }
             time = next.time;
-            visitor.sample(offset + done as u64, &next.record(), event, time);
+            visitor.sample(offset + done as u64, &next.record(), stamp.event, time);
             done += next.size();
         }
     }

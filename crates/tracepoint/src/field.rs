@@ -83,6 +83,7 @@ impl Field {
     }
 
     /// The value, sign-extended if the field is signed. `None` for arrays and strings, or if the sample is too short.
+    #[inline]
     pub fn integer(&self, raw: &[u8]) -> Option<i64> {
         if self.slot.shape == Shape::Scalar { self.slot.integer(raw).map(u64::cast_signed) } else { None }
     }

@@ -105,6 +105,7 @@ impl Slot {
     }
 
     /// The field's own bytes as a number, sign-extended if it is a signed scalar.
+    #[inline]
     pub fn integer(self, raw: &[u8]) -> Option<u64> {
         let value = read_unsigned(self.inline(raw).filter(|bytes| matches!(bytes.len(), 1..=8))?, self.big_endian);
         Some(if self.shape == Shape::Scalar { self.element.convert(value) } else { value })
@@ -116,6 +117,7 @@ impl Slot {
     }
 }
 
+#[inline]
 pub(crate) fn read_unsigned(bytes: &[u8], big_endian: bool) -> u64 {
     match (bytes, big_endian) {
         (&[a, b, c, d], false) => u32::from_le_bytes([a, b, c, d]).into(),

@@ -139,7 +139,7 @@ impl CallTrees {
             tokens: Interner::default(),
             pieces: shares.map_or_else(Pieces::unbounded, |shares| Pieces::bounded(budget, HeavyPaths::new(shares))),
         };
-        let pass = Pass { cancel, ..table.spec.query.pass(true) };
+        let pass = Pass { cancel, ..table.spec.pass(true) };
         let trie = loop {
             for recording in if trees.is_empty() { &[] } else { recordings } {
                 recording.while_open(|recording| {

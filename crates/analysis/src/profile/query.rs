@@ -34,7 +34,9 @@ impl ProfileQuery<'_> {
             to.merge_reduced(saved, self.detail);
             return Ok(());
         }
-        self.read_beside(to, recording, &self.query.pass(self.detail.stacks), None, || ()).map(drop)
+        let Detail { stacks, times, activity, .. } = self.detail;
+        let pass = Pass { sums_repeats: !times && !activity, ..self.query.pass(stacks) };
+        self.read_beside(to, recording, &pass, None, || ()).map(drop)
     }
 
     /// Makes a pass over an open recording, adds its samples `to` a profile, and gives them to the sinks of `make` too.

@@ -164,7 +164,8 @@ impl Sink for LongestWaits<'_> {
         let context = self.keyer.context(sample, locator, split, &Branch::default());
         let symbols = self.keyer.symbols;
         let own = self.rows.index(RowKey { context, symbol: symbols.own(&sample.location, locator) }) as usize;
-        self.rows.longest[own] = self.rows.longest[own].max(sample.period);
+        let length = if sample.count > 1 { sample.scheduling.longest } else { sample.period };
+        self.rows.longest[own] = self.rows.longest[own].max(length);
         let Some(frames) = &mut self.frames else { return };
         let resolve = |rows: &mut LocalRows, frame| {
             let location = locator.locate(sample, frame);
@@ -178,7 +179,7 @@ impl Sink for LongestWaits<'_> {
         frames.for_each_frame(sample, context.0, &mut self.rows, resolve, |rows, of_frame| {
             for &index in &rows.lists[of_frame.range()] {
                 let longest = &mut rows.longest[index as usize];
-                *longest = sample.period.max(*longest);
+                *longest = length.max(*longest);
             }
         });
     }

@@ -84,7 +84,10 @@ impl<'a> Keyer<'a> {
         let period = if self.spec.mode == Mode::Memory { sample.extras.weight.total.max(1) } else { sample.period };
         if self.spec.query.by_latency {
             // The factor keeps the fractions of small periods, and is perf's.
-            let latency = period.saturating_mul(1000) / u64::from(sample.scheduling.parallelism);
+            let parallelism = u64::from(sample.scheduling.parallelism);
+            // Each of several samples is rounded by itself, however they were added up.
+            let count = if parallelism > 1 { sample.count.max(1) } else { 1 };
+            let latency = ((period / count).saturating_mul(1000) / parallelism).saturating_mul(count);
             return Weight { samples: sample.count, period: latency };
         }
         Weight { samples: sample.count, period }

@@ -2,6 +2,7 @@
 
 use fastreport_format::{Attr, feature, field};
 use fastreport_passes::model::EventInfo;
+use fastreport_passes::pass2::Pass;
 use fastreport_passes::recording::Recording;
 use regex::bytes::Regex;
 
@@ -241,6 +242,18 @@ fn check_key(key: &Key, events: &[&EventInfo], mode: Mode) -> Result<(), TableEr
 impl TableSpec {
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         self.columns.iter().filter_map(Column::key)
+    }
+
+    /// The pass that counts the table, or collects its call trees.
+    pub(crate) fn pass(&self, stacks: bool) -> Pass {
+        let is_shared_by_repeats = |key: &Key| {
+            use Key::*;
+            matches!(key, Comm | Thread | Cpu | Socket | Host | Recording | State | Parallelism | Parent)
+                || key.is_per_frame()
+        };
+        let ordering = self.order.iter().filter_map(Column::key);
+        let mut keys = self.keys().chain(ordering).chain(&self.asked.split_by);
+        Pass { sums_repeats: self.mode == Mode::Normal && keys.all(is_shared_by_repeats), ..self.query.pass(stacks) }
     }
 
     /// Whether Self is broken down by the mode that samples were taken in.

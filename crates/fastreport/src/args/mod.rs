@@ -105,8 +105,7 @@ pub fn definition() -> clap::Command {
 }
 
 /// Exits by itself for `--help`, `--version` and what clap refuses. `is_named` says that the user typed the command.
-pub fn parse(mut words: Vec<OsString>, is_named: bool) -> Result<Command, Failure> {
-    let definition = definition();
+pub fn parse(definition: clap::Command, mut words: Vec<OsString>, is_named: bool) -> Result<Command, Failure> {
     if let Some(mut command) = words.get(1).and_then(|word| definition.find_subcommand(word)).cloned() {
         command.build();
         abbreviations::spell_out(command.get_name(), &mut words);

@@ -31,7 +31,7 @@ const KEPT_BYTES: usize = 8 << 20;
 /// A byte of trace is about as much work as so many bytes of other samples. If it gives a sample for each branch or
 /// instruction, and all of them are written out, it is as much text as so many.
 const DENSITY: usize = 4;
-const BRANCH_DENSITY: usize = 128;
+const BRANCH_DENSITY: usize = 40;
 const INSTRUCTION_DENSITY: usize = 512;
 
 pub(crate) struct PtTrace {

@@ -58,6 +58,15 @@ struct CircleCheck {
 }
 
 impl CircleCheck {
+    /// A count that no walk reaches.
+    const NO_BRANCH: u64 = u64::MAX;
+
+    /// The next direct branch is the first of a row, however the walk came here.
+    #[inline(always)]
+    fn restart(&mut self) {
+        self.instructions = Self::NO_BRANCH;
+    }
+
     /// Takes the instructions before and after a block that ends in a direct branch to `target`.
     #[inline(always)]
     fn is_circling(&mut self, before: u64, after: u64, target: RuntimeAddr) -> bool {
@@ -114,7 +123,7 @@ impl Walker {
         self.current = self.blocks.at(address);
         self.address = address;
         self.previous = BlockId::UNRESOLVED;
-        self.circle.jumps = 0;
+        self.circle.restart();
     }
 
     #[inline]

@@ -51,6 +51,10 @@ impl Fields {
         Self(self.0 | Self::of(&[field]).0)
     }
 
+    pub fn without(self, field: Field) -> Self {
+        Self(self.0 & !Self::of(&[field]).0)
+    }
+
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }

@@ -2,6 +2,7 @@
 
 mod hardware_trace;
 mod instruction;
+mod repeated;
 mod source_code;
 
 use fastreport_analysis::labels::{Traced, source_line, trace};
@@ -15,6 +16,7 @@ use fastreport_passes::pass2::{Formatter, Pass};
 use fastreport_passes::resolve::{FrameCache, Locator};
 
 use self::instruction::InstructionPrinter;
+use self::repeated::{BranchTexts, LineStart};
 use self::source_code::SourcePrinter;
 use super::fields::{Field, Fields};
 use super::settings::{Layout, TIME_MARK, Times};
@@ -40,32 +42,17 @@ pub(super) struct Printer<'a> {
     filter: SampleFilter<'a>,
     frames: FrameCache<Kept>,
     frame_text: Vec<u8>,
+    line_start: LineStart,
+    branches: BranchTexts,
     scratch: Vec<u8>,
     instructions: InstructionPrinter<'a>,
     source: SourcePrinter<'a>,
 }
 
-impl<'a> Printer<'a> {
-    pub fn new(script: &'a Script<'a>, query: &'a Query, pass: &'a Pass) -> Self {
-        let catalog = &*script.recording.machine.catalog;
-        let filter = SampleFilter::new(&query.selection, script.recording);
-        Self {
-            script,
-            query,
-            pass,
-            catalog,
-            filter,
-            frames: FrameCache::new(13),
-            frame_text: Vec::new(),
-            scratch: Vec::new(),
-            instructions: InstructionPrinter::new(script.recording),
-            source: SourcePrinter::new(&script.sources),
-        }
-    }
-
+impl Script<'_> {
     /// What samples and other records both start with. `misc` is the text of the field of that name.
     #[inline(always)]
-    pub fn start(
+    pub(super) fn start_line(
         &self,
         out: &mut Vec<u8>,
         layout: &Layout,
@@ -74,7 +61,7 @@ impl<'a> Printer<'a> {
         misc: impl FnOnce(&mut Vec<u8>),
     ) {
         let fields = layout.fields;
-        let settings = self.script.settings;
+        let settings = self.settings;
         if fields.has(Field::Comm) {
             out.spaces(if layout.has_stack { 0 } else { 16usize.saturating_sub(comm.len()) }).bytes(comm).bytes(" ");
         }
@@ -96,7 +83,7 @@ impl<'a> Printer<'a> {
             out.resize(start + 6, b' ');
         }
         if fields.has(Field::TimeOfDay) {
-            details::time_of_day(out, stamp.time.0.wrapping_add(self.script.wall_clock), settings.nanoseconds);
+            details::time_of_day(out, stamp.time.0.wrapping_add(self.wall_clock), settings.nanoseconds);
         }
         if fields.has(Field::Time) {
             if settings.times == Times::Absolute {
@@ -105,6 +92,42 @@ impl<'a> Printer<'a> {
                 out.bytes([TIME_MARK])
             }
             .bytes(": ");
+        }
+    }
+
+    /// A sample's fields up to the name of its event.
+    #[inline(always)]
+    fn start_sample(&self, out: &mut Vec<u8>, layout: &Layout, sample: &Sample<'_>) {
+        let &Sample { ids, time, cpu, .. } = sample;
+        let comm = self.recording.machine.catalog.text(sample.comm).safe();
+        let misc = |out: &mut Vec<u8>| details::mode_letter(out, sample.location.frame.mode);
+        self.start_line(out, layout, comm, Stamp { event: 0, ids, time, cpu }, misc);
+        if layout.fields.has(Field::Period) {
+            out.digits(sample.period, 10, b' ').bytes(" ");
+        }
+        if layout.fields.has(Field::Event) {
+            out.bytes(&layout.label);
+        }
+    }
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(script: &'a Script<'a>, query: &'a Query, pass: &'a Pass) -> Self {
+        let catalog = &*script.recording.machine.catalog;
+        let filter = SampleFilter::new(&query.selection, script.recording);
+        Self {
+            script,
+            query,
+            pass,
+            catalog,
+            filter,
+            frames: FrameCache::new(13),
+            frame_text: Vec::new(),
+            line_start: LineStart::default(),
+            branches: BranchTexts::default(),
+            scratch: Vec::new(),
+            instructions: InstructionPrinter::new(script.recording),
+            source: SourcePrinter::new(&script.sources),
         }
     }
 
@@ -148,8 +171,7 @@ impl<'a> Printer<'a> {
         if layout.has_stack {
             return self.stack(out, layout, sample, locator);
         }
-        out.bytes(" ").hex(sample.location.frame.address.0, 16, b' ');
-        names(out, self.catalog, layout.fields, &sample.location);
+        own_address(out, self.catalog, layout, sample);
     }
 
     /// A line that has more than the usual fields.
@@ -210,16 +232,17 @@ impl Formatter for Printer<'_> {
         if layout.fields.is_empty() || !self.filter.shows(sample, locator) {
             return;
         }
-        let &Sample { ids, time, cpu, .. } = sample;
-        let misc = |out: &mut Vec<u8>| details::mode_letter(out, sample.location.frame.mode);
-        self.start(out, layout, self.catalog.text(sample.comm).safe(), Stamp { event: 0, ids, time, cpu }, misc);
-        if layout.fields.has(Field::Period) {
-            out.digits(sample.period, 10, b' ').bytes(" ");
+        if sample.event.synthesized.is_some() {
+            self.line_start.write(out, sample, |text| self.script.start_sample(text, layout, sample));
+        } else {
+            self.script.start_sample(out, layout, sample);
         }
-        if layout.fields.has(Field::Event) {
-            out.bytes(&layout.label);
-        }
-        if layout.fields.has_rare() || layout.is_branch {
+        if layout.is_plain_branch() {
+            self.branches.write(out, sample, |text| {
+                own_address(text, self.catalog, layout, sample);
+                addr(text.bytes(" => "), layout, sample, locator);
+            });
+        } else if layout.fields.has_rare() || layout.is_branch {
             self.rest_in_full(out, layout, sample, locator);
         } else if layout.fields.has(Field::Ip) {
             self.ip(out, layout, sample, locator);
@@ -270,6 +293,12 @@ fn frame_lines(
         InlineFrames::Levels(frames) => frames.iter().any(|frame| level(frame.inlined, Some(frame))),
         InlineFrames::Whole(frame) => level(None, frame),
     }
+}
+
+#[inline(always)]
+fn own_address(out: &mut Vec<u8>, catalog: &Catalog, layout: &Layout, sample: &Sample<'_>) {
+    out.bytes(" ").hex(sample.location.frame.address.0, 16, b' ');
+    names(out, catalog, layout.fields, &sample.location);
 }
 
 fn addr(out: &mut Vec<u8>, layout: &Layout, sample: &Sample<'_>, locator: &mut Locator<'_>) {

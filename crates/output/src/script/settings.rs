@@ -1,6 +1,6 @@
 //! What `script` is asked to print, and how that comes out for each event.
 
-use super::fields::{FieldChoice, Fields};
+use super::fields::{Field, FieldChoice, Fields};
 
 /// Stands for a time that depends on the entries before, until the writer knows them. Names never hold it unescaped.
 pub(super) const TIME_MARK: u8 = 1;
@@ -50,4 +50,15 @@ pub(super) struct Layout {
     pub addr_is_mapped: bool,
     /// Events whose frames are printed alike have the same number.
     pub frame_style: u32,
+}
+
+impl Layout {
+    /// Whether a line ends with the two ends of a branch, and has only the usual fields before them.
+    #[inline(always)]
+    pub fn is_plain_branch(&self) -> bool {
+        self.shows_target
+            && !self.has_stack
+            && self.fields.has(Field::Ip)
+            && !self.fields.without(Field::Addr).has_rare()
+    }
 }

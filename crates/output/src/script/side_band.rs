@@ -32,7 +32,7 @@ pub(super) fn write(printer: &Printer<'_>, event: &SideBandEvent<'_>, locator: &
     } else {
         locator.task_context(ids, event.moment).comm
     };
-    printer.start(out, layout, printer.catalog.text(comm).safe(), stamp, |out| {
+    printer.script.start_line(out, layout, printer.catalog.text(comm).safe(), stamp, |out| {
         mode_letter(out, record.mode());
         out.bytes(match side_band {
             SideBand::Mmap(_) if record.variant() => "M",

@@ -49,7 +49,7 @@ pub struct Sample<'a> {
     pub comm: TextId,
     /// Set if it is replayed from a saved profile, which may merge several recordings.
     pub provenance: Option<Provenance>,
-    /// How many samples this stands for; more than one only when it is replayed from a saved profile.
+    /// How many samples this stands for; more than one if it is replayed from a saved profile, or if the pass sums repeats.
     pub count: u64,
     pub period: u64,
     /// Where the sample was taken. Its attribution is the sample's.
@@ -77,7 +77,7 @@ pub struct Provenance {
 }
 
 /// The two address spaces that a task sees at some moment.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AddressSpaces {
     pub user: MapsSnapshot,
     pub kernel: MapsSnapshot,

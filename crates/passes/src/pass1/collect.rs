@@ -35,6 +35,8 @@ pub(super) struct Collector<'a> {
     /// The time of the last timed record in the span.
     last_time: Timestamp,
     samples: Vec<u64>,
+    /// Those of one task, and those of a whole CPU.
+    switches: [u64; 2],
     /// What has been kept since the registry was last told.
     kept_bytes: u64,
     found: Findings,
@@ -65,6 +67,7 @@ impl<'a> Collector<'a> {
             chunk: Chunk::EMPTY,
             last_time: Timestamp::NONE,
             samples: vec![0; container.events.len()],
+            switches: [0; 2],
             kept_bytes: 0,
             found: Findings::default(),
         }
@@ -75,6 +78,11 @@ impl<'a> Collector<'a> {
         for (event, &samples) in self.samples.iter().enumerate().filter(|(_, samples)| **samples > 0) {
             self.found.counts.events.entry(event).or_default().samples += samples;
             *self.found.counts.records.entry(kind::SAMPLE).or_default() += samples;
+        }
+        for (kind, count) in [kind::SWITCH, kind::SWITCH_CPU_WIDE].into_iter().zip(self.switches) {
+            if count > 0 {
+                *self.found.counts.records.entry(kind).or_default() += count;
+            }
         }
         self.found
     }
@@ -164,17 +172,20 @@ impl Visitor for Collector<'_> {
         }
     }
 
+    /// Only a trace needs more of a switch than its time.
+    #[inline(always)]
+    fn switch(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp) {
+        if self.may_have_trace {
+            return self.record(offset, record, stamp);
+        }
+        self.switches[usize::from(record.kind == kind::SWITCH_CPU_WIDE)] += 1;
+        self.add_to_chunk(offset, record, stamp.time);
+        self.chunk.side_band_times.include(if stamp.time.is_known() { stamp.time } else { Timestamp::NONE });
+    }
+
+    #[inline(never)]
     fn record(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp) {
         *self.found.counts.records.entry(record.kind).or_default() += 1;
-        // Switches can outnumber all else, and only a trace needs more of them here than their times.
-        if matches!(record.kind, kind::SWITCH | kind::SWITCH_CPU_WIDE) && !self.may_have_trace {
-            self.add_to_chunk(offset, record, stamp.time);
-            return self.chunk.side_band_times.include(if stamp.time.is_known() {
-                stamp.time
-            } else {
-                Timestamp::NONE
-            });
-        }
         self.kept_bytes += match record.kind {
             kind::FINISHED_ROUND | kind::THROTTLE | kind::UNTHROTTLE | kind::CALLCHAIN_DEFERRED => 0,
             kind::COMPRESSED | kind::COMPRESSED2 => size_of::<Piece>() as u64,

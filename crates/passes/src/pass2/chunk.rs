@@ -63,7 +63,11 @@ impl ChunkReader {
         if let Some(file) = &schedule.entries {
             file.read(number, &mut self.entry_bytes, &mut self.entries)?;
             self.passed = 0;
-            if schedule.view.event_name().is_some() {
+            let has_own_samples = schedule.view.event_name().is_some();
+            if !(has_own_samples && resolver.pass.sums_repeats) {
+                self.entries.sort_by_key(|entry| entry.offset);
+            }
+            if has_own_samples {
                 return self.replay_entries(index, number, bytes, resolver, sink);
             }
         }
@@ -71,12 +75,14 @@ impl ChunkReader {
 
         let no_extras = Extras::default();
         let has_batches = machine.has_times() && !index.stateful && added.is_none() && schedule.entries.is_none();
+        // Sinks that take sums have no use for raw data. It still tells which task a switch without ids was of.
+        let may_skip_raw = resolver.pass.sums_repeats && schedule.bpf_event.is_none();
         let mut records = format::Records::new(bytes, decoder.endian);
         let mut time = chunk.time_before;
         let mut room = [PlainSample::default(); MAX_SAMPLES];
         while let Some((at, record)) = records.next() {
             if record.kind != kind::SAMPLE {
-                let mut stamp = decoder.trailer(&record);
+                let mut stamp = decoder.common_fields(&record, &bytes[at..]).ok_or_else(changed)?.stamp;
                 match stamp.time {
                     Timestamp::MAX => stamp.time = time,
                     Timestamp::NONE => {}
@@ -93,8 +99,9 @@ impl ChunkReader {
             }
             let (event, attr, sample) = decoder.sample(&record).ok_or_else(changed)?;
             time = if sample.time.is_known() { sample.time } else { time };
+            let wanted_extras = if may_skip_raw && !sample.ids.tid.is_none() { EXTRAS & !field::RAW } else { EXTRAS };
             let parsed;
-            let extras = if attr.samples(EXTRAS) {
+            let extras = if attr.samples(wanted_extras) {
                 parsed = sample.extras(attr, decoder.endian).ok_or_else(changed)?;
                 &parsed
             } else {

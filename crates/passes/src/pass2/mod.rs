@@ -9,6 +9,7 @@ mod doubts;
 mod frame_pointers;
 mod ordered;
 mod pass;
+mod repeats;
 mod resolver;
 mod sink;
 mod stack_walker;

@@ -27,6 +27,10 @@ pub struct Pass {
     pub splits_waits: bool,
     /// Whether periods are divided by the number of threads that were running.
     pub by_latency: bool,
+    /// Whether samples may come as one, with their count and the sum of their periods, if they have the same event,
+    /// task, CPU, stack, state and parallelism. Of their other fields the sinks must need none. Unless they are waits,
+    /// their periods are equal too. It is for passes in any order only.
+    pub sums_repeats: bool,
     pub cancel: CancelToken,
 }
 
@@ -40,6 +44,7 @@ impl Default for Pass {
             side_band: false,
             splits_waits: false,
             by_latency: false,
+            sums_repeats: false,
             cancel: CancelToken::default(),
         }
     }

@@ -1,6 +1,6 @@
 //! From a raw sample to a resolved one: its task, its location and its stack.
 
-use fastreport_format::{CpuMode, PlainSample, field};
+use fastreport_format::{CpuMode, PlainSample, Words, field};
 use fastreport_image::{CpuKey, MapsSnapshot, Task};
 use fastreport_profile::CutReason;
 use fastreport_units::{Moment, RuntimeAddr, Span, TaskIds, Tid, Timestamp};
@@ -9,6 +9,7 @@ use fastreport_unwind::{Arch, Code, End, Unwinder, UserState};
 use super::batch::SampleBatch;
 use super::frame_pointers::Inspector;
 use super::pass::Pass;
+use super::repeats::Repeats;
 use super::sink::Sink;
 use super::tally::Tally;
 use crate::model::{Attribution, BranchFlags, EventInfo, Frame, Location, RawSample, Rule, Sample, Stack, TextId};
@@ -35,6 +36,9 @@ pub(super) struct Resolver<'a> {
     locations: Vec<Location>,
     unwinder: Option<Box<Unwinder>>,
     inspector: Inspector,
+    /// By event, whether its samples go through `repeats`.
+    may_repeat: Vec<bool>,
+    repeats: Repeats,
 }
 
 /// The records that went into a batch.
@@ -84,6 +88,10 @@ fn resolved<'a>(
 impl<'a> Resolver<'a> {
     pub fn new(recording: &'a Recording, pass: &'a Pass) -> Self {
         let locator = Locator::new(&recording.machine);
+        let may_repeat = |event: &EventInfo| {
+            let has_more_frames = pass.stacks && event.attr.samples(field::BRANCH_STACK | field::REGS_USER);
+            pass.sums_repeats && recording.machine.is_live() && !has_more_frames
+        };
         Self {
             events: &recording.events,
             pass,
@@ -95,6 +103,8 @@ impl<'a> Resolver<'a> {
             locations: Vec::new(),
             unwinder: None,
             inspector: Inspector::new(recording),
+            may_repeat: recording.events.iter().map(may_repeat).collect(),
+            repeats: Repeats::default(),
         }
     }
 
@@ -160,11 +170,46 @@ impl<'a> Resolver<'a> {
         );
     }
 
-    #[inline(never)]
+    /// Gives a sample to the sink, at the latest in [`Self::release_repeats`].
+    #[inline(always)]
     pub fn resolve(&mut self, raw: &RawSample<'_>, sink: &mut impl Sink) {
         if !self.pass.wants(raw.time, raw.cpu) {
             return;
         }
+        if !self.may_repeat[raw.event] || !self.hold(raw) {
+            self.resolve_now(raw, sink);
+        } else if self.repeats.is_full() {
+            self.release_repeats(sink);
+        }
+    }
+
+    /// Adds a sample to the repeats, unless it has to be resolved by itself.
+    #[inline(never)]
+    fn hold(&mut self, raw: &RawSample<'_>) -> bool {
+        let needs_own_stack =
+            self.pass.stacks && (!raw.callchain[1].is_empty() || self.inspector.picks(raw.moment, raw.ip));
+        if self.repeats.pauses() || raw.ids.tid.is_none() || needs_own_stack {
+            return false;
+        }
+        let valid = self.locator.task_context(raw.ids, raw.moment).valid;
+        let chain = if self.pass.stacks { raw.callchain[0] } else { Words::default() };
+        valid.contains(raw.moment) && self.repeats.add(raw, chain, &self.scheduling, valid.start)
+    }
+
+    #[inline(never)]
+    pub fn release_repeats(&mut self, sink: &mut impl Sink) {
+        let mut repeats = std::mem::take(&mut self.repeats);
+        let current = self.scheduling;
+        repeats.drain(|raw, scheduling| {
+            self.scheduling = scheduling;
+            self.resolve_now(raw, sink);
+        });
+        self.scheduling = current;
+        self.repeats = repeats;
+    }
+
+    #[inline(never)]
+    fn resolve_now(&mut self, raw: &RawSample<'_>, sink: &mut impl Sink) {
         let event = &self.events[raw.event];
         let reaped = if raw.ids.tid.is_none() { self.reaped_task(event, raw) } else { None };
         let ids = reaped.as_ref().map_or(raw.ids, |task| task.ids);

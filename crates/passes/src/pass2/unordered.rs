@@ -26,7 +26,8 @@ pub fn run<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + S
             let (worker, sink) = state.get_or_insert_with(|| (Worker::new(Resolver::new(recording, pass)), make()));
             worker.run(&queue, job, sink).inspect_err(|_| failed.store(true, Relaxed))?;
         }
-        Ok(state.map(|(worker, mut sink)| {
+        Ok(state.map(|(mut worker, mut sink)| {
+            worker.resolver.release_repeats(&mut sink);
             sink.finish();
             (sink, worker.resolver.tally)
         }))

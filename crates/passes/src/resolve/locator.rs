@@ -16,7 +16,7 @@ use crate::model::{
     AddressSpaces, Attribution, Catalog, Frame, InlineStackId, Location, Rule, Sample, TextId, Unknown,
 };
 
-const TASK_SLOTS: usize = 64;
+const TASK_SLOTS: usize = 512;
 const INLINE_SLOTS: usize = 1 << 14;
 
 /// A task and the address spaces that it sees, for as long as neither changes.

@@ -64,7 +64,7 @@ fn ids_of(word: u64) -> TaskIds {
 }
 
 impl ScheduleEntry {
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, out: &mut Vec<u8>) {
         let head = |tag: u8, state: u8, flags: u8| {
             u64::from(self.offset) | u64::from(u32::from_le_bytes([tag, state, flags, 0])) << 32
@@ -100,7 +100,7 @@ impl ScheduleEntry {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(words: &mut impl Iterator<Item = u64>) -> Option<Self> {
         let head = words.next()?;
         let [.., tag, state, flags, _] = head.to_le_bytes();

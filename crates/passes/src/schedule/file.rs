@@ -78,7 +78,7 @@ impl EntryFile {
         &self.times
     }
 
-    /// Replaces `entries` with those of a chunk, in the order of their records. `buffer` is scratch space.
+    /// Replaces `entries` with those of a chunk, in no particular order. `buffer` is scratch space.
     pub fn read(
         &self,
         chunk: usize,
@@ -92,9 +92,10 @@ impl EntryFile {
             self.file.read_exact_at(buffer, block.offset).map_err(failure)?;
             let mut words = buffer.as_chunks().0.iter().copied().map(u64::from_le_bytes);
             block = Block { offset: words.next().unwrap_or(0), length: words.next().unwrap_or(0) };
-            entries.extend(std::iter::from_fn(|| ScheduleEntry::read(&mut words)));
+            while let Some(entry) = ScheduleEntry::read(&mut words) {
+                entries.push(entry);
+            }
         }
-        entries.sort_by_key(|entry| entry.offset);
         Ok(())
     }
 }

@@ -83,11 +83,13 @@ pub struct Scheduling {
     pub parallelism: u32,
     /// Whether a recorded sample gives it an address and a stack.
     pub is_located: bool,
+    /// The longest period among the samples that it stands for, if those are several.
+    pub longest: u64,
 }
 
 impl Scheduling {
     pub const RUNNING: Self =
-        Self { state: ThreadState::Running, waker: Waker::Unknown, parallelism: 1, is_located: true };
+        Self { state: ThreadState::Running, waker: Waker::Unknown, parallelism: 1, is_located: true, longest: 0 };
 }
 
 /// One use of a thread id, from its first record to its exit or the end of the recording. The first three sums are

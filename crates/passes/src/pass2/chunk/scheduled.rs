@@ -1,6 +1,6 @@
 //! Turning a chunk's entries into samples whose periods are nanoseconds.
 
-use fastreport_format::{self as format, Cause, CpuMode, Extras, Record, Words, kind};
+use fastreport_format::{self as format, Cause, CpuMode, Extras, Record, Words, field, kind};
 use fastreport_image::Tasks;
 use fastreport_units::{Cpu, Moment, Pid, RuntimeAddr, Span, TaskIds, Tid, TimeRange, Timestamp};
 
@@ -83,7 +83,9 @@ impl ChunkReader {
             }
             let (event, attr, sample) = decoder.sample(&record).ok_or_else(changed)?;
             let parsed;
-            if attr.samples(EXTRAS) {
+            let is_from_bpf = Some(event) == index.schedule.bpf_event;
+            // A view's event has no tracepoint to read raw data by.
+            if is_from_bpf || attr.samples(EXTRAS & !field::RAW) {
                 parsed = sample.extras(attr, decoder.endian).ok_or_else(changed)?;
                 raw.extras = &parsed;
             }
@@ -98,7 +100,7 @@ impl ChunkReader {
             if let Some(key) = cookie_key(attr, &sample) {
                 raw.callchain[1] = self.deferred_chain(index, key, bytes).unwrap_or_default();
             }
-            if Some(event) == index.schedule.bpf_event {
+            if is_from_bpf {
                 resolve_bpf_wait(&BpfWait::of(&sample, raw.extras.raw, decoder.endian), &raw, true, resolver, sink);
             } else {
                 resolve_entry(&entry.meaning, &raw, &index.schedule, resolver, sink);
@@ -193,7 +195,8 @@ fn resolve_interval(interval: &Interval, raw: &RawSample<'_>, resolver: &mut Res
     let mut resolve = |state, start, end| {
         if let Some(part) = clip(pass, start, end) {
             let waker = interval.wake.map_or(Waker::Unknown, |wake| wake.waker);
-            let scheduling = Scheduling { state, waker, parallelism: 1, is_located: interval.unlocated.is_none() };
+            let scheduling =
+                Scheduling { state, waker, is_located: interval.unlocated.is_none(), ..Scheduling::RUNNING };
             resolver.resolve_as(scheduling, &RawSample { time: part.start, period: part.nanoseconds, ..*raw }, sink);
         }
     };

@@ -13,6 +13,9 @@ use crate::pass2::units::{Job, Queue, Worker};
 use crate::recording::Recording;
 use crate::resolve::Locator;
 
+/// An item that has grown so long is not added to.
+const JOINED_BYTES: u32 = 8 << 10;
+
 /// One worker's means of turning samples into bytes. It writes nothing for those it leaves out.
 pub trait Formatter: Send {
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, out: &mut Vec<u8>);
@@ -74,7 +77,9 @@ impl Window<'_> {
         let mut format = |FormatJob { job, text }| {
             let (worker, sink) = state.get_or_insert_with(|| {
                 let timed = self.recording.machine.has_times();
-                let sink = FormattingSink { formatter: make(), text: Text::default(), timed, times: self.times };
+                let joins_items = !self.with_items;
+                let sink =
+                    FormattingSink { formatter: make(), text: Text::default(), timed, joins_items, times: self.times };
                 (Worker::new(Resolver::new(self.recording, self.pass)), sink)
             });
             sink.text = text;
@@ -103,6 +108,8 @@ struct FormattingSink<F> {
     text: Text,
     /// Without times, the order is that of the file.
     timed: bool,
+    /// Whether successive items of one rank, as a hardware trace has many, may become one.
+    joins_items: bool,
     times: TimeRange,
 }
 
@@ -114,8 +121,14 @@ impl<F: Formatter> FormattingSink<F> {
         if self.times.contains(time) {
             format(&mut self.formatter, &mut self.text.bytes);
         }
-        if let length @ 1.. = (self.text.bytes.len() - start) as u32 {
-            self.text.items.push(Item { time, is_sample, start, length });
+        let length = (self.text.bytes.len() - start) as u32;
+        let has_same_rank = |last: &Item| last.time == time && last.is_sample == is_sample;
+        match self.text.items.last_mut() {
+            _ if length == 0 => {}
+            Some(last) if has_same_rank(last) && self.joins_items && last.length < JOINED_BYTES => {
+                last.length += length
+            }
+            _ => self.text.items.push(Item { time, is_sample, start, length }),
         }
     }
 }

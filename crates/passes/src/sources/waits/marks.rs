@@ -1,6 +1,6 @@
 //! Reads from a chunk the marks that threads left in it: the records that say whether they were running.
 
-use fastreport_format::{self as format, Record, SideBand, kind};
+use fastreport_format::{self as format, CommonFields, Record, SideBand, kind};
 use fastreport_image::Tasks;
 use fastreport_tracepoint::Field;
 use fastreport_units::{Cpu, Moment, Pid, TaskIds, Tid, Timestamp};
@@ -162,15 +162,22 @@ impl ThreadsWithoutExit {
 
 impl MarkReader<'_> {
     /// Adds the marks in `bytes`, which are those of chunk number `chunk`.
+    #[inline(never)]
     pub fn read(&self, chunk: usize, bytes: &[u8], marks: &mut Marks) {
         let decoder = &self.index.container.decoder;
         let file = self.index.stream_of(&self.index.chunks[chunk]).file;
         for (offset, record) in format::Records::new(bytes, decoder.endian) {
             let position = Position { chunk: chunk as u32, offset: offset as u32 };
             match record.kind {
-                kind::SAMPLE => _ = self.sample(&record, position, file, marks),
+                kind::SAMPLE => {
+                    if let Some(fields) = decoder.common_fields(&record, &bytes[offset..]) {
+                        self.sample(fields, position, file, marks);
+                    }
+                }
                 kind::SWITCH | kind::SWITCH_CPU_WIDE => {
-                    let stamp = decoder.trailer(&record);
+                    let Some(CommonFields { stamp, .. }) = decoder.common_fields(&record, &bytes[offset..]) else {
+                        continue;
+                    };
                     let kind = if record.variant() {
                         MarkKind::Out { preempted: record.second_variant() }
                     } else {
@@ -185,6 +192,7 @@ impl MarkReader<'_> {
         }
     }
 
+    #[inline(never)]
     fn task_change(&self, record: &Record<'_>, position: Position, file: usize, marks: &mut Marks) {
         let stamp = self.index.container.decoder.trailer(record);
         let at = Order { time: stamp.time, position };
@@ -202,13 +210,12 @@ impl MarkReader<'_> {
     }
 
     #[inline(always)]
-    fn sample(&self, record: &Record<'_>, position: Position, file: usize, marks: &mut Marks) -> Option<()> {
-        let decoder = &self.index.container.decoder;
-        let (event, attr, sample) = decoder.sample(record)?;
+    fn sample(&self, fields: CommonFields<'_>, position: Position, file: usize, marks: &mut Marks) {
+        let CommonFields { stamp: sample, period, raw } = fields;
+        let event = sample.event;
         let at = Order { time: sample.time, position };
         let buffer = self.buffers.of(sample.cpu, file);
         let kernel_tid = &self.roles.kernel_tids[event];
-        let raw = if kernel_tid.is_some() { sample.extras(attr, decoder.endian)?.raw } else { &[] };
         let integer = |field: &Option<Field>| field.as_ref()?.integer(raw);
         if let Some(kernels) = integer(kernel_tid).map(|tid| Tid::new(tid as u32))
             && kernels != sample.ids.tid
@@ -218,8 +225,8 @@ impl MarkReader<'_> {
             marks.aliases.add(kernels, sample.ids.tid);
         }
         let kind = match &self.roles.roles[event] {
-            Role::BpfWaits => return None,
-            Role::Tick => MarkKind::Tick { period: Period(sample.period.to_ne_bytes()) },
+            Role::BpfWaits => return,
+            Role::Tick => MarkKind::Tick { period: Period(period.to_ne_bytes()) },
             Role::Departure { gives_stack, state } => {
                 MarkKind::Departure { gives_stack: *gives_stack, state: integer(state).map(state_of) }
             }
@@ -236,7 +243,6 @@ impl MarkReader<'_> {
         if self.notes_samples {
             marks.samples.push(at);
         }
-        Some(())
     }
 }
 

@@ -156,6 +156,7 @@ fn read_round<'a>(
 }
 
 impl Shard<'_> {
+    #[inline(never)]
     fn advance(&mut self, slots: &[Slot], number: usize, until: Timestamp) {
         slots.iter().for_each(|slot| self.pending.extend_from_slice(&slot.marks.by_shard[number]));
         // Each CPU's marks are in order already, and this sort merges such runs.
