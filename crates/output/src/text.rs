@@ -19,7 +19,7 @@ pub(crate) trait Append {
     }
 
     /// A pid or tid, which is -1 when absent.
-    #[inline]
+    #[inline(always)]
     fn id(&mut self, id: i32, width: usize) -> &mut Self {
         match u64::try_from(id) {
             Ok(id) => self.digits(id, width, b' '),
@@ -33,7 +33,7 @@ pub(crate) trait Append {
     }
 
     /// Nanoseconds as seconds, right-aligned in `width`, with six or nine decimals.
-    #[inline]
+    #[inline(always)]
     fn seconds(&mut self, time: u64, width: usize, nanoseconds: bool) -> &mut Self {
         let whole = time / 1_000_000_000;
         let part = time % 1_000_000_000;

@@ -8,10 +8,14 @@
 use std::collections::BinaryHeap;
 use std::ops::{Range, RangeInclusive};
 
+use prefetch_index::prefetch_index;
+
 /// The item of a span that no range holds. It does not leave this module.
 const GAP: u32 = u32::MAX;
 /// A longer step between spans starts a new cluster, so that buckets stay small.
 const WIDEST_STEP: u64 = 16 << 20;
+/// At most so many, and at least half as many.
+const BUCKETS_PER_SPAN: u64 = 2;
 
 #[derive(Default)]
 pub(crate) struct Spans {
@@ -50,7 +54,7 @@ impl Spans {
     /// The index of the winning item at `address`.
     #[inline(always)]
     pub fn find(&self, address: u64) -> Option<u32> {
-        self.around(address).0.find(address)
+        self.around(address).0.search(address).finish().item()
     }
 
     /// The part of the index that holds `address`, and the addresses that it serves.
@@ -75,7 +79,7 @@ pub(crate) struct Finder<'a> {
     buckets: &'a [u32],
 }
 
-impl Finder<'_> {
+impl<'a> Finder<'a> {
     pub const EMPTY: Self = Self { base: 0, shift: 0, spans: &[Span { offset: 0, item: GAP }], buckets: &[0, 0] };
 
     /// The same, for addresses that are greater by `distance`.
@@ -84,19 +88,65 @@ impl Finder<'_> {
     }
 
     #[inline(always)]
-    pub fn find(&self, address: u64) -> Option<u32> {
+    pub fn search(&self, address: u64) -> Search<'a> {
         let offset = address.wrapping_sub(self.base);
         let bucket = (offset >> self.shift).min(self.buckets.len() as u64 - 2) as usize;
-        let mut at = self.buckets[bucket] as usize;
+        prefetch_index(self.buckets, bucket);
+        Search { offset, bucket: self.buckets[bucket..].first_chunk().unwrap_or(&[0; 2]), spans: self.spans }
+    }
+}
+
+/// A lookup under way. Each step asks for the memory that the next will read, so many can overlap their cache misses.
+#[derive(Clone, Copy)]
+pub struct Search<'a> {
+    offset: u64,
+    /// The spans that hold its first address and that of the next bucket.
+    bucket: &'a [u32; 2],
+    spans: &'a [Span],
+}
+
+impl Search<'_> {
+    /// The step between starting and finishing, which may be left out.
+    #[inline(always)]
+    pub fn advance(&self) {
+        prefetch_index(self.spans, self.bucket[0] as usize + 1);
+    }
+
+    #[inline(always)]
+    pub fn finish(&self) -> Found {
+        let offset = self.offset;
+        let mut at = self.bucket[0] as usize;
         // Most buckets hold two spans at most, and which of them it is cannot be predicted: step without branching.
-        let begun = |at: usize| self.spans.get(at + 1).is_some_and(|span| u64::from(span.offset) <= offset);
+        let next_start = |at: usize| self.spans.get(at + 1).map(|span| u64::from(span.offset));
+        let begun = |at: usize| next_start(at).is_some_and(|start| start <= offset);
         at += usize::from(begun(at));
         at += usize::from(begun(at));
         if begun(at) {
-            let later = &self.spans[at + 1..=self.buckets[bucket + 1] as usize];
+            let later = &self.spans[at + 1..=self.bucket[1] as usize];
             at += later.partition_point(|span| u64::from(span.offset) <= offset);
         }
-        Some(self.spans[at].item).filter(|&item| item != GAP)
+        Found { item: self.spans[at].item, is_last_byte: next_start(at) == Some(offset.wrapping_add(1)) }
+    }
+}
+
+/// What holds an address.
+#[derive(Clone, Copy, Default)]
+pub struct Found {
+    item: u32,
+    /// Whether something else holds the next address.
+    pub is_last_byte: bool,
+}
+
+impl Found {
+    #[inline(always)]
+    pub fn item(self) -> Option<u32> {
+        Some(self.item).filter(|&item| item != GAP)
+    }
+
+    /// The item, or else `count`, which none reaches. Which it is cannot be predicted, so this takes no branch.
+    #[inline(always)]
+    pub fn item_or(self, count: usize) -> usize {
+        (self.item as usize).min(count)
     }
 }
 
@@ -119,7 +169,7 @@ impl Cluster {
     fn index(&mut self) {
         self.spans.shrink_to_fit();
         let extent = self.spans.last().map_or(0, |span| u64::from(span.offset));
-        self.shift = (extent / self.spans.len() as u64 + 1).next_power_of_two().trailing_zeros();
+        self.shift = (extent / (BUCKETS_PER_SPAN * self.spans.len() as u64) + 1).next_power_of_two().trailing_zeros();
         let mut holder = 0;
         self.buckets = (0..(extent >> self.shift) + 2)
             .map(|bucket| {

@@ -44,12 +44,12 @@ impl Shift {
 #[derive(Clone, Copy)]
 pub struct Finder<'a>(spans::Finder<'a>);
 
-impl Finder<'_> {
+impl<'a> Finder<'a> {
     pub const EMPTY: Self = Self(spans::Finder::EMPTY);
 
     #[inline(always)]
-    pub fn find(&self, address: RuntimeAddr) -> Option<u32> {
-        self.0.find(address.0)
+    pub fn search(&self, address: RuntimeAddr) -> spans::Search<'a> {
+        self.0.search(address.0)
     }
 }
 

@@ -14,6 +14,7 @@ use fastreport_passes::model::{
 };
 use fastreport_passes::pass2::{Formatter, Pass};
 use fastreport_passes::resolve::{FrameCache, Locator};
+use prefetch_index::prefetch_index;
 
 use self::instruction::InstructionPrinter;
 use self::repeated::{BranchTexts, LineStart};
@@ -40,6 +41,7 @@ pub(super) struct Printer<'a> {
     pub pass: &'a Pass,
     pub catalog: &'a Catalog,
     filter: SampleFilter<'a>,
+    shows_names: bool,
     frames: FrameCache<Kept>,
     frame_text: Vec<u8>,
     line_start: LineStart,
@@ -121,6 +123,7 @@ impl<'a> Printer<'a> {
             pass,
             catalog,
             filter,
+            shows_names: script.layouts.iter().any(|layout| layout.fields.has(Field::Symbol)),
             frames: FrameCache::new(13),
             frame_text: Vec::new(),
             line_start: LineStart::default(),
@@ -138,6 +141,13 @@ impl<'a> Printer<'a> {
         }
         let script = self.script;
         let unwound = sample.stack.unwound_from.is_some();
+        out.push(b'\n');
+        let own = &sample.location;
+        let leaf = sample.stack.runs().next().map(|run| Frame::exact(run.addresses[0], run.mode));
+        // A leaf's lines are cheap to write, unless they take debug information.
+        let is_plain = !layout.fields.has(Field::SourceLine) && (self.query.no_inline || !locator.may_have_inline_stack(own));
+        let has_own_leaf = is_plain && leaf == Some(own.frame);
+        let mut ended = has_own_leaf && frame_lines(out, script, self.query, layout.fields, own, locator);
         let keep = |text: &mut Vec<u8>, frame: Frame| {
             // perf shows the callers that it has unwound itself at the call, and others at the address after it.
             let frame = if unwound && frame.mode == CpuMode::User {
@@ -149,10 +159,9 @@ impl<'a> Printer<'a> {
             let ends = frame_lines(text, script, self.query, layout.fields, &locator.locate(sample, frame), locator);
             Kept { start: start as u32, length: 2 * (text.len() - start) as u32 + u32::from(ends) }
         };
-        let mut ended = false;
-        out.push(b'\n');
-        self.frames.for_each_frame(
+        self.frames.for_frames(
             sample,
+            has_own_leaf,
             2 * layout.frame_style + u32::from(unwound),
             &mut self.frame_text,
             keep,
@@ -250,6 +259,14 @@ impl Formatter for Printer<'_> {
         out.push(b'\n');
         if layout.fields.has(Field::SourceCode) {
             self.source.write(out, sample, locator);
+        }
+    }
+
+    fn look_ahead(&mut self, locations: &[Location]) {
+        if self.shows_names {
+            for function in locations.iter().filter_map(|location| location.function) {
+                prefetch_index(self.catalog.function_name(function).safe(), 0);
+            }
         }
     }
 

@@ -149,7 +149,7 @@ impl<'a> Resolver<'a> {
             let mode = CpuMode::from_misc(sample.misc);
             (spaces[usize::from(mode == CpuMode::Kernel)], Frame::exact(sample.ip, mode))
         };
-        self.locator.locate_all(samples.iter().map(leaf), &mut self.locations);
+        self.locator.locate_all(samples, leaf, &mut self.locations);
         self.tally.count_each(&self.locations);
         let machine = self.locator.machine;
         let max_stack = if self.pass.stacks { self.pass.max_stack } else { 0 };

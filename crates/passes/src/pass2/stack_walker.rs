@@ -268,7 +268,7 @@ impl<T: Copy + Default> StackWalker<T> {
             let TaggedRun { maps, mode, .. } = self.runs[run as usize];
             (maps, Frame { address, mode, kind: tag.kind() })
         };
-        locator.locate_all(self.missed.iter().map(frame), &mut self.locations);
+        locator.locate_all(&self.missed, frame, &mut self.locations);
     }
 }
 

@@ -90,6 +90,20 @@ impl<T: Copy + Default> FrameCache<T> {
         sample: &Sample<'_>,
         context: u32,
         state: &mut S,
+        resolve: impl FnMut(&mut S, Frame) -> T,
+        visit: impl FnMut(&mut S, T),
+    ) {
+        self.for_frames(sample, false, context, state, resolve, visit);
+    }
+
+    /// The same, perhaps without the leaf. Leaves repeat far less than callers do, and would crowd them out.
+    #[inline(always)]
+    pub fn for_frames<S>(
+        &mut self,
+        sample: &Sample<'_>,
+        mut skips_leaf: bool,
+        context: u32,
+        state: &mut S,
         mut resolve: impl FnMut(&mut S, Frame) -> T,
         mut visit: impl FnMut(&mut S, T),
     ) {
@@ -97,7 +111,12 @@ impl<T: Copy + Default> FrameCache<T> {
         for run in sample.stack.runs() {
             let mut tag = self.tag(Scope { maps: sample.spaces.of(run.mode), mode: run.mode, context });
             let callers = tag.of_callers();
-            for &address in run.addresses {
+            let mut addresses = run.addresses;
+            if std::mem::take(&mut skips_leaf) {
+                addresses = &addresses[1..];
+                tag = callers;
+            }
+            for &address in addresses {
                 let slot = &mut self.slots[index_of(address, tag, self.shift)];
                 if slot.address != address || slot.tag != tag {
                     let value = resolve(state, Frame { address, mode: run.mode, kind: tag.kind() });

@@ -5,9 +5,9 @@ use std::cell::{Cell, OnceCell};
 use fastreport_format::CpuMode;
 use fastreport_image::{MapsSnapshot, ObjectId, Route, SpaceId, TaskId};
 use fastreport_units::{Bias, FileOffset, Moment, ObjectAddr, RuntimeAddr, Span, TaskIds};
-use fastreport_unwind::{Arch, Code};
+use fastreport_unwind::{Arch, Code, UnwindTable};
 
-use super::cached_mapping::CachedMapping;
+use super::cached_mapping::{CachedMapping, Naming};
 use super::machine::{Machine, Resolution};
 use super::objects::{Addressing, InSymbol, Object};
 use super::ranges::{Range, Ranges, look_up_range};
@@ -17,6 +17,8 @@ use crate::model::{
 };
 
 const TASK_SLOTS: usize = 512;
+/// So many frames are named together. What more would fetch ahead would not stay in the nearest cache.
+const NAMED_AT_ONCE: usize = 64;
 const INLINE_SLOTS: usize = 1 << 14;
 
 /// A task and the address spaces that it sees, for as long as neither changes.
@@ -37,10 +39,22 @@ struct InlinedCalls {
     stack: Option<InlineStackId>,
 }
 
+/// The addresses that one unwind table serves.
+#[derive(Clone, Copy)]
+struct UnwindRange<'a> {
+    maps: MapsSnapshot,
+    span: Span<RuntimeAddr>,
+    bias: Bias,
+    table: &'a UnwindTable,
+}
+
 pub struct Locator<'a> {
     pub machine: &'a Machine,
     tasks: Box<[TaskContext; TASK_SLOTS]>,
     ranges: Ranges<'a>,
+    namings: Vec<Naming<'a>>,
+    /// That of the latest frame to be unwound, which its caller mostly shares.
+    unwind_range: Option<UnwindRange<'a>>,
     /// Unlike a sink's frame cache, it serves every process. That spares most visits to the object's shared map.
     inlined_calls: OnceCell<Box<[Cell<InlinedCalls>]>>,
 }
@@ -58,6 +72,8 @@ impl<'a> Locator<'a> {
             machine,
             tasks: Box::new([none; TASK_SLOTS]),
             ranges: Ranges::new(machine),
+            namings: Vec::new(),
+            unwind_range: None,
             inlined_calls: OnceCell::new(),
         }
     }
@@ -106,17 +122,45 @@ impl<'a> Locator<'a> {
         }
     }
 
-    /// [`Self::locate_in`] for many frames. In so short a loop, their cache misses overlap.
+    /// [`Self::locate_in`] for many items, of which `frame_of` gives the frames. Their cache misses overlap.
     #[inline(always)]
-    pub(crate) fn locate_all(
+    pub(crate) fn locate_all<T>(
         &mut self,
-        frames: impl ExactSizeIterator<Item = (MapsSnapshot, Frame)>,
+        items: &[T],
+        frame_of: impl Fn(&T) -> (MapsSnapshot, Frame),
         locations: &mut Vec<Location>,
     ) {
-        locations.resize(frames.len(), Location::NOWHERE);
-        for (location, (maps, frame)) in locations.iter_mut().zip(frames) {
-            *location = self.locate_in(maps, frame);
+        locations.resize(items.len(), Location::NOWHERE);
+        let mut namings = std::mem::take(&mut self.namings);
+        for (items, locations) in items.chunks(NAMED_AT_ONCE).zip(locations.chunks_mut(NAMED_AT_ONCE)) {
+            namings.clear();
+            for (index, (item, location)) in items.iter().zip(&mut *locations).enumerate() {
+                let (maps, frame) = frame_of(item);
+                match self.cached_mapping(maps, frame) {
+                    Some(mapping) => {
+                        namings.push(mapping.start_naming(frame, index));
+                        *location = mapping.unnamed(frame);
+                    }
+                    None => self.locate_alone(maps, frame, location),
+                }
+            }
+            namings.iter().for_each(|naming| naming.search.advance());
+            namings.iter_mut().for_each(Naming::find_symbol);
+            for naming in &namings {
+                let location = &mut locations[naming.index];
+                if !naming.finish(location) {
+                    let (maps, frame) = frame_of(&items[naming.index]);
+                    self.locate_alone(maps, frame, location);
+                }
+            }
         }
+        self.namings = namings;
+    }
+
+    /// It fills in `location` rather than return one, which would make the usual way copy its own.
+    #[inline(never)]
+    fn locate_alone(&mut self, maps: MapsSnapshot, frame: Frame, location: &mut Location) {
+        *location = self.locate_in(maps, frame);
     }
 
     /// The inlined functions and source lines of a location, if its object has debug information.
@@ -178,15 +222,28 @@ impl<'a> Locator<'a> {
     }
 
     /// The unwind data for an address.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn code(&mut self, arch: Arch, maps: MapsSnapshot, address: RuntimeAddr) -> Code<'a> {
+        match &self.unwind_range {
+            Some(range) if range.maps == maps && range.span.contains(address) => {
+                Code::Object { table: range.table, offset: FileOffset(range.bias.apply(address).0) }
+            }
+            _ => self.find_code(arch, maps, address),
+        }
+    }
+
+    #[inline(never)]
+    fn find_code(&mut self, arch: Arch, maps: MapsSnapshot, address: RuntimeAddr) -> Code<'a> {
         let range = &self.ranges.at(maps, address).range;
         let Some(target) = range.code() else { return Code::Unmapped };
         if !range.is_executable {
             return Code::Data;
         }
         let object = self.machine.object(target.object);
-        object.unwind_data(arch, target.lookup_bias(object).apply(address))
+        let bias = target.lookup_bias(object);
+        let table = object.only_unwind_table(bias.apply(address));
+        self.unwind_range = table.map(|table| UnwindRange { maps, span: range.span, bias, table });
+        object.unwind_data(arch, bias.apply(address))
     }
 
     #[inline(always)]

@@ -60,6 +60,13 @@ pub(super) struct InSymbol {
 }
 
 impl InSymbol {
+    /// From a symbol's word in [`Symbols::interned`].
+    #[inline(always)]
+    pub fn of_word(word: u64, address: ObjectAddr) -> Option<Self> {
+        let offset = (address.0 as u32).wrapping_sub((word >> 32) as u32);
+        NonZeroU32::new(word as u32).map(|id| Self { function: FunctionId(id), offset })
+    }
+
     /// How far into the function the recorded address lies, of the frame that was looked up.
     #[inline(always)]
     pub fn offset_of(self, frame: Frame) -> u32 {
@@ -70,7 +77,7 @@ impl InSymbol {
 pub(super) struct Symbols {
     pub table: Option<SymbolTable>,
     /// For each symbol, the low half of its start and its [`FunctionId`], or zero until it is first hit. They share
-    /// a word because on this path each cache miss counts.
+    /// a word because on this path each cache miss counts. One more, which stays zero, stands for no symbol.
     pub interned: Box<[AtomicU64]>,
 }
 
@@ -151,8 +158,7 @@ impl Object {
         if word as u32 == 0 {
             word = self.intern(catalog, index)?;
         }
-        let function = FunctionId(NonZeroU32::new(word as u32)?);
-        Some(InSymbol { function, offset: (address.0 as u32).wrapping_sub((word >> 32) as u32) })
+        InSymbol::of_word(word, address)
     }
 
     pub(super) fn symbols(&self) -> &Symbols {
@@ -174,7 +180,7 @@ impl Object {
         let table = self.source().and_then(|source| source.symbols().ok()).cloned();
         let count =
             if let Names::Listed(list) = &self.names { list.len() } else { table.as_ref().map_or(0, SymbolTable::len) };
-        Symbols { table, interned: (0..count).map(|_| AtomicU64::new(0)).collect() }
+        Symbols { table, interned: (0..=count).map(|_| AtomicU64::new(0)).collect() }
     }
 
     /// Enters a symbol in the catalog, and fills its slot. Fails if the file with its name has been overwritten.
@@ -183,7 +189,7 @@ impl Object {
         let Symbols { table, interned } = self.symbols();
         let (symbol, start) = match (table, &self.names) {
             (Some(table), _) => (table.name(index)?, table.start(index)),
-            (_, Names::Listed(list)) => (list[index as usize].name.clone(), list[index as usize].start),
+            (_, Names::Listed(list)) => list.get(index as usize).map(|listed| (listed.name.clone(), listed.start))?,
             _ => return None,
         };
         // The low half of a listed function's place in its object is zero.
@@ -295,6 +301,12 @@ impl Object {
             table,
             offset: FileOffset(address.offset_from(start)),
         })
+    }
+
+    /// The unwind table, if one serves all of the object.
+    pub(super) fn only_unwind_table(&self, address: ObjectAddr) -> Option<&UnwindTable> {
+        let (table, _) = self.unwind_table(address)?;
+        matches!(&self.unwind.get()?[..], [(span, _)] if *span == Span::ALL).then_some(table)
     }
 
     /// The unwind table for an address, and where the file that it describes starts. That is not 0 in a zip archive.

@@ -172,9 +172,9 @@ impl Stacks {
         Self { nodes, cells }
     }
 
-    /// Columns of LEB128 numbers, which `stacks.js` reads:
+    /// [Columns](column) of numbers, which `stacks.js` reads:
     ///
-    /// - the number of nodes and of cells, and a sample's usual period;
+    /// - a sample's usual period;
     /// - for each node, how far to climb from the node before to reach its parent; its name; its number of cells;
     /// - for each cell, its thread; one more than its CPU; the code of its placement; its samples; one more than its
     ///   period. Zero stands for no CPU, no placement and the usual period.
@@ -190,7 +190,7 @@ impl Stacks {
             _ => period.saturating_add(1),
         };
         let columns: [&(dyn Fn() -> Vec<u8> + Sync); 9] = [
-            &|| column([nodes.len() as u64, cells.len() as u64, usual]),
+            &|| column([usual].into_iter()),
             &|| column([0].into_iter().chain(climbs.clone())),
             &|| column(nodes.iter().map(|node| node.name.into())),
             &|| column(cell_counts.iter().map(|&count| count.into())),
@@ -204,9 +204,20 @@ impl Stacks {
     }
 }
 
-fn column(numbers: impl IntoIterator<Item = u64>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    numbers.into_iter().for_each(|number| prost::encoding::encode_varint(number, &mut bytes));
+/// The number of bytes in each value and the number of values, then the values, all as JavaScript's typed arrays have
+/// them, so that a page need not decode any. Values of eight bytes are floats. It is padded to a multiple of eight.
+fn column(numbers: impl Iterator<Item = u64> + Clone) -> Vec<u8> {
+    let (count, bits) = numbers.clone().fold((0u32, 0), |(count, bits), number| (count + 1, bits | number));
+    let width = (bits.checked_ilog2().unwrap_or(0) / 8 + 1).next_power_of_two();
+    let mut bytes = Vec::with_capacity(16 + count as usize * width as usize);
+    bytes.extend([width, count].map(u32::to_le_bytes).as_flattened());
+    match width {
+        1 => bytes.extend(numbers.map(|number| number as u8)),
+        2 => numbers.for_each(|number| bytes.extend((number as u16).to_le_bytes())),
+        4 => numbers.for_each(|number| bytes.extend((number as u32).to_le_bytes())),
+        _ => numbers.for_each(|number| bytes.extend((number as f64).to_le_bytes())),
+    }
+    bytes.resize(bytes.len().next_multiple_of(8), 0);
     bytes
 }
 
@@ -224,7 +235,17 @@ pub(super) fn share_out(mut most: usize, needs: &[usize]) -> Vec<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::share_out;
+    use super::{column, share_out};
+
+    #[test]
+    fn a_column_is_as_narrow_as_its_largest_number_allows() {
+        let of = |numbers: &[u64]| column(numbers.iter().copied());
+        assert_eq!(of(&[]), [1, 0, 0, 0, 0, 0, 0, 0]);
+        assert_eq!(of(&[255, 7]), [1, 0, 0, 0, 2, 0, 0, 0, 255, 7, 0, 0, 0, 0, 0, 0]);
+        assert_eq!(of(&[256, 7])[8..], [0, 1, 7, 0, 0, 0, 0, 0]);
+        assert_eq!(of(&[1 << 16, 7])[8..], [0, 0, 1, 0, 7, 0, 0, 0]);
+        assert_eq!(of(&[1 << 32])[8..], 4_294_967_296f64.to_le_bytes());
+    }
 
     #[test]
     fn small_events_take_only_the_room_that_they_need() {

@@ -4,7 +4,8 @@ use crossbeam_channel::{Receiver, Sender, select_biased};
 use fastreport_units::{TimeRange, Timestamp};
 
 use super::text::{Item, Portion, Text, merge};
-use crate::model::{Error, Sample, SideBandEvent};
+use crate::model::{Error, Location, Sample, SideBandEvent};
+use crate::pass2::batch::SampleBatch;
 use crate::pass2::pass::Pass;
 use crate::pass2::resolver::Resolver;
 use crate::pass2::sink::Sink;
@@ -19,6 +20,8 @@ const JOINED_BYTES: u32 = 8 << 10;
 /// One worker's means of turning samples into bytes. It writes nothing for those it leaves out.
 pub trait Formatter: Send {
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>, out: &mut Vec<u8>);
+    /// Is told where the next samples lie, so that it can fetch ahead what it will need of them.
+    fn look_ahead(&mut self, _locations: &[Location]) {}
     fn side_band(&mut self, _event: &SideBandEvent<'_>, _locator: &mut Locator<'_>, _out: &mut Vec<u8>) {}
 }
 
@@ -137,6 +140,11 @@ impl<F: Formatter> Sink for FormattingSink<F> {
     #[inline]
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
         self.add(sample.time, true, |formatter, out| formatter.sample(sample, locator, out));
+    }
+
+    fn batch(&mut self, batch: &mut SampleBatch<'_>, locator: &mut Locator<'_>) {
+        self.formatter.look_ahead(batch.locations);
+        batch.each(|sample| self.sample(sample, locator));
     }
 
     fn side_band(&mut self, event: &SideBandEvent<'_>, locator: &mut Locator<'_>) {

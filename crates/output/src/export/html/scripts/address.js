@@ -78,6 +78,23 @@ export function showSwitch(id, state) {
 }
 
 /**
+ * Like `remembering`, but it keeps a result for each first input that is still in use.
+ * @template {object} Owner
+ * @template {unknown[]} Inputs
+ * @template Result
+ * @param {(owner: Owner, ...inputs: Inputs) => Result} make
+ */
+export function rememberingEach(make) {
+  /** @type {WeakMap<Owner, (owner: Owner, ...inputs: Inputs) => Result>} */
+  const byOwner = new WeakMap();
+  return (/** @type {Owner} */ owner, /** @type {Inputs} */ ...inputs) => {
+    const remembered = byOwner.get(owner) ?? remembering(make);
+    byOwner.set(owner, remembered);
+    return remembered(owner, ...inputs);
+  };
+}
+
+/**
  * Makes a function that calls `make` only when its inputs are not those of the call before.
  * @template {unknown[]} Inputs
  * @template Result

@@ -31,31 +31,20 @@ export async function readData() {
   return { description: JSON.parse(new TextDecoder().decode(description)), blocks };
 }
 
-/** Reads a block of LEB128 numbers. */
-export class NumberReader {
-  /** @param {Uint8Array} bytes */
-  constructor(bytes) {
-    this.bytes = bytes;
-    this.at = 0;
-  }
+/** @typedef {Uint8Array | Uint16Array | Uint32Array | Float64Array} Column */
 
-  /**
-   * @template {Int32Array | Float64Array} Column
-   * @param {Column} column
-   */
-  fill(column) {
-    const { bytes } = this;
-    let { at } = this;
-    for (let index = 0; index < column.length; index++) {
-      let byte = bytes[at++];
-      let value = byte & 127;
-      for (let scale = 128; byte > 127; scale *= 128) {
-        byte = bytes[at++];
-        value += (byte & 127) * scale;
-      }
-      column[index] = value;
-    }
-    this.at = at;
-    return column;
+/**
+ * The columns of numbers in a block, which `stacks.rs` describes.
+ * @param {Uint8Array} block
+ */
+export function readColumns({ buffer, byteLength }) {
+  const types = [Uint8Array, Uint16Array, Uint32Array, Float64Array];
+  /** @type {Column[]} */
+  const columns = [];
+  for (let at = 0; at < byteLength; ) {
+    const [width, count] = new Uint32Array(buffer, at, 2);
+    columns.push(new types[Math.log2(width)](/** @type {ArrayBuffer} */ (buffer), at + 8, count));
+    at += 8 + 8 * Math.ceil((width * count) / 8);
   }
+  return columns;
 }

@@ -1,7 +1,38 @@
 // The cost of each stack and function under a selection. A sample counts once for a function or a call, however often
 // recursion repeats that in its stack.
 
-/** @import { Choice, Stacks } from "./stacks.js" */
+import { isEverything } from "./stacks.js";
+
+/** @import { Choice, Picked, Stacks } from "./stacks.js" */
+
+/**
+ * For each cell, what the picked ones before it hold. The cells under a node lie together, so two such sums give its cost.
+ * @param {Stacks} stacks
+ * @param {Picked} picked
+ */
+function runningSums(stacks, picked) {
+  const { cells } = picked;
+  const { thread, samples } = stacks;
+  const isIdle = Uint8Array.from(stacks.part.threads, (one) => Number(one.isIdle));
+  const periodBefore = new Float64Array(thread.length + 1);
+  const samplesBefore = new Float64Array(thread.length + 1);
+  let periodSum = 0;
+  let sampleSum = 0;
+  let idlePeriod = 0;
+  for (let cell = 0, at = 0; cell < thread.length; cell++) {
+    if (at < cells.length && cells[at] === cell) {
+      const times = stacks.timesOf(cell, picked);
+      const period = times * stacks.periodOf(cell);
+      periodSum += period;
+      sampleSum += times * samples[cell];
+      if (isIdle[thread[cell]]) idlePeriod += period;
+      at++;
+    }
+    periodBefore[cell + 1] = periodSum;
+    samplesBefore[cell + 1] = sampleSum;
+  }
+  return { periodBefore, samplesBefore, idlePeriod };
+}
 
 export class Costs {
   /**
@@ -9,39 +40,67 @@ export class Costs {
    * @param {Choice} choice
    */
   constructor(stacks, choice) {
-    const { firstCell, parent, part } = stacks;
     const needsPlace = [choice.pid, choice.tid, choice.cpu, choice.steps].some((value) => value !== undefined);
-    const count = stacks.counter(choice, needsPlace);
-    const isIdle = Uint8Array.from(part.threads, (thread) => Number(thread.isIdle));
-    const own = new Float64Array(parent.length);
-    const ownSamples = new Float64Array(parent.length);
-    const { start, end } = stacks.nodesOf(choice.command);
-    let samples = 0;
-    let idlePeriod = 0;
-    for (let node = start; node < end; node++) {
-      for (let cell = firstCell[node]; cell < firstCell[node + 1]; cell++) {
-        const times = count(cell);
-        if (!times) continue;
-        own[node] += times * stacks.period[cell];
-        ownSamples[node] += times * stacks.samples[cell];
-        samples += times * stacks.samples[cell];
-        if (isIdle[stacks.thread[cell]]) idlePeriod += times * stacks.period[cell];
-      }
-    }
-    const total = own.slice();
-    for (let node = end - 1; node >= start; node--) total[parent[node]] += total[node];
-
+    const { periodBefore, samplesBefore, idlePeriod } = runningSums(stacks, stacks.pick(choice, needsPlace));
     this.stacks = stacks;
-    this.own = own;
-    this.ownSamples = ownSamples;
-    this.total = total;
-    this.samples = samples;
-    this.period = total[0];
+    this.periodBefore = periodBefore;
+    this.samplesBefore = samplesBefore;
+    this.samples = this.totalSamples(0);
+    this.period = this.total(0);
     this.idlePeriod = idlePeriod;
-    this.isWhole = Object.values(choice).every((value) => value === undefined);
-    const runs = choice.run === undefined ? part.runs : [part.runs[choice.run]];
+    this.isWhole = isEverything(choice);
+    const runs = choice.run === undefined ? stacks.part.runs : [stacks.part.runs[choice.run]];
     /** More than 1 if the figures are estimates. */
     this.oneIn = needsPlace ? runs.reduce((most, run) => Math.max(most, run.oneIn), 1) : 1;
+  }
+
+  /**
+   * The period of the samples whose stacks end at a node.
+   * @param {number} node
+   */
+  own(node) {
+    const { firstCell } = this.stacks;
+    return this.periodBefore[firstCell[node + 1]] - this.periodBefore[firstCell[node]];
+  }
+
+  /**
+   * The same with its descendants.
+   * @param {number} node
+   */
+  total(node) {
+    const { firstCell, end } = this.stacks;
+    return this.periodBefore[firstCell[end[node]]] - this.periodBefore[firstCell[node]];
+  }
+
+  /** @param {number} node */
+  totalSamples(node) {
+    const { firstCell, end } = this.stacks;
+    return this.samplesBefore[firstCell[end[node]]] - this.samplesBefore[firstCell[node]];
+  }
+
+  /** @param {Int32Array} shown */
+  byName(shown) {
+    const { name, end, parent, firstCell, part } = this.stacks;
+    const { samplesBefore } = this;
+    const own = new Float64Array(part.names.length);
+    const samples = new Float64Array(part.names.length);
+    const total = new Float64Array(part.names.length);
+    const countedUntil = new Int32Array(part.names.length);
+    for (let node = 1; node < name.length; ) {
+      const period = this.total(node);
+      if (period === 0 && this.totalSamples(node) === 0) {
+        node = end[node];
+        continue;
+      }
+      own[name[shown[node]]] += this.own(node);
+      samples[name[shown[node]]] += samplesBefore[firstCell[node + 1]] - samplesBefore[firstCell[node]];
+      if (node >= countedUntil[name[node]] && shown[node] === node && parent[node] !== 0) {
+        total[name[node]] += period;
+        countedUntil[name[node]] = end[node];
+      }
+      node++;
+    }
+    return { own, samples, total, countedUntil };
   }
 
   /**
@@ -50,21 +109,8 @@ export class Costs {
    * @returns {FunctionCost[]}
    */
   functions(shown) {
-    const { name, end, parent, part, event } = this.stacks;
-    const own = new Float64Array(part.names.length);
-    const samples = new Float64Array(part.names.length);
-    const total = new Float64Array(part.names.length);
-    const countedUntil = new Int32Array(part.names.length);
-    for (let node = 1; node < name.length; node++) {
-      if (this.own[node] || this.ownSamples[node]) {
-        own[name[shown[node]]] += this.own[node];
-        samples[name[shown[node]]] += this.ownSamples[node];
-      }
-      if (node >= countedUntil[name[node]] && shown[node] === node && parent[node] !== 0) {
-        total[name[node]] += this.total[node];
-        countedUntil[name[node]] = end[node];
-      }
-    }
+    const { part, event } = this.stacks;
+    const { own, samples, total, countedUntil } = this.byName(shown);
     const unpruned = this.isWhole ? event.totals : null;
     const splitsInlined = part.names.some(({ kind }, key) => kind === "inlined" && countedUntil[key] > 0);
     /** @type {FunctionCost[]} */
@@ -84,30 +130,44 @@ export class Costs {
    * @param {Int32Array} shown
    */
   calls(key, shown) {
-    const { name, end, parent, part } = this.stacks;
-    const { total } = this;
-    const tally = () => {
-      const periods = new Float64Array(part.names.length);
-      const countedUntil = new Int32Array(part.names.length);
-      return {
-        add(/** @type {number} */ other, /** @type {number} */ node) {
-          if (node < countedUntil[other]) return;
-          periods[other] += total[node];
-          countedUntil[other] = end[node];
-        },
-        list() {
-          const keys = [...periods.keys()].filter((other) => periods[other]);
-          return keys.map((other) => ({ key: other, period: periods[other] })).sort((a, b) => b.period - a.period);
-        },
-      };
-    };
-    const callers = tally();
-    const callees = tally();
-    for (let node = 1; node < name.length; node++) {
-      if (name[node] === key && parent[node] !== 0) callers.add(name[shown[parent[node]]], node);
-      if (name[shown[parent[node]]] === key && parent[node] !== 0 && shown[node] === node) callees.add(name[node], node);
+    const { name, end, parent } = this.stacks;
+    /** @type {number[]} */
+    const nodes = [];
+    /** @type {number[]} */
+    const called = [];
+    for (let node = name.indexOf(key, 1); node > 0; node = name.indexOf(key, node + 1)) {
+      if (parent[node] === 0 || !this.total(node)) continue;
+      nodes.push(node);
+      for (let below = node + 1; below < end[node]; below = shown[below] === below ? end[below] : below + 1) {
+        if (shown[below] === below) called.push(below);
+      }
     }
-    return { callers: callers.list(), callees: callees.list() };
+    return {
+      callers: this.tally(nodes, (node) => name[shown[parent[node]]]),
+      callees: this.tally(Int32Array.from(called).sort(), (node) => name[node]),
+    };
+  }
+
+  /**
+   * The total of some nodes by a name that each has, the heaviest first.
+   * @param {Iterable<number>} nodes in order
+   * @param {(node: number) => number} keyOf
+   */
+  tally(nodes, keyOf) {
+    const { end, part } = this.stacks;
+    const periods = new Float64Array(part.names.length);
+    const countedUntil = new Int32Array(part.names.length);
+    /** @type {number[]} */
+    const keys = [];
+    for (const node of nodes) {
+      const key = keyOf(node);
+      if (node < countedUntil[key]) continue;
+      if (countedUntil[key] === 0) keys.push(key);
+      periods[key] += this.total(node);
+      countedUntil[key] = end[node];
+    }
+    const calls = keys.filter((key) => periods[key]).map((key) => ({ key, period: periods[key] }));
+    return calls.sort((a, b) => b.period - a.period || a.key - b.key);
   }
 
   /**
@@ -118,19 +178,19 @@ export class Costs {
     const { name, end } = this.stacks;
     let period = 0;
     for (let node = 1; node < name.length; node = matches[name[node]] ? end[node] : node + 1) {
-      if (matches[name[node]]) period += this.total[node];
+      if (matches[name[node]]) period += this.total(node);
     }
     return period;
   }
 
   /** The commands that have a cost, the heaviest first. */
   commands() {
-    const { commands, name, end, part } = this.stacks;
-    const rows = commands.map((node) => {
-      let samples = 0;
-      for (let below = node; below < end[node]; below++) samples += this.ownSamples[below];
-      return { name: part.names[name[node]].name, period: this.total[node], samples };
-    });
+    const { commands, name, part } = this.stacks;
+    const rows = commands.map((node) => ({
+      name: part.names[name[node]].name,
+      period: this.total(node),
+      samples: this.totalSamples(node),
+    }));
     return rows.filter((row) => row.period || row.samples).sort((a, b) => b.period - a.period);
   }
 }

@@ -139,6 +139,9 @@ export function fillPaged(id, items, count, makeRow) {
   fillRows(id, rows);
 }
 
+/** Thousands of small boxes are drawn sooner so than through a graphics card, let alone an emulated one. */
+const DRAWN_BY_CPU = { willReadFrequently: true };
+
 /**
  * Sizes a canvas for the screen's density.
  * @param {HTMLElement} target
@@ -149,7 +152,7 @@ export function prepareCanvas(target, height) {
   canvas.style.height = `${height}px`;
   canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
-  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", DRAWN_BY_CPU));
   context.scale(devicePixelRatio, devicePixelRatio);
   context.textBaseline = "middle";
   context.font = "12px system-ui, Helvetica, Arial, sans-serif";

@@ -18,6 +18,7 @@ export function formatShare(part, whole) {
  */
 export const plural = (count, noun) => `${formatCount(count)} ${noun}${count === 1 ? "" : "s"}`;
 
+const formatFourDigits = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 }).format;
 const TIME_UNITS = [
   { size: 1e9, name: "s" },
   { size: 1e6, name: "ms" },
@@ -27,7 +28,7 @@ const TIME_UNITS = [
 /** @param {number} nanoseconds */
 export function formatTime(nanoseconds) {
   const { size, name } = TIME_UNITS.find((unit) => nanoseconds >= unit.size) ?? { size: 1, name: "ns" };
-  return nanoseconds ? `${Number((nanoseconds / size).toPrecision(4)).toLocaleString("en-US")} ${name}` : "0";
+  return nanoseconds ? `${formatFourDigits(nanoseconds / size)} ${name}` : "0";
 }
 
 /**

@@ -11,20 +11,30 @@ const CALL_ROWS = 7;
 const MOST_LUMPS = 4;
 const COLUMNS = /** @type {const} */ (["own", "total", "samples", "name", "object"]);
 
-/**
- * @param {FunctionCost[]} rows
- * @param {string | undefined} order a column, after `-` if its usual direction is reversed
- */
-export function sortFunctions(rows, order) {
+/** @param {string | undefined} order a column, after `-` if its usual direction is reversed */
+function parseOrder(order) {
   const column = COLUMNS.find((name) => name === order?.replace("-", "")) ?? "own";
   const isReversed = Boolean(order?.startsWith("-"));
-  const isAscending = (column === "name" || column === "object") !== isReversed;
+  return { column, isReversed, isAscending: (column === "name" || column === "object") !== isReversed };
+}
+
+/** @param {string | undefined} order */
+export function showOrder(order) {
+  const { column, isReversed, isAscending } = parseOrder(order);
   for (const name of COLUMNS) {
     const heading = byId(`sort-${name}`);
     heading.onclick = () => go({ sort: name === column && !isReversed ? `-${name}` : name });
     const direction = isAscending ? "ascending" : "descending";
     heading.parentElement?.setAttribute("aria-sort", name === column ? direction : "none");
   }
+}
+
+/**
+ * @param {FunctionCost[]} rows
+ * @param {string | undefined} order
+ */
+export function sortFunctions(rows, order) {
+  const { column, isAscending } = parseOrder(order);
   const sign = isAscending ? 1 : -1;
   return rows.toSorted((a, b) => {
     if (a[column] === b[column]) return b.total - a.total;

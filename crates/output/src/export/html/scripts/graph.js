@@ -12,10 +12,22 @@ import { formatPeriod, formatShare, placeOf, shortName } from "./format.js";
  * @typedef {object} StackFrame
  * @property {number} key its name, or `ROOT_KEY`
  * @property {number} period
- * @property {number[]} nodes
- * @property {number[]} periods what each of the nodes adds
+ * @property {Members} members its own are those from `start` to `end`
+ * @property {number} start
+ * @property {number} end
  * @property {StackFrame[] | undefined} children
  */
+
+/**
+ * Nodes of the tree of stacks, and what each adds to its frame.
+ * @typedef {{ nodes: Int32Array, periods: Float64Array }} Members
+ */
+
+/**
+ * @param {number} count
+ * @returns {Members}
+ */
+const roomForMembers = (count) => ({ nodes: new Int32Array(count), periods: new Float64Array(count) });
 
 const ROOT_KEY = -1;
 /** @type {Name} */
@@ -64,41 +76,107 @@ export class FrameTree {
     this.shown = shown;
     this.isInverted = isInverted;
     /** @type {StackFrame} */
-    this.root = { key: ROOT_KEY, period: costs.period, nodes: [0], periods: [costs.period], children: undefined };
+    this.root = { key: ROOT_KEY, period: costs.period, members: roomForMembers(1), start: 0, end: 1, children: undefined };
+    /** Room for the members of one frame's children, and for a count and a period for each name. All are scratch space. */
+    this.next = roomForMembers(shown.length);
+    this.counts = new Int32Array(costs.stacks.part.names.length);
+    this.sums = new Float64Array(this.counts.length);
   }
 
   /** @param {StackFrame} frame */
   children(frame) {
-    if (frame.children) return frame.children;
-    const { costs, shown } = this;
-    const { name, end, parent } = costs.stacks;
-    /** @type {Map<number, StackFrame>} */
-    const byName = new Map();
-    const add = (/** @type {number} */ node, /** @type {number} */ period) => {
-      const child = byName.get(name[node]);
-      if (child) {
-        child.period += period;
-        child.nodes.push(node);
-        child.periods.push(period);
-      } else {
-        byName.set(name[node], { key: name[node], period, nodes: [node], periods: [period], children: undefined });
-      }
-    };
-    if (!this.isInverted) {
-      for (const above of frame.nodes) {
-        for (let node = above + 1; node < end[above]; node = shown[node] === node ? end[node] : node + 1) {
-          if (shown[node] === node && costs.total[node]) add(node, costs.total[node]);
-        }
-      }
-    } else if (frame === this.root) {
-      for (let node = 1; node < name.length; node++) if (costs.own[node]) add(shown[node], costs.own[node]);
-    } else {
-      frame.nodes.forEach((node, index) => {
-        if (parent[node] !== 0) add(shown[parent[node]], frame.periods[index]);
-      });
+    if (!frame.children) {
+      const isLeaves = this.isInverted && frame === this.root;
+      const count = isLeaves ? this.findLeaves() : this.isInverted ? this.findCallers(frame) : this.findCallees(frame);
+      frame.children = this.groupByName(count);
     }
-    frame.children = [...byName.values()].sort((a, b) => a.key - b.key);
     return frame.children;
+  }
+
+  /**
+   * This and the next two fill `next`, and return how far.
+   * @param {StackFrame} frame
+   */
+  findCallees(frame) {
+    const { costs, shown, next } = this;
+    const { end } = costs.stacks;
+    let count = 0;
+    for (let at = frame.start; at < frame.end; at++) {
+      const above = frame.members.nodes[at];
+      for (let node = above + 1; node < end[above]; node = shown[node] === node ? end[node] : node + 1) {
+        const period = shown[node] === node ? costs.total(node) : 0;
+        if (period === 0) continue;
+        next.nodes[count] = node;
+        next.periods[count++] = period;
+      }
+    }
+    return count;
+  }
+
+  findLeaves() {
+    const { costs, shown } = this;
+    const { nodes, periods } = this.next;
+    let count = 0;
+    for (let node = 1; node < shown.length; node++) {
+      const period = costs.own(node);
+      nodes[count] = shown[node];
+      periods[count] = period;
+      count += Number(period > 0);
+    }
+    return count;
+  }
+
+  /** @param {StackFrame} frame */
+  findCallers({ members, start, end }) {
+    const { shown } = this;
+    const { parent } = this.costs.stacks;
+    const { nodes, periods } = this.next;
+    let count = 0;
+    for (let at = start; at < end; at++) {
+      const caller = parent[members.nodes[at]];
+      if (caller === 0) continue;
+      nodes[count] = shown[caller];
+      periods[count++] = members.periods[at];
+    }
+    return count;
+  }
+
+  /**
+   * Makes a frame for each name among the first of `next`.
+   * @param {number} count
+   * @returns {StackFrame[]}
+   */
+  groupByName(count) {
+    const { counts, sums } = this;
+    const { name } = this.costs.stacks;
+    const { nodes, periods } = this.next;
+    /** @type {number[]} */
+    const keys = [];
+    for (let at = 0; at < count; at++) {
+      const key = name[nodes[at]];
+      if (counts[key]++ === 0) keys.push(key);
+      sums[key] += periods[at];
+    }
+    keys.sort((a, b) => a - b);
+    const members = roomForMembers(count);
+    let end = 0;
+    const frames = keys.map((key) => {
+      const start = end;
+      end += counts[key];
+      // From here on it is where the name's next member goes.
+      counts[key] = start;
+      return { key, period: sums[key], members, start, end, children: undefined };
+    });
+    for (let at = 0; at < count; at++) {
+      const place = counts[name[nodes[at]]]++;
+      members.nodes[place] = nodes[at];
+      members.periods[place] = periods[at];
+    }
+    for (const key of keys) {
+      counts[key] = 0;
+      sums[key] = 0;
+    }
+    return frames;
   }
 
   /**
@@ -113,7 +191,7 @@ export class FrameTree {
       return leads;
     }
     for (let node = name.length - 1; node > 0; node--) {
-      if (matches[name[node]] && this.costs.total[node]) leads[node] = 1;
+      if (matches[name[node]] && this.costs.total(node)) leads[node] = 1;
       leads[parent[node]] |= leads[node];
     }
     return leads;
@@ -140,7 +218,7 @@ export class FrameTree {
         return { title: nameOf(frame).name, note: facts.filter(Boolean).join(" · ") };
       },
       isMatch: (frame) => Boolean(matches?.[frame.key]),
-      holdsMatch: (frame) => Boolean(leads && frame.nodes.some((node) => leads[node])),
+      holdsMatch: (frame) => Boolean(leads && frame.members.nodes.subarray(frame.start, frame.end).some((node) => leads[node])),
       /** @returns {Record<string, string>} */
       choose: (frame) => (nameOf(frame).kind === "command" ? {} : { function: String(frame.key) }),
     };

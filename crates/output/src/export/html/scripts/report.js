@@ -1,20 +1,20 @@
 // Draws a report from the address. Each step is done again only when what it depends on has changed.
 
 import { Activity } from "./activity.js";
-import { currentState, followAddress, go, remembering, showSwitch } from "./address.js";
+import { currentState, followAddress, go, remembering, rememberingEach, showSwitch } from "./address.js";
 import { readData } from "./blocks.js";
 import { showCode } from "./code.js";
 import { Costs } from "./costs.js";
 import { byId, say, selectById } from "./dom.js";
 import { Flame } from "./flame.js";
 import { formatShare, placeOf, plural } from "./format.js";
-import { showCalls, showCommands, showFunctions, sortFunctions } from "./functions.js";
+import { showCalls, showCommands, showFunctions, showOrder, sortFunctions } from "./functions.js";
 import { FrameTree, showLegend } from "./graph.js";
 import { showCaveats, showFigures, showTitle } from "./header.js";
 import { showProcesses } from "./processes.js";
 import { parseSearch } from "./search.js";
 import { findOptions, readChoice, SELECTION_KEYS, showSelection, showSelectors } from "./selection.js";
-import { Stacks } from "./stacks.js";
+import { isEverything, Stacks } from "./stacks.js";
 import { showTrust } from "./trust.js";
 
 /** @import { State } from "./address.js" */
@@ -76,8 +76,7 @@ const steps = {
     readChoice(stacks, currentState()),
   ),
   costs: remembering((/** @type {Stacks} */ stacks, /** @type {Choice} */ choice) => {
-    const isWhole = Object.values(choice).every((value) => value === undefined);
-    const costs = isWhole ? wholeCosts(stacks) : new Costs(stacks, choice);
+    const costs = isEverything(choice) ? wholeCosts(stacks) : new Costs(stacks, choice);
     showSelection(costs, choice);
     showCaveats(costs, report.filters.length > 0);
     showCommands(costs);
@@ -91,11 +90,15 @@ const steps = {
     showLegend(stacks, splitsInlined);
     return stacks.shownAs(splitsInlined);
   }),
-  functions: remembering((/** @type {Costs} */ costs, /** @type {Int32Array} */ shown) => costs.functions(shown)),
+  functions: rememberingEach((/** @type {Costs} */ costs, /** @type {Int32Array} */ shown) => costs.functions(shown)),
   figures: remembering(showFigures),
-  sorted: remembering(sortFunctions),
+  sortButtons: remembering(showOrder),
+  sorted: rememberingEach(sortFunctions),
   search: remembering(search),
-  tree: remembering((/** @type {ConstructorParameters<typeof FrameTree>} */ ...inputs) => new FrameTree(...inputs)),
+  tree: rememberingEach(
+    (/** @type {Costs} */ costs, /** @type {Int32Array} */ shown, /** @type {boolean} */ isInverted) =>
+      new FrameTree(costs, shown, isInverted),
+  ),
   graph: remembering((/** @type {FrameTree} */ tree, /** @type {Uint8Array | undefined} */ matches) =>
     tree.graph(matches),
   ),
@@ -123,6 +126,7 @@ function drawReport(state) {
   const matches = steps.search(costs, state.search, splitsInlined);
   steps.flame(steps.graph(steps.tree(costs, shown, Boolean(state.inverted)), matches), state.zoom ?? "");
   const chosen = chosenFunction(functions, state.function);
+  steps.sortButtons(state.sort);
   steps.table(costs, steps.sorted(functions, state.sort), matches, chosen);
   steps.calls(costs, shown, chosen);
   steps.code(costs, chosen, report.hasSource);

@@ -1,6 +1,29 @@
 // One event's samples: a tree of stacks, and for each stack the cells that say who ran it, where and when.
 
-import { NumberReader } from "./blocks.js";
+import { readColumns } from "./blocks.js";
+
+/** @import { Column } from "./blocks.js" */
+
+/**
+ * @param {Column} climbs
+ * @param {Column} cellCounts
+ */
+function linkNodes(climbs, cellCounts) {
+  const nodes = climbs.length;
+  const parent = new Int32Array(nodes);
+  const end = new Int32Array(nodes).fill(nodes);
+  const firstCell = new Int32Array(nodes + 1);
+  for (let node = 1; node < nodes; node++) {
+    let above = node - 1;
+    for (let climb = climbs[node]; climb > 0; climb--) {
+      end[above] = node;
+      above = parent[above];
+    }
+    parent[node] = above;
+    firstCell[node + 1] = firstCell[node] + cellCounts[node];
+  }
+  return { parent, end, firstCell };
+}
 
 /**
  * Nodes are numbered depth first. Node 0 is the root, its children are commands, and theirs are functions.
@@ -15,38 +38,23 @@ export class Stacks {
   constructor(part, event, block) {
     this.part = part;
     this.event = event;
-    const reader = new NumberReader(block);
-    const [nodes, cells, usualPeriod] = reader.fill(new Float64Array(3));
-    const climbs = reader.fill(new Int32Array(nodes));
-    this.name = reader.fill(new Int32Array(nodes));
-    const cellCounts = reader.fill(new Int32Array(nodes));
-    this.thread = reader.fill(new Int32Array(cells));
-    this.cpuCode = reader.fill(new Int32Array(cells));
-    this.stepCode = reader.fill(new Int32Array(cells));
-    this.samples = reader.fill(new Float64Array(cells));
-    this.period = reader.fill(new Float64Array(cells));
-    const { period, samples } = this;
-    for (let cell = 0; cell < cells; cell++) {
-      period[cell] = period[cell] ? period[cell] - 1 : samples[cell] * usualPeriod;
-    }
+    const [[usualPeriod], climbs, name, cellCounts, thread, cpuCode, stepCode, samples, periodCode] = readColumns(block);
+    this.name = name;
+    this.thread = thread;
+    this.cpuCode = cpuCode;
+    this.stepCode = stepCode;
+    this.samples = samples;
+    this.periodCode = periodCode;
+    this.usualPeriod = usualPeriod;
 
-    this.parent = new Int32Array(nodes);
+    const { parent, end, firstCell } = linkNodes(climbs, cellCounts);
+    this.parent = parent;
     /** The node after each one's last descendant. */
-    this.end = new Int32Array(nodes).fill(nodes);
-    this.firstCell = new Int32Array(nodes + 1);
-    const { parent, end, firstCell } = this;
-    for (let node = 1; node < nodes; node++) {
-      let above = node - 1;
-      for (let climb = climbs[node]; climb > 0; climb--) {
-        end[above] = node;
-        above = parent[above];
-      }
-      parent[node] = above;
-      firstCell[node + 1] = firstCell[node] + cellCounts[node];
-    }
+    this.end = end;
+    this.firstCell = firstCell;
     /** @type {number[]} */
     this.commands = [];
-    for (let node = 1; node < nodes; node = end[node]) this.commands.push(node);
+    for (let node = 1; node < name.length; node = end[node]) this.commands.push(node);
   }
 
   /**
@@ -77,26 +85,40 @@ export class Stacks {
     return this.cpuCode[cell] - 1;
   }
 
+  /** @param {number} cell */
+  periodOf(cell) {
+    const code = this.periodCode[cell];
+    return code ? code - 1 : this.samples[cell] * this.usualPeriod;
+  }
+
   /**
-   * Makes a function that says how many times a cell counts under a selection.
+   * The cells that a selection keeps, in order.
    * @param {Choice} choice
-   * @param {boolean} needsPlace whether only cells with their thread, CPU and time will do
-   * @returns {(cell: number) => number}
+   * @param {boolean} needsPlace whether only cells whose thread, CPU and time can be relied on will do
+   * @returns {Picked}
    */
-  counter({ run, pid, tid, cpu, steps }, needsPlace) {
+  pick({ run, pid, tid, cpu, steps, command }, needsPlace) {
     const { threads, runs } = this.part;
-    const { thread, stepCode } = this;
-    const isChosen = Uint8Array.from(threads, (one) =>
-      Number((run ?? one.run) === one.run && (pid ?? one.pid) === one.pid && (tid ?? one.tid) === one.tid),
-    );
-    const oneIn = Float64Array.from(threads, (one) => (needsPlace && one.run !== null ? runs[one.run].oneIn : 1));
-    return (cell) => {
-      if (!isChosen[thread[cell]] || (cpu !== undefined && this.cpuOf(cell) !== cpu)) return 0;
-      if (steps && (this.stepOf(cell) < steps.start || this.stepOf(cell) >= steps.end)) return 0;
-      const scale = oneIn[thread[cell]];
-      if (stepCode[cell] === 0) return Number(scale === 1);
-      return stepCode[cell] & 1 ? 1 : scale;
-    };
+    const { thread, cpuCode, stepCode, firstCell } = this;
+    const scales = Float64Array.from(threads, (one) => {
+      if ((run ?? one.run) !== one.run || (pid ?? one.pid) !== one.pid || (tid ?? one.tid) !== one.tid) return 0;
+      return needsPlace && one.run !== null ? runs[one.run].oneIn : 1;
+    });
+    const isAnyCpu = cpu === undefined;
+    const wantedCpu = (cpu ?? 0) + 1;
+    const lowest = steps ? 2 * steps.start + 1 : 0;
+    const highest = steps ? 2 * steps.end : 2 ** 30;
+    const { start, end } = this.nodesOf(command);
+    const last = firstCell[end];
+    const cells = new Int32Array(last - firstCell[start]);
+    let count = 0;
+    for (let cell = firstCell[start]; cell < last; cell++) {
+      const code = stepCode[cell];
+      if (code < lowest || code > highest || !(isAnyCpu || cpuCode[cell] === wantedCpu)) continue;
+      const scale = scales[thread[cell]];
+      if (scale === 1 || (scale > 1 && code > 0)) cells[count++] = cell;
+    }
+    return { cells: cells.subarray(0, count), scales };
   }
 
   /**
@@ -110,19 +132,59 @@ export class Stacks {
   }
 
   /**
+   * Adds up the picked cells by thread, by CPU, and by step in a row that `rowOfThread` gives, or else -1.
+   * @param {Picked} picked
+   * @param {Int32Array} [rowOfThread]
+   */
+  addUp(picked, rowOfThread, stepCount = 0) {
+    const { cells } = picked;
+    const { thread, cpuCode, stepCode } = this;
+    const byThread = new Float64Array(this.part.threads.length);
+    const rowCount = (rowOfThread?.reduce((most, row) => Math.max(most, row), -1) ?? -1) + 1;
+    const byStep = Array.from({ length: rowCount }, () => new Float64Array(stepCount));
+    /** @type {number[]} */
+    const byCpu = [];
+    for (let at = 0; at < cells.length; at++) {
+      const cell = cells[at];
+      const code = stepCode[cell];
+      const period = this.timesOf(cell, picked) * this.periodOf(cell);
+      byThread[thread[cell]] += period;
+      if (cpuCode[cell]) byCpu[cpuCode[cell] - 1] = (byCpu[cpuCode[cell] - 1] ?? 0) + period;
+      const row = rowOfThread && code ? rowOfThread[thread[cell]] : -1;
+      if (row >= 0) byStep[row][(code - 1) >> 1] += period;
+    }
+    return { byThread, byCpu, byStep };
+  }
+
+  /**
    * Calls `visit` with each cell that a selection keeps and whose thread, CPU and time can be relied on.
    * @param {Choice} choice
    * @param {(cell: number, period: number) => void} visit
    */
   eachPlaced(choice, visit) {
-    const count = this.counter(choice, true);
-    const { start, end } = this.nodesOf(choice.command);
-    for (let cell = this.firstCell[start]; cell < this.firstCell[end]; cell++) {
-      const times = count(cell);
-      if (times) visit(cell, times * this.period[cell]);
-    }
+    const picked = this.pick(choice, true);
+    const { cells } = picked;
+    for (let at = 0; at < cells.length; at++) visit(cells[at], this.timesOf(cells[at], picked) * this.periodOf(cells[at]));
+  }
+
+  /**
+   * How many times a picked cell counts.
+   * @param {number} cell
+   * @param {Picked} picked
+   */
+  timesOf(cell, picked) {
+    return this.stepCode[cell] & 1 ? 1 : picked.scales[this.thread[cell]];
   }
 }
+
+/**
+ * @typedef {object} Picked
+ * @property {Int32Array} cells
+ * @property {Float64Array} scales by thread, how many samples one that was picked by chance stands for
+ */
+
+/** @param {Choice} choice */
+export const isEverything = (choice) => Object.values(choice).every((value) => value === undefined);
 
 /**
  * The samples that were selected in the page.
