@@ -43,8 +43,8 @@ pub use crate::missing::{Missing, Reason};
 pub use crate::object::{Object, ZippedObject};
 pub use crate::request::{Device, FileRequest, Fingerprint, Inode, KernelReference, Mapping, Options, Origin, Request};
 pub use crate::source_file::{SourcePrefix, SourceSearch, SourceText};
-pub use crate::store::Store;
 pub use crate::spans::{Found, Search};
+pub use crate::store::Store;
 pub use crate::table::{Finder, Symbol, SymbolTable};
 
 /// The parsers on byte slices, for fuzz targets and benchmarks.

@@ -145,7 +145,8 @@ impl<'a> Printer<'a> {
         let own = &sample.location;
         let leaf = sample.stack.runs().next().map(|run| Frame::exact(run.addresses[0], run.mode));
         // A leaf's lines are cheap to write, unless they take debug information.
-        let is_plain = !layout.fields.has(Field::SourceLine) && (self.query.no_inline || !locator.may_have_inline_stack(own));
+        let is_plain =
+            !layout.fields.has(Field::SourceLine) && (self.query.no_inline || !locator.may_have_inline_stack(own));
         let has_own_leaf = is_plain && leaf == Some(own.frame);
         let mut ended = has_own_leaf && frame_lines(out, script, self.query, layout.fields, own, locator);
         let keep = |text: &mut Vec<u8>, frame: Frame| {

@@ -192,7 +192,7 @@ impl ReportPage {
 }
 
 impl<'a> Sorted<'a> {
-    /// An event's description, and the block of its stacks.
+    /// An event's description, and the block of its stacks, whole and by command.
     fn event(&self, index: usize, block: usize, most_nodes: usize, code: &HotCode) -> (Event<'a>, Vec<u8>) {
         let (name, stacks) = &self.events[index];
         let runs = &self.overview.runs;
@@ -215,7 +215,10 @@ impl<'a> Sorted<'a> {
             loads: loads.collect(),
             code: hot.filter_map(|function| Code::new(function, &self.names, code.has_source)).collect(),
         };
-        (event, pruned.as_ref().unwrap_or(stacks).encode())
+        let (mut block, by_command) =
+            rayon::join(|| pruned.as_ref().unwrap_or(stacks).encode(), || stacks.by_command().encode());
+        block.extend(by_command);
+        (event, block)
     }
 
     fn describe(&'a self, events: Vec<Event<'a>>) -> Part<'a> {

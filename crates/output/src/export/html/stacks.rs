@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use fastreport_profile::{Profile, StackFold, StackId, Weight};
+use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::names::{Kind, Names};
@@ -26,12 +27,12 @@ struct Node {
 #[derive(Clone, Copy)]
 struct Cell {
     node: u32,
-    place: FrameName,
+    place: Placement,
     weight: Weight,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct FrameName {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Placement {
     thread: u32,
     cpu: Option<u32>,
     /// The code of a placement.
@@ -54,10 +55,10 @@ impl Stacks {
             commands.entry(names.of_contexts[rows[0].context.index()]).or_default().push((context, rows));
         }
         let sorted = commands.into_par_iter().map(|(command, contexts)| {
-            let mut rows = Vec::<(StackId, FrameName, Weight)>::new();
+            let mut rows = Vec::<(StackId, Placement, Weight)>::new();
             for (context, own) in contexts {
                 let thread = threads[own[0].context.index()];
-                let place = |step| FrameName { thread, cpu: context.cpu, step };
+                let place = |step| Placement { thread, cpu: context.cpu, step };
                 rows.extend(own.iter().map(|row| (row.stack, place(row.time), row.weight)));
             }
             rows.par_sort_unstable_by_key(|&(stack, place, _)| (stack, place));
@@ -168,6 +169,26 @@ impl Stacks {
                     weight: same.iter().map(|(_, cell)| cell.weight).sum(),
                 }));
             }
+        }
+        Self { nodes, cells }
+    }
+
+    /// The same samples with no more of their stacks than the command. What goes by thread and time reads these few cells.
+    pub fn by_command(&self) -> Self {
+        let mut nodes = vec![ROOT];
+        let mut cells = Vec::new();
+        let mut rest = &self.cells[..];
+        let mut commands = (0..).zip(&self.nodes).filter(|(_, node)| node.depth == 1).peekable();
+        while let Some((_, command)) = commands.next() {
+            let end = commands.peek().map_or(u32::MAX, |&(next, _)| next);
+            let own;
+            (own, rest) = rest.split_at(rest.partition_point(|cell| cell.node < end));
+            let mut sums = HashMap::<Placement, Weight>::default();
+            own.iter().for_each(|cell| *sums.entry(cell.place).or_default() += cell.weight);
+            let node = push(&mut nodes, 0, command.name);
+            let start = cells.len();
+            cells.extend(sums.into_iter().map(|(place, weight)| Cell { node, place, weight }));
+            cells[start..].sort_unstable_by_key(|cell| cell.place);
         }
         Self { nodes, cells }
     }

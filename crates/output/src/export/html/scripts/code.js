@@ -4,31 +4,52 @@ import { go } from "./address.js";
 import { byId, element, say, selectById, shareCell } from "./dom.js";
 import { formatShare, plural, shortName } from "./format.js";
 
-/** @import { Costs, FunctionCost } from "./costs.js" */
+/** @import { Stacks } from "./stacks.js" */
 
 const HOT_SHARE = 0.05;
 
 /**
- * @param {Costs} costs
- * @param {FunctionCost | undefined} chosen
- * @param {boolean} hasSource
+ * @param {EventData} event
+ * @param {number | undefined} key
  */
-export function showCode(costs, chosen, hasSource) {
-  const { part, event } = costs.stacks;
-  const listed = event.code.filter((code) => code.key === chosen?.key && code.period);
+function codeOf(event, key) {
+  const own = event.code.filter((code) => code.key === key);
+  const listed = own.filter((code) => code.period);
+  return {
+    isListed: own.length > 0,
+    period: listed.reduce((sum, code) => sum + code.period, 0),
+    lines: listed.flatMap((code) => code.lines),
+    instructions: listed.flatMap((code) => code.instructions),
+    notes: own.flatMap((code) => code.notes),
+  };
+}
+
+/**
+ * @param {Stacks} stacks
+ * @param {number | undefined} key the chosen function's
+ */
+export function showCode({ part, event }, key) {
+  const { isListed, period, lines, instructions } = codeOf(event, key);
   const keys = [...new Set(event.code.map((code) => code.key))];
   const choice = selectById("code-function");
-  const options = keys.map((key) => new Option(shortName(part.names[key].name), String(key)));
-  const isListed = chosen !== undefined && keys.includes(chosen.key);
+  const options = keys.map((one) => new Option(shortName(part.names[one].name), String(one)));
   choice.replaceChildren(...(isListed ? [] : [new Option("Choose a function", "")]), ...options);
-  choice.value = isListed ? String(chosen.key) : "";
+  choice.value = isListed ? String(key) : "";
   choice.hidden = !keys.length;
   choice.onchange = () => go({ function: choice.value });
+  byId("code").hidden = !period;
+  showCodeRows("lines", lines, period);
+  showCodeRows("instructions", instructions, period);
+}
 
-  const period = listed.reduce((sum, code) => sum + code.period, 0);
-  const lines = listed.flatMap((code) => code.lines);
-  const instructions = listed.flatMap((code) => code.instructions);
-  const notes = event.code.filter((code) => code.key === chosen?.key).flatMap((code) => code.notes);
+/**
+ * @param {Stacks} stacks
+ * @param {number | undefined} key
+ * @param {boolean} isWhole whether nothing is selected
+ * @param {boolean} hasSource
+ */
+export function showCodeNotes({ part, event }, key, isWhole, hasSource) {
+  const { isListed, period, lines, notes } = codeOf(event, key);
   if (!isListed) notes.push(whyNoCode(part, event));
   if (period && !lines.length && !notes.length) {
     notes.push("It has no source lines. Build it with -g, or install its debug symbols.");
@@ -36,12 +57,9 @@ export function showCode(costs, chosen, hasSource) {
   const [problem, ...others] = new Set(notes);
   say("code-problem", others.length ? `${problem} (and ${plural(others.length, "more note")} on files)` : problem ?? "");
   byId("code-problem").title = others.join("\n");
-  const scope = costs.isWhole ? "" : " over the whole report, whatever is selected";
+  const scope = isWhole ? "" : " over the whole report, whatever is selected";
   const source = hasSource || !lines.length ? "" : " --html-source adds the text of the lines.";
   say("code-note", period ? `Shares are of its Self${scope}.${source}` : "");
-  byId("code").hidden = !period;
-  showCodeRows("lines", lines, period);
-  showCodeRows("instructions", instructions, period);
 }
 
 /**
@@ -81,5 +99,8 @@ function showCodeRows(id, rows, whole) {
   pane.hidden = !rows.length;
   const heat = rows.map((row) => (row.isFold ? 0 : row.period));
   const hottest = made[heat.indexOf(Math.max(...heat))];
-  pane.scrollTop = (hottest?.offsetTop ?? 0) - pane.clientHeight / 2;
+  // Where the row lies takes a layout to tell, which the next frame needs anyway.
+  requestAnimationFrame(() => {
+    if (hottest?.isConnected) pane.scrollTop = hottest.offsetTop - pane.clientHeight / 2;
+  });
 }

@@ -6,7 +6,7 @@ import { isEverything } from "./stacks.js";
 /** @import { Choice, Picked, Stacks } from "./stacks.js" */
 
 /**
- * For each cell, what the picked ones before it hold. The cells under a node lie together, so two such sums give its cost.
+ * What the picked cells before each hold. The cells under a node lie together, so two such sums give its cost.
  * @param {Stacks} stacks
  * @param {Picked} picked
  */
@@ -14,24 +14,33 @@ function runningSums(stacks, picked) {
   const { cells } = picked;
   const { thread, samples } = stacks;
   const isIdle = Uint8Array.from(stacks.part.threads, (one) => Number(one.isIdle));
-  const periodBefore = new Float64Array(thread.length + 1);
-  const samplesBefore = new Float64Array(thread.length + 1);
-  let periodSum = 0;
-  let sampleSum = 0;
+  const periodBefore = new Float64Array(cells.length + 1);
+  const samplesBefore = new Float64Array(cells.length + 1);
   let idlePeriod = 0;
-  for (let cell = 0, at = 0; cell < thread.length; cell++) {
-    if (at < cells.length && cells[at] === cell) {
-      const times = stacks.timesOf(cell, picked);
-      const period = times * stacks.periodOf(cell);
-      periodSum += period;
-      sampleSum += times * samples[cell];
-      if (isIdle[thread[cell]]) idlePeriod += period;
-      at++;
-    }
-    periodBefore[cell + 1] = periodSum;
-    samplesBefore[cell + 1] = sampleSum;
+  for (let at = 0; at < cells.length; at++) {
+    const cell = cells[at];
+    const times = stacks.timesOf(cell, picked);
+    const period = times * stacks.periodOf(cell);
+    periodBefore[at + 1] = periodBefore[at] + period;
+    samplesBefore[at + 1] = samplesBefore[at] + times * samples[cell];
+    if (isIdle[thread[cell]]) idlePeriod += period;
   }
   return { periodBefore, samplesBefore, idlePeriod };
+}
+
+/**
+ * For each node and one more, how many of the picked cells belong to earlier nodes.
+ * @param {Int32Array} firstCell
+ * @param {Int32Array} cells
+ */
+function countBefore(firstCell, cells) {
+  if (cells.length === firstCell.at(-1)) return firstCell;
+  const counts = new Int32Array(firstCell.length);
+  for (let node = 0, at = 0; node < counts.length; node++) {
+    while (at < cells.length && cells[at] < firstCell[node]) at++;
+    counts[node] = at;
+  }
+  return counts;
 }
 
 export class Costs {
@@ -41,8 +50,10 @@ export class Costs {
    */
   constructor(stacks, choice) {
     const needsPlace = [choice.pid, choice.tid, choice.cpu, choice.steps].some((value) => value !== undefined);
-    const { periodBefore, samplesBefore, idlePeriod } = runningSums(stacks, stacks.pick(choice, needsPlace));
+    const picked = stacks.pick(choice, needsPlace);
+    const { periodBefore, samplesBefore, idlePeriod } = runningSums(stacks, picked);
     this.stacks = stacks;
+    this.firstPicked = countBefore(stacks.firstCell, picked.cells);
     this.periodBefore = periodBefore;
     this.samplesBefore = samplesBefore;
     this.samples = this.totalSamples(0);
@@ -59,8 +70,8 @@ export class Costs {
    * @param {number} node
    */
   own(node) {
-    const { firstCell } = this.stacks;
-    return this.periodBefore[firstCell[node + 1]] - this.periodBefore[firstCell[node]];
+    const { firstPicked } = this;
+    return this.periodBefore[firstPicked[node + 1]] - this.periodBefore[firstPicked[node]];
   }
 
   /**
@@ -68,34 +79,38 @@ export class Costs {
    * @param {number} node
    */
   total(node) {
-    const { firstCell, end } = this.stacks;
-    return this.periodBefore[firstCell[end[node]]] - this.periodBefore[firstCell[node]];
+    const { firstPicked } = this;
+    const { end } = this.stacks;
+    return this.periodBefore[firstPicked[end[node]]] - this.periodBefore[firstPicked[node]];
   }
 
   /** @param {number} node */
   totalSamples(node) {
-    const { firstCell, end } = this.stacks;
-    return this.samplesBefore[firstCell[end[node]]] - this.samplesBefore[firstCell[node]];
+    const { firstPicked } = this;
+    const { end } = this.stacks;
+    return this.samplesBefore[firstPicked[end[node]]] - this.samplesBefore[firstPicked[node]];
   }
 
   /** @param {Int32Array} shown */
   byName(shown) {
-    const { name, end, parent, firstCell, part } = this.stacks;
-    const { samplesBefore } = this;
+    const { name, end, parent, part } = this.stacks;
+    const { firstPicked, samplesBefore } = this;
     const own = new Float64Array(part.names.length);
     const samples = new Float64Array(part.names.length);
     const total = new Float64Array(part.names.length);
     const countedUntil = new Int32Array(part.names.length);
     for (let node = 1; node < name.length; ) {
-      const period = this.total(node);
-      if (period === 0 && this.totalSamples(node) === 0) {
+      const first = firstPicked[node];
+      if (first === firstPicked[end[node]]) {
         node = end[node];
         continue;
       }
-      own[name[shown[node]]] += this.own(node);
-      samples[name[shown[node]]] += samplesBefore[firstCell[node + 1]] - samplesBefore[firstCell[node]];
+      if (first < firstPicked[node + 1]) {
+        own[name[shown[node]]] += this.own(node);
+        samples[name[shown[node]]] += samplesBefore[firstPicked[node + 1]] - samplesBefore[first];
+      }
       if (node >= countedUntil[name[node]] && shown[node] === node && parent[node] !== 0) {
-        total[name[node]] += period;
+        total[name[node]] += this.total(node);
         countedUntil[name[node]] = end[node];
       }
       node++;

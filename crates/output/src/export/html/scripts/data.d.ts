@@ -64,7 +64,7 @@ interface EventData {
   samples: number;
   period: number;
   hasStacks: boolean;
-  /** Which block holds its stacks. */
+  /** Which block holds its stacks: first whole, and then cut down to their commands. */
   block: number;
   /** Each function's total period, if stacks were pruned. */
   totals: Record<number, number> | null;

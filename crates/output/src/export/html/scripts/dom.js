@@ -82,6 +82,25 @@ export function actionRow(key, isChosen, action, ...cells) {
   return row;
 }
 
+/**
+ * Moves the mark of a table's chosen row and, unless the focus is in the table, its tab stop.
+ * @param {string} id
+ * @param {string} key
+ */
+export function markChosen(id, key) {
+  const body = byId(id);
+  const rows = [...body.querySelectorAll("tr")];
+  const chosen = rows.find((row) => row.dataset.key === key && row.querySelector(".name"));
+  const movesStop = chosen && !body.contains(document.activeElement);
+  for (const row of rows) {
+    const control = row.querySelector("button");
+    if (control && movesStop) control.tabIndex = row === chosen ? 0 : -1;
+    if (row.classList.contains("chosen") === (row === chosen)) continue;
+    row.classList.toggle("chosen", row === chosen);
+    control?.setAttribute("aria-current", String(row === chosen));
+  }
+}
+
 /** @param {string} text */
 export const nameCell = (text) => element("td", "name", element("button", "plain", text));
 
@@ -105,6 +124,7 @@ export function fillRows(id, rows) {
     buttons.find((one) => one.ariaCurrent === "true") ??
     buttons[0];
   setStop(stop);
+  for (const one of buttons) one.onfocus = () => setStop(one);
   if (hadFocus) stop?.focus({ preventScroll: true });
   body.onkeydown = (press) => {
     const at = buttons.indexOf(/** @type {HTMLButtonElement} */ (press.target));
@@ -113,7 +133,6 @@ export function fillRows(id, rows) {
     const next = buttons[targets[press.key]];
     if (!next) return;
     press.preventDefault();
-    setStop(next);
     next.focus();
   };
 }

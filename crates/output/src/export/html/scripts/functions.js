@@ -1,7 +1,7 @@
 // The tables of functions and of commands, and the callers and callees of the chosen function.
 
 import { currentState, go } from "./address.js";
-import { actionRow, button, byId, element, fillPaged, nameCell, say, shareCell } from "./dom.js";
+import { actionRow, button, byId, element, fillPaged, markChosen, nameCell, say, shareCell } from "./dom.js";
 import { formatCount, formatPeriod, formatShare, placeOf, plural, shortName } from "./format.js";
 
 /** @import { Costs, FunctionCost } from "./costs.js" */
@@ -61,15 +61,14 @@ function functionRow(name, key, isChosen, ...figures) {
  * @param {Costs} costs
  * @param {FunctionCost[]} sorted
  * @param {Uint8Array | undefined} matches
- * @param {FunctionCost | undefined} chosen
  */
-export function showFunctions(costs, sorted, matches, chosen) {
+export function showFunctions(costs, sorted, matches) {
   const rows = sorted.filter((row) => (matches ? matches[row.key] : row.kind !== "unnamed"));
   const shares = (/** @type {FunctionCost} */ row) =>
     [row.own, row.total].map((period) => shareCell(formatShare(period, costs.period)));
   const count = Math.max(PAGE_ROWS, byId("functions").contains(document.activeElement) ? rowsShown("functions") : 0);
   fillPaged("functions", rows, count, (row) =>
-    functionRow(row, row.key, row === chosen, ...shares(row), element("td", "count", formatCount(row.samples))),
+    functionRow(row, row.key, String(row.key) === byId("functions").dataset.chosen, ...shares(row), element("td", "count", formatCount(row.samples))),
   );
   const bound = costs.stacks.event.totals && !costs.isWhole ? " Stacks were pruned, so Total is a lower bound." : "";
   say("functions-note", `${formatCount(rows.length)} ${matches ? "matching" : "in all"}.${bound}`);
@@ -86,6 +85,12 @@ export function showFunctions(costs, sorted, matches, chosen) {
     ...links,
     lumps.length > links.length ? `and ${plural(lumps.length - links.length, "more object")}` : "",
   );
+}
+
+/** @param {FunctionCost | undefined} chosen */
+export function markChosenFunction(chosen) {
+  byId("functions").dataset.chosen = String(chosen?.key);
+  markChosen("functions", String(chosen?.key));
 }
 
 /** @param {string} id */

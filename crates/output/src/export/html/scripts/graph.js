@@ -1,6 +1,7 @@
 // A report's flame graph, from the callers down or inverted. A frame joins the nodes that have the same names on the
 // way to them, and its children are worked out when they are first asked for.
 
+import { rememberingEach } from "./address.js";
 import { byId, swatch } from "./dom.js";
 import { NARROW_SWATCH } from "./flame.js";
 import { formatPeriod, formatShare, placeOf, shortName } from "./format.js";
@@ -12,7 +13,7 @@ import { formatPeriod, formatShare, placeOf, shortName } from "./format.js";
  * @typedef {object} StackFrame
  * @property {number} key its name, or `ROOT_KEY`
  * @property {number} period
- * @property {Members} members its own are those from `start` to `end`
+ * @property {Members} members its own are those from `start` to `end`, until it has children
  * @property {number} start
  * @property {number} end
  * @property {StackFrame[] | undefined} children
@@ -51,6 +52,8 @@ function frameColor({ name, kind }) {
   return `hsl(${hue + (hash % 21) - 10} ${saturation}% ${lightness + ((hash >>> 8) % 9) - 2}%)`;
 }
 
+const colorOf = rememberingEach(frameColor);
+
 /**
  * @param {import("./stacks.js").Stacks} stacks
  * @param {boolean} splitsInlined
@@ -78,7 +81,7 @@ export class FrameTree {
     /** @type {StackFrame} */
     this.root = { key: ROOT_KEY, period: costs.period, members: roomForMembers(1), start: 0, end: 1, children: undefined };
     /** Room for the members of one frame's children, and for a count and a period for each name. All are scratch space. */
-    this.next = roomForMembers(shown.length);
+    this.next = { ...roomForMembers(shown.length), keys: new Int32Array(shown.length) };
     this.counts = new Int32Array(costs.stacks.part.names.length);
     this.sums = new Float64Array(this.counts.length);
   }
@@ -88,7 +91,9 @@ export class FrameTree {
     if (!frame.children) {
       const isLeaves = this.isInverted && frame === this.root;
       const count = isLeaves ? this.findLeaves() : this.isInverted ? this.findCallers(frame) : this.findCallees(frame);
-      frame.children = this.groupByName(count);
+      // A frame has no more callers than members, so those of an inverted graph take their place.
+      const isInPlace = this.isInverted && !isLeaves;
+      frame.children = this.groupByName(count, isInPlace ? frame : { members: roomForMembers(count), start: 0 });
     }
     return frame.children;
   }
@@ -99,7 +104,7 @@ export class FrameTree {
    */
   findCallees(frame) {
     const { costs, shown, next } = this;
-    const { end } = costs.stacks;
+    const { end, name } = costs.stacks;
     let count = 0;
     for (let at = frame.start; at < frame.end; at++) {
       const above = frame.members.nodes[at];
@@ -107,6 +112,7 @@ export class FrameTree {
         const period = shown[node] === node ? costs.total(node) : 0;
         if (period === 0) continue;
         next.nodes[count] = node;
+        next.keys[count] = name[node];
         next.periods[count++] = period;
       }
     }
@@ -115,11 +121,13 @@ export class FrameTree {
 
   findLeaves() {
     const { costs, shown } = this;
-    const { nodes, periods } = this.next;
+    const { name } = costs.stacks;
+    const { nodes, keys, periods } = this.next;
     let count = 0;
     for (let node = 1; node < shown.length; node++) {
       const period = costs.own(node);
       nodes[count] = shown[node];
+      keys[count] = name[shown[node]];
       periods[count] = period;
       count += Number(period > 0);
     }
@@ -129,13 +137,14 @@ export class FrameTree {
   /** @param {StackFrame} frame */
   findCallers({ members, start, end }) {
     const { shown } = this;
-    const { parent } = this.costs.stacks;
-    const { nodes, periods } = this.next;
+    const { parent, name } = this.costs.stacks;
+    const { nodes, keys, periods } = this.next;
     let count = 0;
     for (let at = start; at < end; at++) {
       const caller = parent[members.nodes[at]];
       if (caller === 0) continue;
       nodes[count] = shown[caller];
+      keys[count] = name[shown[caller]];
       periods[count++] = members.periods[at];
     }
     return count;
@@ -144,22 +153,21 @@ export class FrameTree {
   /**
    * Makes a frame for each name among the first of `next`.
    * @param {number} count
+   * @param {{ members: Members, start: number }} room where their members go
    * @returns {StackFrame[]}
    */
-  groupByName(count) {
+  groupByName(count, { members, start: first }) {
     const { counts, sums } = this;
-    const { name } = this.costs.stacks;
-    const { nodes, periods } = this.next;
+    const { nodes, keys: keyOf, periods } = this.next;
     /** @type {number[]} */
     const keys = [];
     for (let at = 0; at < count; at++) {
-      const key = name[nodes[at]];
+      const key = keyOf[at];
       if (counts[key]++ === 0) keys.push(key);
       sums[key] += periods[at];
     }
     keys.sort((a, b) => a - b);
-    const members = roomForMembers(count);
-    let end = 0;
+    let end = first;
     const frames = keys.map((key) => {
       const start = end;
       end += counts[key];
@@ -168,7 +176,7 @@ export class FrameTree {
       return { key, period: sums[key], members, start, end, children: undefined };
     });
     for (let at = 0; at < count; at++) {
-      const place = counts[name[nodes[at]]]++;
+      const place = counts[keyOf[at]]++;
       members.nodes[place] = nodes[at];
       members.periods[place] = periods[at];
     }
@@ -206,11 +214,17 @@ export class FrameTree {
     const { part, event } = costs.stacks;
     const leads = matches && this.leadingTo(matches);
     const nameOf = (/** @type {StackFrame} */ frame) => part.names[frame.key] ?? ROOT_NAME;
+    /** @type {(frame: StackFrame) => boolean} */
+    const holdsMatch = ({ key, children, members, start, end }) => {
+      if (!leads) return false;
+      if (children) return Boolean(matches[key]) || children.some(holdsMatch);
+      return members.nodes.subarray(start, end).some((node) => leads[node]);
+    };
     return {
       root: this.root,
       children: (frame) => this.children(frame),
       label: (frame) => shortName(nameOf(frame).name),
-      color: (frame) => frameColor(nameOf(frame)),
+      color: (frame) => colorOf(nameOf(frame)),
       describe(frame) {
         const share = `${formatShare(frame.period, costs.period)} of ${costs.isWhole ? "all" : "the selection"}`;
         const place = frame.key === ROOT_KEY ? "" : placeOf(nameOf(frame));
@@ -218,7 +232,7 @@ export class FrameTree {
         return { title: nameOf(frame).name, note: facts.filter(Boolean).join(" · ") };
       },
       isMatch: (frame) => Boolean(matches?.[frame.key]),
-      holdsMatch: (frame) => Boolean(leads && frame.members.nodes.subarray(frame.start, frame.end).some((node) => leads[node])),
+      holdsMatch,
       /** @returns {Record<string, string>} */
       choose: (frame) => (nameOf(frame).kind === "command" ? {} : { function: String(frame.key) }),
     };

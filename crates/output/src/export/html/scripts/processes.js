@@ -31,16 +31,19 @@ export function showProcesses(stacks, choice, most = PROCESS_ROWS) {
   const end = Math.max(start + 1, Math.min((choice.steps?.end ?? steps.count) * steps.width, steps.duration));
   const overlap = (/** @type {Process} */ one) => Math.min(one.end, end) - Math.max(one.start, start);
   const alive = run.processes.filter((one) => overlap(one) >= 0);
+  const periodsOfThread = (/** @type {Map<number | null, Float64Array>} */ byPid) =>
+    stacks.part.threads.map((thread) => byPid.get(thread.pid));
 
   // Among those that live equally long, as on a whole machine, the busy ones matter.
   const { threads } = stacks.part;
-  const inRange = stacks.pick({ run: index, steps: choice.steps }, true);
+  const byThread = new Float64Array(threads.length);
+  const inRange = { run: index, steps: choice.steps };
+  stacks.eachPlaced(inRange, (cell, period) => {
+    byThread[stacks.thread[cell]] += period;
+  });
   /** @type {Map<number | null, number>} */
   const costs = new Map();
-  if (alive.length > 1) {
-    const { byThread } = stacks.addUp(inRange);
-    for (const [thread, { pid }] of threads.entries()) costs.set(pid, (costs.get(pid) ?? 0) + byThread[thread]);
-  }
+  for (const [thread, { pid }] of threads.entries()) costs.set(pid, (costs.get(pid) ?? 0) + byThread[thread]);
   const cost = (/** @type {Process} */ one) => costs.get(one.pid) ?? 0;
   const longest = alive.toSorted((a, b) => overlap(b) - overlap(a) || cost(b) - cost(a));
   const heaviest = new Set(alive.toSorted((a, b) => cost(b) - cost(a)).slice(0, most / 2).filter(cost));
@@ -48,17 +51,19 @@ export function showProcesses(stacks, choice, most = PROCESS_ROWS) {
   const listed = ranked.filter((one, rank) => rank < most || one.pid === choice.pid);
   listed.sort((a, b) => a.start - b.start || cost(b) - cost(a));
 
-  /** @type {Map<number | null, number>} */
-  const rowOfPid = new Map(listed.map(({ pid }, row) => [pid, row]));
-  const rowOfThread = Int32Array.from(threads, ({ pid }) => rowOfPid.get(pid) ?? -1);
-  const { byStep } = stacks.addUp(inRange, rowOfThread, steps.count);
-  const busiest = byStep.reduce((peak, periods) => Math.max(peak, ...periods), 1);
+  const byPid = new Map(listed.map(({ pid }) => [pid, new Float64Array(steps.count)]));
+  const ofThread = periodsOfThread(byPid);
+  stacks.eachPlaced(inRange, (cell, period) => {
+    const periods = ofThread[stacks.thread[cell]];
+    if (periods && stacks.stepOf(cell) >= 0) periods[stacks.stepOf(cell)] += period;
+  });
+  const busiest = [...byPid.values()].reduce((peak, periods) => Math.max(peak, ...periods), 1);
   const isTime = stacks.event.unit !== "count";
   const percent = (/** @type {number} */ time) => (100 * (time - start)) / (end - start);
 
   const rows = listed.map((one) => {
     const from = Math.max(one.start, start);
-    const periods = byStep[rowOfPid.get(one.pid) ?? -1] ?? new Float64Array(steps.count);
+    const periods = byPid.get(one.pid) ?? new Float64Array();
     const stops = [];
     let sum = 0;
     for (let step = Math.floor(from / steps.width); step * steps.width <= Math.min(one.end, end - 1); step++) {

@@ -2,13 +2,13 @@
 
 import { Activity } from "./activity.js";
 import { currentState, followAddress, go, remembering, rememberingEach, showSwitch } from "./address.js";
-import { readData } from "./blocks.js";
-import { showCode } from "./code.js";
+import { readColumns, readData } from "./blocks.js";
+import { showCode, showCodeNotes } from "./code.js";
 import { Costs } from "./costs.js";
 import { byId, say, selectById } from "./dom.js";
 import { Flame } from "./flame.js";
 import { formatShare, placeOf, plural } from "./format.js";
-import { showCalls, showCommands, showFunctions, showOrder, sortFunctions } from "./functions.js";
+import { markChosenFunction, showCalls, showCommands, showFunctions, showOrder, sortFunctions } from "./functions.js";
 import { FrameTree, showLegend } from "./graph.js";
 import { showCaveats, showFigures, showTitle } from "./header.js";
 import { showProcesses } from "./processes.js";
@@ -70,7 +70,7 @@ const wholeCosts = remembering((/** @type {Stacks} */ stacks) => new Costs(stack
 const steps = {
   stacks: remembering((/** @type {(typeof views)[number]} */ { part, event }) => {
     showTrust(part);
-    return new Stacks(part, event, blocks[event.block]);
+    return new Stacks(part, event, readColumns(blocks[event.block]));
   }),
   choice: remembering((/** @type {Stacks} */ stacks, /** @type {(string | undefined)[]} */ ..._selection) =>
     readChoice(stacks, currentState()),
@@ -80,8 +80,8 @@ const steps = {
     showSelection(costs, choice);
     showCaveats(costs, report.filters.length > 0);
     showCommands(costs);
-    showProcesses(stacks, choice);
-    activity.show(stacks, choice);
+    showProcesses(stacks.byCommand, choice);
+    activity.show(stacks.byCommand, choice);
     return costs;
   }),
   options: remembering(findOptions),
@@ -105,6 +105,7 @@ const steps = {
   flame: remembering(flame.show.bind(flame)),
   table: remembering(showFunctions),
   calls: remembering(showCalls),
+  codeNotes: remembering(showCodeNotes),
   code: remembering(showCode),
 };
 
@@ -119,7 +120,7 @@ function drawReport(state) {
   const stacks = steps.stacks(view);
   const choice = steps.choice(stacks, ...SELECTION_KEYS.map((key) => state[key]));
   const costs = steps.costs(stacks, choice);
-  steps.selectors(stacks, choice, steps.options(stacks, choice.run, choice.pid));
+  steps.selectors(stacks, choice, steps.options(stacks.byCommand, choice.run, choice.pid));
   const shown = steps.shown(stacks, splitsInlined);
   const functions = steps.functions(costs, shown);
   steps.figures(costs, choice, functions);
@@ -127,9 +128,11 @@ function drawReport(state) {
   steps.flame(steps.graph(steps.tree(costs, shown, Boolean(state.inverted)), matches), state.zoom ?? "");
   const chosen = chosenFunction(functions, state.function);
   steps.sortButtons(state.sort);
-  steps.table(costs, steps.sorted(functions, state.sort), matches, chosen);
+  steps.table(costs, steps.sorted(functions, state.sort), matches);
+  markChosenFunction(chosen);
   steps.calls(costs, shown, chosen);
-  steps.code(costs, chosen, report.hasSource);
+  steps.code(stacks, chosen?.key);
+  steps.codeNotes(stacks, chosen?.key, costs.isWhole, report.hasSource);
 }
 
 showTitle(report);

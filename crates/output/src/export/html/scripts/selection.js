@@ -88,7 +88,9 @@ export function readChoice(stacks, state) {
  */
 export function findOptions(stacks, run, pid) {
   const { threads } = stacks.part;
-  const { byThread, byCpu } = stacks.addUp(stacks.pick({ run }, true));
+  const byThread = new Float64Array(threads.length);
+  /** @type {Map<number, Option>} */
+  const cpus = new Map();
   /** @type {Map<number, Option>} */
   const pids = new Map();
   /** @type {Map<number, Option>} */
@@ -99,6 +101,10 @@ export function findOptions(stacks, run, pid) {
     if (known) known.period += period;
     else options.set(value, { value, label, period });
   };
+  stacks.eachPlaced({ run }, (cell, period) => {
+    byThread[stacks.thread[cell]] += period;
+    if (stacks.cpuOf(cell) >= 0) add(cpus, stacks.cpuOf(cell), "CPU", period);
+  });
   threads.forEach((thread, index) => {
     if (!byThread[index] || thread.pid === null || thread.tid === null) return;
     add(pids, thread.pid, thread.process, byThread[index]);
@@ -110,7 +116,7 @@ export function findOptions(stacks, run, pid) {
     whole: byThread.reduce((sum, period) => sum + period, 0),
     pid: heaviestFirst(pids),
     tid: heaviestFirst(tids),
-    cpu: Object.entries(byCpu).map(([cpu, period]) => ({ value: Number(cpu), label: "CPU", period })),
+    cpu: [...cpus.values()].sort((a, b) => a.value - b.value),
   };
 }
 

@@ -1,7 +1,5 @@
 // One event's samples: a tree of stacks, and for each stack the cells that say who ran it, where and when.
 
-import { readColumns } from "./blocks.js";
-
 /** @import { Column } from "./blocks.js" */
 
 /**
@@ -33,12 +31,14 @@ export class Stacks {
   /**
    * @param {Part} part
    * @param {EventData} event
-   * @param {Uint8Array} block
+   * @param {Column[]} columns
    */
-  constructor(part, event, block) {
+  constructor(part, event, columns) {
     this.part = part;
     this.event = event;
-    const [[usualPeriod], climbs, name, cellCounts, thread, cpuCode, stepCode, samples, periodCode] = readColumns(block);
+    const [[usualPeriod], climbs, name, cellCounts, thread, cpuCode, stepCode, samples, periodCode, ...more] = columns;
+    /** @type {Stacks} the same samples in few cells, for the views that show no functions */
+    this.byCommand = more.length ? new Stacks(part, event, more) : this;
     this.name = name;
     this.thread = thread;
     this.cpuCode = cpuCode;
@@ -46,6 +46,8 @@ export class Stacks {
     this.samples = samples;
     this.periodCode = periodCode;
     this.usualPeriod = usualPeriod;
+    /** Scratch space for picking cells. */
+    this.room = new Int32Array(thread.length);
 
     const { parent, end, firstCell } = linkNodes(climbs, cellCounts);
     this.parent = parent;
@@ -110,7 +112,7 @@ export class Stacks {
     const highest = steps ? 2 * steps.end : 2 ** 30;
     const { start, end } = this.nodesOf(command);
     const last = firstCell[end];
-    const cells = new Int32Array(last - firstCell[start]);
+    const cells = this.room;
     let count = 0;
     for (let cell = firstCell[start]; cell < last; cell++) {
       const code = stepCode[cell];
@@ -118,7 +120,7 @@ export class Stacks {
       const scale = scales[thread[cell]];
       if (scale === 1 || (scale > 1 && code > 0)) cells[count++] = cell;
     }
-    return { cells: cells.subarray(0, count), scales };
+    return { cells: cells.slice(0, count), scales };
   }
 
   /**
@@ -129,31 +131,6 @@ export class Stacks {
     if (command === undefined) return { start: 1, end: this.name.length };
     const start = this.commands.find((node) => this.part.names[this.name[node]].name === command);
     return start ? { start, end: this.end[start] } : { start: 1, end: 1 };
-  }
-
-  /**
-   * Adds up the picked cells by thread, by CPU, and by step in a row that `rowOfThread` gives, or else -1.
-   * @param {Picked} picked
-   * @param {Int32Array} [rowOfThread]
-   */
-  addUp(picked, rowOfThread, stepCount = 0) {
-    const { cells } = picked;
-    const { thread, cpuCode, stepCode } = this;
-    const byThread = new Float64Array(this.part.threads.length);
-    const rowCount = (rowOfThread?.reduce((most, row) => Math.max(most, row), -1) ?? -1) + 1;
-    const byStep = Array.from({ length: rowCount }, () => new Float64Array(stepCount));
-    /** @type {number[]} */
-    const byCpu = [];
-    for (let at = 0; at < cells.length; at++) {
-      const cell = cells[at];
-      const code = stepCode[cell];
-      const period = this.timesOf(cell, picked) * this.periodOf(cell);
-      byThread[thread[cell]] += period;
-      if (cpuCode[cell]) byCpu[cpuCode[cell] - 1] = (byCpu[cpuCode[cell] - 1] ?? 0) + period;
-      const row = rowOfThread && code ? rowOfThread[thread[cell]] : -1;
-      if (row >= 0) byStep[row][(code - 1) >> 1] += period;
-    }
-    return { byThread, byCpu, byStep };
   }
 
   /**
