@@ -31,7 +31,7 @@ bench folder="target/workloads" *parts:
 
 # Simulate 64 cores; it needs root
 bench-many-cores folder="target/workloads":
-    cargo build --release --workspace --bins
+    cargo build --release --workspace --bins --examples
     benches/many_cores.py {{folder}}
 
 # Time the inner loops

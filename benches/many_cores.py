@@ -20,7 +20,22 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from side_by_side import BUILT, CHILDREN, ENVIRONMENT, JOBS, OURS, Words, made, once, row, table, workload
+from side_by_side import (
+    BUILT,
+    CHILDREN,
+    ENVIRONMENT,
+    JOBS,
+    OURS,
+    PT_MILLIONS,
+    TABLE,
+    Words,
+    made,
+    once,
+    pt_trace,
+    row,
+    table,
+    workload,
+)
 
 WORKERS = 64
 TURN_NANOSECONDS = 200_000
@@ -99,6 +114,7 @@ def main(folder: Path) -> None:
     crowd = made(folder / "64-files", [BUILT / "generate", "deal", build, folder / "64-files", "8", *["1"] * WORKERS])
     packed = made(folder / "64-packed", [OURS, "rewrite", "--split", "-z", crowd, "-o", folder / "64-packed"])
     million = made(folder / "million", [BUILT / "generate", "million", folder / "million"])
+    trace = pt_trace(folder, PT_MILLIONS)
     arguments = {job: words for job, _, words in JOBS}
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         jobs: dict[str, Words] = {
@@ -108,6 +124,10 @@ def main(folder: Path) -> None:
             "rewrite": ["rewrite", crowd, "-o", Path(scratch, "copy")],
             "batch": ["batch", "--redo", workload(folder, "small"), "-o", Path(scratch, "reports")],
             "a million processes": [*arguments["self"], "-i", million / "perf.data", "--symfs", million],
+            "Intel PT, i100000i": [*TABLE, "--itrace=i100000i", "-i", trace],
+            "the same, five times as long": [*TABLE, "--itrace=i100000i", "-i", pt_trace(folder, 5 * PT_MILLIONS)],
+            "Intel PT, i1i": [*TABLE, "--itrace=i1i", "-i", trace],
+            "Intel PT, script": ["script", "--itrace=b", "-i", trace],
         }
         table("Job", "CPU", "Simulated time", "Cores busy", "Memory")
         for job, words in jobs.items():

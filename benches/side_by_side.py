@@ -188,15 +188,18 @@ def trace(folder: Path) -> None:
         row(kind, one, two, perf, f"{perf.seconds / two.seconds:.1f}x")
 
 
+def pt_trace(folder: Path, millions: int) -> Path:
+    program = made(folder / "traced", ["gcc", "-O2", "-static", "-o", folder / "traced", HERE / "workloads/traced.c"])
+    return made(folder / f"pt{millions}.data", [BUILT / "examples/intel_pt", folder, str(millions), program])
+
+
 def intel_pt(folder: Path) -> None:
     """perf takes many minutes over the dense jobs. With PT_SHARE=N it gets an Nth of the trace, and its time is scaled,
     but for its start.
     """
     share = int(os.environ.get("PT_SHARE", "1"))
-    program = made(folder / "traced", ["gcc", "-O2", "-static", "-o", folder / "traced", HERE / "workloads/traced.c"])
-    whole = folder / f"pt{PT_MILLIONS}.data"
-    part = folder / f"pt{PT_MILLIONS // share}.data"
-    made(part, [BUILT / "examples/intel_pt", folder, f"{PT_MILLIONS},{PT_MILLIONS // share}", program])
+    whole = pt_trace(folder, PT_MILLIONS)
+    part = pt_trace(folder, PT_MILLIONS // share)
     start = once([PERFS[-1], *TABLE, "--itrace=iqq", "-f", "-i", part]).seconds
     jobs: list[tuple[Words, Path]] = [
         ([*TABLE, "--itrace=i100000i"], whole),

@@ -34,24 +34,20 @@ def count_switches(path: Path) -> int:
 def run(folder: Path) -> None:
     many = record(folder, SWITCHES)
     few = record(folder, SWITCHES // 10)
-    jobs = {
-        "`--off-cpu`, Self": [*SELF, "--off-cpu"],
-        "`--off-cpu`, call graphs": [*TABLE, "--off-cpu"],
-        "`--wall`, Self": [*SELF, "--wall"],
-        "`--latency`, Self": [*SELF, "--latency"],
-        "`--tasks=times`": ["report", "--tasks=times"],
-    }
-    own = {name: ours(*arguments, "-i", many) for name, arguments in jobs.items()}
-    theirs = {
-        "`sched timehist`": once([PERFS[-1], "sched", "timehist", "-f", "-i", many]),
-        "`report --latency`, Self": once([PERFS[-1], *SELF, "--latency", "-f", "-i", many]),
-    }
+    timehist = once([PERFS[-1], "sched", "timehist", "-f", "-i", many])
     table(versions()[-1], f"{count_switches(many):,} switches")
-    for name, cost in theirs.items():
-        row(name, cost)
+    row("`sched timehist`", timehist)
+    # Each job races the faster of that and of perf's latency report with the same flags.
+    kinds = {"call graphs": TABLE, "Self": SELF}
+    rivals = {kind: once([PERFS[-1], *flags, "--latency", "-f", "-i", many]) for kind, flags in kinds.items()}
+    for kind, cost in rivals.items():
+        row(f"`report --latency`, {kind}", cost)
     table("fastreport", "The same", "Speed", f"{count_switches(few):,} switches")
-    for name, cost in own.items():
-        row(name, cost, f"{min(theirs.values()).seconds / cost.seconds:.1f}x", ours(*jobs[name], "-i", few))
+    for kind, flags in kinds.items():
+        for view in ("--off-cpu", "--wall", "--latency"):
+            cost = ours(*flags, view, "-i", many)
+            speed = min(timehist, rivals[kind]).seconds / cost.seconds
+            row(f"`{view}`, {kind}", cost, f"{speed:.1f}x", ours(*flags, view, "-i", few))
 
 
 if __name__ == "__main__":

@@ -121,8 +121,10 @@ impl Decoder {
         if !record.is_switch() || !self.has_trailers || record.endian != Endian::Little || size > Window::BYTES {
             return None;
         }
-        let event =
-            self.id_places.map_or(Some(0), |(_, back)| self.event_of(window.word_at(size.checked_sub(back)?)))?;
+        let event = match self.id_places {
+            None => 0,
+            Some((_, back)) => self.event_of(window.word_at(Record::HEADER + record.body.len().checked_sub(back)?))?,
+        };
         let places = self.trailers.get(event)?;
         let least_start = if record.kind == kind::SWITCH { Record::HEADER } else { Record::HEADER + 8 };
         let start = size.checked_sub(places.size).filter(|&start| start >= least_start)?;

@@ -131,6 +131,41 @@ fn the_quick_way_reads_what_the_general_one_does() {
     }
 }
 
+#[test]
+fn common_fields_are_the_same_whether_or_not_more_records_follow() {
+    let optional = [field::IDENTIFIER, field::ID, field::CPU, field::PERIOD, field::CALLCHAIN, field::RAW];
+    let extras = Extras { raw: b"twelve bytes", ..Extras::default() };
+    for set in 0..1 << optional.len() {
+        let fields: u64 =
+            optional.iter().enumerate().filter(|(bit, _)| set >> bit & 1 == 1).map(|(_, field)| field).sum();
+        let attr = attr(field::IP | field::TID | field::TIME | fields);
+        let event = |id| Event { attr: attr.clone(), name: None, ids: vec![id] };
+        // One id lies too far from the other for a table.
+        let decoder = Decoder::new(&[event(7), event(1 << 40)], Endian::Little);
+        for (index, id) in [(0, 7), (1, 1 << 40)] {
+            let stamp = Stamp {
+                event: if attr.samples(field::ID | field::IDENTIFIER) { index } else { 0 },
+                ids: IDS,
+                time: Timestamp(1_000_001),
+                cpu: if attr.samples(field::CPU) { Cpu::new(3) } else { Cpu::NONE },
+            };
+            let records = Writer::collect(Endian::Little, |to| {
+                to.sample(&attr, &NewSample { id, ..sample(1, &[5, 6], &extras) }).unwrap();
+                to.record(kind::SWITCH, 0, |to| to.trailer(&attr, id, stamp)).unwrap();
+                to.record(kind::SWITCH_CPU_WIDE, 0, |to| to.task_ids(TaskIds::NONE).trailer(&attr, id, stamp)).unwrap();
+            });
+            let followed = [&records[..], &[0xff; 200]].concat();
+            for (at, record) in Records::new(&records, Endian::Little) {
+                let quick = decoder.common_fields(&record, &followed[at..]).unwrap();
+                assert_eq!(Some(quick), decoder.common_fields(&record, &records[at..][..record.size()]));
+                assert_eq!(quick.stamp, stamp);
+                let has_raw = record.kind == kind::SAMPLE && attr.samples(field::RAW);
+                assert_eq!(quick.raw, if has_raw { extras.raw } else { &[] });
+            }
+        }
+    }
+}
+
 struct InMemory<'a>(&'a [u8]);
 
 impl ReadAt for InMemory<'_> {

@@ -145,9 +145,8 @@ impl<'a> Printer<'a> {
         let own = &sample.location;
         let leaf = sample.stack.runs().next().map(|run| Frame::exact(run.addresses[0], run.mode));
         // A leaf's lines are cheap to write, unless they take debug information.
-        let is_plain =
-            !layout.fields.has(Field::SourceLine) && (self.query.no_inline || !locator.may_have_inline_stack(own));
-        let has_own_leaf = is_plain && leaf == Some(own.frame);
+        let has_one_level = || self.query.no_inline || own.function.is_none() || !locator.may_have_inline_stack(own);
+        let has_own_leaf = leaf == Some(own.frame) && !layout.fields.has(Field::SourceLine) && has_one_level();
         let mut ended = has_own_leaf && frame_lines(out, script, self.query, layout.fields, own, locator);
         let keep = |text: &mut Vec<u8>, frame: Frame| {
             // perf shows the callers that it has unwound itself at the call, and others at the address after it.

@@ -3,7 +3,7 @@
 //! Threads wait in a few places, over and over, and a hardware trace goes round its loops. Such samples do not come in
 //! rows that make a batch, but finding an earlier one that is just the same costs far less than resolving them.
 
-use std::hash::{BuildHasher, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 
 use fastreport_format::{CpuMode, Endian, Extras, Words};
 use fastreport_units::{Cpu, Moment, RuntimeAddr, TaskIds, Timestamp};
@@ -94,12 +94,7 @@ impl Repeats {
         };
         let chain = chain.bytes();
         let mut hasher = self.hasher.build_hasher();
-        hasher.write_u64(key.ip.0);
-        hasher.write_u32(key.ids.tid.raw());
-        hasher.write_u32(key.cpu.raw());
-        hasher.write_u64(key.context_start.0 ^ key.period);
-        hasher.write_u32(key.parallelism);
-        hasher.write_u32(key.event as u32);
+        (key.ip, key.context_start, key.period, key.ids, key.cpu, key.parallelism, key.event).hash(&mut hasher);
         if !chain.is_empty() {
             hasher.write(chain);
         }

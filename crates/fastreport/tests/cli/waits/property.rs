@@ -1,13 +1,13 @@
 //! Random schedules, with reused ids and lost records, must give the rows of a naive replay.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastreport_testkit::Dice;
 use fastreport_testkit::elf::FUNCTION;
 use fastreport_testkit::recording::{Compression, Recording, Shape};
 use fastreport_testkit::records::{Body, Record};
 
-use super::{BASE, NOWHERE, OBJECT, Switches, periods, recording, rows};
+use super::{BASE, NOWHERE, OBJECT, Switches, listed_rows, periods, recording, rows};
 use crate::property::seeds;
 use crate::support::Folder;
 
@@ -184,4 +184,26 @@ fn waits_equal_a_naive_replay() {
         }
     }
     assert!(has_seen_unknown_time);
+}
+
+/// Repeated samples are added up before they are resolved, unless a key such as `time` needs each by itself.
+#[test]
+fn repeats_give_what_single_samples_give() {
+    let folder = Folder::with_objects(&[OBJECT]);
+    for seed in seeds(4) {
+        let (recording, _) = simulate(&mut Dice(seed), seed % 2 == 1);
+        for (view, figure) in [("--off-cpu", "longest_wait"), ("--wall", "children_period"), ("--latency", "latency")] {
+            let [summed, single] = ["comm,cpu,sym", "comm,cpu,sym,time"].map(|keys| {
+                let mut command = folder.run("report", &recording, Shape::File);
+                let rows = listed_rows(command.args([view, "--time-quantum=1000s"]), keys).into_iter();
+                let without_time = rows.map(|(_, mut row)| {
+                    row.as_object_mut().unwrap().remove("time");
+                    row.to_string()
+                });
+                BTreeSet::from_iter(without_time)
+            });
+            assert!(summed.len() > 3 && summed.iter().all(|row| row.contains(figure)), "{summed:?}");
+            assert_eq!(summed, single, "seed {seed}, {view}");
+        }
+    }
 }

@@ -7,6 +7,7 @@ import { isEverything } from "./stacks.js";
 
 /**
  * What the picked cells before each hold. The cells under a node lie together, so two such sums give its cost.
+ * That is exact while the whole is under 2^53, and beyond that to one part in 2^53 of the whole.
  * @param {Stacks} stacks
  * @param {Picked} picked
  */

@@ -28,7 +28,7 @@ const TIME_UNITS = [
 /** @param {number} nanoseconds */
 export function formatTime(nanoseconds) {
   const { size, name } = TIME_UNITS.find((unit) => nanoseconds >= unit.size) ?? { size: 1, name: "ns" };
-  return nanoseconds ? `${formatFourDigits(nanoseconds / size)} ${name}` : "0";
+  return nanoseconds ? `${formatFourDigits(Number((nanoseconds / size).toPrecision(4)))} ${name}` : "0";
 }
 
 /**
