@@ -44,6 +44,7 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
+    #[inline(always)]
     pub fn rule(&mut self, table: &UnwindTable, offset: FileOffset, kind: AddressKind) -> Rule {
         let key = Key { table: table.id << 1 | kind as u64, offset };
         let hash = key.hash();

@@ -44,10 +44,12 @@ impl<'a> Machine<'a> {
         machine
     }
 
+    #[inline(always)]
     pub fn get(&self, column: u8) -> Result<u64, End> {
         if self.known >> column & 1 != 0 { Ok(self.values[usize::from(column)]) } else { Err(self.loss) }
     }
 
+    #[inline(always)]
     pub fn set(&mut self, column: u8, value: u64) {
         self.values[usize::from(column)] = value;
         self.known |= 1 << column;
@@ -70,14 +72,17 @@ impl<'a> Machine<'a> {
     }
 
     /// Loads a register from where a function saved it.
+    #[inline(always)]
     pub fn restore(&mut self, column: u8, address: u64) {
         match self.word(address) {
+            Ok(value) => self.set(column, value),
             // Compilers leave a register's rule in force after the epilogue has popped it.
             Err(_) if self.was_popped(address) && column != self.arch.program_counter() => {}
-            value => self.assign(column, value),
+            failure => self.assign(column, failure),
         }
     }
 
+    #[cold]
     fn was_popped(&self, address: u64) -> bool {
         address < self.stack_start && self.stack_pointer().is_ok_and(|pointer| pointer >= self.stack_start)
     }
@@ -95,6 +100,7 @@ impl<'a> Machine<'a> {
         self.get(self.arch.frame_pointer())
     }
 
+    #[inline(always)]
     pub fn word(&self, address: u64) -> Result<u64, End> {
         let bytes = self.bytes_from(address);
         let word = match self.arch {
@@ -104,6 +110,7 @@ impl<'a> Machine<'a> {
         word.ok_or(End::CopyRanOut)
     }
 
+    #[inline(always)]
     pub fn bytes_from(&self, address: u64) -> &'a [u8] {
         let offset = usize::try_from(address.wrapping_sub(self.stack_start)).ok();
         offset.and_then(|offset| self.stack.get(offset..)).unwrap_or_default()

@@ -109,6 +109,7 @@ impl Simple {
     }
 
     /// Returns the return address. `after_guess` says that the last step followed a frame pointer.
+    #[inline(always)]
     pub fn apply(&self, machine: &mut Machine<'_>, after_guess: bool) -> Result<u64, End> {
         let arch = machine.arch;
         let cfa = match after_guess.then(|| self.cfa_from_frame_record(machine)).flatten() {

@@ -153,6 +153,7 @@ impl<'t, Locate: FnMut(RuntimeAddr) -> Code<'t>> Walk<'_, '_, Locate> {
 
     /// For a frame that has no ordinary rule: corrects its kind and gives the rule to leave it by, or says why it is no
     /// frame at all.
+    #[inline(never)]
     fn settle(&mut self, rule: Rule, code: Code<'_>, step: &mut Step) -> Result<Rule, End> {
         let refuse = |end| Err(if step.guessed { End::NoUnwindData } else { end });
         let rule = match (rule, code) {
@@ -265,10 +266,16 @@ impl<'t, Locate: FnMut(RuntimeAddr) -> Code<'t>> Walk<'_, '_, Locate> {
     }
 
     /// Finds a frame's code, and takes any authentication bits off its address.
+    #[inline(always)]
     fn locate_frame(&mut self, frame: &mut Frame) -> Code<'t> {
-        if self.machine.arch != Arch::Aarch64 || !frame.is_return() {
-            return (self.locate)(frame.kind.lookup(frame.address));
+        if self.machine.arch == Arch::Aarch64 && frame.is_return() {
+            return self.locate_signed(frame);
         }
+        (self.locate)(frame.kind.lookup(frame.address))
+    }
+
+    #[inline(never)]
+    fn locate_signed(&mut self, frame: &mut Frame) -> Code<'t> {
         // Recordings do not say how large the address space is, but the stack lies within it.
         let stack = self.machine.stack_pointer().unwrap_or(0);
         let signed = frame.address.0;

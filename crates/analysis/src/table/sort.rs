@@ -58,14 +58,14 @@ pub(super) fn trim_and_sort(spec: &TableSpec, layout: &Layout, catalog: &Catalog
     let children_mask = u64::from(by_children).wrapping_neg();
     let own_mask = u64::from(by_own).wrapping_neg();
     let by_rest: &(dyn Fn(&Row, &Row) -> Ordering + Sync) = &|a, b| compare(rest, a, b);
-    let address = |row: &Row| if row.rank % 2 == 1 { row.key.symbol.to_words()[1] } else { 0 };
+    let address = |row: &Row| row.key.symbol.to_words()[1] * u64::from(row.rank % 2);
+    let wide = |high: u64, low: u64| u128::from(high) << 64 | u128::from(low);
+    let figures = move |row: &Row| wide(row.sums.children.period & children_mask, row.sums.own.period & own_mask);
+    let place = move |row: &Row| wide(row.rank.into(), address(row));
     rows.par_sort_unstable_by(move |a, b| {
-        (b.sums.children.period & children_mask)
-            .cmp(&(a.sums.children.period & children_mask))
-            .then_with(|| (b.sums.own.period & own_mask).cmp(&(a.sums.own.period & own_mask)))
-            .then_with(|| a.rank.cmp(&b.rank))
-            .then_with(|| address(a).cmp(&address(b)))
-            .then_with(|| by_rest(a, b))
+        // Both are compared at once, as no processor can predict which of them decides.
+        let sign = 2 * figures(b).cmp(&figures(a)) as i8 + place(a).cmp(&place(b)) as i8;
+        if sign == 0 { by_rest(a, b) } else { sign.cmp(&0) }
     });
     table.rows = rows;
 }

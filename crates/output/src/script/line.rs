@@ -4,11 +4,12 @@ mod hardware_trace;
 mod instruction;
 mod repeated;
 mod source_code;
+mod start;
 
 use fastreport_analysis::labels::{Traced, source_line, trace};
 use fastreport_analysis::selection::SampleFilter;
 use fastreport_analysis::{InlineFrames, Query};
-use fastreport_format::{CpuMode, Stamp};
+use fastreport_format::CpuMode;
 use fastreport_passes::model::{
     BranchFlags, Catalog, Frame, FunctionId, InlineFrame, Location, ModuleId, Sample, SideBandEvent, Text, TraceEvent,
 };
@@ -17,10 +18,10 @@ use fastreport_passes::resolve::{FrameCache, Locator};
 use prefetch_index::prefetch_index;
 
 use self::instruction::InstructionPrinter;
-use self::repeated::{BranchTexts, LineStart};
+use self::repeated::{BranchTexts, Latest, StartKey, TaskKey};
 use self::source_code::SourcePrinter;
 use super::fields::{Field, Fields};
-use super::settings::{Layout, TIME_MARK, Times};
+use super::settings::Layout;
 use super::{Script, details, side_band};
 use crate::text::Append;
 
@@ -44,73 +45,12 @@ pub(super) struct Printer<'a> {
     shows_names: bool,
     frames: FrameCache<Kept>,
     frame_text: Vec<u8>,
-    line_start: LineStart,
+    task: Latest<TaskKey>,
+    line_start: Latest<StartKey>,
     branches: BranchTexts,
     scratch: Vec<u8>,
     instructions: InstructionPrinter<'a>,
     source: SourcePrinter<'a>,
-}
-
-impl Script<'_> {
-    /// What samples and other records both start with. `misc` is the text of the field of that name.
-    #[inline(always)]
-    pub(super) fn start_line(
-        &self,
-        out: &mut Vec<u8>,
-        layout: &Layout,
-        comm: &[u8],
-        stamp: Stamp,
-        misc: impl FnOnce(&mut Vec<u8>),
-    ) {
-        let fields = layout.fields;
-        let settings = self.settings;
-        if fields.has(Field::Comm) {
-            out.spaces(if layout.has_stack { 0 } else { 16usize.saturating_sub(comm.len()) }).bytes(comm).bytes(" ");
-        }
-        match (fields.has(Field::Pid), fields.has(Field::Tid)) {
-            (true, true) => _ = out.id(stamp.ids.pid.signed(), 7).format(format_args!("/{:<7} ", stamp.ids.tid)),
-            (true, false) => _ = out.id(stamp.ids.pid.signed(), 7).bytes(" "),
-            (false, true) => _ = out.id(stamp.ids.tid.signed(), 7).bytes(" "),
-            (false, false) => {}
-        }
-        if fields.has(Field::Cpu) {
-            match stamp.cpu.known() {
-                Some(cpu) => out.bytes("[").digits(cpu.into(), 3, b'0').bytes("] "),
-                None => out.bytes("[-01] "),
-            };
-        }
-        if fields.has(Field::Misc) {
-            let start = out.len();
-            misc(out);
-            out.resize(start + 6, b' ');
-        }
-        if fields.has(Field::TimeOfDay) {
-            details::time_of_day(out, stamp.time.0.wrapping_add(self.wall_clock), settings.nanoseconds);
-        }
-        if fields.has(Field::Time) {
-            if settings.times == Times::Absolute {
-                out.seconds(stamp.time.0, 5, settings.nanoseconds)
-            } else {
-                out.bytes([TIME_MARK])
-            }
-            .bytes(": ");
-        }
-    }
-
-    /// A sample's fields up to the name of its event.
-    #[inline(always)]
-    fn start_sample(&self, out: &mut Vec<u8>, layout: &Layout, sample: &Sample<'_>) {
-        let &Sample { ids, time, cpu, .. } = sample;
-        let comm = self.recording.machine.catalog.text(sample.comm).safe();
-        let misc = |out: &mut Vec<u8>| details::mode_letter(out, sample.location.frame.mode);
-        self.start_line(out, layout, comm, Stamp { event: 0, ids, time, cpu }, misc);
-        if layout.fields.has(Field::Period) {
-            out.digits(sample.period, 10, b' ').bytes(" ");
-        }
-        if layout.fields.has(Field::Event) {
-            out.bytes(&layout.label);
-        }
-    }
 }
 
 impl<'a> Printer<'a> {
@@ -126,7 +66,8 @@ impl<'a> Printer<'a> {
             shows_names: script.layouts.iter().any(|layout| layout.fields.has(Field::Symbol)),
             frames: FrameCache::new(13),
             frame_text: Vec::new(),
-            line_start: LineStart::default(),
+            task: Latest::new(),
+            line_start: Latest::new(),
             branches: BranchTexts::default(),
             scratch: Vec::new(),
             instructions: InstructionPrinter::new(script.recording),
@@ -242,9 +183,10 @@ impl Formatter for Printer<'_> {
             return;
         }
         if sample.event.synthesized.is_some() {
-            self.line_start.write(out, sample, |text| self.script.start_sample(text, layout, sample));
+            let start = |text: &mut Vec<u8>| self.script.start_sample(text, layout, sample, &mut self.task);
+            self.line_start.write(out, StartKey::of(sample), start);
         } else {
-            self.script.start_sample(out, layout, sample);
+            self.script.start_sample(out, layout, sample, &mut self.task);
         }
         if layout.is_plain_branch() {
             self.branches.write(out, sample, |text| {

@@ -1,4 +1,4 @@
-//! The text that the lines of a hardware trace repeat: most start like the one before, and take a branch seen before.
+//! The text that lines repeat. Most start like the one before, and in a hardware trace most take a branch seen before.
 
 use fastreport_format::CpuMode;
 use fastreport_passes::model::{AddressSpaces, Sample, TextId};
@@ -8,11 +8,9 @@ const SLOTS: usize = 1 << 12;
 /// The text of branches is kept until there is this much.
 const BRANCH_TEXT_BYTES: usize = 512 << 10;
 
-/// All that the fields up to the event's name depend on.
+/// All that the fields before the time depend on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct StartKey {
-    time: Timestamp,
-    period: u64,
+pub(super) struct TaskKey {
     event: usize,
     ids: TaskIds,
     cpu: Cpu,
@@ -20,20 +18,43 @@ struct StartKey {
     mode: CpuMode,
 }
 
-/// The start of the latest line.
-#[derive(Default)]
-pub(super) struct LineStart {
-    key: Option<StartKey>,
+impl TaskKey {
+    #[inline(always)]
+    pub fn of(sample: &Sample<'_>) -> Self {
+        let &Sample { ids, cpu, comm, .. } = sample;
+        Self { event: sample.event.index, ids, cpu, comm, mode: sample.location.frame.mode }
+    }
+}
+
+/// All that the fields up to the event's name depend on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct StartKey {
+    time: Timestamp,
+    period: u64,
+    task: TaskKey,
+}
+
+impl StartKey {
+    #[inline(always)]
+    pub fn of(sample: &Sample<'_>) -> Self {
+        Self { time: sample.time, period: sample.period, task: TaskKey::of(sample) }
+    }
+}
+
+/// A part of the latest line.
+pub(super) struct Latest<Key> {
+    key: Option<Key>,
     text: Vec<u8>,
 }
 
-impl LineStart {
+impl<Key: Copy + Eq> Latest<Key> {
+    pub fn new() -> Self {
+        Self { key: None, text: Vec::new() }
+    }
+
     /// Appends what `write` would.
     #[inline(always)]
-    pub fn write(&mut self, out: &mut Vec<u8>, sample: &Sample<'_>, write: impl FnOnce(&mut Vec<u8>)) {
-        let &Sample { time, period, ids, cpu, comm, .. } = sample;
-        let key =
-            StartKey { time, period, event: sample.event.index, ids, cpu, comm, mode: sample.location.frame.mode };
+    pub fn write(&mut self, out: &mut Vec<u8>, key: Key, write: impl FnOnce(&mut Vec<u8>)) {
         if self.key != Some(key) {
             self.key = Some(key);
             self.text.clear();
