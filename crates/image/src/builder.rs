@@ -1,11 +1,13 @@
 //! Turns side-band changes into an image.
 
 use fastreport_units::{Moment, Pid, TaskIds, Tid};
+use rayon::prelude::*;
 
 use crate::clock::Clock;
 use crate::mapping::Mapping;
-use crate::spaces::Spaces;
-use crate::tasks::{CpuKey, Name, Tasks};
+use crate::parallel::{JOB_ITEMS, append_all};
+use crate::spaces::{Cause, SpaceLog, Spaces};
+use crate::tasks::{CpuKey, Name, TaskEvent, TaskEventKind, Tasks};
 
 #[derive(Debug)]
 pub struct Image {
@@ -15,14 +17,18 @@ pub struct Image {
 
 /// Takes changes in order of time.
 #[derive(Debug)]
-pub struct Builder(Image);
+pub struct Builder {
+    clock: Clock,
+    tasks: Vec<TaskEvent>,
+    spaces: SpaceLog,
+}
 
 impl Builder {
     /// `idle` names tid 0, which no record announces.
     pub fn new(clock: Clock, idle: Name) -> Self {
-        let mut tasks = Tasks::new(clock);
-        tasks.rename(Moment::START, TaskIds::IDLE, idle);
-        Self(Image { tasks, spaces: Spaces::new(clock) })
+        let mut builder = Self { clock, tasks: Vec::new(), spaces: SpaceLog::default() };
+        builder.comm(Moment::START, TaskIds::IDLE, idle, false);
+        builder
     }
 
     /// A new thread or process. One that was already running (`synthesized`) inherits no mappings: its own follow.
@@ -43,24 +49,28 @@ impl Builder {
         self.add(Change::Map { pid, mapping });
     }
 
-    /// The same for many changes. Tasks and spaces know nothing of each other, so each gets a thread.
-    pub fn extend(&mut self, changes: impl Iterator<Item = Change> + Clone + Send) {
-        let Image { tasks, spaces } = &mut self.0;
-        let copy = changes.clone();
-        rayon::join(
-            || changes.for_each(|change| change.alter_spaces(spaces)),
-            || copy.for_each(|change| change.alter_tasks(tasks)),
-        );
+    /// The same for many changes, on every core.
+    pub fn extend<T: Sync>(&mut self, items: &[T], change: impl Fn(&T) -> Change + Sync) {
+        let log = |items: &[T]| {
+            let mut tasks = Vec::new();
+            let mut spaces = SpaceLog::default();
+            items.iter().for_each(|item| change(item).log(&mut tasks, &mut spaces));
+            (tasks, spaces)
+        };
+        let (tasks, spaces): (Vec<_>, Vec<_>) = items.par_chunks(JOB_ITEMS).map(log).unzip();
+        append_all(&mut self.tasks, &Vec::from_iter(tasks.iter().map(Vec::as_slice)));
+        self.spaces.append(spaces);
     }
 
     fn add(&mut self, change: Change) {
-        change.alter_tasks(&mut self.0.tasks);
-        change.alter_spaces(&mut self.0.spaces);
+        change.log(&mut self.tasks, &mut self.spaces);
     }
 
-    pub fn finish(mut self) -> Image {
-        rayon::join(|| self.0.spaces.freeze(), || self.0.tasks.freeze());
-        self.0
+    pub fn finish(self) -> Image {
+        let Self { clock, tasks: events, spaces } = self;
+        let tasks = Tasks::of(&events, clock);
+        drop(events);
+        Image { tasks, spaces: spaces.into_spaces(clock) }
     }
 }
 
@@ -75,27 +85,25 @@ pub enum Change {
 
 impl Change {
     #[inline]
-    fn alter_tasks(self, tasks: &mut Tasks) {
+    fn log(self, tasks: &mut Vec<TaskEvent>, spaces: &mut SpaceLog) {
         match self {
-            Self::Fork { time, child, parent, .. } if child.tid != Tid::IDLE => tasks.fork(time, child, parent),
-            Self::Comm { time, task, name, .. } => tasks.rename(time, task, name),
-            Self::Exit { time, task, cpu } => tasks.exit(time, task, cpu),
-            _ => {}
-        }
-    }
-
-    #[inline]
-    fn alter_spaces(self, spaces: &mut Spaces) {
-        match self {
-            // The recorder gives a running thread's process as its parent, or else the parent of that process.
-            Self::Fork { time, child, parent, synthesized }
-                if child.tid != Tid::IDLE && child.pid != parent.pid && child.is_leader() =>
-            {
-                spaces.fork(time, child.pid, (!synthesized).then_some(parent.pid));
+            Self::Fork { child: TaskIds { tid: Tid::IDLE, .. }, .. } => {}
+            Self::Fork { time, child, parent, synthesized } => {
+                tasks.push(TaskEvent { time, ids: child, kind: TaskEventKind::Fork { parent } });
+                // The recorder gives a running thread's process as its parent, or else the parent of that process.
+                if child.pid != parent.pid && child.is_leader() {
+                    spaces.start(time, child.pid, Cause::Fork((!synthesized).then_some(parent.pid)));
+                }
             }
-            Self::Comm { time, task, exec: true, .. } => spaces.exec(time, task.pid),
-            Self::Map { pid, mapping } if !mapping.span.is_empty() => spaces.map(pid, mapping),
-            _ => {}
+            Self::Comm { time, task, name, exec } => {
+                tasks.push(TaskEvent { time, ids: task, kind: TaskEventKind::Rename(name) });
+                if exec {
+                    spaces.start(time, task.pid, Cause::Exec);
+                }
+            }
+            Self::Exit { time, task, cpu } => tasks.push(TaskEvent { time, ids: task, kind: TaskEventKind::Exit(cpu) }),
+            Self::Map { mapping, .. } if mapping.span.is_empty() => {}
+            Self::Map { pid, mapping } => spaces.map(pid, mapping),
         }
     }
 }

@@ -9,6 +9,7 @@ mod clock;
 mod lists;
 mod mapping;
 mod mapping_index;
+pub mod parallel;
 mod spaces;
 mod tasks;
 

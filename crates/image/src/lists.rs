@@ -1,53 +1,36 @@
-//! Many short lists in one allocation. A machine can run millions of processes, and a vector for each would take more
+//! Many short lists in few allocations. A machine can run millions of processes, and a vector for each would take more
 //! than its contents.
 
 use std::hash::Hash;
+use std::ops::Range;
 
 use foldhash::HashMap;
+use rayon::prelude::*;
 
-/// Numbered lists, which grow in any order and are then frozen. Until then they read as empty.
+use crate::parallel::{JOB_ITEMS, Keyed, Shards, groups};
+
+/// Numbered lists, each ascending.
 #[derive(Debug)]
 pub(crate) struct Lists<T> {
     items: Vec<T>,
-    /// While they grow, the list of each item.
-    owners: Vec<u32>,
-    /// Once they are frozen, list `n` is `items[starts[n]..starts[n + 1]]`.
+    /// List `n` is `items[starts[n]..starts[n + 1]]`.
     starts: Vec<u32>,
 }
 
-impl<T: Copy> Lists<T> {
-    pub fn new() -> Self {
-        Self { items: Vec::new(), owners: Vec::new(), starts: Vec::new() }
-    }
-
-    /// Returns where the item is until the lists are frozen.
-    #[inline]
-    fn push_at(&mut self, list: u32, item: T) -> u32 {
-        self.items.push(item);
-        self.owners.push(list);
-        self.items.len() as u32 - 1
-    }
-
-    #[inline]
-    pub fn push(&mut self, list: u32, item: T) {
-        self.push_at(list, item);
-    }
-
-    pub fn freeze(&mut self) {
-        let owners = std::mem::take(&mut self.owners);
-        self.starts = vec![0; owners.iter().max().map_or(0, |&last| last as usize + 2)];
-        owners.iter().for_each(|&list| self.starts[list as usize] += 1);
-        let mut total = 0;
-        for start in &mut self.starts {
-            total += *start;
-            *start = total;
-        }
-        // Each count now marks the end of its list. Filling backwards moves it to the start.
-        let unsorted = self.items.clone();
-        for (&list, item) in owners.iter().zip(unsorted).rev() {
-            self.starts[list as usize] -= 1;
-            self.items[self.starts[list as usize] as usize] = item;
-        }
+impl<T: Copy + Ord + Send + Sync> Lists<T> {
+    /// From each item's list, and the item.
+    pub fn of(mut entries: Vec<(u32, T)>) -> Self {
+        entries.par_sort_unstable();
+        let mut starts = vec![0; entries.last().map_or(0, |&(last, _)| last as usize + 2)];
+        starts.par_chunks_mut(JOB_ITEMS).enumerate().for_each(|(job, starts)| {
+            let first = (job * JOB_ITEMS) as u32;
+            let mut at = entries.partition_point(|&(list, _)| list < first);
+            for (list, start) in (first..).zip(starts) {
+                at += entries[at..].iter().take_while(|&&(earlier, _)| earlier < list).count();
+                *start = at as u32;
+            }
+        });
+        Self { items: entries.par_iter().with_min_len(JOB_ITEMS).map(|&(_, item)| item).collect(), starts }
     }
 
     #[inline]
@@ -65,43 +48,41 @@ impl<T: Copy> Lists<T> {
 
 /// A list for each key, such as the tasks that have had a thread id.
 #[derive(Debug)]
-pub(crate) struct Histories<K, T> {
-    keys: HashMap<K, History>,
-    lists: Lists<T>,
+pub(crate) struct Histories<K, T>(Shards<Shard<K, T>>);
+
+#[derive(Debug)]
+struct Shard<K, T> {
+    places: HashMap<K, Range<u32>>,
+    items: Vec<T>,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct History {
-    list: u32,
-    /// Where its latest item is while the lists grow.
-    latest: u32,
-}
-
-impl<K: Hash + Eq, T: Copy> Histories<K, T> {
-    pub fn new() -> Self {
-        Self { keys: HashMap::default(), lists: Lists::new() }
+impl<K: Copy + Ord + Hash + Send + Sync, T: Send> Histories<K, T> {
+    /// Lists the `sources` by their keys, in order. `item` gets the position of one, and makes what stands for it.
+    pub fn of<S: Sync>(sources: &[S], key: impl Fn(&S) -> Option<K> + Sync, item: impl Fn(u32) -> T + Sync) -> Self {
+        let shard = |keyed: &[Keyed<K>]| {
+            let mut places = HashMap::default();
+            places.reserve(groups(keyed).count());
+            let mut start = 0;
+            for group in groups(keyed) {
+                let end = start + group.len() as u32;
+                places.insert(group[0].key, start..end);
+                start = end;
+            }
+            Shard { places, items: keyed.iter().map(|source| item(source.index)).collect() }
+        };
+        Self(Shards::of(sources, key, shard))
     }
 
     #[inline]
-    pub fn push(&mut self, key: K, item: T) {
-        let list = self.keys.len() as u32;
-        let history = self.keys.entry(key).or_insert(History { list, latest: 0 });
-        history.latest = self.lists.push_at(history.list, item);
+    pub fn get(&self, key: &K) -> &[T] {
+        let Shard { places, items } = self.0.table_for(key);
+        places.get(key).map_or(&[], |place| &items[place.start as usize..place.end as usize])
     }
 
-    /// Only until they are frozen.
+    /// The last of a key's items for which `has_begun` holds. It holds for all before that too.
     #[inline]
-    pub fn latest(&self, key: &K) -> Option<T> {
-        Some(self.lists.items[self.keys.get(key)?.latest as usize])
-    }
-
-    pub fn freeze(&mut self) {
-        self.lists.freeze();
-    }
-
-    /// A history is never empty.
-    #[inline]
-    pub fn get(&self, key: &K) -> Option<&[T]> {
-        Some(self.lists.get(self.keys.get(key)?.list))
+    pub fn latest(&self, key: &K, has_begun: impl FnMut(&T) -> bool) -> Option<&T> {
+        let history = self.get(key);
+        history[..history.partition_point(has_begun)].last()
     }
 }

@@ -5,14 +5,16 @@ use std::sync::OnceLock;
 
 use fastreport_units::{RuntimeAddr, Span};
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use crate::lists::Lists;
 use crate::mapping::{Mapping, MappingId};
+use crate::parallel::JOB_ITEMS;
 
 /// Up to this many mappings, looking at each is quicker than the tree.
 const LINEAR: usize = 64;
 
-/// Numbered indexes, which are filled and then frozen.
+/// Numbered indexes.
 #[derive(Debug)]
 pub(crate) struct MappingIndexes {
     lists: Lists<MappingId>,
@@ -21,18 +23,13 @@ pub(crate) struct MappingIndexes {
 }
 
 impl MappingIndexes {
-    pub fn new() -> Self {
-        Self { lists: Lists::new(), trees: HashMap::default() }
-    }
-
-    pub fn push(&mut self, index: u32, id: MappingId) {
-        self.lists.push(index, id);
-    }
-
-    pub fn freeze(&mut self) {
-        self.lists.freeze();
-        let long = (0..self.lists.count()).filter(|&index| self.lists.get(index).len() > LINEAR);
-        self.trees = long.map(|index| (index, OnceLock::new())).collect();
+    /// From the number of each mapping's index, and the mapping.
+    pub fn of(entries: Vec<(u32, MappingId)>) -> Self {
+        let lists = Lists::of(entries);
+        let all = (0..lists.count()).into_par_iter().with_min_len(JOB_ITEMS);
+        let long = all.filter(|&index| lists.get(index).len() > LINEAR);
+        let trees = long.map(|index| (index, OnceLock::new())).collect();
+        Self { lists, trees }
     }
 
     #[inline]

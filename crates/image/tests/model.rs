@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use fastreport_image::{Builder, Clock, EXEC_GRACE_NS, GRACE_NS, Image, Mapping, MappingClass, Name, ObjectId, Route};
+use fastreport_image::{
+    Builder, Change, Clock, CpuKey, EXEC_GRACE_NS, GRACE_NS, Image, Mapping, MappingClass, Name, ObjectId, Route,
+};
 use fastreport_testkit::Dice;
 use fastreport_units::{FileOffset, Moment, Pid, RuntimeAddr, Span, TaskIds, Tid};
 
@@ -128,4 +130,39 @@ fn a_thread_keeps_its_id_after_its_exit_until_another_takes_it() {
         [None, Some(Name(1)), Some(Name(2)), Some(Name(2)), None]
     );
     assert_eq!([45, 55].map(|time| name(leader(7), time)), [None, Some(Name(1))]);
+}
+
+#[test]
+fn changes_that_fill_many_jobs_give_each_process_its_own_and_its_parents() {
+    const PROCESSES: u32 = 30_000;
+    // Each process is forked by that of half its number. The first was never announced, and every third one execs.
+    let mut changes = vec![
+        Change::Comm { time: Moment(0), task: leader(1), name: Name(1), exec: false },
+        Change::Map { pid: Some(Pid::new(1)), mapping: mapping(1..2, 0, 1, MappingClass::File) },
+    ];
+    let cpu = |pid: u32| CpuKey::RingBuffer(pid % 4);
+    for pid in 2..=PROCESSES {
+        let time = Moment(pid.into());
+        changes.push(Change::Fork { time, child: leader(pid), parent: leader(pid / 2), synthesized: false });
+        if pid % 3 == 0 {
+            changes.push(Change::Comm { time, task: leader(pid), name: Name(pid), exec: true });
+            changes.push(Change::Map {
+                pid: Some(Pid::new(pid)),
+                mapping: mapping(1..2, time.0, pid, MappingClass::File),
+            });
+        }
+        changes.push(Change::Exit { time, task: leader(pid), cpu: Some(cpu(pid)) });
+    }
+    let mut builder = Builder::new(Clock::Ordered, Name(0));
+    changes.chunks(50_000).for_each(|block| builder.extend(block, |&change| change));
+    let Image { tasks, spaces } = builder.finish();
+    for pid in 2..=PROCESSES {
+        let time = Moment(pid.into());
+        let program = std::iter::successors(Some(pid), |pid| Some(pid / 2)).find(|&pid| pid % 3 == 0 || pid == 1);
+        let maps = spaces.process_at(Pid::new(pid), time, &mut { Span::ALL });
+        let found = spaces.mapping(spaces.find(maps, RuntimeAddr(1 << 12)).mapping.unwrap());
+        assert_eq!((Some(found.object), found.class), (program.map(ObjectId), MappingClass::Program), "{pid}");
+        assert_eq!(tasks.at(leader(pid), time, &mut { Span::ALL }).name, program.map(Name), "{pid}");
+        assert_eq!(tasks.reaped(cpu(pid), Pid::NONE, time).map(|task| task.ids), Some(leader(pid)));
+    }
 }

@@ -1,6 +1,7 @@
 //! Replays the side-band changes in time order, to make the image and its objects.
 
 use fastreport_format::{BuildIdEntry, Container, SideBand, kind};
+use fastreport_image::parallel::JOB_ITEMS;
 use fastreport_image::{Builder, Clock, Image, MappingClass, Name, ObjectId};
 use fastreport_units::{FileOffset, Moment, Pid, Tid};
 use foldhash::{HashMap, HashSet};
@@ -190,7 +191,8 @@ fn restore_moved_text(changes: &mut Vec<Change>, keys: &ObjectKeys) {
             (file.pid == copy.pid && adjoins).then_some((index, Change { moment: Moment::START, kind }))
         })
     };
-    let mut restored = (0..changes.len()).filter_map(beneath).collect::<Vec<_>>().into_iter().peekable();
+    let restored = Vec::from_par_iter((0..changes.len()).into_par_iter().with_min_len(JOB_ITEMS).filter_map(beneath));
+    let mut restored = restored.into_iter().peekable();
     if restored.peek().is_some() {
         let both =
             |(index, change)| restored.next_if(|(at, _)| *at == index).map(|it| it.1).into_iter().chain([change]);
@@ -227,7 +229,11 @@ fn sort(changes: &mut [Change], keys: &ObjectKeys) {
         }
         _ => false,
     };
-    changes.iter_mut().filter(|change| is_kernel(change)).for_each(|change| change.moment = Moment::START);
+    changes
+        .par_iter_mut()
+        .with_min_len(JOB_ITEMS)
+        .filter(|change| is_kernel(change))
+        .for_each(|change| change.moment = Moment::START);
     changes.par_sort_by_key(|change| (change.moment, change.moment > Moment::START || !is_kernel(change)));
 }
 
@@ -243,6 +249,9 @@ fn share_perf_maps(
     let mut perf_maps = HashMap::default();
     let may_hold_code =
         |key: &ObjectKey| matches!(key.kind, ObjectKind::Generated { .. } | ObjectKind::NamedMemory { .. });
+    if !keys.0.iter().any(may_hold_code) {
+        return perf_maps;
+    }
     for change in changes {
         match change.kind {
             ChangeKind::Map(mapping) if keys.get(mapping.object).is_some_and(may_hold_code) => {
@@ -270,17 +279,23 @@ fn share_perf_maps(
 
 /// `changes` are in order of time.
 fn replay(mut changes: Vec<Change>, clock: Clock, catalog: &Catalog) -> Image {
-    const BLOCK: usize = 1 << 17;
+    const BLOCK: usize = 1 << 19;
     let mut builder = Builder::new(clock, Name(catalog.add_text(b"swapper").0));
     // Taken from the end, the changes give their memory back as the image grows.
-    changes.reverse();
+    reverse(&mut changes);
     while !changes.is_empty() {
         let start = changes.len().saturating_sub(BLOCK);
-        builder.extend(changes[start..].iter().rev().map(Change::of_image));
+        reverse(&mut changes[start..]);
+        builder.extend(&changes[start..], Change::of_image);
         changes.truncate(start);
         changes.shrink_to_fit();
     }
     builder.finish()
+}
+
+fn reverse(changes: &mut [Change]) {
+    let (front, back) = changes.split_at_mut(changes.len() / 2);
+    front.par_iter_mut().zip(back.par_iter_mut().rev()).with_min_len(JOB_ITEMS).for_each(|(a, b)| std::mem::swap(a, b));
 }
 
 fn cgroups(kept: &[KeptRecord], container: &Container, catalog: &Catalog) -> HashMap<u64, TextId> {

@@ -11,7 +11,7 @@ use super::changes::{Change, ChangeKind};
 use super::chunk::{Chunk, RecordStream, clock_of};
 use super::deferred::DeferredLog;
 use super::findings::{Findings, KeptRecord};
-use super::registry::Registry;
+use super::registry::{Known, Registry};
 use crate::session::Session;
 
 /// About what keeping a record or a chunk takes, beside the record's own bytes.
@@ -25,6 +25,7 @@ pub(super) struct Collector<'a> {
     session: &'a Session,
     container: &'a Container,
     registry: &'a Registry<'a>,
+    known: Known,
     stream: &'a RecordStream,
     timed: bool,
     /// Whether any event's samples depend on earlier or later records.
@@ -55,6 +56,7 @@ impl<'a> Collector<'a> {
             session,
             container,
             registry,
+            known: Known::default(),
             stream,
             timed: clock_of(container) == Clock::Nanoseconds,
             stateful: container.events.iter().any(stateful),
@@ -124,13 +126,15 @@ impl<'a> Collector<'a> {
                 if record.misc & PROC_MAP_PARSE_TIMEOUT != 0 {
                     self.found.counts.unfinished_scans.insert(mmap.ids.pid);
                 }
-                self.registry.mapping(&mmap, record.mode())?
+                self.registry.mapping(&mmap, record.mode(), &mut self.known)?
             }
             SideBand::Ksymbol(symbol) => self.registry.kernel_symbol(&symbol),
             SideBand::Fork(change) => ChangeKind::Fork(change),
-            SideBand::Comm(comm) => {
-                ChangeKind::Comm { ids: comm.ids, name: self.session.catalog.add_text(comm.name), exec: comm.exec }
-            }
+            SideBand::Comm(comm) => ChangeKind::Comm {
+                ids: comm.ids,
+                name: self.known.text(comm.name, &self.session.catalog),
+                exec: comm.exec,
+            },
             SideBand::Exit(task) => {
                 let buffer = (self.container.layout == Layout::Directory).then_some(self.stream.file);
                 ChangeKind::Exit { ids: task.ids, cpu: CpuKey::of(stamp.cpu, buffer) }

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastreport_format::{Damage, Defect, Endian, Piece, Record, Stamp};
+use fastreport_image::parallel::append_all;
 use fastreport_units::{Moment, Pid, Timestamp};
+use rayon::prelude::*;
 
 use super::changes::Change;
 use super::chunk::{Chunk, RecordPosition};
@@ -62,6 +64,8 @@ impl KeptRecord {
 #[derive(Default)]
 pub(crate) struct Findings {
     pub changes: Vec<Change>,
+    /// Those of the findings that were appended, until they are [joined](Self::join_changes).
+    later_changes: Vec<Vec<Change>>,
     pub chunks: Vec<Chunk>,
     pub kept: Vec<KeptRecord>,
     /// What the image's objects stand for, once that is built.
@@ -80,11 +84,8 @@ impl Findings {
         self.counters.append(next.counters, self.chunks.len());
         self.deferred.append(next.deferred);
         self.trace.append(next.trace);
-        if self.changes.is_empty() {
-            self.changes = next.changes;
-        } else {
-            self.changes.append(&mut next.changes);
-        }
+        self.later_changes.push(next.changes);
+        self.later_changes.append(&mut next.later_changes);
         self.chunks.append(&mut next.chunks);
         self.kept.append(&mut next.kept);
         self.pieces.append(&mut next.pieces);
@@ -99,6 +100,12 @@ impl Findings {
         }
         self.counts.unfinished_scans.append(&mut next.counts.unfinished_scans);
         self.counts.lost_records = self.counts.lost_records.saturating_add(next.counts.lost_records);
+    }
+
+    pub fn join_changes(&mut self) {
+        let later = std::mem::take(&mut self.later_changes);
+        append_all(&mut self.changes, &Vec::from_iter(later.iter().map(Vec::as_slice)));
+        later.into_par_iter().with_min_len(16).for_each(drop);
     }
 
     /// Numbers the chunks of a whole stream, and carries times from each to the next.

@@ -1,11 +1,14 @@
 //! A few of the mappings of each object. With them a file's layout is checked, and a process that still has it is found.
 
+use std::hash::Hash;
 use std::iter;
 
 use fastreport_image::ObjectId;
+use fastreport_image::parallel::{Keyed, Shards, groups};
 use fastreport_symbols::Mapping;
 use fastreport_units::{Moment, Pid, RuntimeAddr};
 use foldhash::HashMap;
+use rayon::prelude::*;
 
 use super::changes::{Change, ChangeKind};
 use super::object_key::{ObjectKeys, ObjectKind};
@@ -13,6 +16,8 @@ use super::object_key::{ObjectKeys, ObjectKind};
 /// So many are kept for their layouts, and as many again for their processes.
 const MOST_KEPT: usize = 8;
 const MOST_GENERATIONS: usize = 16;
+/// It is fixed, so that the same mappings are kept at any number of threads.
+const JOB_CHANGES: usize = 1 << 13;
 /// Programs with fixed addresses lie below this. Above it, an address says nothing about the file.
 const LOW_ADDRESSES: RuntimeAddr = RuntimeAddr(1 << 32);
 
@@ -20,83 +25,108 @@ const LOW_ADDRESSES: RuntimeAddr = RuntimeAddr(1 << 32);
 pub(super) struct SomeMappings {
     of_files: HashMap<ObjectId, Vec<Mapping>>,
     of_generated_code: HashMap<Pid, Vec<Mapping>>,
+    /// Empty unless there is generated code to inherit.
     lives: Lives,
 }
 
-/// The last of these events for each process id.
+/// What became of each process id in the end.
 #[derive(Default)]
-struct Lives {
-    forks: HashMap<Pid, (Moment, Pid)>,
-    execs: HashMap<Pid, Moment>,
-    exits: HashMap<Pid, Moment>,
+struct Lives(Shards<HashMap<Pid, Life>>);
+
+#[derive(Clone, Copy, Default)]
+struct Life {
+    last_exit: Option<Moment>,
+    /// The process that last forked it, unless an exec followed.
+    copy_of: Option<Pid>,
+    /// Whether an exit followed that fork.
+    is_over: bool,
+}
+
+impl Life {
+    fn of(changes: impl Iterator<Item = Change>) -> Self {
+        let mut last_fork = None;
+        let mut last_exec = None;
+        let mut last_exit = None;
+        for Change { moment, kind } in changes {
+            match kind {
+                ChangeKind::Fork(task) => last_fork = last_fork.max(Some((moment, task.parent.pid))),
+                ChangeKind::Comm { .. } => last_exec = last_exec.max(Some(moment)),
+                _ => last_exit = last_exit.max(Some(moment)),
+            }
+        }
+        let Some((born, parent)) = last_fork else { return Self { last_exit, ..Self::default() } };
+        Self { last_exit, copy_of: (last_exec < Some(born)).then_some(parent), is_over: last_exit >= Some(born) }
+    }
 }
 
 impl Lives {
     fn of(changes: &[Change]) -> Self {
-        let mut lives = Self::default();
-        for &Change { moment, kind } in changes {
-            match kind {
-                ChangeKind::Fork(task) if task.ids.is_leader() && !task.synthesized => {
-                    keep_latest(&mut lives.forks, task.ids.pid, (moment, task.parent.pid));
-                }
-                ChangeKind::Comm { ids, exec: true, .. } => keep_latest(&mut lives.execs, ids.pid, moment),
-                ChangeKind::Exit { ids, .. } if ids.is_leader() => keep_latest(&mut lives.exits, ids.pid, moment),
-                _ => {}
-            }
-        }
-        lives
+        let process = |change: &Change| match change.kind {
+            ChangeKind::Fork(task) if task.ids.is_leader() && !task.synthesized => Some(task.ids.pid),
+            ChangeKind::Comm { ids, exec: true, .. } => Some(ids.pid),
+            ChangeKind::Exit { ids, .. } if ids.is_leader() => Some(ids.pid),
+            _ => None,
+        };
+        let life = |group: &[Keyed<Pid>]| (group[0].key, Life::of(group.iter().map(|one| changes[one.index as usize])));
+        Self(Shards::of(changes, process, |keyed| groups(keyed).map(life).collect()))
     }
 
-    fn has_exited_since(&self, pid: Pid, moment: Moment) -> bool {
-        self.exits.get(&pid).is_some_and(|&exit| exit >= moment)
+    fn get(&self, pid: Pid) -> Life {
+        self.0.table_for(&pid).get(&pid).copied().unwrap_or_default()
     }
 
     /// The processes whose memory `pid` has a copy of, nearest first.
     fn forebears(&self, pid: Pid) -> impl Iterator<Item = Pid> {
-        let parent = |pid: &Pid| {
-            let &(born, parent) = self.forks.get(pid)?;
-            self.execs.get(pid).is_none_or(|&exec| exec < born).then_some(parent)
-        };
-        iter::successors(parent(&pid), parent).take(MOST_GENERATIONS)
+        iter::successors(self.get(pid).copy_of, |&pid| self.get(pid).copy_of).take(MOST_GENERATIONS)
     }
 
     /// For each process, one that outlived the recording with a copy of its memory, as a daemon does.
     fn heirs(&self) -> HashMap<Pid, Pid> {
+        let lives = self.0.tables().par_iter().flat_map_iter(|lives| lives.iter());
+        let copies = lives.filter(|(_, life)| life.copy_of.is_some() && !life.is_over).map(|(&pid, _)| pid);
         let mut heirs = HashMap::default();
-        for (&pid, &(born, _)) in &self.forks {
-            if !self.has_exited_since(pid, born) {
-                self.forebears(pid).for_each(|forebear| keep_latest(&mut heirs, forebear, pid));
+        for pid in Vec::from_par_iter(copies) {
+            for forebear in self.forebears(pid) {
+                let heir = heirs.entry(forebear).or_insert(pid);
+                *heir = pid.max(*heir);
             }
         }
         heirs
     }
 }
 
-fn keep_latest<V: Ord + Copy>(values: &mut HashMap<Pid, V>, pid: Pid, value: V) {
-    let known = values.entry(pid).or_insert(value);
-    *known = value.max(*known);
-}
-
 impl SomeMappings {
     pub fn of(changes: &[Change], keys: &ObjectKeys) -> Self {
-        let mut all = Self { lives: Lives::of(changes), ..Self::default() };
-        let heirs = all.lives.heirs();
-        for change in changes {
-            let ChangeKind::Map(new) = change.kind else { continue };
-            let Some(key) = keys.get(new.object) else { continue };
-            let mut mapping = Mapping { pid: new.pid, span: new.span, offset: new.offset, has_exited: false };
-            if all.lives.has_exited_since(new.pid, change.moment) {
-                match heirs.get(&new.pid) {
-                    Some(&heir) => mapping.pid = heir,
-                    None => mapping.has_exited = true,
+        let lives = Lives::of(changes);
+        let heirs = lives.heirs();
+        let of_job = |changes: &[Change]| {
+            let mut some = Self::default();
+            for change in changes {
+                let ChangeKind::Map(new) = change.kind else { continue };
+                let Some(key) = keys.get(new.object) else { continue };
+                let mut mapping = Mapping { pid: new.pid, span: new.span, offset: new.offset, has_exited: false };
+                if lives.get(new.pid).last_exit >= Some(change.moment) {
+                    match heirs.get(&new.pid) {
+                        Some(&heir) => mapping.pid = heir,
+                        None => mapping.has_exited = true,
+                    }
+                }
+                if matches!(key.kind, ObjectKind::File | ObjectKind::NamedMemory { .. }) {
+                    keep_if_new(some.of_files.entry(new.object).or_default(), mapping);
+                }
+                if let ObjectKind::Generated { pid } | ObjectKind::NamedMemory { pid } = key.kind {
+                    keep_if_new(some.of_generated_code.entry(pid).or_default(), mapping);
                 }
             }
-            if matches!(key.kind, ObjectKind::File | ObjectKind::NamedMemory { .. }) {
-                keep_if_new(all.of_files.entry(new.object).or_default(), mapping);
-            }
-            if let ObjectKind::Generated { pid } | ObjectKind::NamedMemory { pid } = key.kind {
-                keep_if_new(all.of_generated_code.entry(pid).or_default(), mapping);
-            }
+            some
+        };
+        let mut all = Self::default();
+        for some in Vec::from_par_iter(changes.par_chunks(JOB_CHANGES).map(of_job)) {
+            keep_all_new(&mut all.of_files, some.of_files);
+            keep_all_new(&mut all.of_generated_code, some.of_generated_code);
+        }
+        if !all.of_generated_code.is_empty() {
+            all.lives = lives;
         }
         all
     }
@@ -111,8 +141,15 @@ impl SomeMappings {
             return own.clone();
         }
         let inherited = self.lives.forebears(pid).find_map(|forebear| self.of_generated_code.get(&forebear));
-        let has_exited = self.lives.forks.get(&pid).is_some_and(|&(born, _)| self.lives.has_exited_since(pid, born));
+        let has_exited = self.lives.get(pid).is_over;
         inherited.into_iter().flatten().map(|&mapping| Mapping { pid, has_exited, ..mapping }).collect()
+    }
+}
+
+fn keep_all_new<K: Hash + Eq>(kept: &mut HashMap<K, Vec<Mapping>>, later: HashMap<K, Vec<Mapping>>) {
+    for (key, mappings) in later {
+        let kept = kept.entry(key).or_default();
+        mappings.into_iter().for_each(|mapping| keep_if_new(kept, mapping));
     }
 }
 

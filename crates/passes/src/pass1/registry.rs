@@ -8,11 +8,12 @@ use fastreport_format::{AttrFlag, Cause, Container, CpuMode, FileId, Ksymbol, Mm
 use fastreport_image::{MappingClass, ObjectId};
 use fastreport_symbols::{BuildId, Device, Inode};
 use fastreport_units::{FileOffset, Pid, RuntimeAddr, Span};
+use foldhash::HashMap;
 
 use super::changes::{ChangeKind, NewMapping};
 use super::factory::Factory;
 use super::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name, is_anonymous, is_named_memory, perf_map_owner};
-use crate::model::{Interner, TextId};
+use crate::model::{Catalog, Interner, TextId};
 use crate::session::Session;
 
 /// Numbers the distinct things that are mapped. All threads of pass one share it.
@@ -47,7 +48,7 @@ impl<'a> Registry<'a> {
         limits::check("the size in bytes of the task and mapping records", kept, limits::side_band_bytes(stored))
     }
 
-    pub(super) fn mapping(&self, mmap: &Mmap<'_>, mode: CpuMode) -> Option<ChangeKind> {
+    pub(super) fn mapping(&self, mmap: &Mmap<'_>, mode: CpuMode, known: &mut Known) -> Option<ChangeKind> {
         let path = mmap.path;
         let pid = mmap.ids.pid;
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| path.starts_with(prefix.as_bytes()));
@@ -80,7 +81,7 @@ impl<'a> Registry<'a> {
         };
         let writable = class == MappingClass::Anonymous && mmap.is_executable() && mmap.is_writable();
         let mut key =
-            ObjectKey { path: self.session.catalog.add_text(path), kind, build_id: None, inode: None, writable };
+            ObjectKey { path: known.text(path, &self.session.catalog), kind, build_id: None, inode: None, writable };
         match mmap.file {
             _ if matches!(kind, ObjectKind::Generated { .. }) => key.path = TextId::EMPTY,
             FileId::BuildId(id) => key.build_id = BuildId::new(id),
@@ -95,7 +96,8 @@ impl<'a> Registry<'a> {
         let pid = if mode == CpuMode::Kernel { Pid::NONE } else { pid };
         let offset = if matches!(kind, ObjectKind::Vdso { .. }) { FileOffset(0) } else { mmap.offset };
         let is_executable = mmap.is_executable();
-        Some(ChangeKind::Map(NewMapping { pid, span, offset, object: self.object(&key), class, is_executable }))
+        let object = known.object(key, self);
+        Some(ChangeKind::Map(NewMapping { pid, span, offset, object, class, is_executable }))
     }
 
     pub(super) fn kernel_symbol(&self, symbol: &Ksymbol<'_>) -> ChangeKind {
@@ -139,5 +141,33 @@ impl<'a> Registry<'a> {
 
     pub(super) fn object(&self, key: &ObjectKey) -> ObjectId {
         ObjectKeys::object(self.keys.intern(key))
+    }
+}
+
+/// The numbers that one worker has been given lately, which spare it the locks that all share.
+#[derive(Default)]
+pub(super) struct Known {
+    texts: HashMap<Box<[u8]>, TextId>,
+    objects: HashMap<ObjectKey, ObjectId>,
+}
+
+impl Known {
+    const MOST: usize = 1 << 10;
+
+    pub fn text(&mut self, text: &[u8], catalog: &Catalog) -> TextId {
+        if let Some(&id) = self.texts.get(text) {
+            return id;
+        }
+        if self.texts.len() == Self::MOST {
+            self.texts.clear();
+        }
+        *self.texts.entry(text.into()).or_insert(catalog.add_text(text))
+    }
+
+    fn object(&mut self, key: ObjectKey, registry: &Registry<'_>) -> ObjectId {
+        if self.objects.len() == Self::MOST {
+            self.objects.clear();
+        }
+        *self.objects.entry(key).or_insert_with(|| registry.object(&key))
     }
 }

@@ -58,6 +58,7 @@ pub(crate) fn survey(
             streams.push(records);
         }
     }
+    found.join_changes();
     // The records do not tell how many followed the one that a file ends in.
     for cut in found.damage.iter_mut().filter(|damage| damage.defect == Defect::Cut) {
         cut.defect = Defect::CutByUnknownAmount;

@@ -67,7 +67,13 @@ impl Script<'_> {
 
     /// A sample's fields up to the name of its event.
     #[inline(always)]
-    pub(super) fn start_sample(&self, out: &mut Vec<u8>, layout: &Layout, sample: &Sample<'_>, task: &mut Latest<TaskKey>) {
+    pub(super) fn start_sample(
+        &self,
+        out: &mut Vec<u8>,
+        layout: &Layout,
+        sample: &Sample<'_>,
+        task: &mut Latest<TaskKey>,
+    ) {
         let &Sample { ids, time, cpu, .. } = sample;
         task.write(out, TaskKey::of(sample), |text| {
             let comm = self.recording.machine.catalog.text(sample.comm).safe();

@@ -1,8 +1,11 @@
 //! Tasks over time. A task is one use of a thread id: it keeps that id, dead or alive, until another takes it.
 
+mod build;
+
 use fastreport_units::{Cpu, Moment, Pid, Span, TaskIds, Tid};
 use smallvec::SmallVec;
 
+pub(crate) use self::build::{TaskEvent, TaskEventKind};
 use crate::clock::{Clock, GRACE_NS};
 use crate::lists::Histories;
 
@@ -14,7 +17,7 @@ pub struct Name(pub u32);
 pub struct TaskId(pub u32);
 
 /// What tells one CPU from another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CpuKey {
     Number(Cpu),
     /// The index of the `data.N` that its ring buffer was written to.
@@ -72,12 +75,12 @@ impl Tasks {
 
     /// The task that had `tid` at `time`. Narrows `valid` to the times for which the answer is the same.
     pub fn at(&self, TaskIds { pid, tid }: TaskIds, time: Moment, valid: &mut Span<Moment>) -> NamedTask {
-        let Some(history) = self.by_tid.get(&tid) else { return NamedTask::default() };
+        let history = self.by_tid.get(&tid);
         let born = valid.count_until(time, history, |&id| self.get(id).born);
         let current = born.checked_sub(1).map(|index| history[index]);
         let unannounced =
             history.get(born).copied().filter(|&id| !self.get(id).forked || self.clock == Clock::Unordered);
-        let task = current.into_iter().chain(unannounced).find(|&id| belongs(self.get(id), pid));
+        let task = current.into_iter().chain(unannounced).find(|&id| belongs(self.get(id).ids, pid));
         let name = task.and_then(|id| {
             let names = &self.get(id).names;
             names.get(valid.count_until(time, names, |&(since, _)| since).saturating_sub(1)).map(|&(_, name)| name)
@@ -87,63 +90,12 @@ impl Tasks {
 
     /// The task that a sample without a tid came from: the last to exit on that CPU, if it has only just done so.
     pub fn reaped(&self, cpu: CpuKey, pid: Pid, time: Moment) -> Option<&Task> {
-        let exits = self.exits.get(&cpu)?;
-        let &(at, id) = exits[..exits.partition_point(|&(at, _)| at <= time)].last()?;
-        Some(self.get(id)).filter(|task| time <= at.saturating_add(GRACE_NS) && belongs(task, pid))
+        let &(at, id) = self.exits.latest(&cpu, |&(at, _)| at <= time)?;
+        Some(self.get(id)).filter(|task| time <= at.saturating_add(GRACE_NS) && belongs(task.ids, pid))
     }
 }
 
 /// A known tid under another pid is a different task, whose FORK was lost. The idle task has no pid to speak of.
-fn belongs(task: &Task, pid: Pid) -> bool {
-    task.ids.pid == pid || pid.is_none() || task.ids.tid == Tid::IDLE
-}
-
-/// Building. Times never go back.
-impl Tasks {
-    pub(crate) fn new(clock: Clock) -> Self {
-        Self { tasks: Vec::new(), by_tid: Histories::new(), exits: Histories::new(), clock }
-    }
-
-    pub(crate) fn fork(&mut self, time: Moment, ids: TaskIds, parent: TaskIds) {
-        let name = self.current(parent).and_then(|parent| self.get(parent).last_name());
-        let names = name.map(|name| (time, name)).into_iter().collect();
-        self.add(Task { ids, born: time, forked: true, died: None, names });
-    }
-
-    pub(crate) fn rename(&mut self, time: Moment, ids: TaskIds, name: Name) {
-        let id = self.current_or_new(time, ids);
-        let task = &mut self.tasks[id.0 as usize];
-        if task.last_name() != Some(name) {
-            task.names.push((time, name));
-        }
-    }
-
-    pub(crate) fn exit(&mut self, time: Moment, ids: TaskIds, cpu: Option<CpuKey>) {
-        let id = self.current_or_new(time, ids);
-        self.tasks[id.0 as usize].died.get_or_insert(time);
-        if let Some(cpu) = cpu {
-            self.exits.push(cpu, (time, id));
-        }
-    }
-
-    pub(crate) fn freeze(&mut self) {
-        self.by_tid.freeze();
-        self.exits.freeze();
-    }
-
-    fn current(&self, ids: TaskIds) -> Option<TaskId> {
-        self.by_tid.latest(&ids.tid).filter(|&id| belongs(self.get(id), ids.pid))
-    }
-
-    fn current_or_new(&mut self, time: Moment, ids: TaskIds) -> TaskId {
-        let known = self.current(ids);
-        known.unwrap_or_else(|| self.add(Task { ids, born: time, forked: false, died: None, names: SmallVec::new() }))
-    }
-
-    fn add(&mut self, task: Task) -> TaskId {
-        let id = TaskId(self.tasks.len() as u32);
-        self.by_tid.push(task.ids.tid, id);
-        self.tasks.push(task);
-        id
-    }
+fn belongs(task: TaskIds, pid: Pid) -> bool {
+    task.pid == pid || pid.is_none() || task.tid == Tid::IDLE
 }

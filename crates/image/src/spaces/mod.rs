@@ -8,11 +8,15 @@
 //! descendants among its siblings. A lineage lists once what is handed down along it, and a path to the root crosses
 //! O(log n) lineages.
 
-use fastreport_units::{Moment, Pid, RuntimeAddr, Span};
+mod build;
 
+use fastreport_units::{Moment, Pid, RuntimeAddr, Span};
+use foldhash::HashMap;
+
+pub(crate) use self::build::{Cause, SpaceLog};
 use crate::clock::{Clock, EXEC_GRACE_NS, GRACE_NS};
 use crate::lists::Histories;
-use crate::mapping::{Mapping, MappingClass, MappingId, ObjectId};
+use crate::mapping::{Mapping, MappingClass, MappingId};
 use crate::mapping_index::{MappingIndex, MappingIndexes};
 
 /// How many processes, from a child up through its forebears, are asked for the names of inherited JIT code.
@@ -112,16 +116,14 @@ struct Space {
     pid: Pid,
     since: Moment,
     origin: Origin,
-    /// What its first named mapping is of.
-    first_object: Option<ObjectId>,
     lineage: Option<u32>,
 }
 
-const _: () = assert!(size_of::<Space>() == 40);
+const _: () = assert!(size_of::<Space>() == 32);
 
 impl Space {
     fn new(pid: Pid, since: Moment, origin: Origin) -> Self {
-        Self { pid, since, origin, first_object: None, lineage: None }
+        Self { pid, since, origin, lineage: None }
     }
 
     fn parent(&self) -> Option<(SpaceId, MappingId)> {
@@ -148,8 +150,10 @@ pub struct Spaces {
     lineages: Vec<Lineage>,
     /// The mappings that are handed down along each lineage.
     handed_down: MappingIndexes,
-    /// For each pid, its spaces.
+    /// For each pid, the spaces that a fork or an exec began.
     processes: Histories<Pid, SpaceId>,
+    /// The spaces of processes that mapped something before either was seen.
+    unannounced: HashMap<Pid, SpaceId>,
     clock: Clock,
 }
 
@@ -165,12 +169,13 @@ impl Spaces {
 
     /// The space of `pid` at `time`. Narrows `valid` to the times for which the snapshot is the same.
     pub fn process_at(&self, pid: Pid, time: Moment, valid: &mut Span<Moment>) -> MapsSnapshot {
-        let Some(history) = self.processes.get(&pid) else { return MapsSnapshot::EMPTY };
-        match valid.count_until(time, history, |&id| self.space(id).since).checked_sub(1) {
-            Some(index) => self.snapshot(history[index], time, valid),
-            None if self.clock == Clock::Unordered => self.snapshot(history[0], time, valid),
-            None => MapsSnapshot::EMPTY,
-        }
+        let history = self.processes.get(&pid);
+        let begun = valid.count_until(time, history, |&id| self.space(id).since);
+        let space = match history[..begun].last().or_else(|| self.unannounced.get(&pid)) {
+            None if self.clock == Clock::Unordered => history.first(),
+            space => space,
+        };
+        space.map_or(MapsSnapshot::EMPTY, |&space| self.snapshot(space, time, valid))
     }
 
     /// A space at `time`. Narrows `valid` likewise.
@@ -280,100 +285,5 @@ impl Spaces {
 
     fn own_indexes(&self, id: SpaceId) -> [MappingIndex<'_>; 2] {
         Layer::BOTH.map(|layer| self.own.get(layer.of(id.0)))
-    }
-}
-
-/// Building. Times never go back.
-impl Spaces {
-    pub(crate) fn new(clock: Clock) -> Self {
-        let built_in = || Space::new(Pid::default(), Moment::START, Origin::Unknown);
-        Self {
-            mappings: Vec::new(),
-            spaces: vec![built_in(), built_in()],
-            own: MappingIndexes::new(),
-            lineages: Vec::new(),
-            handed_down: MappingIndexes::new(),
-            processes: Histories::new(),
-            clock,
-        }
-    }
-
-    pub(crate) fn fork(&mut self, time: Moment, pid: Pid, parent: Option<Pid>) {
-        let parent = parent.and_then(|pid| self.processes.latest(&pid));
-        self.begin(Space::new(
-            pid,
-            time,
-            parent.map_or(Origin::Unknown, |parent| Origin::Fork(parent, self.next_mapping())),
-        ));
-    }
-
-    pub(crate) fn exec(&mut self, time: Moment, pid: Pid) {
-        self.begin(Space::new(pid, time, Origin::Exec(self.processes.latest(&pid))));
-    }
-
-    /// Adds a mapping to a process, or to the kernel.
-    pub(crate) fn map(&mut self, pid: Option<Pid>, mut mapping: Mapping) {
-        let id = pid.map_or(SpaceId::KERNEL, |pid| {
-            self.processes.latest(&pid).unwrap_or_else(|| self.begin(Space::new(pid, Moment::START, Origin::Unknown)))
-        });
-        let space = &mut self.spaces[id.0 as usize];
-        let layer = if mapping.class == MappingClass::Anonymous { Layer::Anonymous } else { Layer::Named };
-        let is_first_file =
-            layer == Layer::Named && *space.first_object.get_or_insert(mapping.object) == mapping.object;
-        if mapping.class == MappingClass::File
-            && pid.is_some()
-            && (matches!(space.origin, Origin::Exec(_)) || mapping.made == Moment::START)
-            && is_first_file
-        {
-            mapping.class = MappingClass::Program;
-        }
-        self.own.push(layer.of(id.0), self.next_mapping());
-        self.mappings.push(mapping);
-    }
-
-    pub(crate) fn freeze(&mut self) {
-        rayon::join(|| self.own.freeze(), || self.processes.freeze());
-        self.cut_lineages();
-        self.handed_down.freeze();
-    }
-
-    /// Parents have lower numbers than their children.
-    fn cut_lineages(&mut self) {
-        let mut sizes = vec![1u32; self.spaces.len()];
-        let mut heirs: Vec<Option<SpaceId>> = vec![None; self.spaces.len()];
-        for (child, space) in self.spaces.iter().enumerate().rev() {
-            let Some((SpaceId(parent), _)) = space.parent() else { continue };
-            let parent = parent as usize;
-            sizes[parent] += sizes[child];
-            // A child without children ends its path anyway, so joining a lineage would save it nothing.
-            if sizes[child] > heirs[parent].map_or(1, |heir| sizes[heir.0 as usize]) {
-                heirs[parent] = Some(SpaceId(child as u32));
-            }
-        }
-        for heir in heirs.into_iter().flatten() {
-            let Some((id, fork)) = self.space(heir).parent() else { continue };
-            let parent = &self.spaces[id.0 as usize];
-            let lineage = parent.lineage.unwrap_or_else(|| {
-                self.lineages.push(Lineage { parent: parent.parent() });
-                self.lineages.len() as u32 - 1
-            });
-            for layer in Layer::BOTH {
-                for &mapping in self.own.get(layer.of(id.0)).ids.iter().take_while(|&&mapping| mapping < fork) {
-                    self.handed_down.push(layer.of(lineage), mapping);
-                }
-            }
-            self.spaces[heir.0 as usize].lineage = Some(lineage);
-        }
-    }
-
-    fn next_mapping(&self) -> MappingId {
-        MappingId(self.mappings.len() as u32)
-    }
-
-    fn begin(&mut self, space: Space) -> SpaceId {
-        let id = SpaceId(self.spaces.len() as u32);
-        self.processes.push(space.pid, id);
-        self.spaces.push(space);
-        id
     }
 }

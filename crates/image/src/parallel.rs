@@ -1,0 +1,89 @@
+//! Joining and grouping long lists on every core.
+
+use std::hash::{BuildHasher, Hash};
+
+use foldhash::fast::FixedState;
+use rayon::prelude::*;
+
+/// Fewer items than this are not worth a job of their own.
+pub const JOB_ITEMS: usize = 1 << 12;
+const MOST_SHARDS: usize = 128;
+
+/// Appends `parts` to `all`. Most of the time goes to the first touch of each page, so that is spread too.
+pub fn append_all<T: Copy + Send + Sync>(all: &mut Vec<T>, parts: &[&[T]]) {
+    let Some(&filler) = parts.iter().find_map(|part| part.first()) else { return };
+    let start = all.len();
+    let count = parts.iter().map(|part| part.len()).sum();
+    all.par_extend(rayon::iter::repeat_n(filler, count).with_min_len(JOB_ITEMS));
+    let mut rest = &mut all[start..];
+    let places = Vec::from_iter(parts.iter().map(|part| rest.split_off_mut(..part.len()).unwrap_or_default()));
+    places.into_par_iter().zip(parts).for_each(|(place, part)| place.copy_from_slice(part));
+}
+
+/// The key of an item, and its position in its list.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Keyed<K> {
+    pub key: K,
+    pub index: u32,
+}
+
+/// Tables that share out the keys among them, so that each can be built by another worker.
+#[derive(Debug)]
+pub struct Shards<Table>(Vec<Table>);
+
+impl<Table: Send> Shards<Table> {
+    /// `build` gets the items of one shard, by key and then in order. Items without a key are left out.
+    pub fn of<T: Sync, K: Copy + Ord + Hash + Send + Sync>(
+        items: &[T],
+        key: impl Fn(&T) -> Option<K> + Sync,
+        build: impl Fn(&[Keyed<K>]) -> Table + Sync,
+    ) -> Self {
+        let count = (items.len() / JOB_ITEMS).next_power_of_two().min(MOST_SHARDS);
+        let length = items.len().div_ceil(count).max(1);
+        let deal = |(job, items): (usize, &[T])| {
+            let mut hands = vec![Vec::new(); count];
+            for (index, item) in ((job * length) as u32..).zip(items) {
+                if let Some(key) = key(item) {
+                    hands[shard_of(&key, count)].push(Keyed { key, index });
+                }
+            }
+            hands
+        };
+        let dealt = Vec::from_par_iter(items.par_chunks(length).enumerate().map(deal));
+        let table = |shard: usize| {
+            let mut keyed = Vec::from_iter(dealt.iter().map(|hands| &hands[shard][..])).concat();
+            keyed.sort();
+            build(&keyed)
+        };
+        Self((0..count).into_par_iter().map(table).collect())
+    }
+}
+
+impl<Table> Shards<Table> {
+    /// The one that has `key`, if any has.
+    #[inline]
+    pub fn table_for(&self, key: &impl Hash) -> &Table {
+        &self.0[shard_of(key, self.0.len())]
+    }
+
+    pub fn tables(&self) -> &[Table] {
+        &self.0
+    }
+}
+
+impl<Table: Default> Default for Shards<Table> {
+    fn default() -> Self {
+        Self(vec![Table::default()])
+    }
+}
+
+/// `count` is a power of two.
+#[inline]
+fn shard_of(key: &impl Hash, count: usize) -> usize {
+    FixedState::default().hash_one(key) as usize & (count - 1)
+}
+
+/// The items of each key.
+pub fn groups<K: Eq>(keyed: &[Keyed<K>]) -> impl Iterator<Item = &[Keyed<K>]> {
+    keyed.chunk_by(|a, b| a.key == b.key)
+}
