@@ -81,7 +81,7 @@ impl HeavyPaths {
     pub fn into_trie(self) -> Trie {
         enum Step {
             Open { path: u32, frame: NodeId, starts: Option<TreeId> },
-            Close(u32),
+            Close { node: u32, path: u32 },
         }
         let mut edges = Vec::from_iter(self.paths.iter().map(|(&(parent, frame), &path)| (parent, frame, path)));
         edges.sort_unstable();
@@ -93,18 +93,19 @@ impl HeavyPaths {
                 starts,
             })
         };
-        let mut trie = Trie::empty(self.depths.len());
+        let mut trie = Trie::with_room(self.depths.len(), 0);
         let trees = TreeId::all().take(self.shares.len());
         let mut steps = Vec::from_iter(trees.flat_map(|tree| below(TreeId::slot(Some(tree)) as u32, Some(tree))));
         while let Some(step) = steps.pop() {
             match step {
                 Step::Open { path, frame, starts } => {
-                    steps.push(Step::Close(trie.open(frame, self.weights[path as usize], starts)));
+                    steps.push(Step::Close { node: trie.open(frame, starts), path });
                     steps.extend(below(path, None));
                 }
-                Step::Close(node) => trie.close(node),
+                Step::Close { node, path } => trie.close(node, self.weights[path as usize]),
             }
         }
+        trie.finish();
         trie.depths = self.depths;
         trie
     }

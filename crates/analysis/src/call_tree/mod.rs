@@ -4,11 +4,12 @@
 //! the row's first appearance on. Only frames that are above the threshold can show in any graph, and counting the table
 //! has told which those are. So a second pass cuts each stack at the other frames, and keeps the distinct pieces. All
 //! graphs are then cut from one trie of those pieces. If even those are too many for memory, a third pass keeps
-//! only the paths that can show.
+//! only the paths that can show or, where any can, the pieces are packed as they come.
 
 mod collect;
 mod heavy_paths;
 mod ids;
+mod packed;
 mod pieces;
 mod trees;
 mod trie;

@@ -1,9 +1,8 @@
 //! The distinct pieces of stack, with their weights.
 
-use std::cmp::Ordering;
 use std::hash::{BuildHasher, Hasher};
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use fastreport_passes::model::Interner;
@@ -14,6 +13,7 @@ use rayon::prelude::*;
 
 use super::heavy_paths::{HeavyPaths, Round};
 use super::ids::{Token, Word};
+use super::packed::{Packed, by_words, shared_words};
 use super::trie::{SortedPiece, Trie};
 use crate::shards::{Shards, lock};
 
@@ -68,38 +68,47 @@ pub(super) struct Pieces {
     shards: Shards<PieceSet>,
     /// About what the shards take.
     bytes: AtomicUsize,
-    /// Set if the trees can be made within a budget of memory.
-    overflow: Option<Overflow>,
+    /// What they may take.
+    most_bytes: AtomicUsize,
+    overflow: Mutex<Overflow>,
 }
 
 /// Where pieces go that do not fit.
-struct Overflow {
-    most_bytes: usize,
-    paths: Mutex<HeavyPaths>,
-    /// Serves every block. A new one for each would leave holes in the heap that are as large together as all else.
-    block: Mutex<Trie>,
-    is_used: AtomicBool,
+enum Overflow {
+    /// Every path may be shown, so all are kept.
+    Packed(Packed),
+    Heavy {
+        paths: HeavyPaths,
+        /// Serves every block. A new one for each would leave holes in the heap that are as large together as all else.
+        block: Box<Trie>,
+        is_used: bool,
+    },
 }
 
 /// What a reading has left.
 pub(super) enum Collected {
     Whole(Trie),
     /// The samples must be read once more, into these.
-    ReadAgain(Pieces),
+    ReadAgain(Box<Pieces>),
 }
 
 impl Pieces {
-    /// Keeps every piece.
-    pub fn unbounded() -> Self {
-        let shards = Shards::default();
-        Self { hasher: RandomState::default(), shards, bytes: AtomicUsize::new(0), overflow: None }
-    }
-
-    /// Keeps about `most_bytes` of pieces, and as much again for their trie.
-    pub fn bounded(most_bytes: usize, paths: HeavyPaths) -> Self {
-        let is_used = AtomicBool::new(paths.round == Round::Weigh);
-        let block = Mutex::new(Trie::with_room(paths.slots(), most_bytes / 2));
-        Self { overflow: Some(Overflow { most_bytes, paths: Mutex::new(paths), block, is_used }), ..Self::unbounded() }
+    /// Keeps about `most_bytes` of pieces as they are. With `paths`, their trie takes at most as much again.
+    pub fn new(most_bytes: usize, paths: Option<HeavyPaths>) -> Self {
+        let overflow = match paths {
+            Some(paths) => {
+                let block = Box::new(Trie::with_room(paths.slots(), most_bytes / 2));
+                Overflow::Heavy { is_used: paths.round == Round::Weigh, paths, block }
+            }
+            None => Overflow::Packed(Packed::default()),
+        };
+        Self {
+            hasher: RandomState::default(),
+            shards: Shards::default(),
+            bytes: AtomicUsize::new(0),
+            most_bytes: AtomicUsize::new(most_bytes),
+            overflow: Mutex::new(overflow),
+        }
     }
 
     #[inline(always)]
@@ -117,13 +126,10 @@ impl Pieces {
         local.pieces.sort_unstable_by_key(shard_of);
         let runs = local.pieces.chunk_by(|a, b| shard_of(a) == shard_of(b)).map(|run| (shard_of(&run[0]), run));
         let mut added = 0;
-        let share =
-            self.overflow.as_ref().map(|overflow| overflow.most_bytes / size_of::<Word>() / self.shards.count());
+        let share = self.most_bytes.load(Relaxed) / size_of::<Word>() / self.shards.count();
         let left = self.shards.fill(runs.collect(), last || local.is_held_up, |shard, run| {
             // Doubling all the way would leave as much again in freed blocks.
-            if let Some(share) = share
-                && (share / 8..share).contains(&shard.words.len())
-            {
+            if (share / 8..share).contains(&shard.words.len()) {
                 shard.words.reserve_exact(share - shard.words.len());
             }
             let before = shard.bytes();
@@ -138,15 +144,19 @@ impl Pieces {
         local.is_held_up = 2 * kept.words.len() > local.words.len();
         local.clear();
         kept.pieces.iter().for_each(|piece| local.add(piece.hash, &kept.words[piece.words.clone()], piece.weight));
-        if let Some(overflow) = &self.overflow
-            && self.bytes.load(Relaxed) > overflow.most_bytes
-        {
+        let is_full = || self.bytes.load(Relaxed) > self.most_bytes.load(Relaxed);
+        if is_full() {
             // The other workers wait meanwhile, or they would fill memory again. So nothing here may use the pool.
             let mut shards = self.shards.lock_all();
-            if self.bytes.load(Relaxed) > overflow.most_bytes {
+            if is_full() {
                 let mut pieces = unsorted(shards.iter().map(|shard| &**shard));
-                pieces.sort_unstable_by(by_words);
-                overflow.take(&with_shared_words(pieces), tokens);
+                pieces.sort_unstable_by(|a, b| by_words(a.words, b.words));
+                let mut overflow = lock(&self.overflow);
+                overflow.take(&with_shared_words(pieces), self.most_bytes.load(Relaxed), tokens);
+                // A merge reads all that is packed, so they must become rarer as that grows.
+                if let Overflow::Packed(packed) = &*overflow {
+                    self.most_bytes.fetch_max(packed.bytes() / 4, Relaxed);
+                }
                 shards.iter_mut().for_each(|shard| shard.clear());
                 self.bytes.store(0, Relaxed);
             }
@@ -154,48 +164,62 @@ impl Pieces {
     }
 
     pub fn finish(self, tokens: &Interner<Token>, slots: usize) -> Collected {
+        let token = |word: Word| *tokens.get(word.token());
         let mut sets = Vec::from_iter(self.shards.into_inner().map(|set| PieceSet { index: HashTable::new(), ..set }));
         let mut pieces = unsorted(&sets);
-        pieces.par_sort_unstable_by(by_words);
+        pieces.par_sort_unstable_by(|a, b| by_words(a.words, b.words));
         let pieces = with_shared_words(pieces);
-        let bytes = self.bytes.into_inner() + pieces.iter().map(SortedPiece::trie_bytes).sum::<usize>();
-        match self.overflow {
-            Some(overflow) if overflow.is_used.load(Relaxed) || bytes > 2 * overflow.most_bytes => {
-                overflow.take(&pieces, tokens);
-                drop(overflow.block);
-                let mut paths = overflow.paths.into_inner().unwrap_or_else(PoisonError::into_inner);
-                match std::mem::replace(&mut paths.round, Round::Weigh) {
-                    Round::Find => {
-                        sets.iter_mut().for_each(PieceSet::clear);
-                        Collected::ReadAgain(Self {
-                            shards: sets.into_iter().collect(),
-                            ..Self::bounded(overflow.most_bytes, paths)
-                        })
-                    }
-                    Round::Weigh => Collected::Whole(paths.into_trie()),
-                }
+        let most_bytes = self.most_bytes.into_inner();
+        let trie_bytes = pieces.iter().map(SortedPiece::trie_bytes).sum::<usize>();
+        let mut overflow = self.overflow.into_inner().unwrap_or_else(PoisonError::into_inner);
+        if !overflow.is_used() && self.bytes.into_inner() + trie_bytes <= 2 * most_bytes {
+            let mut trie = Trie::with_room(slots, trie_bytes);
+            trie.fill(&pieces, token);
+            return Collected::Whole(trie);
+        }
+        overflow.take(&pieces, most_bytes, tokens);
+        drop(pieces);
+        match overflow {
+            Overflow::Packed(packed) => {
+                drop(sets);
+                Collected::Whole(packed.into_trie(slots, token))
             }
-            _ => {
-                let mut trie = Trie::empty(slots);
-                trie.fill(&pieces, |word| *tokens.get(word.token()));
-                Collected::Whole(trie)
+            Overflow::Heavy { mut paths, block, .. } => {
+                drop(block);
+                if std::mem::replace(&mut paths.round, Round::Weigh) == Round::Weigh {
+                    return Collected::Whole(paths.into_trie());
+                }
+                sets.iter_mut().for_each(PieceSet::clear);
+                let shards = sets.into_iter().collect();
+                Collected::ReadAgain(Box::new(Self { shards, ..Self::new(most_bytes, Some(paths)) }))
             }
         }
     }
 }
 
 impl Overflow {
-    fn take(&self, mut pieces: &[SortedPiece<'_>], tokens: &Interner<Token>) {
-        self.is_used.store(true, Relaxed);
-        let mut paths = lock(&self.paths);
-        let mut trie = lock(&self.block);
+    fn is_used(&self) -> bool {
+        match self {
+            Self::Packed(packed) => packed.bytes() > 0,
+            Self::Heavy { is_used, .. } => *is_used,
+        }
+    }
+
+    fn take(&mut self, mut pieces: &[SortedPiece<'_>], most_bytes: usize, tokens: &Interner<Token>) {
+        let (paths, trie) = match self {
+            Self::Packed(packed) => return packed.merge(pieces),
+            Self::Heavy { paths, block, is_used } => {
+                *is_used = true;
+                (paths, block)
+            }
+        };
         while !pieces.is_empty() {
             let sizes =
                 pieces.iter().scan(0, |bytes, piece| Some(std::mem::replace(bytes, *bytes + piece.trie_bytes())));
             let block;
-            (block, pieces) = pieces.split_at(sizes.take_while(|&before| before <= self.most_bytes / 3).count());
+            (block, pieces) = pieces.split_at(sizes.take_while(|&before| before <= most_bytes / 3).count());
             trie.fill(block, |word| *tokens.get(word.token()));
-            paths.add_block(&trie);
+            paths.add_block(trie);
         }
     }
 }
@@ -213,18 +237,4 @@ fn with_shared_words(mut pieces: Vec<SortedPiece<'_>>) -> Vec<SortedPiece<'_>> {
         previous = piece.words;
     }
     pieces
-}
-
-#[inline(always)]
-fn by_words(a: &SortedPiece<'_>, b: &SortedPiece<'_>) -> Ordering {
-    let shared = shared_words(a.words, b.words);
-    a.words.get(shared).cmp(&b.words.get(shared))
-}
-
-/// Pieces are long and start alike, so they are compared four words at a time.
-#[inline(always)]
-fn shared_words(a: &[Word], b: &[Word]) -> usize {
-    let fours = a.as_chunks::<4>().0.iter().zip(b.as_chunks::<4>().0);
-    let count = 4 * fours.take_while(|(a, b)| Word::packed(*a) == Word::packed(*b)).count();
-    count + a[count..].iter().zip(&b[count..]).take_while(|(a, b)| a == b).count()
 }

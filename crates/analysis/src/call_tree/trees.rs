@@ -137,7 +137,7 @@ impl CallTrees {
             contexts: trees.keys().map(|key| key.context).collect(),
             nodes: Interner::default(),
             tokens: Interner::default(),
-            pieces: shares.map_or_else(Pieces::unbounded, |shares| Pieces::bounded(budget, HeavyPaths::new(shares))),
+            pieces: Pieces::new(budget, shares.map(HeavyPaths::new)),
         };
         let pass = Pass { cancel, ..table.spec.pass(true) };
         let trie = loop {
@@ -146,10 +146,10 @@ impl CallTrees {
                     table.spec.query.run(recording, &pass, || Collector::new(&plan, recording)).map(drop)
                 })?;
             }
-            let pieces = std::mem::replace(&mut plan.pieces, Pieces::unbounded());
+            let pieces = std::mem::replace(&mut plan.pieces, Pieces::new(0, None));
             match session.progress.phase("graphs", 0, || pieces.finish(&plan.tokens, trees.len() + 1)) {
                 Collected::Whole(trie) => break trie,
-                Collected::ReadAgain(pieces) => plan.pieces = pieces,
+                Collected::ReadAgain(pieces) => plan.pieces = *pieces,
             }
         };
         let nodes = plan.nodes;

@@ -4,13 +4,23 @@ use fastreport_profile::Weight;
 
 use super::ids::{NodeId, Token, TreeId, Word};
 
-/// In depth-first order, so the nodes below one follow it.
-#[derive(Clone, Copy)]
-struct TrieNode {
-    frame: NodeId,
-    /// The first node that is not below this one.
+/// Its frame, and its entry among the starts.
+const NODE_BYTES: usize = size_of::<NodeId>() + size_of::<u32>();
+
+/// Nodes that follow one another without a branch or the end of a stack between them.
+#[derive(Clone, Copy, Default)]
+struct Run {
+    last: u32,
+    /// The first node that is not below them.
     end: u32,
     weight: Weight,
+}
+
+/// Which of 64 nodes are the last of a run, and how many runs end before them all.
+#[derive(Clone, Copy, Default)]
+struct RunEnds {
+    bits: u64,
+    before: u32,
 }
 
 /// A piece of stack, and how many words it shares with the piece that sorts before it.
@@ -22,14 +32,24 @@ pub(super) struct SortedPiece<'a> {
 }
 
 impl SortedPiece<'_> {
-    /// How many bytes it adds to a trie.
+    /// The words that it does not share.
+    pub fn rest(&self) -> &[Word] {
+        &self.words[self.shared as usize..]
+    }
+
+    /// At most how many bytes it adds to a trie.
     pub fn trie_bytes(&self) -> usize {
-        (self.words.len() - self.shared as usize) * size_of::<TrieNode>()
+        self.rest().len() * NODE_BYTES + 2 * size_of::<Run>()
     }
 }
 
+/// Nodes are in depth-first order, so those below one follow it. Most lie in long runs, and take only their frame.
 pub(super) struct Trie {
-    nodes: Vec<TrieNode>,
+    frames: Vec<NodeId>,
+    runs: Vec<Run>,
+    run_ends: Vec<RunEnds>,
+    /// The node that was closed last, as a run of its own.
+    closed: Run,
     /// By the slot of each tree, the nodes at which it starts.
     starts: Vec<Vec<u32>>,
     /// By the slot of each tree, the most frames that follow a start.
@@ -43,73 +63,150 @@ pub(super) struct Frontier {
     nodes: Vec<u32>,
 }
 
-impl Trie {
-    pub fn empty(slots: usize) -> Self {
-        Self { nodes: Vec::new(), starts: vec![Vec::new(); slots], depths: vec![0; slots] }
+/// Adds sorted pieces to an empty trie.
+pub(super) struct Filler<'a, Tokens> {
+    trie: &'a mut Trie,
+    /// Gives the token of a word.
+    token: Tokens,
+    /// From the root to the end of the latest piece.
+    path: Vec<OpenNode>,
+}
+
+struct OpenNode {
+    node: u32,
+    starts: Option<TreeId>,
+    /// The length of the longest piece through it.
+    longest: usize,
+    weight: Weight,
+}
+
+impl<Tokens: Fn(Word) -> Token> Filler<'_, Tokens> {
+    /// A piece that has `shared` words of the one before, and then the `rest`.
+    pub fn add(&mut self, shared: usize, rest: &[Word], weight: Weight) {
+        self.close_down_to(shared);
+        for &word in rest {
+            let Token { node: frame, tree } = (self.token)(word);
+            let starts = if word.starts_tree() { tree } else { None };
+            let node = self.trie.open(frame, starts);
+            self.path.push(OpenNode { node, starts, longest: 0, weight: Weight::default() });
+        }
+        if let Some(last) = self.path.last_mut() {
+            last.weight += weight;
+            last.longest = last.longest.max(shared + rest.len());
+        }
     }
 
-    /// An empty one with room for so many `bytes` of nodes.
-    pub fn with_room(slots: usize, bytes: usize) -> Self {
-        Self { nodes: Vec::with_capacity(bytes / size_of::<TrieNode>()), ..Self::empty(slots) }
+    pub fn finish(mut self) {
+        self.close_down_to(0);
+        self.trie.finish();
     }
 
-    /// Replaces all that it holds. `token` gives the token of a word.
-    pub fn fill(&mut self, pieces: &[SortedPiece<'_>], token: impl Fn(Word) -> Token) {
-        self.nodes.clear();
-        self.starts.iter_mut().for_each(Vec::clear);
-        self.depths.fill(0);
-        let first = pieces.first().map(|&piece| SortedPiece { shared: 0, ..piece });
-        let pieces = || first.iter().chain(pieces.iter().skip(1));
-        self.nodes.reserve_exact(pieces().map(SortedPiece::trie_bytes).sum::<usize>() / size_of::<TrieNode>());
-        // The nodes from the root to the end of the latest piece, each with the length of the longest piece through it.
-        let mut path = Vec::<(u32, Word, usize)>::new();
-        for piece in pieces().chain(&[SortedPiece { words: &[], shared: 0, weight: Weight::default() }]) {
-            while path.len() > piece.shared as usize
-                && let Some((node, word, longest)) = path.pop()
-            {
-                self.nodes[node as usize].end = self.nodes.len() as u32;
-                if word.starts_tree() {
-                    let depth = &mut self.depths[TreeId::slot(token(word).tree)];
-                    *depth = (longest - path.len()).max(*depth);
-                }
-                if let Some((parent, _, parents_longest)) = path.last_mut() {
-                    let weight = self.nodes[node as usize].weight;
-                    self.nodes[*parent as usize].weight += weight;
-                    *parents_longest = longest.max(*parents_longest);
-                }
+    fn close_down_to(&mut self, length: usize) {
+        while self.path.len() > length
+            && let Some(OpenNode { node, starts, longest, weight }) = self.path.pop()
+        {
+            self.trie.close(node, weight);
+            if starts.is_some() {
+                let depth = &mut self.trie.depths[TreeId::slot(starts)];
+                *depth = (longest - self.path.len()).max(*depth);
             }
-            for &word in &piece.words[path.len()..] {
-                let Token { node: frame, tree } = token(word);
-                let node = self.open(frame, Weight::default(), if word.starts_tree() { tree } else { None });
-                path.push((node, word, 0));
-            }
-            if let Some((last, _, longest)) = path.last_mut() {
-                self.nodes[*last as usize].weight += piece.weight;
-                *longest = piece.words.len().max(*longest);
+            if let Some(parent) = self.path.last_mut() {
+                parent.weight += weight;
+                parent.longest = longest.max(parent.longest);
             }
         }
+    }
+}
+
+impl Trie {
+    /// An empty one with room for about so many `bytes`.
+    pub fn with_room(slots: usize, bytes: usize) -> Self {
+        Self {
+            frames: Vec::with_capacity(bytes / NODE_BYTES),
+            runs: Vec::with_capacity(bytes / size_of::<Run>()),
+            run_ends: Vec::new(),
+            closed: Run::default(),
+            starts: vec![Vec::new(); slots],
+            depths: vec![0; slots],
+        }
+    }
+
+    /// Empties it, to be filled again.
+    pub fn filler<Tokens>(&mut self, token: Tokens) -> Filler<'_, Tokens> {
+        self.frames.clear();
+        self.runs.clear();
+        self.closed = Run::default();
+        self.starts.iter_mut().for_each(Vec::clear);
+        self.depths.fill(0);
+        Filler { trie: self, token, path: Vec::new() }
+    }
+
+    /// Replaces all that it holds.
+    pub fn fill(&mut self, pieces: &[SortedPiece<'_>], token: impl Fn(Word) -> Token) {
+        let mut filler = self.filler(token);
+        let first = pieces.first().map(|&piece| SortedPiece { shared: 0, ..piece });
+        for piece in first.iter().chain(pieces.iter().skip(1)) {
+            filler.add(piece.shared as usize, piece.rest(), piece.weight);
+        }
+        filler.finish();
     }
 
     /// Adds a node, at which a tree may start. Those that are added until it is closed lie below it.
     #[inline]
-    pub fn open(&mut self, frame: NodeId, weight: Weight, starts: Option<TreeId>) -> u32 {
-        let node = self.nodes.len() as u32;
+    pub fn open(&mut self, frame: NodeId, starts: Option<TreeId>) -> u32 {
+        let node = self.frames.len() as u32;
         if starts.is_some() {
             self.starts[TreeId::slot(starts)].push(node);
         }
-        self.nodes.push(TrieNode { frame, end: node + 1, weight });
+        self.frames.push(frame);
         node
     }
 
-    pub fn close(&mut self, node: u32) {
-        self.nodes[node as usize].end = self.nodes.len() as u32;
+    #[inline]
+    pub fn close(&mut self, node: u32, weight: Weight) {
+        let own = Run { last: node, end: self.frames.len() as u32, weight };
+        let child = std::mem::replace(&mut self.closed, own);
+        if child.last != node + 1 || child.weight != weight {
+            self.runs.push(own);
+        }
+    }
+
+    /// Once all nodes are closed.
+    pub fn finish(&mut self) {
+        self.run_ends.clear();
+        self.run_ends.resize(self.frames.len().div_ceil(64), RunEnds::default());
+        self.runs.iter().for_each(|run| self.run_ends[run.last as usize / 64].bits |= 1 << (run.last % 64));
+        let mut count = 0;
+        for ends in &mut self.run_ends {
+            ends.before = count;
+            count += ends.bits.count_ones();
+        }
+        // They were closed from the leaves up, so few are far from their places.
+        for at in 0..self.runs.len() {
+            while let place = self.run_number(self.runs[at].last)
+                && place != at
+            {
+                self.runs.swap(at, place);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn run_number(&self, node: u32) -> usize {
+        let RunEnds { bits, before } = self.run_ends[node as usize / 64];
+        (before + (bits & ((1 << (node % 64)) - 1)).count_ones()) as usize
+    }
+
+    #[inline(always)]
+    fn run(&self, node: u32) -> &Run {
+        &self.runs[self.run_number(node)]
     }
 
     /// The first frames of a tree.
     pub fn top(&self, tree: TreeId) -> Level<'_> {
         let mut nodes = Vec::new();
         for &start in &self.starts[TreeId::slot(Some(tree))] {
-            if self.nodes[start as usize].frame == NodeId::ROOT {
+            if self.frames[start as usize] == NodeId::ROOT {
                 nodes.extend(self.children(start));
             } else {
                 nodes.push(start);
@@ -123,15 +220,16 @@ impl Trie {
     }
 
     fn level(&self, nodes: impl Iterator<Item = u32>) -> Level<'_> {
-        let mut nodes = Vec::from_iter(nodes.map(|node| (self.nodes[node as usize].frame, node)));
+        let mut nodes = Vec::from_iter(nodes.map(|node| (self.frames[node as usize], node)));
         nodes.sort_unstable_by_key(|&(frame, _)| frame);
         Level { trie: self, nodes }
     }
 
     fn children(&self, parent: u32) -> impl Iterator<Item = u32> {
-        let end = self.nodes[parent as usize].end;
+        let &Run { last, end, .. } = self.run(parent);
         let first = Some(parent + 1).filter(|&first| first < end);
-        std::iter::successors(first, move |&child| Some(self.nodes[child as usize].end).filter(|&next| next < end))
+        let sibling = move |&child: &u32| if parent < last { None } else { Some(self.run(child).end) };
+        std::iter::successors(first, move |child| sibling(child).filter(|&next| next < end))
     }
 }
 
@@ -167,6 +265,6 @@ impl Level<'_> {
     }
 
     fn weigh(&self, nodes: &[(NodeId, u32)]) -> Weight {
-        nodes.iter().map(|&(_, node)| self.trie.nodes[node as usize].weight).sum()
+        nodes.iter().map(|&(_, node)| self.trie.run(node).weight).sum()
     }
 }

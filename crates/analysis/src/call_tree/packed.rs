@@ -1,0 +1,107 @@
+//! Sorted pieces of stack, each without the words that it shares with the one before. That is a small part of them, and
+//! no more than their trie takes.
+
+use std::cmp::Ordering;
+
+use fastreport_profile::Weight;
+
+use super::ids::{Token, Word};
+use super::trie::{SortedPiece, Trie};
+
+/// Blocks are freed as they are read, so that a merge takes no second copy.
+const BLOCK_WORDS: usize = 1 << 14;
+
+#[derive(Default)]
+pub(super) struct Packed {
+    blocks: Vec<Block>,
+    /// The last piece, whole.
+    last: Vec<Word>,
+    bytes: usize,
+}
+
+struct Block {
+    entries: Vec<Entry>,
+    words: Vec<Word>,
+}
+
+struct Entry {
+    shared: u32,
+    rest: u32,
+    weight: Weight,
+}
+
+impl Packed {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn merge(&mut self, mut new: &[SortedPiece<'_>]) {
+        let mut words = Vec::new();
+        std::mem::take(self).drain(|shared, rest, weight| {
+            words.truncate(shared);
+            words.extend_from_slice(rest);
+            while let [first, later @ ..] = new
+                && by_words(first.words, &words).is_le()
+            {
+                self.push(first.words, first.weight);
+                new = later;
+            }
+            self.push(&words, weight);
+        });
+        new.iter().for_each(|piece| self.push(piece.words, piece.weight));
+    }
+
+    pub fn into_trie(self, slots: usize, token: impl Fn(Word) -> Token) -> Trie {
+        let mut trie = Trie::with_room(slots, 0);
+        let mut filler = trie.filler(token);
+        self.drain(|shared, rest, weight| filler.add(shared, rest, weight));
+        filler.finish();
+        trie
+    }
+
+    /// `words` are not empty, and do not sort before the last.
+    fn push(&mut self, words: &[Word], weight: Weight) {
+        let shared = shared_words(words, &self.last);
+        let rest = &words[shared..];
+        let block = match self.blocks.last_mut() {
+            Some(Block { entries, .. }) if rest.is_empty() => {
+                return entries.last_mut().into_iter().for_each(|same| same.weight += weight);
+            }
+            Some(block) if block.words.len() + rest.len() <= BLOCK_WORDS => block,
+            full => {
+                full.into_iter().for_each(|block| block.entries.shrink_to_fit());
+                self.blocks.push_mut(Block { entries: Vec::new(), words: Vec::with_capacity(BLOCK_WORDS) })
+            }
+        };
+        block.entries.push(Entry { shared: shared as u32, rest: rest.len() as u32, weight });
+        block.words.extend_from_slice(rest);
+        self.bytes += size_of::<Entry>() + size_of_val(rest);
+        self.last.truncate(shared);
+        self.last.extend_from_slice(rest);
+    }
+
+    /// Calls `each` with how many words a piece shares, its other words, and its weight.
+    fn drain(self, mut each: impl FnMut(usize, &[Word], Weight)) {
+        for Block { entries, words } in self.blocks {
+            let mut start = 0;
+            for Entry { shared, rest, weight } in entries {
+                each(shared as usize, &words[start..][..rest as usize], weight);
+                start += rest as usize;
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn by_words(a: &[Word], b: &[Word]) -> Ordering {
+    let shared = shared_words(a, b);
+    a.get(shared).cmp(&b.get(shared))
+}
+
+/// Pieces are long and start alike, so they are compared four words at a time.
+#[inline(always)]
+pub(super) fn shared_words(a: &[Word], b: &[Word]) -> usize {
+    let fours = a.as_chunks::<4>().0.iter().zip(b.as_chunks::<4>().0);
+    let count = 4 * fours.take_while(|(a, b)| Word::packed(*a) == Word::packed(*b)).count();
+    count + a[count..].iter().zip(&b[count..]).take_while(|(a, b)| a == b).count()
+}
