@@ -72,11 +72,13 @@ fn an_endless_loop_is_cut_off_alike_whatever_the_pieces() {
     use crate::options::Command;
     const JUMP_TO_ITSELF: [u8; 2] = [0xeb, 0xfe];
     const PSB_END: [u8; 2] = [0x02, 0x23];
+    const TSC: [u8; 8] = [0x19, 1, 1, 0, 0, 0, 0, 0];
+    const MODE_64: [u8; 2] = [0x99, 0x01];
     const TAKEN: u8 = 0x06;
     // Each period starts in the loop, and then has an outcome that no branch takes up.
     let fup = [0x5d, 0, 0, 1, 0];
     let nop_then_loop = [0x5d, 2, 0, 1, 0];
-    let period = |start: &[u8]| [&packet::PSB[..], &[0x99, 0x01], start, &PSB_END, &[TAKEN]].concat();
+    let period = |start: &[u8]| [&packet::PSB[..], &TSC, &MODE_64, start, &PSB_END, &[TAKEN]].concat();
     let packets = [period(&nop_then_loop), vec![0x02, 0xf3], fup.into(), period(&fup), period(&fup)].concat();
     let code = [&JUMP_TO_ITSELF[..], &[0x90], &JUMP_TO_ITSELF].concat();
 
