@@ -46,7 +46,8 @@ fn text(output: &Output) -> String {
 fn call_graphs_are_the_same_when_their_stacks_do_not_fit_in_memory() {
     let folder = Folder::with_objects(&["/bin/app"]);
     let recording = wandering(1000);
-    for flags in [&["-g", "graph,0.5"][..], &["-g", "graph,1,callee"], &["--no-children", "-g", "flat,0.1,caller"]] {
+    let flat = ["--no-children", "-g", "flat,0.1,caller"];
+    for flags in [&["-g", "graph,0.5"][..], &["-g", "graph,1,callee"], &["-g", "fractal,20"], &flat] {
         let report =
             |more: &[&str]| stdout(folder.run("report", &recording, Shape::Directory(3)).args(flags).args(more));
         let whole = report(&[]);
