@@ -137,7 +137,7 @@ def scaling(folder: Path) -> None:
         return made(folder / name, [BUILT / "generate", "deal", build, folder / name, str(copies), *map(str, shares)])
 
     def on_one_core(*arguments: str | Path) -> Words:
-        """`script` writes on a thread of its own, which must not have a second core."""
+        """Helper threads, such as the one that reads kallsyms, must not have a second core."""
         return ["taskset", "-c", str(min(os.sched_getaffinity(0))), OURS, *arguments, "-j1"]
 
     wide, jobs = dealt("wide", 10, [1] * 20), (JOBS[1], JOBS[2], JOBS[6])

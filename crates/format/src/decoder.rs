@@ -106,7 +106,7 @@ impl Decoder {
     /// The fields of a sample or any other record. `bytes` start with the record, and may go on past it.
     #[inline(always)]
     pub fn common_fields<'a>(&self, record: &Record<'a>, bytes: &'a [u8]) -> Option<CommonFields<'a>> {
-        self.usual_fields(record, bytes).or_else(|| self.any_fields(record))
+        self.usual_fields(record, bytes).or_else(|| self.any_fields(*record))
     }
 
     /// [`Self::common_fields`], if they lie at fixed places and just fill the record.
@@ -138,11 +138,11 @@ impl Decoder {
     }
 
     #[inline(never)]
-    fn any_fields<'a>(&self, record: &Record<'a>) -> Option<CommonFields<'a>> {
+    fn any_fields<'a>(&self, record: Record<'a>) -> Option<CommonFields<'a>> {
         if record.kind != kind::SAMPLE {
-            return Some(CommonFields { stamp: self.trailer(record), period: 0, raw: &[] });
+            return Some(CommonFields { stamp: self.trailer(&record), period: 0, raw: &[] });
         }
-        let (event, attr, sample) = self.sample(record)?;
+        let (event, attr, sample) = self.sample(&record)?;
         let raw = if attr.samples(field::RAW) { sample.extras(attr, self.endian)?.raw } else { &[] };
         let stamp = Stamp { event, ids: sample.ids, time: sample.time, cpu: sample.cpu };
         Some(CommonFields { stamp, period: sample.period, raw })

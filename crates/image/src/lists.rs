@@ -4,10 +4,9 @@
 use std::hash::Hash;
 use std::ops::Range;
 
-use foldhash::HashMap;
 use rayon::prelude::*;
 
-use crate::parallel::{JOB_ITEMS, Keyed, Shards, groups};
+use crate::parallel::{IdMap, JOB_ITEMS, Keyed, Shards, groups};
 
 /// Numbered lists, each ascending.
 #[derive(Debug)]
@@ -52,7 +51,7 @@ pub(crate) struct Histories<K, T>(Shards<Shard<K, T>>);
 
 #[derive(Debug)]
 struct Shard<K, T> {
-    places: HashMap<K, Range<u32>>,
+    places: IdMap<K, Range<u32>>,
     items: Vec<T>,
 }
 
@@ -60,7 +59,7 @@ impl<K: Copy + Ord + Hash + Send + Sync, T: Send> Histories<K, T> {
     /// Lists the `sources` by their keys, in order. `item` gets the position of one, and makes what stands for it.
     pub fn of<S: Sync>(sources: &[S], key: impl Fn(&S) -> Option<K> + Sync, item: impl Fn(u32) -> T + Sync) -> Self {
         let shard = |keyed: &[Keyed<K>]| {
-            let mut places = HashMap::default();
+            let mut places = IdMap::default();
             places.reserve(groups(keyed).count());
             let mut start = 0;
             for group in groups(keyed) {

@@ -8,8 +8,9 @@ use fastreport_profile::Weight;
 use super::ids::{Token, Word};
 use super::trie::{SortedPiece, Trie};
 
-/// Blocks are freed as they are read, so that a merge takes no second copy.
+/// A merge fills the blocks that it has read. Freed ones would stay with the threads that made them.
 const BLOCK_WORDS: usize = 1 << 14;
+const BLOCK_ENTRIES: usize = 1 << 11;
 
 #[derive(Default)]
 pub(super) struct Packed {
@@ -17,6 +18,7 @@ pub(super) struct Packed {
     /// The last piece, whole.
     last: Vec<Word>,
     bytes: usize,
+    spare: Vec<Block>,
 }
 
 struct Block {
@@ -37,24 +39,31 @@ impl Packed {
 
     pub fn merge(&mut self, mut new: &[SortedPiece<'_>]) {
         let mut words = Vec::new();
-        std::mem::take(self).drain(|shared, rest, weight| {
-            words.truncate(shared);
-            words.extend_from_slice(rest);
-            while let [first, later @ ..] = new
-                && by_words(first.words, &words).is_le()
-            {
-                self.push(first.words, first.weight);
-                new = later;
-            }
-            self.push(&words, weight);
-        });
+        self.last.clear();
+        self.bytes = 0;
+        for mut block in std::mem::take(&mut self.blocks) {
+            block.drain(|shared, rest, weight| {
+                words.truncate(shared);
+                words.extend_from_slice(rest);
+                while let [first, later @ ..] = new
+                    && by_words(first.words, &words).is_le()
+                {
+                    self.push(first.words, first.weight);
+                    new = later;
+                }
+                self.push(&words, weight);
+            });
+            self.spare.push(block);
+        }
         new.iter().for_each(|piece| self.push(piece.words, piece.weight));
     }
 
     pub fn into_trie(self, slots: usize, token: impl Fn(Word) -> Token) -> Trie {
-        let mut trie = Trie::with_room(slots, 0);
+        let mut trie = Trie::with_room(slots, 2 * self.bytes);
         let mut filler = trie.filler(token);
-        self.drain(|shared, rest, weight| filler.add(shared, rest, weight));
+        for mut block in self.blocks {
+            block.drain(|shared, rest, weight| filler.add(shared, rest, weight));
+        }
         filler.finish();
         trie
     }
@@ -67,11 +76,8 @@ impl Packed {
             Some(Block { entries, .. }) if rest.is_empty() => {
                 return entries.last_mut().into_iter().for_each(|same| same.weight += weight);
             }
-            Some(block) if block.words.len() + rest.len() <= BLOCK_WORDS => block,
-            full => {
-                full.into_iter().for_each(|block| block.entries.shrink_to_fit());
-                self.blocks.push_mut(Block { entries: Vec::new(), words: Vec::with_capacity(BLOCK_WORDS) })
-            }
+            Some(block) if block.has_room_for(rest) => block,
+            _ => self.blocks.push_mut(self.spare.pop().unwrap_or_else(Block::new)),
         };
         block.entries.push(Entry { shared: shared as u32, rest: rest.len() as u32, weight });
         block.words.extend_from_slice(rest);
@@ -79,16 +85,25 @@ impl Packed {
         self.last.truncate(shared);
         self.last.extend_from_slice(rest);
     }
+}
+
+impl Block {
+    fn new() -> Self {
+        Self { entries: Vec::with_capacity(BLOCK_ENTRIES), words: Vec::with_capacity(BLOCK_WORDS) }
+    }
+
+    fn has_room_for(&self, words: &[Word]) -> bool {
+        self.entries.len() < BLOCK_ENTRIES && self.words.len() + words.len() <= BLOCK_WORDS
+    }
 
     /// Calls `each` with how many words a piece shares, its other words, and its weight.
-    fn drain(self, mut each: impl FnMut(usize, &[Word], Weight)) {
-        for Block { entries, words } in self.blocks {
-            let mut start = 0;
-            for Entry { shared, rest, weight } in entries {
-                each(shared as usize, &words[start..][..rest as usize], weight);
-                start += rest as usize;
-            }
+    fn drain(&mut self, mut each: impl FnMut(usize, &[Word], Weight)) {
+        let mut start = 0;
+        for Entry { shared, rest, weight } in self.entries.drain(..) {
+            each(shared as usize, &self.words[start..][..rest as usize], weight);
+            start += rest as usize;
         }
+        self.words.clear();
     }
 }
 

@@ -95,6 +95,8 @@ pub(super) enum Collected {
 impl Pieces {
     /// Keeps about `most_bytes` of pieces as they are. With `paths`, their trie takes at most as much again.
     pub fn new(most_bytes: usize, paths: Option<HeavyPaths>) -> Self {
+        // Packing needs no further reading, so it begins sooner.
+        let most_bytes = if paths.is_some() { most_bytes } else { most_bytes / 2 };
         let overflow = match paths {
             Some(paths) => {
                 let block = Box::new(Trie::with_room(paths.slots(), most_bytes / 2));

@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::iter;
 
 use fastreport_image::ObjectId;
-use fastreport_image::parallel::{Keyed, Shards, groups};
+use fastreport_image::parallel::{IdMap, Keyed, Shards, groups};
 use fastreport_symbols::Mapping;
 use fastreport_units::{Moment, Pid, RuntimeAddr};
 use foldhash::HashMap;
@@ -31,7 +31,7 @@ pub(super) struct SomeMappings {
 
 /// What became of each process id in the end.
 #[derive(Default)]
-struct Lives(Shards<HashMap<Pid, Life>>);
+struct Lives(Shards<IdMap<Pid, Life>>);
 
 #[derive(Clone, Copy, Default)]
 struct Life {

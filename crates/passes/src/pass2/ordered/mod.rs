@@ -2,7 +2,7 @@
 //!
 //! Units are started in order of their earliest item, and a worker formats a whole unit into a text. Once the units up
 //! to some point are in, all that precedes the next one's earliest item is final, and goes to a worker to be merged.
-//! One thread hands out both kinds of job, and writes the merged texts in turn.
+//! One worker at a time hands out both kinds of job, and writes the merged texts in turn.
 //!
 //! ```text
 //! data.0  [--A--][---C---][--E--]      Once A, B and C are in, all before
@@ -12,21 +12,23 @@
 //! So memory follows the number of units that overlap in time, which is about the number of CPUs recorded.
 
 mod schedule;
+mod shared_writer;
 mod text;
 mod worker;
 mod writer;
 
 use std::io::{self, Write};
 
-use crossbeam_channel::{Sender, bounded, unbounded};
+use crossbeam_channel::bounded;
 use fastreport_profile::Trust;
 use fastreport_units::Timestamp;
 use rayon::prelude::*;
 
 use self::schedule::{schedule, windows};
+use self::shared_writer::SharedWriter;
 use self::text::{Rank, Text};
 pub use self::worker::Formatter;
-use self::worker::{Done, Window};
+use self::worker::Window;
 use self::writer::Writer;
 use super::pass::Pass;
 use super::tally::{Tally, summarize};
@@ -46,7 +48,7 @@ pub fn run_ordered<F: Formatter>(
     })
 }
 
-/// The same for bytes that only need to follow each other, which spares the one writing thread a step for each sample.
+/// The same for bytes that only need to follow each other, which spares the writer a step for each sample.
 pub fn write_ordered<F: Formatter>(
     recording: &Recording,
     pass: &Pass,
@@ -86,13 +88,9 @@ fn run_window<F: Formatter>(
     let workers = rayon::current_num_threads().min(schedule.len());
     let (give_format, formats) = bounded(Writer::most_formats(workers));
     let (give_merge, merges) = bounded(Writer::most_merges(workers));
-    let (give_back, done) = unbounded();
-    std::thread::scope(|scope| {
-        let writer = scope.spawn(move || {
-            Writer::new(&window.queue.units, schedule, workers, give_format, give_merge).run(done, write)
-        });
-        let work = |give_back: &mut Sender<Done>, _| window.work(make, &formats, &merges, give_back);
-        let tallies = (0..workers).into_par_iter().with_max_len(1).map_with(give_back, work).flatten().collect();
-        writer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(|()| tallies)
-    })
+    let writer =
+        SharedWriter::start(Writer::new(&window.queue.units, schedule, workers, give_format, give_merge), write);
+    let work = |_| window.work(make, &formats, &merges, &|done| writer.deliver(done));
+    let tallies = (0..workers).into_par_iter().with_max_len(1).filter_map(work).collect();
+    writer.into_outcome().map(|()| tallies)
 }

@@ -1,6 +1,6 @@
 //! The jobs of an ordered pass, and a worker's loop.
 
-use crossbeam_channel::{Receiver, Sender, select_biased};
+use crossbeam_channel::{Receiver, select_biased};
 use fastreport_units::{TimeRange, Timestamp};
 
 use super::text::{Item, Portion, Text, merge};
@@ -46,12 +46,12 @@ pub(super) enum Done {
 }
 
 /// Tells the writer if its worker panics, as the job at hand will then never be done.
-struct PanicGuard<'a>(&'a Sender<Done>);
+struct PanicGuard<'a>(&'a dyn Fn(Done));
 
 impl Drop for PanicGuard<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            _ = self.0.send(Done::Panicked);
+            self.0(Done::Panicked);
         }
     }
 }
@@ -73,9 +73,9 @@ impl Window<'_> {
         make: &impl Fn() -> F,
         formats: &Receiver<FormatJob>,
         merges: &Receiver<MergeJob>,
-        done: &Sender<Done>,
+        deliver: &dyn Fn(Done),
     ) -> Option<Tally> {
-        let _guard = PanicGuard(done);
+        let _guard = PanicGuard(deliver);
         let mut state = None;
         let mut format = |FormatJob { job, text }| {
             let (worker, sink) = state.get_or_insert_with(|| {
@@ -99,9 +99,8 @@ impl Window<'_> {
                 recv(merges) -> job => job.map(merge),
                 recv(formats) -> job => job.map(&mut format),
             };
-            if !result.is_ok_and(|result| done.send(result).is_ok()) {
-                return state.map(|(worker, _)| worker.resolver.tally);
-            }
+            let Ok(done) = result else { return state.map(|(worker, _)| worker.resolver.tally) };
+            deliver(done);
         }
     }
 }

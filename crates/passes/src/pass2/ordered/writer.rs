@@ -1,10 +1,10 @@
-//! The one thread of an ordered pass that hands out the jobs and writes their results. It touches no item.
+//! Hands out the jobs of an ordered pass and writes their results. It touches no item.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Sender;
 
 use super::text::{Portion, Rank, Slice, Text};
 use super::worker::{Done, FormatJob, MergeJob};
@@ -14,6 +14,13 @@ use crate::pass2::units::{Job, Unit};
 /// A merge job looks into every open unit, so it waits for about this much text from each, within these bounds.
 const BYTES_PER_SLICE: usize = 8 << 10;
 const MERGE_BYTES: std::ops::RangeInclusive<usize> = (128 << 10)..=(1 << 20);
+
+pub(super) enum Progress {
+    Wrote,
+    /// Nothing can be done until another job is.
+    Waits,
+    Finished,
+}
 
 pub(super) struct Writer<'a> {
     units: &'a [Unit],
@@ -78,21 +85,23 @@ impl<'a> Writer<'a> {
         2 * workers
     }
 
-    pub fn run(mut self, done: Receiver<Done>, write: &mut impl FnMut(&Text) -> io::Result<()>) -> Result<(), Error> {
-        loop {
-            self.open_formatted();
-            self.start_formats();
-            if let Some(text) = self.merged.remove(&self.merges_written) {
-                write(&text).map_err(Error::Output)?;
-                self.merges_written += 1;
-                self.spare_merged.push(text.cleared());
-                done.try_iter().try_for_each(|result| self.take(result))?;
-            } else if self.opened == self.schedule.len() && self.merges_written == self.merges_started {
-                return Ok(());
-            } else {
-                self.take(done.recv().unwrap_or(Done::Panicked))?;
-            }
-        }
+    /// Takes the jobs that are `done`, starts all that there is room for, and writes the next text if that is ready.
+    pub fn step(
+        &mut self,
+        done: Vec<Done>,
+        write: &mut impl FnMut(&Text) -> io::Result<()>,
+    ) -> Result<Progress, Error> {
+        done.into_iter().try_for_each(|result| self.take(result))?;
+        self.open_formatted();
+        self.start_formats();
+        let Some(text) = self.merged.remove(&self.merges_written) else {
+            let is_finished = self.opened == self.schedule.len() && self.merges_written == self.merges_started;
+            return Ok(if is_finished { Progress::Finished } else { Progress::Waits });
+        };
+        write(&text).map_err(Error::Output)?;
+        self.merges_written += 1;
+        self.spare_merged.push(text.cleared());
+        Ok(Progress::Wrote)
     }
 
     fn take(&mut self, result: Done) -> Result<(), Error> {

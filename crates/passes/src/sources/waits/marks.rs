@@ -25,6 +25,14 @@ pub(super) struct Order {
     pub position: Position,
 }
 
+impl Order {
+    /// It compares alike, and without branches.
+    #[inline(always)]
+    pub fn as_number(self) -> u128 {
+        u128::from(self.time.0) << 64 | u128::from(self.position.chunk) << 32 | u128::from(self.position.offset)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Mark {
     pub at: Order,
@@ -186,21 +194,21 @@ impl MarkReader<'_> {
                     let buffer = self.buffers.of(stamp.cpu, file);
                     marks.push(Mark { at: Order { time: stamp.time, position }, ids: stamp.ids, buffer, kind });
                 }
-                kind::FORK | kind::EXIT | kind::COMM => self.task_change(&record, position, file, marks),
+                kind::FORK | kind::EXIT | kind::COMM => self.task_change(record, position, file, marks),
                 _ => {}
             }
         }
     }
 
     #[inline(never)]
-    fn task_change(&self, record: &Record<'_>, position: Position, file: usize, marks: &mut Marks) {
-        let stamp = self.index.container.decoder.trailer(record);
+    fn task_change(&self, record: Record<'_>, position: Position, file: usize, marks: &mut Marks) {
+        let stamp = self.index.container.decoder.trailer(&record);
         let at = Order { time: stamp.time, position };
         let mut push = |ids, kind| marks.push(Mark { at, ids, buffer: self.buffers.of(stamp.cpu, file), kind });
-        match SideBand::parse(record) {
+        match SideBand::parse(&record) {
             Some(SideBand::Fork(change)) if !change.synthesized => push(change.ids, MarkKind::Fork),
             Some(SideBand::Exit(change)) => push(change.ids, MarkKind::Exit),
-            Some(SideBand::Comm(comm)) if comm.exec && !format::write::is_hint(record) => {
+            Some(SideBand::Comm(comm)) if comm.exec && !format::write::is_hint(&record) => {
                 let pid = comm.ids.pid;
                 self.without_exit.born_before(pid, at.time).for_each(|tid| push(TaskIds { pid, tid }, MarkKind::Exit));
                 push(comm.ids, MarkKind::Exec);

@@ -160,7 +160,7 @@ impl Shard<'_> {
     fn advance(&mut self, slots: &[Slot], number: usize, until: Timestamp) {
         slots.iter().for_each(|slot| self.pending.extend_from_slice(&slot.marks.by_shard[number]));
         // Each CPU's marks are in order already, and this sort merges such runs.
-        self.pending.sort_by_key(|mark| mark.at);
+        self.pending.sort_by_key(|mark| mark.at.as_number());
         let ready = self.pending.partition_point(|mark| mark.at.time < until);
         self.pending[..ready].iter().for_each(|mark| self.threads.follow(mark));
         self.pending.drain(..ready);
