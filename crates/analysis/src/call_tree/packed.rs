@@ -37,25 +37,33 @@ impl Packed {
         self.bytes
     }
 
+    /// It takes time by the words of the new pieces, and by those that are stored of the old.
     pub fn merge(&mut self, mut new: &[SortedPiece<'_>]) {
-        let mut words = Vec::new();
+        let mut old = Vec::new();
+        // How many words the first new piece is known to share with the old one.
+        let mut alike = 0;
         self.last.clear();
         self.bytes = 0;
         for mut block in std::mem::take(&mut self.blocks) {
-            block.drain(|shared, rest, weight| {
-                words.truncate(shared);
-                words.extend_from_slice(rest);
-                while let [first, later @ ..] = new
-                    && by_words(first.words, &words).is_le()
-                {
-                    self.push(first.words, first.weight);
+            block.drain(|mut shared, rest, weight| {
+                old.truncate(shared);
+                old.extend_from_slice(rest);
+                alike = alike.min(shared);
+                while let [first, later @ ..] = new {
+                    alike += shared_words(&first.words[alike..], &old[alike..]);
+                    if first.words.get(alike) > old.get(alike) {
+                        break;
+                    }
+                    self.push(first.words, 0, first.weight);
                     new = later;
+                    alike = 0;
+                    shared = 0;
                 }
-                self.push(&words, weight);
+                self.push(&old, shared, weight);
             });
             self.spare.push(block);
         }
-        new.iter().for_each(|piece| self.push(piece.words, piece.weight));
+        new.iter().for_each(|piece| self.push(piece.words, 0, piece.weight));
     }
 
     pub fn into_trie(self, slots: usize, token: impl Fn(Word) -> Token) -> Trie {
@@ -68,9 +76,9 @@ impl Packed {
         trie
     }
 
-    /// `words` are not empty, and do not sort before the last.
-    fn push(&mut self, words: &[Word], weight: Weight) {
-        let shared = shared_words(words, &self.last);
+    /// `words` are not empty, do not sort before the last piece, and share at least so many with it as are `known`.
+    fn push(&mut self, words: &[Word], known: usize, weight: Weight) {
+        let shared = known + shared_words(&words[known..], &self.last[known..]);
         let rest = &words[shared..];
         let block = match self.blocks.last_mut() {
             Some(Block { entries, .. }) if rest.is_empty() => {

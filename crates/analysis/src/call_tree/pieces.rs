@@ -93,7 +93,7 @@ pub(super) enum Collected {
 }
 
 impl Pieces {
-    /// Keeps about `most_bytes` of pieces as they are. With `paths`, their trie takes at most as much again.
+    /// With `paths`, it keeps about `most_bytes` of pieces, and as much again for their trie. Without, it keeps them all.
     pub fn new(most_bytes: usize, paths: Option<HeavyPaths>) -> Self {
         // Packing needs no further reading, so it begins sooner.
         let most_bytes = if paths.is_some() { most_bytes } else { most_bytes / 2 };

@@ -13,8 +13,8 @@ use rayon::prelude::*;
 use super::changes::{Change, ChangeKind};
 use super::object_key::{ObjectKeys, ObjectKind};
 
-/// So many are kept for their layouts, and as many again for their processes.
-const MOST_KEPT: usize = 8;
+const MOST_LAYOUTS: usize = 8;
+const MOST_PROCESSES: usize = 16;
 const MOST_GENERATIONS: usize = 16;
 /// It is fixed, so that the same mappings are kept at any number of threads.
 const JOB_CHANGES: usize = 1 << 13;
@@ -23,8 +23,8 @@ const LOW_ADDRESSES: RuntimeAddr = RuntimeAddr(1 << 32);
 
 #[derive(Default)]
 pub(super) struct SomeMappings {
-    of_files: HashMap<ObjectId, Vec<Mapping>>,
-    of_generated_code: HashMap<Pid, Vec<Mapping>>,
+    of_files: HashMap<ObjectId, Kept>,
+    of_generated_code: HashMap<Pid, Kept>,
     /// Empty unless there is generated code to inherit.
     lives: Lives,
 }
@@ -112,10 +112,10 @@ impl SomeMappings {
                     }
                 }
                 if matches!(key.kind, ObjectKind::File | ObjectKind::NamedMemory { .. }) {
-                    keep_if_new(some.of_files.entry(new.object).or_default(), mapping);
+                    some.of_files.entry(new.object).or_default().add_if_new(mapping);
                 }
                 if let ObjectKind::Generated { pid } | ObjectKind::NamedMemory { pid } = key.kind {
-                    keep_if_new(some.of_generated_code.entry(pid).or_default(), mapping);
+                    some.of_generated_code.entry(pid).or_default().add_if_new(mapping);
                 }
             }
             some
@@ -132,34 +132,51 @@ impl SomeMappings {
     }
 
     pub fn of_file(&self, object: ObjectId) -> Vec<Mapping> {
-        self.of_files.get(&object).cloned().unwrap_or_default()
+        self.of_files.get(&object).map(|kept| kept.mappings.clone()).unwrap_or_default()
     }
 
     /// Those that `pid` made, or else was born with.
     pub fn of_generated_code(&self, pid: Pid) -> Vec<Mapping> {
         if let Some(own) = self.of_generated_code.get(&pid) {
-            return own.clone();
+            return own.mappings.clone();
         }
         let inherited = self.lives.forebears(pid).find_map(|forebear| self.of_generated_code.get(&forebear));
         let has_exited = self.lives.get(pid).is_over;
-        inherited.into_iter().flatten().map(|&mapping| Mapping { pid, has_exited, ..mapping }).collect()
+        inherited
+            .into_iter()
+            .flat_map(|kept| &kept.mappings)
+            .map(|&mapping| Mapping { pid, has_exited, ..mapping })
+            .collect()
     }
 }
 
-fn keep_all_new<K: Hash + Eq>(kept: &mut HashMap<K, Vec<Mapping>>, later: HashMap<K, Vec<Mapping>>) {
-    for (key, mappings) in later {
-        let kept = kept.entry(key).or_default();
-        mappings.into_iter().for_each(|mapping| keep_if_new(kept, mapping));
+fn keep_all_new<K: Hash + Eq>(all: &mut HashMap<K, Kept>, later: HashMap<K, Kept>) {
+    for (key, Kept { mappings, .. }) in later {
+        let kept = all.entry(key).or_default();
+        mappings.into_iter().for_each(|mapping| kept.add_if_new(mapping));
     }
 }
 
-fn keep_if_new(kept: &mut Vec<Mapping>, new: Mapping) {
-    let layout = |mapping: &Mapping| (mapping.offset, mapping.span.length(), mapping.span.start.min(LOW_ADDRESSES));
-    let has_new_layout = kept.len() < MOST_KEPT && kept.iter().all(|known| layout(known) != layout(&new));
-    let has_new_process = kept.len() < 2 * MOST_KEPT
-        && !new.has_exited
-        && kept.iter().all(|known| known.has_exited || known.pid != new.pid);
-    if has_new_layout || has_new_process {
-        kept.push(new);
+/// The mappings of one object that brought its first layouts, and its first living processes.
+#[derive(Default)]
+struct Kept {
+    mappings: Vec<Mapping>,
+    layouts: usize,
+    processes: usize,
+}
+
+impl Kept {
+    fn add_if_new(&mut self, new: Mapping) {
+        let layout = |mapping: &Mapping| (mapping.offset, mapping.span.length(), mapping.span.start.min(LOW_ADDRESSES));
+        let has_new_layout =
+            self.layouts < MOST_LAYOUTS && self.mappings.iter().all(|known| layout(known) != layout(&new));
+        let has_new_process = self.processes < MOST_PROCESSES
+            && !new.has_exited
+            && self.mappings.iter().all(|known| known.has_exited || known.pid != new.pid);
+        if has_new_layout || has_new_process {
+            self.layouts += usize::from(has_new_layout);
+            self.processes += usize::from(has_new_process);
+            self.mappings.push(new);
+        }
     }
 }

@@ -36,7 +36,8 @@ use super::units::Queue;
 use crate::model::Error;
 use crate::recording::Recording;
 
-/// Formats the samples of `pass`, and calls `write` with the time and bytes of each, in order of time.
+/// Formats the samples of `pass`, and calls `write` with the time and bytes of each, in order of time. It is called
+/// on the pool, and must not start jobs there.
 pub fn run_ordered<F: Formatter>(
     recording: &Recording,
     pass: &Pass,
