@@ -1,6 +1,6 @@
 //! Finding the event that a record belongs to, and with it the record's layout.
 
-use fastreport_units::{Cpu, TaskIds, Timestamp};
+use fastreport_units::{Cpu, Timestamp};
 
 use crate::attr::{Attr, AttrFlag, Event, field};
 use crate::bytes::{Endian, Reader};
@@ -8,28 +8,7 @@ use crate::event_ids::EventIds;
 use crate::record::{Record, kind};
 use crate::sample::Sample;
 use crate::shape::{Shape, Window};
-
-/// Who wrote a record, when and where. An absent task, CPU or time is its type's `NONE`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    pub event: usize,
-    pub ids: TaskIds,
-    pub time: Timestamp,
-    pub cpu: Cpu,
-}
-
-impl Stamp {
-    pub const NONE: Self = Self { event: 0, ids: TaskIds::NONE, time: Timestamp::NONE, cpu: Cpu::NONE };
-}
-
-/// What most readers need of a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CommonFields<'a> {
-    pub stamp: Stamp,
-    /// Only a sample has a period or raw data.
-    pub period: u64,
-    pub raw: &'a [u8],
-}
+use crate::stamp::{CommonFields, Stamp};
 
 /// The bytes that those of some fixed `fields` take which an event has.
 fn size_of_fields(attr: &Attr, fields: u64) -> usize {

@@ -20,17 +20,19 @@ mod scan;
 mod shape;
 mod sideband;
 mod source;
+mod stamp;
 mod stream;
 pub mod write;
 
 pub use attr::{Attr, AttrFlag, Event, field};
 pub use bytes::{Endian, Reader, Words};
 pub use container::{Codec, Container, Enclosed, Layout, RotatedName, Sniffed, sniff};
-pub use decoder::{CommonFields, Decoder, Stamp};
+pub use decoder::Decoder;
 pub use error::{Cause, Damage, Defect, Error, shown};
 pub use features::{BuildIdEntry, Features, Group, feature};
 pub use header::FileHeader;
 pub use inflate::{Inflater, Piece};
+pub use stamp::{CommonFields, Stamp};
 
 pub use record::{CpuMode, Record, Records, kind};
 pub use sample::{Branch, Branches, Counter, Extras, Registers, Sample, Weight};

@@ -9,10 +9,11 @@ use std::io;
 use fastreport_units::Timestamp;
 
 use crate::bytes::Endian;
-use crate::decoder::{CommonFields, Decoder, Stamp};
+use crate::decoder::Decoder;
 use crate::error::Defect;
 use crate::plausible::{self, CONFIRMING_RECORDS, Verdict, is_framed, starts_a_record};
 use crate::record::{Record, kind};
+use crate::stamp::{CommonFields, Stamp};
 use crate::stream::ReadAt;
 
 const BLOCK: usize = 256 << 10;

@@ -7,8 +7,8 @@ use fastreport_units::{Cpu, Pid, RuntimeAddr, TaskIds, Tid, Timestamp};
 
 use crate::attr::{Attr, field};
 use crate::bytes::{Endian, Words};
-use crate::decoder::{CommonFields, Stamp};
 use crate::record::{Record, kind};
+use crate::stamp::{CommonFields, Stamp};
 
 /// More words than the fields before a call chain can take. As a power of two, it spares the bounds checks.
 const WINDOW: usize = 16;

@@ -4,12 +4,13 @@ use fastreport_units::Timestamp;
 
 use crate::attr::{Attr, Event};
 use crate::bytes::{Endian, Words, until_nul};
-use crate::decoder::{Decoder, Stamp};
+use crate::decoder::Decoder;
 use crate::error::{Cause, Defect};
 use crate::features::{Features, feature};
 use crate::limits;
 use crate::record::{Record, kind};
 use crate::scan::{Scanner, Visitor};
+use crate::stamp::Stamp;
 use crate::stream::Stream;
 
 pub(super) fn descriptions(stream: &Stream, endian: Endian) -> Result<(Vec<Event>, Features), Cause> {

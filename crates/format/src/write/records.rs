@@ -4,9 +4,10 @@ use fastreport_units::{TaskIds, Timestamp};
 
 use super::Writer;
 use crate::attr::{Attr, AttrFlag, field};
-use crate::decoder::{Decoder, Stamp};
+use crate::decoder::Decoder;
 use crate::record::Record;
 use crate::sideband::{FileId, Ksymbol, Mmap, TaskChange};
+use crate::stamp::Stamp;
 
 /// In `misc`, marks a record that `rewrite` added to tell other readers what fastreport works out by itself. These
 /// bits are unused, and a pattern in eight of them is not what a later kernel's new flag would look like.
