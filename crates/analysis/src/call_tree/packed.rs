@@ -116,9 +116,9 @@ impl Block {
 }
 
 #[inline(always)]
-pub(super) fn by_words(a: &[Word], b: &[Word]) -> Ordering {
-    let shared = shared_words(a, b);
-    a.get(shared).cmp(&b.get(shared))
+pub(super) fn by_words(a: &SortedPiece<'_>, b: &SortedPiece<'_>) -> Ordering {
+    let shared = shared_words(a.words, b.words);
+    a.words.get(shared).cmp(&b.words.get(shared))
 }
 
 /// Pieces are long and start alike, so they are compared four words at a time.

@@ -152,7 +152,7 @@ impl Pieces {
             let mut shards = self.shards.lock_all();
             if is_full() {
                 let mut pieces = unsorted(shards.iter().map(|shard| &**shard));
-                pieces.sort_unstable_by(|a, b| by_words(a.words, b.words));
+                pieces.sort_unstable_by(by_words);
                 let mut overflow = lock(&self.overflow);
                 overflow.take(&with_shared_words(pieces), self.most_bytes.load(Relaxed), tokens);
                 // A merge reads all that is packed, so they must become rarer as that grows.
@@ -169,7 +169,7 @@ impl Pieces {
         let token = |word: Word| *tokens.get(word.token());
         let mut sets = Vec::from_iter(self.shards.into_inner().map(|set| PieceSet { index: HashTable::new(), ..set }));
         let mut pieces = unsorted(&sets);
-        pieces.par_sort_unstable_by(|a, b| by_words(a.words, b.words));
+        pieces.par_sort_unstable_by(by_words);
         let pieces = with_shared_words(pieces);
         let most_bytes = self.most_bytes.into_inner();
         let trie_bytes = pieces.iter().map(SortedPiece::trie_bytes).sum::<usize>();

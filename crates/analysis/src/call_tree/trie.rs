@@ -60,7 +60,14 @@ pub(super) struct Trie {
 pub(super) struct Frontier {
     pub frame: NodeId,
     pub weight: Weight,
-    nodes: Vec<u32>,
+    nodes: Vec<Node>,
+}
+
+/// A node's number, and that of its run.
+#[derive(Clone, Copy)]
+struct Node {
+    index: u32,
+    run: u32,
 }
 
 /// Adds sorted pieces to an empty trie.
@@ -183,7 +190,7 @@ impl Trie {
         }
         // They were closed from the leaves up, so few are far from their places.
         for at in 0..self.runs.len() {
-            while let place = self.run_number(self.runs[at].last)
+            while let place = self.node(self.runs[at].last).run as usize
                 && place != at
             {
                 self.runs.swap(at, place);
@@ -192,54 +199,62 @@ impl Trie {
     }
 
     #[inline(always)]
-    fn run_number(&self, node: u32) -> usize {
-        let RunEnds { bits, before } = self.run_ends[node as usize / 64];
-        (before + (bits & ((1 << (node % 64)) - 1)).count_ones()) as usize
-    }
-
-    #[inline(always)]
-    fn run(&self, node: u32) -> &Run {
-        &self.runs[self.run_number(node)]
+    fn node(&self, index: u32) -> Node {
+        let RunEnds { bits, before } = self.run_ends[index as usize / 64];
+        Node { index, run: before + (bits & ((1 << (index % 64)) - 1)).count_ones() }
     }
 
     /// The first frames of a tree.
     pub fn top(&self, tree: TreeId) -> Level<'_> {
-        let mut nodes = Vec::new();
+        let mut level = Level { trie: self, nodes: Vec::new() };
         for &start in &self.starts[TreeId::slot(Some(tree))] {
             if self.frames[start as usize] == NodeId::ROOT {
-                nodes.extend(self.children(start));
+                level.add_children(self.node(start));
             } else {
-                nodes.push(start);
+                level.add(self.node(start));
             }
         }
-        self.level(nodes.into_iter())
+        level.sorted()
     }
 
     pub fn below(&self, frontier: &Frontier) -> Level<'_> {
-        self.level(frontier.nodes.iter().flat_map(|&node| self.children(node)))
-    }
-
-    fn level(&self, nodes: impl Iterator<Item = u32>) -> Level<'_> {
-        let mut nodes = Vec::from_iter(nodes.map(|node| (self.frames[node as usize], node)));
-        nodes.sort_unstable_by_key(|&(frame, _)| frame);
-        Level { trie: self, nodes }
-    }
-
-    fn children(&self, parent: u32) -> impl Iterator<Item = u32> {
-        let &Run { last, end, .. } = self.run(parent);
-        let first = Some(parent + 1).filter(|&first| first < end);
-        let sibling = move |&child: &u32| if parent < last { None } else { Some(self.run(child).end) };
-        std::iter::successors(first, move |child| sibling(child).filter(|&next| next < end))
+        let mut level = Level { trie: self, nodes: Vec::with_capacity(frontier.nodes.len()) };
+        frontier.nodes.iter().for_each(|&node| level.add_children(node));
+        level.sorted()
     }
 }
 
 /// The nodes that follow a path, by their frames.
 pub(super) struct Level<'a> {
     trie: &'a Trie,
-    nodes: Vec<(NodeId, u32)>,
+    nodes: Vec<(NodeId, Node)>,
 }
 
 impl Level<'_> {
+    #[inline(always)]
+    fn add(&mut self, node: Node) {
+        self.nodes.push((self.trie.frames[node.index as usize], node));
+    }
+
+    #[inline(always)]
+    fn add_children(&mut self, parent: Node) {
+        let Run { last, end, .. } = self.trie.runs[parent.run as usize];
+        let mut index = parent.index + 1;
+        if index <= last {
+            return self.add(Node { index, ..parent });
+        }
+        while index < end {
+            let child = self.trie.node(index);
+            self.add(child);
+            index = self.trie.runs[child.run as usize].end;
+        }
+    }
+
+    fn sorted(mut self) -> Self {
+        self.nodes.sort_unstable_by_key(|&(frame, _)| frame);
+        self
+    }
+
     /// The weight of the stacks that go on with a frame, and of those that end here.
     pub fn onward_and_ended(&self) -> [Weight; 2] {
         let (onward, ended) = self.nodes.split_at(self.nodes.partition_point(|&(frame, _)| frame != NodeId::END));
@@ -264,7 +279,7 @@ impl Level<'_> {
         self.nodes.first().map(|node| node.0) == self.nodes.last().map(|node| node.0)
     }
 
-    fn weigh(&self, nodes: &[(NodeId, u32)]) -> Weight {
-        nodes.iter().map(|&(_, node)| self.trie.run(node).weight).sum()
+    fn weigh(&self, nodes: &[(NodeId, Node)]) -> Weight {
+        nodes.iter().map(|&(_, node)| self.trie.runs[node.run as usize].weight).sum()
     }
 }
