@@ -46,6 +46,8 @@ pub enum Defect {
     Cut,
     #[error("the file is cut short, by an amount that cannot be known")]
     CutByUnknownAmount,
+    #[error("perf record -z did not write the end of its compressed data, so the file's last samples are missing")]
+    Unflushed,
     #[error("zeroed bytes")]
     Zeroed,
     #[error("garbled bytes")]
@@ -74,7 +76,7 @@ pub enum Defect {
 
 impl Defect {
     pub fn is_cut(self) -> bool {
-        matches!(self, Self::Cut | Self::CutByUnknownAmount)
+        matches!(self, Self::Cut | Self::CutByUnknownAmount | Self::Unflushed)
     }
 }
 

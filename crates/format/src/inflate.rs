@@ -31,6 +31,11 @@ impl Piece {
             _ => None,
         }
     }
+
+    /// Whether its record is as long as one can be, but for padding.
+    pub fn is_full(&self) -> bool {
+        self.length > u32::from(u16::MAX) - 32
+    }
 }
 
 /// Reads the decompressed stream. Offsets count decompressed bytes, and must not go back.

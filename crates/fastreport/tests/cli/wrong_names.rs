@@ -154,3 +154,23 @@ fn a_cut_has_a_size_only_where_a_header_gives_one() {
         assert_eq!(warnings.contains("cut short, by an amount that cannot be known"), !is_known, "{warnings}");
     }
 }
+
+#[test]
+fn the_recorder_is_blamed_for_compressed_data_that_ends_with_a_full_record() {
+    const FRAME_HEADER: [u8; 6] = [0x28, 0xb5, 0x2f, 0xfd, 0, 0x58];
+    let folder = Folder::with_objects(&["/bin/app"]);
+    let mut r = Recording::default();
+    r.exec(1, "app").mmap(1, CODE, PAGE, "/bin/app");
+    run_at(&mut r, 1, &[(CODE, 3000)]);
+    for (size, cause) in [(u16::MAX, "perf record -z did not write the end"), (50_001, "the file is cut short")] {
+        let mut report = folder.run("report", &r, Shape::Directory(1));
+        let file = folder.path().join("perf.data/data.0");
+        let plain = fs::read(&file).unwrap();
+        let stored_block = |bytes: &[u8]| [&(bytes.len() << 3).to_le_bytes()[..3], bytes].concat();
+        let header = [&81u32.to_le_bytes()[..], &[0; 2], &size.to_le_bytes(), &FRAME_HEADER].concat();
+        let record = [header, stored_block(&plain[..30_001]), stored_block(&plain[30_001..70_000])].concat();
+        fs::write(&file, &record[..size.into()]).unwrap();
+        let warnings = warnings(&mut report);
+        assert!(warnings.contains(cause), "{warnings}");
+    }
+}

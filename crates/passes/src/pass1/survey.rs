@@ -194,7 +194,9 @@ impl Surveyor<'_> {
         if let Some(offset) = bad_block.or(refused).map(|(offset, _)| offset).or(unusable) {
             findings.damage.push(Damage { path, offset, length: end - offset, defect: Defect::Undecodable });
         } else if is_cut && plain.damage.is_empty() {
-            findings.damage.push(Damage { path, offset: end, length: 0, defect: Defect::Cut });
+            // What does not fit in a record stays with perf's compressor until the next one, and there may be none.
+            let defect = if pieces.last().is_some_and(Piece::is_full) { Defect::Unflushed } else { Defect::Cut };
+            findings.damage.push(Damage { path, offset: end, length: 0, defect });
         }
         Ok((records, findings))
     }
