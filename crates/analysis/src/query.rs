@@ -52,6 +52,7 @@ impl Query {
             splits_waits: self.splits_waits || !self.selection.states.is_empty(),
             by_latency: self.by_latency,
             sums_repeats: false,
+            memo: None,
             cancel: self.cancel.clone(),
         }
     }

@@ -1,6 +1,7 @@
 //! A table with the call graphs of its larger rows: what `perf report` shows.
 
 use fastreport_passes::model::Error;
+use fastreport_passes::pass2::Memo;
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{Builder, Profile, Trust};
 
@@ -53,7 +54,9 @@ impl Report {
 
         let has_parent = spec.keys().any(|key| *key == Key::Parent);
         let needs_stacks = has_parent || counts.iter().any(|counts| counts.layout.children);
-        let pass = if profile.is_some() { spec.query.pass(true) } else { spec.pass(needs_stacks) };
+        let mut pass = if profile.is_some() { spec.query.pass(true) } else { spec.pass(needs_stacks) };
+        let is_read_again = spec.call_graphs.is_some() && pass.stacks && recordings.len() == 1;
+        pass.memo = (is_read_again && pass.sums_repeats).then(Memo::default);
         let mut trust = Trust::default();
         for recording in recordings {
             let counted = recording.while_open(|recording| {
@@ -74,8 +77,9 @@ impl Report {
         let mut table = progress.phase("rows", 0, || Table::new(spec, recordings, layouts.clone(), counts));
         apart.add_to(&mut table);
         let options = table.spec.call_graphs;
-        let call_trees =
-            options.map(|options| CallTrees::of_large_rows(recordings, &table, options, bounds)).transpose()?;
+        let call_trees = options
+            .map(|options| CallTrees::of_large_rows(recordings, &table, options, bounds, pass.memo))
+            .transpose()?;
         if let Some(trees) = &call_trees {
             trees.order_ties(&mut table);
         }

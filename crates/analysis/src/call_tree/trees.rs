@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastreport_passes::model::{Catalog, Error, Interner};
-use fastreport_passes::pass2::Pass;
+use fastreport_passes::pass2::{Memo, Pass};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::session::CancelToken;
 use fastreport_profile::Weight;
@@ -59,7 +59,7 @@ impl CallTrees {
         let TreeQuery { options, own_samples_only, cancel } = wanted;
         let keys = rows.iter().map(|&id| (table.row(id).key, None));
         let reach = if own_samples_only { Reach::OwnSamples } else { Reach::FromTheRow };
-        Self::collect(recordings, table, keys, options, reach, Frequent::Any, cancel)
+        Self::collect(recordings, table, keys, options, reach, Frequent::Any, &Pass { cancel, ..table.spec.pass(true) })
     }
 
     /// perf's graphs, for the rows that are above the threshold. `bounds` are the rows of the [`bounding_layout`].
@@ -68,6 +68,7 @@ impl CallTrees {
         table: &Table,
         options: GraphOptions,
         bounds: Option<Counts<'_>>,
+        memo: Option<Memo>,
     ) -> Result<Self, Error> {
         // Only the first event of a section has graphs.
         let least_of = |section: &Section| {
@@ -99,7 +100,7 @@ impl CallTrees {
             (row.key, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
         });
         let reach = if children { Reach::OwnSamplesAndChildren } else { Reach::OwnSamples };
-        Self::collect(recordings, table, large, options, reach, frequent, table.spec.query.cancel.clone())
+        Self::collect(recordings, table, large, options, reach, frequent, &Pass { memo, ..table.spec.pass(true) })
     }
 
     /// If each of the `rows` comes with the share of it that a path must have, memory is bounded.
@@ -110,7 +111,7 @@ impl CallTrees {
         options: GraphOptions,
         reach: Reach,
         frequent: Frequent,
-        cancel: CancelToken,
+        pass: &Pass,
     ) -> Result<Self, Error> {
         let order = options.order.unwrap_or(table.spec.stack_order);
         let mut trees = HashMap::default();
@@ -139,11 +140,10 @@ impl CallTrees {
             tokens: Interner::default(),
             pieces: Pieces::new(budget, shares.map(HeavyPaths::new)),
         };
-        let pass = Pass { cancel, ..table.spec.pass(true) };
         let trie = loop {
             for recording in if trees.is_empty() { &[] } else { recordings } {
                 recording.while_open(|recording| {
-                    table.spec.query.run(recording, &pass, || Collector::new(&plan, recording)).map(drop)
+                    table.spec.query.run(recording, pass, || Collector::new(&plan, recording)).map(drop)
                 })?;
             }
             let pieces = std::mem::replace(&mut plan.pieces, Pieces::new(0, None));

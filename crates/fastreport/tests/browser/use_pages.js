@@ -148,6 +148,11 @@ async function invertedAndCommands() {
   assert.deepEqual(await texts("#commands td"), ["99.51%", "7", "app", "0.49%", "3", "a; b 2"]);
   await page.click("#commands tr");
   await agreesWith("--event cpu-clock --comms app --percentage relative");
+  // A window with no room for the graph must raise no error.
+  for (const size of [1, 1400]) {
+    await page.setViewport({ width: size, height: size });
+    await page.evaluate(() => new Promise((done) => requestAnimationFrame(() => setTimeout(done))));
+  }
 }
 
 async function idleMachine() {

@@ -7,6 +7,7 @@ mod batch;
 mod chunk;
 mod doubts;
 mod frame_pointers;
+mod memo;
 mod ordered;
 mod pass;
 mod repeats;
@@ -19,6 +20,7 @@ mod unordered;
 mod unresolved;
 
 pub use self::batch::SampleBatch;
+pub use self::memo::Memo;
 pub use self::ordered::{Formatter, run_ordered, write_ordered};
 pub use self::pass::{CpuRange, Pass};
 pub use self::sink::Sink;

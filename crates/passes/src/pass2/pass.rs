@@ -2,6 +2,7 @@
 
 use fastreport_units::{Cpu, Moment, Span, TimeRange, Timestamp};
 
+use super::memo::Memo;
 use crate::session::CancelToken;
 
 /// The CPUs from `first` to `last`, both included.
@@ -31,6 +32,8 @@ pub struct Pass {
     /// task, CPU, stack, state and parallelism. Of their other fields the sinks must need none. Unless they are waits,
     /// their periods are equal too. It is for passes in any order only.
     pub sums_repeats: bool,
+    /// Where a pass that sums repeats may leave its samples for the next, or finds those of the last.
+    pub memo: Option<Memo>,
     pub cancel: CancelToken,
 }
 
@@ -45,6 +48,7 @@ impl Default for Pass {
             splits_waits: false,
             by_latency: false,
             sums_repeats: false,
+            memo: None,
             cancel: CancelToken::default(),
         }
     }

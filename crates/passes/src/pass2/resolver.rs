@@ -8,6 +8,7 @@ use fastreport_unwind::{Arch, Code, End, Unwinder, UserState};
 
 use super::batch::SampleBatch;
 use super::frame_pointers::Inspector;
+use super::memo::Log;
 use super::pass::Pass;
 use super::repeats::Repeats;
 use super::sink::Sink;
@@ -39,6 +40,8 @@ pub(super) struct Resolver<'a> {
     /// By event, whether its samples go through `repeats`.
     may_repeat: Vec<bool>,
     repeats: Repeats,
+    /// It is given up at the first sample that it cannot hold.
+    pub log: Option<Log>,
 }
 
 /// The records that went into a batch.
@@ -105,6 +108,7 @@ impl<'a> Resolver<'a> {
             inspector: Inspector::new(recording),
             may_repeat: recording.events.iter().map(may_repeat).collect(),
             repeats: Repeats::default(),
+            log: None,
         }
     }
 
@@ -143,6 +147,7 @@ impl<'a> Resolver<'a> {
         samples: &[PlainSample<'_>],
         sink: &mut impl Sink,
     ) {
+        self.log = None;
         let event = &self.events[first.event];
         let spaces = [context.spaces.user.in_user_mode(), context.spaces.kernel];
         let leaf = |sample: &PlainSample<'_>| {
@@ -186,8 +191,8 @@ impl<'a> Resolver<'a> {
     /// Adds a sample to the repeats, unless it has to be resolved by itself.
     #[inline(never)]
     fn hold(&mut self, raw: &RawSample<'_>) -> bool {
-        let needs_own_stack =
-            self.pass.stacks && (!raw.callchain[1].is_empty() || self.inspector.picks(raw.moment, raw.ip));
+        let is_inspected = || raw.record.is_some() && self.inspector.picks(raw.moment, raw.ip);
+        let needs_own_stack = self.pass.stacks && (!raw.callchain[1].is_empty() || is_inspected());
         if self.repeats.pauses() || raw.ids.tid.is_none() || needs_own_stack {
             return false;
         }
@@ -209,11 +214,16 @@ impl<'a> Resolver<'a> {
     }
 
     #[inline(never)]
-    fn resolve_now(&mut self, raw: &RawSample<'_>, sink: &mut impl Sink) {
+    pub fn resolve_now(&mut self, raw: &RawSample<'_>, sink: &mut impl Sink) {
         let event = &self.events[raw.event];
         let reaped = if raw.ids.tid.is_none() { self.reaped_task(event, raw) } else { None };
         let ids = reaped.as_ref().map_or(raw.ids, |task| task.ids);
         let comm = reaped.as_ref().map_or(raw.comm, |task| task.comm);
+        if let Some(log) = &mut self.log
+            && !(self.may_repeat[raw.event] && log.add(&RawSample { ids, comm, ..*raw }, self.scheduling))
+        {
+            self.log = None;
+        }
         let context = *self.locator.task_context(ids, raw.moment);
         let user = context.spaces.seen_from(raw.mode).user;
 

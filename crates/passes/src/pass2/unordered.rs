@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use fastreport_profile::Trust;
 use rayon::prelude::*;
 
+use super::memo::{Kept, Log};
 use super::pass::Pass;
 use super::resolver::Resolver;
 use super::sink::Sink;
@@ -16,6 +17,14 @@ use crate::recording::Recording;
 /// Gives every sample of `pass` to one of the sinks that `make` makes, at most one for each thread.
 pub fn run<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + Sync) -> Result<(Vec<S>, Trust), Error> {
     recording.check_open()?;
+    if let Some(Kept { logs, trust }) = pass.memo.as_ref().and_then(|memo| memo.0.get()) {
+        return Ok((replay(recording, pass, logs, make), trust.clone()));
+    }
+    let start = || {
+        let mut resolver = Resolver::new(recording, pass);
+        resolver.log = pass.memo.as_ref().map(|_| Log::new(&recording.session));
+        (Worker::new(resolver), make())
+    };
     let queue = Queue::new(recording, pass);
     let failed = AtomicBool::new(false);
     let work = |index| {
@@ -23,18 +32,36 @@ pub fn run<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + S
         while !failed.load(Relaxed)
             && let Some(job) = queue.next(index)
         {
-            let (worker, sink) = state.get_or_insert_with(|| (Worker::new(Resolver::new(recording, pass)), make()));
+            let (worker, sink) = state.get_or_insert_with(start);
             worker.run(&queue, job, sink).inspect_err(|_| failed.store(true, Relaxed))?;
         }
         Ok(state.map(|(mut worker, mut sink)| {
             worker.resolver.release_repeats(&mut sink);
             sink.finish();
-            (sink, worker.resolver.tally)
+            (sink, worker.resolver.tally, worker.resolver.log)
         }))
     };
     let workers = (0..rayon::current_num_threads()).into_par_iter().with_max_len(1);
     let run_all = || workers.map(work).collect::<Result<Vec<_>, Error>>();
     let done = recording.session.progress.phase("samples", queue.len() as u64, run_all)?;
-    let (sinks, tallies): (_, Vec<_>) = done.into_iter().flatten().unzip();
-    Ok((sinks, summarize(recording, tallies)))
+    let (sinks, tallies, logs): (Vec<_>, Vec<_>, Vec<_>) = done.into_iter().flatten().collect();
+    let trust = summarize(recording, tallies);
+    if let (Some(memo), Some(logs)) = (&pass.memo, logs.into_iter().collect()) {
+        memo.0.get_or_init(|| Kept { logs, trust: trust.clone() });
+    }
+    Ok((sinks, trust))
+}
+
+fn replay<S: Sink>(recording: &Recording, pass: &Pass, logs: &[Log], make: impl Fn() -> S + Sync) -> Vec<S> {
+    let work = |log: &Log| {
+        let mut resolver = Resolver::new(recording, pass);
+        let mut sink = make();
+        for (raw, scheduling) in log.samples() {
+            resolver.scheduling = scheduling;
+            resolver.resolve_now(&raw, &mut sink);
+        }
+        sink.finish();
+        sink
+    };
+    logs.par_iter().with_max_len(1).map(work).collect()
 }

@@ -9,7 +9,7 @@ use fastreport_testkit::records::{Body, Record};
 
 use super::{BASE, NOWHERE, OBJECT, Switches, listed_rows, periods, recording, rows};
 use crate::property::seeds;
-use crate::support::Folder;
+use crate::support::{Folder, stdout};
 
 const PID: u32 = 100;
 const CPUS: u32 = 4;
@@ -204,6 +204,22 @@ fn repeats_give_what_single_samples_give() {
             });
             assert!(summed.len() > 3 && summed.iter().all(|row| row.contains(figure)), "{summed:?}");
             assert_eq!(summed, single, "seed {seed}, {view}");
+        }
+    }
+}
+
+/// Call graphs are cut from the sums of the first reading, unless those are too many for the size of a chunk.
+#[test]
+fn call_graphs_from_kept_sums_are_those_of_a_second_reading() {
+    let folder = Folder::with_objects(&[OBJECT]);
+    for seed in seeds(4) {
+        let (recording, _) = simulate(&mut Dice(seed), seed % 2 == 1);
+        for view in ["--off-cpu", "--wall", "--latency"] {
+            let [kept, read_again] = ["--chunk-bytes=131072", "--chunk-bytes=1"].map(|chunks| {
+                stdout(folder.run("report", &recording, Shape::File).args([view, chunks, "-s", "comm,cpu,sym"]))
+            });
+            assert!(kept.contains("---app_"), "{kept}");
+            assert_eq!(kept, read_again, "seed {seed}, {view}");
         }
     }
 }

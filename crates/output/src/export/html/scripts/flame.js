@@ -139,12 +139,11 @@ export class Flame {
   }
 
   draw() {
-    // A hidden canvas has no size, and refuses patterns.
-    if (byId("flame-view").hidden) return;
     const { graph } = this;
-    if (!graph) return;
     const view = byId("flame-view");
-    const { scrollTop, clientHeight } = view;
+    const { scrollTop, clientHeight, clientWidth } = view;
+    // A canvas that is hidden, or in a window too small for it, has no size and refuses patterns.
+    if (!graph || !clientHeight || !clientWidth) return;
     const context = prepareCanvas(byId("flame"), clientHeight);
     const hatching = context.createPattern(hatchTile(), "repeat") ?? INK;
     const first = Math.floor(scrollTop / ROW);
