@@ -15,6 +15,7 @@ use crate::schedule::{Scheduling, ThreadState, Waker};
 
 const MOST_SUMS: usize = 4096;
 const MOST_CHAIN_BYTES: usize = 256 << 10;
+const GUESSES: usize = 1 << 10;
 /// Where samples have proved not to repeat, so many go by before it is tried again.
 const PAUSE_SAMPLES: u32 = 1 << 16;
 
@@ -49,10 +50,21 @@ struct Sum {
     longest: u64,
 }
 
+/// By a hash of the key, the sum that was last added to. A thread mostly waits where it did before, and then its call
+/// chain need not be hashed.
+struct Guesses(Box<[u32; GUESSES]>);
+
+impl Default for Guesses {
+    fn default() -> Self {
+        Self(Box::new([0; _]))
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Repeats {
     sums: Vec<Sum>,
     index: HashTable<u32>,
+    guesses: Guesses,
     hasher: RandomState,
     chains: Vec<u8>,
     /// How many samples the sums hold, and how many are still to go by.
@@ -95,20 +107,25 @@ impl Repeats {
         let chain = chain.bytes();
         let mut hasher = self.hasher.build_hasher();
         (key.ip, key.context_start, key.period, key.ids, key.cpu, key.parallelism, key.event).hash(&mut hasher);
-        if !chain.is_empty() {
-            hasher.write(chain);
-        }
-        let hash = hasher.finish();
         let is_same = |&index: &u32| {
-            let sum = &self.sums[index as usize];
-            sum.key == key
-                && sum.chain.len() == chain.len()
-                && (chain.is_empty() || self.chains[sum.chain.clone()] == *chain)
+            self.sums.get(index as usize).is_some_and(|sum| {
+                sum.key == key
+                    && sum.chain.len() == chain.len()
+                    && (chain.is_empty() || self.chains[sum.chain.clone()] == *chain)
+            })
         };
-        let index = match self.index.find(hash, is_same) {
-            Some(&index) => index,
-            None => self.start_sum(key, hash, chain, raw),
-        };
+        hasher.write_usize(chain.len());
+        let slot = hasher.finish() as usize % GUESSES;
+        let mut index = self.guesses.0[slot];
+        if !is_same(&index) {
+            hasher.write(chain);
+            let hash = hasher.finish();
+            index = match self.index.find(hash, is_same) {
+                Some(&index) => index,
+                None => self.start_sum(key, hash, chain, raw),
+            };
+            self.guesses.0[slot] = index;
+        }
         let sum = &mut self.sums[index as usize];
         let Some(period) = sum.period.checked_add(raw.period) else { return false };
         sum.period = period;

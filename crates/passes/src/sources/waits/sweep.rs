@@ -83,18 +83,22 @@ pub(super) fn sweep(session: &Session, reader: &MarkReader<'_>, rules: Rules<'_>
         session.cancel.check()?;
         let (read, written) = rayon::join(
             || read_round(reader, round, &inflaters, shard_count, &mut slots),
-            || entries.append(std::mem::take(&mut segments), &mut buffer),
+            || {
+                segments.extend(concurrency.count(round[0].earliest));
+                entries.append(std::mem::take(&mut segments), &mut buffer)
+            },
         );
         read.and(written)?;
         let unread = turns.get((number + 1) * round_chunks).map_or(Timestamp::MAX, |turn| turn.earliest);
         shards.par_iter_mut().enumerate().for_each(|(number, shard)| shard.advance(&slots, number, unread));
         if reader.notes_samples {
-            segments.extend(concurrency.advance(&slots, &mut shards, unread));
+            concurrency.gather(&slots, &mut shards);
         }
         segments.extend(shards.iter_mut().flat_map(|shard| shard.threads.found.take_segments()));
         session.progress.advance(round.len() as u64);
     }
 
+    segments.extend(concurrency.count(Timestamp::MAX));
     let end = index.chunks.iter().map(|chunk| times_of(chunk).last).max().unwrap_or(Timestamp::NONE);
     let lives = shards.iter_mut().flat_map(|shard| shard.threads.finish(end)).collect();
     segments.extend(shards.iter_mut().flat_map(|shard| shard.threads.found.take_segments()));
@@ -168,10 +172,17 @@ impl Shard<'_> {
 }
 
 impl Concurrency {
-    fn advance(&mut self, slots: &[Slot], shards: &mut [Shard<'_>], until: Timestamp) -> Vec<Segment> {
+    fn gather(&mut self, slots: &[Slot], shards: &mut [Shard<'_>]) {
         slots.iter().for_each(|slot| self.pending.extend_from_slice(&slot.marks.samples));
         shards.iter_mut().for_each(|shard| self.changes.append(&mut shard.threads.found.changes));
-        rayon::join(|| self.pending.par_sort(), || self.changes.par_sort_by_key(|change| change.at));
+    }
+
+    /// It goes in order, so it runs while the next round is read.
+    fn count(&mut self, until: Timestamp) -> Vec<Segment> {
+        rayon::join(
+            || self.pending.par_sort_by_key(|sample| sample.as_number()),
+            || self.changes.par_sort_by_key(|change| change.at.as_number()),
+        );
         let ready = self.pending.partition_point(|sample| sample.time < until);
         let mut changes = self.changes.drain(..).peekable();
         let apply =
