@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use fastreport_units::{Bias, ObjectAddr, RuntimeAddr, Span};
 
@@ -125,6 +125,7 @@ struct Index {
     entries: Vec<SymbolEntry>,
     names: Arc<Names>,
     spans: Spans,
+    landmarks: OnceLock<Vec<u32>>,
 }
 
 /// The symbols of one object. Clones share their storage.
@@ -140,7 +141,7 @@ impl SymbolTable {
     pub(crate) fn new(mut entries: Vec<SymbolEntry>, names: Arc<Names>) -> Self {
         entries.shrink_to_fit();
         let spans = Spans::new(&entries, |entry| entry.start.0..entry.end().0);
-        Self { index: Arc::new(Index { entries, names, spans }), shift: Shift::NONE }
+        Self { index: Arc::new(Index { entries, names, spans, landmarks: OnceLock::new() }), shift: Shift::NONE }
     }
 
     pub(crate) fn shifted(&self, by: Shift) -> Self {
@@ -187,6 +188,13 @@ impl SymbolTable {
 
     pub(crate) fn is_intact(&self) -> bool {
         self.index.names.borrowed.iter().all(Slice::is_intact)
+    }
+
+    /// The symbols whose names `is_landmark` accepts. They are looked for once for all clones, as all recordings of one
+    /// kernel share its table, so every caller must pass the same function.
+    pub fn landmarks(&self, is_landmark: fn(&[u8]) -> bool) -> impl Iterator<Item = Symbol<'_>> {
+        let search = || (0..self.len() as u32).filter(|&index| is_landmark(&self.get(index).name)).collect();
+        self.index.landmarks.get_or_init(search).iter().map(|&index| self.get(index))
     }
 
     /// The indexes of the symbols that share an address with one of another name. Some come twice.

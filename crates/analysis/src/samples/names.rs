@@ -1,13 +1,14 @@
 //! The names in a row, which are those that a saved profile has. Each is valid UTF-8, and has one number.
 
-use fastreport_image::TaskId;
+use fastreport_image::{ObjectId, TaskId};
 use fastreport_passes::model::{Catalog, FunctionId, InlineStackId, Location, ModuleId, Sample, TextId};
 use fastreport_passes::resolve::Locator;
-use fastreport_units::{ObjectAddr, TaskIds};
+use fastreport_units::{ObjectAddr, Span, TaskIds};
 use foldhash::HashMap;
 
 use crate::labels::valid_text;
 
+const NEARBY: usize = 1 << 14;
 /// A worker forgets the tasks that it has met once they are this many.
 const MOST_TASKS: usize = 4096;
 
@@ -26,6 +27,14 @@ pub(super) struct TaskNames {
     pub thread: TextId,
 }
 
+/// A function without a name, and what stands for that.
+#[derive(Clone, Copy)]
+struct Stripped {
+    owner: (ModuleId, ObjectId),
+    span: Span<ObjectAddr>,
+    name: TextId,
+}
+
 /// One worker's memory of the names that it has made.
 pub(super) struct Names<'a> {
     catalog: &'a Catalog,
@@ -35,6 +44,8 @@ pub(super) struct Names<'a> {
     functions: Vec<Option<TextId>>,
     /// By the start of the function, if that is known.
     unnamed: HashMap<(ModuleId, Option<ObjectAddr>), TextId>,
+    /// By offset, the one of those that was last found there.
+    nearby: Vec<Option<Stripped>>,
     inline_stacks: HashMap<InlineStackId, Levels>,
     inlined: Vec<TextId>,
     lines: HashMap<InlineStackId, Option<TextId>>,
@@ -62,6 +73,7 @@ impl<'a> Names<'a> {
             texts: Vec::new(),
             functions: Vec::new(),
             unnamed: HashMap::default(),
+            nearby: vec![None; NEARBY],
             inline_stacks: HashMap::default(),
             inlined: Vec::new(),
             lines: HashMap::default(),
@@ -93,8 +105,15 @@ impl<'a> Names<'a> {
         if at.module == ModuleId::UNKNOWN {
             return TextId::UNKNOWN;
         }
-        let start = locator.function_range(at).map(|range| range.start);
-        *self.unnamed.entry((at.module, start)).or_insert_with(|| {
+        let owner = (at.module, at.object);
+        let offset = at.lookup_offset();
+        let slot = &mut self.nearby[((offset.0 >> 8) as usize ^ (at.module.0 as usize) << 8) % NEARBY];
+        if let Some(function) = slot.filter(|function| function.owner == owner && function.span.contains(offset)) {
+            return function.name;
+        }
+        let span = locator.function_range(at);
+        let start = span.map(|span| span.start);
+        let name = *self.unnamed.entry((at.module, start)).or_insert_with(|| {
             let object = valid_text(self.catalog.text(self.catalog.module(at.module).name).bytes());
             let name = match start {
                 Some(start) => format!("{object}+{:#x}", start.0),
@@ -102,7 +121,10 @@ impl<'a> Names<'a> {
                 None => format!("[{object}]"),
             };
             self.catalog.add_text(name.as_bytes())
-        })
+        });
+        // A saved profile knows no more than a function's first byte.
+        *slot = span.filter(|span| span.length() > 1).map(|span| Stripped { owner, span, name });
+        name
     }
 
     pub fn levels(&mut self, at: &Location, locator: &Locator<'_>) -> Levels {

@@ -92,7 +92,14 @@ fn is_among(symbol: &[u8], names: &[&str]) -> bool {
 }
 
 impl InterruptEntries {
-    /// Picks them from the kernel's symbols.
+    /// Whether any kernel has an entry of this name.
+    pub fn may_be_named(name: &[u8]) -> bool {
+        is_among(name, &OLD_X86_ENTRIES)
+            || is_among(name, &ENTRIES)
+            || X86_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    }
+
+    /// Picks them from the kernel's symbols that [may be](Self::may_be_named) some.
     pub fn new(symbols: impl Iterator<Item = (impl AsRef<[u8]>, Span<RuntimeAddr>)>) -> Self {
         let mut spans = Vec::new();
         let mut old_spans = Vec::new();
@@ -101,8 +108,7 @@ impl InterruptEntries {
             let name = name.as_ref();
             if is_among(name, &OLD_X86_ENTRIES) {
                 old_spans.push(span);
-            } else if is_among(name, &ENTRIES) || X86_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
-            {
+            } else if Self::may_be_named(name) {
                 spans.push(span);
                 is_old &= !name.starts_with(b"asm_");
             }

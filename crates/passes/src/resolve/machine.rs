@@ -69,7 +69,7 @@ impl Machine {
     pub(crate) fn interrupt_entries(&self) -> &InterruptEntries {
         self.interrupt_entries.get_or_init(|| {
             let table = if self.is_live() { self.object(Self::KERNEL).symbols().table.as_ref() } else { None };
-            let symbols = table.into_iter().flat_map(|table| (0..table.len() as u32).map(|index| table.get(index)));
+            let symbols = table.into_iter().flat_map(|table| table.landmarks(InterruptEntries::may_be_named));
             InterruptEntries::new(symbols.map(|symbol| {
                 (symbol.name, Span { start: RuntimeAddr(symbol.start.0), end: RuntimeAddr(symbol.end.0) })
             }))
