@@ -67,29 +67,49 @@ pub fn count_samples(file: Stream, code: &[u8], options: Itrace, piece_size: usi
     count
 }
 
-#[test]
-fn an_endless_loop_is_cut_off_alike_whatever_the_pieces() {
+#[cfg(test)]
+mod tests {
+    use super::*;
     use crate::options::Command;
-    const JUMP_TO_ITSELF: [u8; 2] = [0xeb, 0xfe];
-    const PSB_END: [u8; 2] = [0x02, 0x23];
-    const TSC: [u8; 8] = [0x19, 1, 1, 0, 0, 0, 0, 0];
-    const MODE_64: [u8; 2] = [0x99, 0x01];
-    const TAKEN: u8 = 0x06;
-    // Each period starts in the loop, and then has an outcome that no branch takes up.
-    let fup = [0x5d, 0, 0, 1, 0];
-    let nop_then_loop = [0x5d, 2, 0, 1, 0];
-    let period = |start: &[u8]| [&packet::PSB[..], &TSC, &MODE_64, start, &PSB_END, &[TAKEN]].concat();
-    let packets = [period(&nop_then_loop), vec![0x02, 0xf3], fup.into(), period(&fup), period(&fup)].concat();
-    let code = [&JUMP_TO_ITSELF[..], &[0x90], &JUMP_TO_ITSELF].concat();
 
-    let words = [16, 72 << 48 | 64, 64 << 32 | 1, 0, 1, 7, 0, 0, 0, 0, 8 << 48 | 68];
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, [&b"PERFILE2"[..], words.map(u64::to_le_bytes).as_flattened()].concat()).unwrap();
-    let mut stream = fastreport_format::Container::open(file.path()).unwrap().streams[0].clone();
-    std::fs::write(&file, &packets).unwrap();
-    stream.range = 0..packets.len() as u64;
-    let options = "b".parse::<Itrace>().unwrap().for_command(Command::Script);
-    let whole = count_samples(stream.clone(), &code, options, usize::MAX);
-    assert!(whole > 3 * 32, "{whole}");
-    assert_eq!(count_samples(stream, &code, options, 1), whole);
+    const JUMP_TO_ITSELF: [u8; 2] = [0xeb, 0xfe];
+    /// To the start of the code.
+    const FUP: [u8; 5] = [0x5d, 0, 0, 1, 0];
+
+    /// It starts at an address, and then has an outcome that no branch takes up.
+    fn period(start: &[u8]) -> Vec<u8> {
+        const TSC: [u8; 8] = [0x19, 1, 1, 0, 0, 0, 0, 0];
+        const MODE_64: [u8; 2] = [0x99, 0x01];
+        const PSB_END: [u8; 2] = [0x02, 0x23];
+        const TAKEN: u8 = 0x06;
+        [&packet::PSB[..], &TSC, &MODE_64, start, &PSB_END, &[TAKEN]].concat()
+    }
+
+    /// The packets must be longer than a header, or the file counts as cut.
+    fn branches(packets: &[u8], code: &[u8], piece_size: usize) -> u64 {
+        let words = [16, 72 << 48 | 64, 64 << 32 | 1, 0, 1, 7, 0, 0, 0, 0, 8 << 48 | 68];
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, [&b"PERFILE2"[..], words.map(u64::to_le_bytes).as_flattened()].concat()).unwrap();
+        let mut stream = fastreport_format::Container::open(file.path()).unwrap().streams[0].clone();
+        std::fs::write(&file, packets).unwrap();
+        stream.range = 0..packets.len() as u64;
+        count_samples(stream, code, "b".parse::<Itrace>().unwrap().for_command(Command::Script), piece_size)
+    }
+
+    #[test]
+    fn an_endless_loop_is_cut_off_alike_whatever_the_pieces() {
+        let nop_then_loop = [0x5d, 2, 0, 1, 0];
+        let packets = [period(&nop_then_loop), vec![0x02, 0xf3], FUP.into(), period(&FUP), period(&FUP)].concat();
+        let code = [&JUMP_TO_ITSELF[..], &[0x90], &JUMP_TO_ITSELF].concat();
+        let whole = branches(&packets, &code, usize::MAX);
+        assert!(whole > 3 * 32, "{whole}");
+        assert_eq!(branches(&packets, &code, 1), whole);
+    }
+
+    #[test]
+    fn an_endless_chain_of_jumps_is_cut_off() {
+        let jump_to_next_mapping = [0xe9, 0xfb, 0xff, 0, 0];
+        let count = branches(&period(&FUP).repeat(3), &jump_to_next_mapping, usize::MAX);
+        assert_eq!(count, 3 << 16);
+    }
 }

@@ -11,6 +11,8 @@ use crate::sample::Flags;
 
 /// Direct branches are checked for going round in circles once so many have followed each other.
 const UNCHECKED_JUMPS: u64 = 32;
+/// So many in a row count as a circle, although they may be a chain through any number of mappings of one file.
+const MOST_JUMPS: u64 = 1 << 16;
 
 /// Why a walk stopped short of its goal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +75,9 @@ impl CircleCheck {
         self.jumps = if std::mem::replace(&mut self.instructions, after) == before { self.jumps + 1 } else { 0 };
         if self.jumps < UNCHECKED_JUMPS {
             return false;
+        }
+        if self.jumps >= MOST_JUMPS {
+            return true;
         }
         if self.jumps.is_power_of_two() {
             self.remembered = target;
