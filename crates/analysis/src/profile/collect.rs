@@ -26,6 +26,8 @@ struct ContextKey {
     comm: TextId,
     provenance: Option<Provenance>,
     task: Option<(TaskIds, Option<TaskId>)>,
+    /// A thread can outlast the use of its process's id.
+    leader: Option<TaskId>,
     cpu: Cpu,
 }
 
@@ -104,7 +106,7 @@ impl<'a> Collector<'a> {
         let id = self.find_context(key, sample);
         self.unplaced = if self.placer.as_ref().is_some_and(|placer| !placer.places_all()) {
             let task = key.task.filter(|(ids, _)| ids.tid == Tid::IDLE);
-            self.find_context(ContextKey { task, cpu: Cpu::NONE, ..key }, sample)
+            self.find_context(ContextKey { task, leader: task.and(key.leader), cpu: Cpu::NONE, ..key }, sample)
         } else {
             id
         };
@@ -144,6 +146,7 @@ impl<'a> Collector<'a> {
             comm: sample.comm,
             provenance: sample.provenance,
             task: detail.tasks.then_some((sample.ids, sample.task)),
+            leader: if detail.tasks { self.recording.machine.leader(sample.ids.pid, sample.moment) } else { None },
             cpu: if detail.cpus { sample.cpu } else { Cpu::NONE },
         };
         let context = match self.latest {

@@ -3,7 +3,7 @@
 use fastreport_image::{ObjectId, TaskId};
 use fastreport_passes::model::{Catalog, FunctionId, InlineStackId, Location, ModuleId, Sample, TextId};
 use fastreport_passes::resolve::Locator;
-use fastreport_units::{ObjectAddr, Span, TaskIds};
+use fastreport_units::{Moment, ObjectAddr, Span, TaskIds};
 use foldhash::HashMap;
 
 use crate::labels::valid_text;
@@ -49,7 +49,8 @@ pub(super) struct Names<'a> {
     inline_stacks: HashMap<InlineStackId, Levels>,
     inlined: Vec<TextId>,
     lines: HashMap<InlineStackId, Option<TextId>>,
-    tasks: HashMap<(TaskIds, Option<TaskId>), TaskNames>,
+    /// With the times for which they hold: a thread can outlast the use of its process's id.
+    tasks: HashMap<(TaskIds, Option<TaskId>), (TaskNames, Span<Moment>)>,
 }
 
 #[inline(always)]
@@ -161,7 +162,9 @@ impl<'a> Names<'a> {
     #[inline]
     pub fn task(&mut self, sample: &Sample<'_>, locator: &Locator<'_>) -> TaskNames {
         let key = (sample.ids, sample.task);
-        if let Some(&names) = self.tasks.get(&key) {
+        if let Some(&(names, valid)) = self.tasks.get(&key)
+            && valid.contains(sample.moment)
+        {
             return names;
         }
         if self.tasks.len() >= MOST_TASKS {
@@ -169,8 +172,12 @@ impl<'a> Names<'a> {
         }
         let machine = locator.machine;
         let TaskIds { pid, tid } = sample.ids;
-        let process = self.text(machine.final_name(machine.leader(pid, sample.moment), pid.leader()));
+        let mut valid = Span::ALL;
+        let leader = machine.image.tasks.at(TaskIds::leader_of(pid), sample.moment, &mut valid).task;
+        let process = self.text(machine.final_name(leader, pid.leader()));
         let thread = self.text(machine.final_name(sample.task, tid));
-        *self.tasks.entry(key).or_insert(TaskNames { process, thread })
+        let names = TaskNames { process, thread };
+        self.tasks.insert(key, (names, valid));
+        names
     }
 }
