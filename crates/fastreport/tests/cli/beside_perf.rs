@@ -294,13 +294,28 @@ fn script_lines(text: &str, exact: bool) -> Vec<String> {
     text.lines().map(|line| if exact { line.to_owned() } else { loose(line) }).collect()
 }
 
+/// Whether perf gives the records in order of time, and those of different CPUs never have the same.
+fn has_one_right_order(recording: &Path) -> bool {
+    let flags = "--ns -F cpu,time --show-task-events --show-mmap-events --show-switch-events";
+    let (text, _) = both("script", recording, &Vec::from_iter(flags.split(' ')));
+    let cpu_and_time = |line| {
+        let (cpu, rest) = str::split_once(line, ']')?;
+        let time: u64 = rest.split_once(':')?.0.trim().replace('.', "").parse().ok()?;
+        (time > 0).then_some((cpu, time))
+    };
+    let records = Vec::from_iter(text.lines().filter_map(cpu_and_time));
+    assert!(records.len() > 5, "{text}");
+    records.is_sorted_by(|(cpu, time), (next_cpu, next)| time < next || (time == next && cpu == next_cpu))
+}
+
 #[test]
 fn script_gives_perfs_lines() {
     let folder = Folder::new();
     let Some(stacks) = tree(&folder, &["-g", "--sample-cpu", "--no-buildid-mmap"]) else { return };
     let flags =
         ["-e", "cpu-clock", "-e", "page-faults/period=50/", "--switch-events", "-d", "--sample-cpu", "--threads=cpu"];
-    let plain = mixed(&folder, "mixed.data", &flags).unwrap();
+    let mut recordings = (0..10).map(|number| mixed(&folder, &format!("mixed{number}.data"), &flags).unwrap());
+    let plain = recordings.find(|recording| has_one_right_order(recording)).expect("every recording has ties");
     let exact = perf_is_recent();
     let cases = [
         (&stacks, ""),
