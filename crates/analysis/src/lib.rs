@@ -31,6 +31,7 @@ mod report;
 pub mod samples;
 pub mod selection;
 mod shards;
+mod stack_sums;
 pub mod table;
 pub mod task_maps;
 pub mod tasks;

@@ -53,25 +53,25 @@ impl Query {
             by_latency: self.by_latency,
             sums_repeats: false,
             memo: None,
+            glimpses: None,
             cancel: self.cancel.clone(),
         }
     }
 
-    /// [`pass2::run`], for a result that `ignore_callees` applies to.
+    /// [`pass2::run_to_end`], for a result that `ignore_callees` applies to.
     pub(crate) fn run<S: Sink>(
         &self,
         recording: &Recording,
         pass: &Pass,
         make: impl Fn() -> S + Sync,
-    ) -> Result<(Vec<S>, Trust), Error> {
+    ) -> Result<Trust, Error> {
         let pattern = self.selection.ignore_callees.as_ref();
-        let (sinks, trust) = pass2::run(recording, pass, || WithoutCallees::new(pattern, recording, make()))?;
-        Ok((sinks.into_iter().map(|each| each.sink).collect(), trust))
+        pass2::run_to_end(recording, pass, || WithoutCallees::new(pattern, recording, make()))
     }
 
     /// The trust summary alone.
     pub fn trust(&self, recording: &Recording) -> Result<Trust, Error> {
-        Ok(pass2::run(recording, &self.pass(false), || ())?.1)
+        pass2::run_to_end(recording, &self.pass(false), || ())
     }
 
     /// How a frame shows in a stack. Source lines are looked up only if `lines` are wanted.

@@ -5,7 +5,7 @@ use fastreport_passes::pass2::Memo;
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{Builder, Profile, Trust};
 
-use crate::call_tree::{CallTrees, bounding_layout};
+use crate::call_tree::{CallTrees, FirstReading, Forecast, Recorder, bounding_layout};
 use crate::profile::ProfileQuery;
 use crate::table::apart::Apart;
 use crate::table::count::Counter;
@@ -21,8 +21,8 @@ pub struct Report {
 }
 
 impl Report {
-    /// One pass counts the rows. If call graphs are wanted, a second collects the stacks of just those rows that are
-    /// large enough to show one. `recordings` must not be empty.
+    /// One pass counts the rows. If call graphs are wanted, and it could not be foreseen which rows are large enough to
+    /// show one, a second collects their stacks. `recordings` must not be empty.
     pub fn new(recordings: &[Recording], spec: TableSpec) -> Result<Self, Error> {
         Self::read(recordings, spec, None)
     }
@@ -57,16 +57,24 @@ impl Report {
         let mut pass = if profile.is_some() { spec.query.pass(true) } else { spec.pass(needs_stacks) };
         let is_read_again = spec.call_graphs.is_some() && pass.stacks && recordings.len() == 1;
         pass.memo = (is_read_again && pass.sums_repeats).then(Memo::default);
+        let forecast = match (recordings, layouts.last(), &by_function) {
+            ([only], Some(last), None) => only.while_open(|open| Forecast::of(open, &spec, last, &pass))?,
+            _ => None,
+        };
         let mut trust = Trust::default();
         for recording in recordings {
             let counted = recording.while_open(|recording| {
                 let counters = || {
-                    let rows: Vec<_> = counts.iter().map(|counts| Counter::new(counts, &spec, recording)).collect();
-                    (rows, apart.sinks(recording))
+                    let (plain, last) = counts.split_at(counts.len() - usize::from(forecast.is_some()));
+                    let plain = Vec::from_iter(plain.iter().map(|counts| Counter::new(counts, &spec, recording)));
+                    let recorded = forecast.as_ref().zip(last.first()).map(|(forecast, counts)| {
+                        Counter::with_reader(counts, &spec, recording, |symbols| Recorder::new(forecast, symbols))
+                    });
+                    ((plain, recorded), apart.sinks(recording))
                 };
                 match &mut profile {
                     Some((wanted, builder)) => wanted.read_beside(builder, recording, &pass, None, counters),
-                    None => Ok(spec.query.run(recording, &pass, counters)?.1),
+                    None => spec.query.run(recording, &pass, counters),
                 }
             })?;
             trust.merge(&counted);
@@ -77,9 +85,9 @@ impl Report {
         let mut table = progress.phase("rows", 0, || Table::new(spec, recordings, layouts.clone(), counts));
         apart.add_to(&mut table);
         let options = table.spec.call_graphs;
-        let call_trees = options
-            .map(|options| CallTrees::of_large_rows(recordings, &table, options, bounds, pass.memo))
-            .transpose()?;
+        let first = FirstReading { bounds, memo: pass.memo, forecast };
+        let call_trees =
+            options.map(|options| CallTrees::of_large_rows(recordings, &table, options, first)).transpose()?;
         if let Some(trees) = &call_trees {
             trees.order_ties(&mut table);
         }

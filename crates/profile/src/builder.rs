@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
-use crate::counts::{Counted, Part, StackCounts};
+use crate::counts::{Counted, StackCounts};
 use crate::intern::{Interner, Node, ranked};
 use crate::{
     Activity, Context, ContextId, Frame, FrameId, Object, ObjectId, Profile, Recording, StackId, Trust, Weight,
@@ -19,10 +19,11 @@ pub struct Builder {
     objects: Vec<Object>,
     object_ids: HashMap<Identity, ObjectId>,
     frames: Interner<Frame>,
-    /// What was added sample by sample, and the contexts of all.
+    contexts: Interner<Context>,
+    /// What was added sample by sample.
     own: StackCounts,
     /// What was added in bulk.
-    parts: Vec<Part>,
+    parts: Vec<Counted>,
     recordings: BTreeMap<Recording, Activity>,
     trust: Trust,
 }
@@ -54,7 +55,7 @@ impl Builder {
     }
 
     pub fn context(&mut self, context: Context) -> ContextId {
-        self.own.context(context)
+        ContextId(self.contexts.intern(context))
     }
 
     /// Interns the stack that has these frames, from the root to the sampled one.
@@ -66,23 +67,25 @@ impl Builder {
         self.own.add(context, stack, time, weight);
     }
 
-    /// Adds what workers have counted. `frames` has this builder's id for each of their numbers.
-    pub fn add_counted(&mut self, counted: Vec<Counted>, frames: &[FrameId]) {
+    /// Adds what workers have counted. For each of their numbers, `frames` has this builder's id and `contexts` what it
+    /// stands for.
+    pub fn add_counted(
+        &mut self,
+        mut parts: Vec<Counted>,
+        frames: &[FrameId],
+        contexts: impl IntoIterator<Item = Context>,
+    ) {
         self.compact();
-        let mut parts = Vec::new();
-        for Counted { contexts, part } in counted {
-            parts.push((part, Vec::from_iter(contexts.into_iter().map(|context| self.context(context)))));
-        }
-        parts.par_iter_mut().for_each(|(part, contexts)| part.renumber(frames, contexts));
-        self.parts.extend(parts.into_iter().map(|(part, _)| part));
+        let contexts = Vec::from_iter(contexts.into_iter().map(|context| self.context(context)));
+        parts.par_iter_mut().for_each(|part| part.renumber(frames, &contexts));
+        self.parts.append(&mut parts);
     }
 
     /// Sums the parts once the later ones have outgrown the first, so that memory follows the answer.
     fn compact(&mut self) {
         let [first, later @ ..] = &self.parts[..] else { return };
-        if later.iter().map(Part::size).sum::<usize>() >= first.size() {
-            let (paths, rows) = std::mem::take(&mut self.parts).into_par_iter().map(Part::into_paths).unzip();
-            self.parts.push(Part::sum(paths, rows));
+        if later.iter().map(Counted::size).sum::<usize>() >= first.size() {
+            self.parts = vec![Counted::sum(std::mem::take(&mut self.parts))];
         }
     }
 
@@ -102,17 +105,16 @@ impl Builder {
 
     /// Adds all of `other`, without the cost of finishing it first.
     pub fn absorb(&mut self, other: Self) {
-        let Counted { contexts, part } = other.own.finish();
         let frames = self.adopt_frames(&other.objects, other.frames.items(), Detail::ALL);
-        let parts = other.parts.into_iter().chain([part]);
-        self.add_counted(parts.map(|part| Counted { contexts: contexts.clone(), part }).collect(), &frames);
+        let parts = other.parts.into_iter().chain([other.own.finish()]);
+        self.add_counted(parts.collect(), &frames, other.contexts.into_items());
         self.add_descriptions(&other.recordings, &other.trust, Detail::ALL);
     }
 
     /// Adds all samples of `other`, but only this much of their detail.
     pub fn merge_reduced(&mut self, other: &Profile, detail: Detail) {
         let frames = self.adopt_frames(&other.objects, &other.frames, detail);
-        let contexts = other.contexts.iter().map(|context| detail.of(context)).collect();
+        let contexts = other.contexts.iter().map(|context| detail.of(context));
         let mut rows = other.rows.clone();
         if !detail.times {
             rows.iter_mut().for_each(|row| row.time = None);
@@ -124,7 +126,7 @@ impl Builder {
             rows.iter_mut().for_each(|row| row.stack.0 = other.leaf(row.stack).map_or(0, |leaf| leaf.0 + 1));
             std::iter::once(Node::ROOT).chain((0..frames.len() as u32).map(|item| Node { parent: 0, item })).collect()
         };
-        self.add_counted(vec![Counted { contexts, part: Part { stacks, rows } }], &frames);
+        self.add_counted(vec![Counted { stacks, rows }], &frames, contexts);
         self.add_descriptions(&other.recordings, &other.trust, detail);
     }
 
@@ -150,10 +152,10 @@ impl Builder {
 
     /// Drops what no row uses, and sorts the rest.
     pub fn finish(self) -> Profile {
-        let Counted { contexts, part } = self.own.finish();
+        let contexts = self.contexts.into_items();
         let mut frames = self.frames.into_items();
-        let parts = self.parts.into_par_iter().chain([part]);
-        let (mut paths, mut rows): (Vec<_>, Vec<_>) = parts.map(Part::into_paths).unzip();
+        let parts = self.parts.into_par_iter().chain([self.own.finish()]);
+        let (mut paths, mut rows): (Vec<_>, Vec<_>) = parts.map(Counted::into_paths).unzip();
 
         let used_frames = Used::none_of(frames.len());
         let used_contexts = Used::none_of(contexts.len());
@@ -176,7 +178,7 @@ impl Builder {
             paths.items().for_each(|frame| *frame = frame_ranks[*frame as usize]);
             rows.iter_mut().for_each(|row| row.context.0 = context_ranks[row.context.index()]);
         });
-        let Part { stacks, rows } = Part::sum(paths, rows);
+        let Counted { stacks, rows } = Counted::sum_paths(paths, rows);
         Profile { objects, frames, stacks, contexts, rows, recordings: self.recordings, trust: self.trust }
     }
 }

@@ -5,29 +5,21 @@ use std::num::NonZeroU64;
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
-use crate::intern::{Interner, Node, Trie};
+use crate::intern::{Node, Trie};
 use crate::merge::{Paths, merge};
-use crate::recent::{Recent, Sum};
-use crate::{Context, ContextId, FrameId, Row, StackId, Weight};
+use crate::{ContextId, FrameId, Row, StackCursor, StackId, Weight};
 
-/// One worker's samples. The numbers of its frames are the caller's, so that workers can share their names.
+/// One worker's samples. The numbers of its frames and contexts are the caller's, so that workers can share their names.
 #[derive(Clone, Debug, Default)]
 pub struct StackCounts {
-    pub(crate) contexts: Interner<Context>,
     trie: Trie,
     /// The previous stack from its root, and the id of each prefix. Successive samples share most of it.
     previous: Vec<FrameId>,
     prefixes: Vec<StackId>,
     rows: HashMap<(ContextId, StackId, Option<NonZeroU64>), Weight>,
-    /// Sums on their way to `rows`.
-    recent: Recent,
 }
 
 impl StackCounts {
-    pub fn context(&mut self, context: Context) -> ContextId {
-        ContextId(self.contexts.intern(context))
-    }
-
     /// Interns the stack that has these frames, from the root to the sampled one.
     #[inline]
     pub fn stack(&mut self, frames: &[FrameId]) -> StackId {
@@ -48,40 +40,17 @@ impl StackCounts {
         *self.rows.entry((context, stack, time)).or_default() += weight;
     }
 
-    /// Adds samples of the stack that has these frames, from the root to the sampled one.
-    #[inline(always)]
-    pub fn add_frames(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
-        if frames.len() > Recent::MOST_FRAMES || time.is_some() {
-            let stack = self.stack(frames);
-            self.add(context, stack, time, weight);
-        } else if self.recent.push(context, frames, weight) {
-            self.settle(Recent::add_waiting);
-        }
-    }
-
-    /// Adds the sums that `step` turns out of `recent`.
-    #[inline(never)]
-    fn settle(&mut self, step: impl FnOnce(&mut Recent, &mut dyn FnMut(&Sum))) {
-        let mut recent = std::mem::take(&mut self.recent);
-        step(&mut recent, &mut |sum| {
-            let stack = StackId(sum.frames().fold(0, |stack, frame| self.trie.child(stack, frame.0)));
-            self.add(sum.context(), stack, None, sum.weight);
-        });
-        self.recent = recent;
-    }
-
-    /// Does the part of [`Self::finish`] that takes time.
-    pub fn flush(&mut self) {
-        self.settle(Recent::drain);
+    /// About what it takes, with its indexes.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        2 * (self.trie.len() * size_of::<Node>() + self.rows.len() * size_of::<Row>())
     }
 
     /// Frees the indexes, which take most of the memory.
-    pub fn finish(mut self) -> Counted {
-        self.flush();
+    pub fn finish(self) -> Counted {
         let row = |((context, stack, time), weight)| Row { context, stack, time, weight };
         let stacks = self.trie.into_nodes();
-        let rows = self.rows.into_iter().map(row).collect();
-        Counted { contexts: self.contexts.into_items(), part: Part { stacks, rows } }
+        Counted { stacks, rows: self.rows.into_iter().map(row).collect() }
     }
 }
 
@@ -94,38 +63,45 @@ fn shared_prefix(a: &[FrameId], b: &[FrameId]) -> usize {
     count + a[count..].iter().zip(&b[count..]).take_while(|(a, b)| a == b).count()
 }
 
-/// Finished [`StackCounts`].
-#[derive(Debug)]
-pub struct Counted {
-    pub(crate) contexts: Vec<Context>,
-    pub(crate) part: Part,
-}
-
-/// Rows with the trie of their stacks.
+/// Finished [`StackCounts`]: rows with the trie of their stacks.
 #[derive(Clone, Debug)]
-pub(crate) struct Part {
-    pub stacks: Vec<Node>,
-    pub rows: Vec<Row>,
+pub struct Counted {
+    pub(crate) stacks: Vec<Node>,
+    pub(crate) rows: Vec<Row>,
 }
 
-impl Part {
-    pub fn size(&self) -> usize {
+impl Counted {
+    /// Its stacks are numbered depth first, and its rows are distinct and sorted by context, stack and time.
+    pub fn sum(parts: Vec<Self>) -> Self {
+        let (paths, rows) = parts.into_par_iter().map(Self::into_paths).unzip();
+        Self::sum_paths(paths, rows)
+    }
+
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    pub fn cursor(&self) -> StackCursor<'_> {
+        StackCursor::new(&self.stacks)
+    }
+
+    pub(crate) fn size(&self) -> usize {
         self.stacks.len() + self.rows.len()
     }
 
     /// Each slice gives the new id for an old one.
-    pub fn renumber(&mut self, frames: &[FrameId], contexts: &[ContextId]) {
+    pub(crate) fn renumber(&mut self, frames: &[FrameId], contexts: &[ContextId]) {
         self.stacks[1..].iter_mut().for_each(|node| node.item = frames[node.item as usize].0);
         self.rows.iter_mut().for_each(|row| row.context = contexts[row.context.index()]);
     }
 
     /// Leaves out the stacks that no row uses.
-    pub fn into_paths(self) -> (Paths, Vec<Row>) {
+    pub(crate) fn into_paths(self) -> (Paths, Vec<Row>) {
         (Paths::new(&self.stacks, self.rows.iter().map(|row| row.stack.0)), self.rows)
     }
 
-    /// The sum of what [`Self::into_paths`] gave, with its stacks and rows in order.
-    pub fn sum(paths: Vec<Paths>, rows: Vec<Vec<Row>>) -> Self {
+    /// [`Self::sum`] of what [`Self::into_paths`] gave.
+    pub(crate) fn sum_paths(paths: Vec<Paths>, rows: Vec<Vec<Row>>) -> Self {
         let merged = merge(&paths);
         drop(paths);
         let mut rows = rows;

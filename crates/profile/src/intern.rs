@@ -119,6 +119,10 @@ impl Trie {
         id
     }
 
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub fn into_nodes(self) -> Vec<Node> {
         self.nodes
     }

@@ -5,12 +5,12 @@
 mod activity;
 mod builder;
 mod counts;
+mod cursor;
 mod cut_reason;
 mod diff;
 mod intern;
 mod merge;
 mod model;
-mod recent;
 #[cfg(feature = "parquet")]
 mod saved;
 mod table;
@@ -20,6 +20,7 @@ mod trust;
 pub use activity::{Activity, Buckets};
 pub use builder::{Builder, Detail};
 pub use counts::{Counted, StackCounts};
+pub use cursor::StackCursor;
 pub use cut_reason::CutReason;
 pub use diff::{Change, Comparison, DiffOptions, DiffRow, DiffStack, OneSidedNames, Verdict};
 pub use intern::{Interner, ranked};

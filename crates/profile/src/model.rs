@@ -49,6 +49,14 @@ ids!(
 impl FrameId {
     /// For a caller of [`StackCounts`](crate::StackCounts), which numbers its frames itself.
     #[inline]
+    pub const fn new(number: u32) -> Self {
+        Self(number)
+    }
+}
+
+impl ContextId {
+    /// As [`FrameId::new`].
+    #[inline]
     pub fn new(number: u32) -> Self {
         Self(number)
     }

@@ -51,7 +51,6 @@ pub(super) struct Plan<'a> {
     pub contexts: HashSet<ContextId>,
     pub nodes: Interner<SymbolKey>,
     pub tokens: Interner<Token>,
-    pub pieces: Pieces,
 }
 
 impl Plan<'_> {
@@ -118,7 +117,7 @@ pub(super) struct Collector<'a> {
 }
 
 impl<'a> Collector<'a> {
-    pub fn new(plan: &'a Plan<'a>, recording: &'a Recording) -> Self {
+    pub fn new(plan: &'a Plan<'a>, pieces: &'a Pieces, recording: &'a Recording) -> Self {
         Self {
             plan,
             keyer: Keyer::new(plan.spec, plan.layout, recording),
@@ -126,7 +125,7 @@ impl<'a> Collector<'a> {
             leaves: Vec::new(),
             stack: InlinedStack::default(),
             listed: Vec::new(),
-            cutter: Cutter::new(plan),
+            cutter: Cutter::new(plan, pieces),
         }
     }
 
@@ -247,6 +246,7 @@ fn shown_as(
 /// Cuts stacks into pieces, and counts those.
 struct Cutter<'a> {
     plan: &'a Plan<'a>,
+    pieces: &'a Pieces,
     /// By the slot of each tree, the word that stands before a whole stack of its row's, once one has been met.
     roots: Vec<Option<Word>>,
     /// Set if the trees are to know where stacks end.
@@ -259,12 +259,13 @@ struct Cutter<'a> {
 }
 
 impl<'a> Cutter<'a> {
-    fn new(plan: &'a Plan<'a>) -> Self {
+    fn new(plan: &'a Plan<'a>, pieces: &'a Pieces) -> Self {
         let slots = plan.trees.len() + 1;
         let end =
             matches!(plan.options.kind, GraphKind::Flat | GraphKind::Folded).then(|| plan.word(NodeId::END, None));
         Self {
             plan,
+            pieces,
             roots: vec![None; slots],
             end,
             stamps: vec![0; slots],
@@ -313,10 +314,10 @@ impl<'a> Cutter<'a> {
         if at_end_of_stack && let Some(end) = self.end {
             self.piece.push(end);
         }
-        self.local.add(self.plan.pieces.hash(&self.piece), &self.piece, weight);
+        self.local.add(self.pieces.hash(&self.piece), &self.piece, weight);
         self.piece.clear();
         if self.local.word_count() > LOCAL_WORDS {
-            self.plan.pieces.absorb(&mut self.local, false, &self.plan.tokens);
+            self.pieces.absorb(&mut self.local, false, &self.plan.tokens);
         }
     }
 }
@@ -340,6 +341,6 @@ impl Sink for Collector<'_> {
     }
 
     fn finish(&mut self) {
-        self.plan.pieces.absorb(&mut self.cutter.local, true, &self.plan.tokens);
+        self.cutter.pieces.absorb(&mut self.cutter.local, true, &self.plan.tokens);
     }
 }

@@ -7,7 +7,7 @@ use fastreport_profile::Weight;
 use foldhash::HashMap;
 
 use super::ids::{NodeId, TreeId};
-use super::trie::Trie;
+use super::trie::{Level, Trie};
 
 /// The part of a tree that a path must have to be shown.
 #[derive(Clone, Copy)]
@@ -51,8 +51,9 @@ impl HeavyPaths {
 
     pub fn add_block(&mut self, block: &Trie) {
         self.depths.iter_mut().zip(&block.depths).for_each(|(depth, &own)| *depth = own.max(*depth));
+        let block = std::slice::from_ref(block);
         for (tree, share) in TreeId::all().zip(&self.shares) {
-            let top = block.top(tree);
+            let top = Level::top(block, tree);
             let in_block: Weight = top.onward_and_ended().into_iter().sum();
             let least = u128::from(in_block.period) * u128::from(share.least) / u128::from(share.of.max(1));
             let mut pending = Vec::new();
@@ -72,7 +73,7 @@ impl HeavyPaths {
                     }
                     pending.push((path, frontier));
                 }
-                next = pending.pop().map(|(path, frontier)| (path, block.below(&frontier)));
+                next = pending.pop().map(|(path, frontier)| (path, Level::below(block, &frontier)));
             }
         }
     }

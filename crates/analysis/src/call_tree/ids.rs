@@ -2,6 +2,8 @@
 
 use std::num::NonZeroU32;
 
+use fastreport_profile::FrameId;
+
 /// What a frame of a call tree shows. [`CallTrees::frame`](super::CallTrees::frame) says what that is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(pub(super) u32);
@@ -11,6 +13,8 @@ impl NodeId {
     pub(super) const ROOT: Self = Self(u32::MAX);
     /// Follows the last frame of a stack. It sorts after every frame.
     pub(super) const END: Self = Self(u32::MAX - 1);
+    /// Stands for frames that are too rare to be shown. No tree goes on through it.
+    pub(super) const RARE: Self = Self(u32::MAX - 2);
 }
 
 /// A row that has a tree. They count from one.
@@ -42,6 +46,7 @@ pub(super) struct Token {
 pub(super) struct Word(NonZeroU32);
 
 impl Word {
+    #[inline(always)]
     pub fn of_token(number: u32) -> Self {
         Self(NonZeroU32::MIN.saturating_add(2 * number + 1))
     }
@@ -49,6 +54,12 @@ impl Word {
     #[inline(always)]
     pub fn starting_tree_if(self, starts: bool) -> Self {
         Self(self.0 | u32::from(starts))
+    }
+
+    /// The same without the start of a tree.
+    #[inline(always)]
+    pub fn plain(self) -> Self {
+        Self::of_token(self.token())
     }
 
     /// Up to four words as one number, for hashing.
@@ -63,5 +74,20 @@ impl Word {
 
     pub fn starts_tree(self) -> bool {
         self.0.get() % 2 == 1
+    }
+}
+
+impl From<Word> for FrameId {
+    #[inline(always)]
+    fn from(word: Word) -> Self {
+        Self::new(word.0.get())
+    }
+}
+
+impl From<FrameId> for Word {
+    /// For one that was a word.
+    #[inline(always)]
+    fn from(frame: FrameId) -> Self {
+        Self(NonZeroU32::new(frame.index() as u32).unwrap_or(NonZeroU32::MAX))
     }
 }

@@ -5,17 +5,24 @@
 //! has told which those are. So a second pass cuts each stack at the other frames, and keeps the distinct pieces. All
 //! graphs are then cut from one trie of those pieces. If even those are too many for memory, a third pass keeps
 //! only the paths that can show or, where any can, the pieces are packed as they come.
+//!
+//! The default report of a large recording mostly needs no second pass: see [`Forecast`].
 
 mod collect;
+mod forecast;
 mod heavy_paths;
 mod ids;
 mod packed;
 mod pieces;
+mod recorded;
+mod recorder;
 mod trees;
 mod trie;
 mod walk;
 
+pub(crate) use self::forecast::Forecast;
 pub use self::ids::NodeId;
-pub(crate) use self::trees::bounding_layout;
+pub(crate) use self::recorder::Recorder;
 pub use self::trees::{CallTrees, TreeQuery};
+pub(crate) use self::trees::{FirstReading, bounding_layout};
 pub use self::walk::{Branch, CallPath, CallTree, Fork, TreeWalk, deeper};

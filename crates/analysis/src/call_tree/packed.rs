@@ -3,6 +3,7 @@
 
 use std::cmp::Ordering;
 
+use fastreport_passes::model::Interner;
 use fastreport_profile::Weight;
 
 use super::ids::{Token, Word};
@@ -66,11 +67,11 @@ impl Packed {
         new.iter().for_each(|piece| self.push(piece.words, 0, piece.weight));
     }
 
-    pub fn into_trie(self, slots: usize, token: impl Fn(Word) -> Token) -> Trie {
+    pub fn into_trie(self, slots: usize, tokens: &Interner<Token>) -> Trie {
         let mut trie = Trie::with_room(slots, 2 * self.bytes);
-        let mut filler = trie.filler(token);
+        let mut filler = trie.filler(tokens);
         for mut block in self.blocks {
-            block.drain(|shared, rest, weight| filler.add(shared, rest, weight));
+            block.drain(|shared, rest, weight| filler.add(shared, rest.iter().copied(), weight));
         }
         filler.finish();
         trie

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use fastreport_passes::model::Interner;
+use fastreport_passes::session::Session;
 use fastreport_profile::Weight;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
@@ -16,6 +17,13 @@ use super::ids::{Token, Word};
 use super::packed::{Packed, by_words, shared_words};
 use super::trie::{SortedPiece, Trie};
 use crate::shards::{Shards, lock};
+
+/// Stacks may take as much memory as this many chunks: 64 MB, unless a test has made chunks small.
+const BUDGET_CHUNKS: u64 = 512;
+
+pub(super) fn budget(session: &Session) -> usize {
+    session.options.chunk_bytes.saturating_mul(BUDGET_CHUNKS).min(1 << 30) as usize
+}
 
 struct Piece {
     hash: u64,
@@ -166,7 +174,6 @@ impl Pieces {
     }
 
     pub fn finish(self, tokens: &Interner<Token>, slots: usize) -> Collected {
-        let token = |word: Word| *tokens.get(word.token());
         let mut sets = Vec::from_iter(self.shards.into_inner().map(|set| PieceSet { index: HashTable::new(), ..set }));
         let mut pieces = unsorted(&sets);
         pieces.par_sort_unstable_by(by_words);
@@ -176,7 +183,7 @@ impl Pieces {
         let mut overflow = self.overflow.into_inner().unwrap_or_else(PoisonError::into_inner);
         if !overflow.is_used() && self.bytes.into_inner() + trie_bytes <= 2 * most_bytes {
             let mut trie = Trie::with_room(slots, trie_bytes);
-            trie.fill(&pieces, token);
+            trie.fill(&pieces, tokens);
             return Collected::Whole(trie);
         }
         overflow.take(&pieces, most_bytes, tokens);
@@ -184,7 +191,7 @@ impl Pieces {
         match overflow {
             Overflow::Packed(packed) => {
                 drop(sets);
-                Collected::Whole(packed.into_trie(slots, token))
+                Collected::Whole(packed.into_trie(slots, tokens))
             }
             Overflow::Heavy { mut paths, block, .. } => {
                 drop(block);
@@ -220,7 +227,7 @@ impl Overflow {
                 pieces.iter().scan(0, |bytes, piece| Some(std::mem::replace(bytes, *bytes + piece.trie_bytes())));
             let block;
             (block, pieces) = pieces.split_at(sizes.take_while(|&before| before <= most_bytes / 3).count());
-            trie.fill(block, |word| *tokens.get(word.token()));
+            trie.fill(block, tokens);
             paths.add_block(trie);
         }
     }

@@ -7,20 +7,18 @@ use fastreport_passes::pass2::{Memo, Pass};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::session::CancelToken;
 use fastreport_profile::Weight;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::collect::{Collector, Frequent, Plan, Reach};
+use super::forecast::Forecast;
 use super::heavy_paths::{HeavyPaths, Share};
 use super::ids::{NodeId, TreeId};
-use super::pieces::{Collected, Pieces};
-use super::trie::Trie;
+use super::pieces::{Collected, Pieces, budget};
+use super::trie::Forest;
 use super::walk::{CallTree, TreeWalk};
 use crate::table::layout::{FrameKeys, Layout, RowKey, TotalKey};
 use crate::table::sums::Counts;
 use crate::table::{Column, GraphOptions, Measure, Order, Row, RowId, Section, SymbolKey, Table, TableSpec};
-
-/// The pieces of stack may take as much memory as this many chunks: 64 MB, unless a test has made chunks small.
-const BUDGET_CHUNKS: u64 = 512;
 
 pub struct CallTrees {
     pub options: GraphOptions,
@@ -29,7 +27,15 @@ pub struct CallTrees {
     trees: HashMap<RowKey, TreeId>,
     /// By [`NodeId`].
     frames: Vec<SymbolKey>,
-    trie: Trie,
+    forest: Forest,
+}
+
+/// What the reading that counted a table leaves for its graphs.
+pub(crate) struct FirstReading<'a> {
+    /// The rows of the [`bounding_layout`].
+    pub bounds: Option<Counts<'a>>,
+    pub memo: Option<Memo>,
+    pub forecast: Option<Forecast>,
 }
 
 /// Which trees of some chosen rows are wanted.
@@ -62,13 +68,12 @@ impl CallTrees {
         Self::collect(recordings, table, keys, options, reach, Frequent::Any, &Pass { cancel, ..table.spec.pass(true) })
     }
 
-    /// perf's graphs, for the rows that are above the threshold. `bounds` are the rows of the [`bounding_layout`].
+    /// perf's graphs, for the rows that are above the threshold.
     pub(crate) fn of_large_rows(
         recordings: &[Recording],
         table: &Table,
         options: GraphOptions,
-        bounds: Option<Counts<'_>>,
-        memo: Option<Memo>,
+        FirstReading { bounds, memo, forecast }: FirstReading<'_>,
     ) -> Result<Self, Error> {
         // Only the first event of a section has graphs.
         let least_of = |section: &Section| {
@@ -95,10 +100,26 @@ impl CallTrees {
         };
         let children = table.spec.children;
         let rows = table.sections.iter().flat_map(|section| &section.levels[table.last_level()].rows);
-        let large = rows.filter(|row| is_large(&row.key, row.weight(children).period)).map(|row| {
+        let large = Vec::from_iter(rows.filter(|row| is_large(&row.key, row.weight(children).period)));
+        let large = large.into_iter().map(|row| {
             let least = least[&contexts.total_key(row.key.context)];
             (row.key, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
         });
+        let keys = HashSet::from_iter(large.clone().map(|(key, _)| key));
+        if let Some(forecast) = forecast.filter(|forecast| forecast.holds(&keys)) {
+            let catalog = table.catalog.clone();
+            let nodes = Interner::default();
+            let progress = &recordings[0].session.progress;
+            let (trees, forest) = progress.phase("graphs", 0, || forecast.into_trees(&keys, &nodes, &catalog));
+            return Ok(Self {
+                options,
+                order: Order::CallersFirst,
+                catalog,
+                trees,
+                frames: nodes.into_values(),
+                forest,
+            });
+        }
         let reach = if children { Reach::OwnSamplesAndChildren } else { Reach::OwnSamples };
         Self::collect(recordings, table, large, options, reach, frequent, &Pass { memo, ..table.spec.pass(true) })
     }
@@ -124,10 +145,8 @@ impl CallTrees {
             }
         }
         let session = &recordings[0].session;
-        let budget =
-            usize::try_from(session.options.chunk_bytes.saturating_mul(BUDGET_CHUNKS).min(1 << 30)).unwrap_or_default();
         let shares: Option<Vec<_>> = shares.into_iter().collect();
-        let mut plan = Plan {
+        let plan = Plan {
             spec: &table.spec,
             layout: &table.layouts[table.last_level()],
             options,
@@ -138,22 +157,20 @@ impl CallTrees {
             contexts: trees.keys().map(|key| key.context).collect(),
             nodes: Interner::default(),
             tokens: Interner::default(),
-            pieces: Pieces::new(budget, shares.map(HeavyPaths::new)),
         };
+        let mut pieces = Pieces::new(budget(session), shares.map(HeavyPaths::new));
         let trie = loop {
             for recording in if trees.is_empty() { &[] } else { recordings } {
-                recording.while_open(|recording| {
-                    table.spec.query.run(recording, pass, || Collector::new(&plan, recording)).map(drop)
-                })?;
+                recording
+                    .while_open(|open| table.spec.query.run(open, pass, || Collector::new(&plan, &pieces, open)))?;
             }
-            let pieces = std::mem::replace(&mut plan.pieces, Pieces::new(0, None));
             match session.progress.phase("graphs", 0, || pieces.finish(&plan.tokens, trees.len() + 1)) {
                 Collected::Whole(trie) => break trie,
-                Collected::ReadAgain(pieces) => plan.pieces = *pieces,
+                Collected::ReadAgain(emptied) => pieces = *emptied,
             }
         };
-        let nodes = plan.nodes;
-        Ok(Self { options, order, catalog: table.catalog.clone(), trees, frames: nodes.into_values(), trie })
+        let frames = plan.nodes.into_values();
+        Ok(Self { options, order, catalog: table.catalog.clone(), trees, frames, forest: Forest(vec![trie]) })
     }
 
     pub fn has_tree(&self, row: &Row) -> bool {
@@ -164,7 +181,7 @@ impl CallTrees {
     pub fn walk(&self, row: &Row, total: Weight) -> Option<TreeWalk<'_>> {
         let tree = *self.trees.get(&row.key)?;
         Some(TreeWalk {
-            trie: &self.trie,
+            tries: &self.forest.0,
             tree,
             frames: &self.frames,
             catalog: &self.catalog,
@@ -188,7 +205,7 @@ impl CallTrees {
         if table.spec.order[0] != Column::Measure(Measure::Children) {
             return;
         }
-        let depth = |row: &Row| self.trie.depths[TreeId::slot(self.trees.get(&row.key).copied())] as isize;
+        let depth = |row: &Row| self.forest.depth(self.trees.get(&row.key).copied()) as isize;
         for level in table.sections.iter_mut().filter_map(|section| section.levels.last_mut()) {
             let with_trees = level.rows.iter().take_while(|row| self.has_tree(row)).count();
             for tied in level.rows[..with_trees].chunk_by_mut(|a, b| a.sums.children.period == b.sums.children.period) {

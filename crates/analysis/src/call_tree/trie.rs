@@ -1,5 +1,6 @@
-//! One trie of pieces of stack, from which each row's tree is read a level at a time.
+//! Tries of pieces of stack, from which each row's tree is read a level at a time.
 
+use fastreport_passes::model::Interner;
 use fastreport_profile::Weight;
 
 use super::ids::{NodeId, Token, TreeId, Word};
@@ -63,9 +64,13 @@ pub(super) struct Frontier {
     nodes: Vec<Node>,
 }
 
-/// A node's number, and that of its run.
+/// Tries that are read as one, as they were filled side by side.
+pub(super) struct Forest(pub Vec<Trie>);
+
+/// The numbers of a node's trie, of itself and of its run.
 #[derive(Clone, Copy)]
 struct Node {
+    trie: u32,
     index: u32,
     run: u32,
 }
@@ -73,8 +78,7 @@ struct Node {
 /// Adds sorted pieces to an empty trie.
 pub(super) struct Filler<'a, Tokens> {
     trie: &'a mut Trie,
-    /// Gives the token of a word.
-    token: Tokens,
+    tokens: Tokens,
     /// From the root to the end of the latest piece.
     path: Vec<OpenNode>,
 }
@@ -87,19 +91,44 @@ struct OpenNode {
     weight: Weight,
 }
 
-impl<Tokens: Fn(Word) -> Token> Filler<'_, Tokens> {
+/// Gives the token of a word.
+pub(super) trait TokenTable {
+    fn token(&self, word: Word) -> Token;
+}
+
+impl TokenTable for &[Token] {
+    #[inline(always)]
+    fn token(&self, word: Word) -> Token {
+        self[word.token() as usize]
+    }
+}
+
+impl TokenTable for &Interner<Token> {
+    #[inline(always)]
+    fn token(&self, word: Word) -> Token {
+        *self.get(word.token())
+    }
+}
+
+impl<Tokens: TokenTable> Filler<'_, Tokens> {
+    /// How many words the latest piece has.
+    pub fn depth(&self) -> usize {
+        self.path.len()
+    }
+
     /// A piece that has `shared` words of the one before, and then the `rest`.
-    pub fn add(&mut self, shared: usize, rest: &[Word], weight: Weight) {
+    pub fn add(&mut self, shared: usize, rest: impl IntoIterator<Item = Word>, weight: Weight) {
         self.close_down_to(shared);
-        for &word in rest {
-            let Token { node: frame, tree } = (self.token)(word);
+        for word in rest {
+            let Token { node: frame, tree } = self.tokens.token(word);
             let starts = if word.starts_tree() { tree } else { None };
             let node = self.trie.open(frame, starts);
             self.path.push(OpenNode { node, starts, longest: 0, weight: Weight::default() });
         }
+        let length = self.path.len();
         if let Some(last) = self.path.last_mut() {
             last.weight += weight;
-            last.longest = last.longest.max(shared + rest.len());
+            last.longest = last.longest.max(length);
         }
     }
 
@@ -117,6 +146,7 @@ impl<Tokens: Fn(Word) -> Token> Filler<'_, Tokens> {
                 let depth = &mut self.trie.depths[TreeId::slot(starts)];
                 *depth = (longest - self.path.len()).max(*depth);
             }
+            let longest = if self.trie.frames[node as usize] == NodeId::RARE { self.path.len() } else { longest };
             if let Some(parent) = self.path.last_mut() {
                 parent.weight += weight;
                 parent.longest = longest.max(parent.longest);
@@ -139,21 +169,21 @@ impl Trie {
     }
 
     /// Empties it, to be filled again.
-    pub fn filler<Tokens>(&mut self, token: Tokens) -> Filler<'_, Tokens> {
+    pub fn filler<Tokens>(&mut self, tokens: Tokens) -> Filler<'_, Tokens> {
         self.frames.clear();
         self.runs.clear();
         self.closed = Run::default();
         self.starts.iter_mut().for_each(Vec::clear);
         self.depths.fill(0);
-        Filler { trie: self, token, path: Vec::new() }
+        Filler { trie: self, tokens, path: Vec::new() }
     }
 
     /// Replaces all that it holds.
-    pub fn fill(&mut self, pieces: &[SortedPiece<'_>], token: impl Fn(Word) -> Token) {
-        let mut filler = self.filler(token);
+    pub fn fill(&mut self, pieces: &[SortedPiece<'_>], tokens: &Interner<Token>) {
+        let mut filler = self.filler(tokens);
         let first = pieces.first().map(|&piece| SortedPiece { shared: 0, ..piece });
         for piece in first.iter().chain(pieces.iter().skip(1)) {
-            filler.add(piece.shared as usize, piece.rest(), piece.weight);
+            filler.add(piece.shared as usize, piece.rest().iter().copied(), piece.weight);
         }
         filler.finish();
     }
@@ -190,7 +220,7 @@ impl Trie {
         }
         // They were closed from the leaves up, so few are far from their places.
         for at in 0..self.runs.len() {
-            while let place = self.node(self.runs[at].last).run as usize
+            while let place = self.run_of(self.runs[at].last) as usize
                 && place != at
             {
                 self.runs.swap(at, place);
@@ -199,54 +229,68 @@ impl Trie {
     }
 
     #[inline(always)]
-    fn node(&self, index: u32) -> Node {
-        let RunEnds { bits, before } = self.run_ends[index as usize / 64];
-        Node { index, run: before + (bits & ((1 << (index % 64)) - 1)).count_ones() }
+    fn run_of(&self, node: u32) -> u32 {
+        let RunEnds { bits, before } = self.run_ends[node as usize / 64];
+        before + (bits & ((1 << (node % 64)) - 1)).count_ones()
     }
+}
 
-    /// The first frames of a tree.
-    pub fn top(&self, tree: TreeId) -> Level<'_> {
-        let mut level = Level { trie: self, nodes: Vec::new() };
-        for &start in &self.starts[TreeId::slot(Some(tree))] {
-            if self.frames[start as usize] == NodeId::ROOT {
-                level.add_children(self.node(start));
-            } else {
-                level.add(self.node(start));
-            }
-        }
-        level.sorted()
-    }
-
-    pub fn below(&self, frontier: &Frontier) -> Level<'_> {
-        let mut level = Level { trie: self, nodes: Vec::with_capacity(frontier.nodes.len()) };
-        frontier.nodes.iter().for_each(|&node| level.add_children(node));
-        level.sorted()
+impl Forest {
+    /// The most frames that follow a start of a tree.
+    pub fn depth(&self, tree: Option<TreeId>) -> usize {
+        self.0.iter().map(|trie| trie.depths[TreeId::slot(tree)]).max().unwrap_or(0)
     }
 }
 
 /// The nodes that follow a path, by their frames.
 pub(super) struct Level<'a> {
-    trie: &'a Trie,
+    tries: &'a [Trie],
     nodes: Vec<(NodeId, Node)>,
 }
 
-impl Level<'_> {
+impl<'a> Level<'a> {
+    /// The first frames of a tree.
+    pub fn top(tries: &'a [Trie], tree: TreeId) -> Self {
+        let mut level = Self { tries, nodes: Vec::new() };
+        for (number, trie) in (0..).zip(tries) {
+            for &index in &trie.starts[TreeId::slot(Some(tree))] {
+                let start = Node { trie: number, index, run: trie.run_of(index) };
+                if trie.frames[index as usize] == NodeId::ROOT {
+                    level.add_children(start);
+                } else {
+                    level.add(trie, start);
+                }
+            }
+        }
+        level.sorted()
+    }
+
+    pub fn below(tries: &'a [Trie], frontier: &Frontier) -> Self {
+        let mut level = Self { tries, nodes: Vec::with_capacity(frontier.nodes.len()) };
+        frontier.nodes.iter().for_each(|&node| level.add_children(node));
+        level.sorted()
+    }
+
     #[inline(always)]
-    fn add(&mut self, node: Node) {
-        self.nodes.push((self.trie.frames[node.index as usize], node));
+    fn add(&mut self, trie: &Trie, node: Node) {
+        let frame = trie.frames[node.index as usize];
+        if frame != NodeId::RARE {
+            self.nodes.push((frame, node));
+        }
     }
 
     #[inline(always)]
     fn add_children(&mut self, parent: Node) {
-        let Run { last, end, .. } = self.trie.runs[parent.run as usize];
+        let trie = &self.tries[parent.trie as usize];
+        let Run { last, end, .. } = trie.runs[parent.run as usize];
         let mut index = parent.index + 1;
         if index <= last {
-            return self.add(Node { index, ..parent });
+            return self.add(trie, Node { index, ..parent });
         }
         while index < end {
-            let child = self.trie.node(index);
-            self.add(child);
-            index = self.trie.runs[child.run as usize].end;
+            let run = trie.run_of(index);
+            self.add(trie, Node { index, run, ..parent });
+            index = trie.runs[run as usize].end;
         }
     }
 
@@ -280,6 +324,6 @@ impl Level<'_> {
     }
 
     fn weigh(&self, nodes: &[(NodeId, Node)]) -> Weight {
-        nodes.iter().map(|&(_, node)| self.trie.runs[node.run as usize].weight).sum()
+        nodes.iter().map(|&(_, node)| self.tries[node.trie as usize].runs[node.run as usize].weight).sum()
     }
 }

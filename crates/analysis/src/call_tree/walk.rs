@@ -12,7 +12,7 @@ use crate::table::{GraphKind, GraphOptions, SymbolKey};
 /// One row's tree, without what is under the threshold.
 #[derive(Clone, Copy)]
 pub struct TreeWalk<'a> {
-    pub(super) trie: &'a Trie,
+    pub(super) tries: &'a [Trie],
     pub(super) tree: TreeId,
     pub(super) frames: &'a [SymbolKey],
     pub(super) catalog: &'a Catalog,
@@ -79,14 +79,14 @@ pub fn deeper<T>(level: impl FnOnce() -> T) -> T {
 
 impl TreeWalk<'_> {
     pub fn top(&self) -> Fork {
-        self.fork(&self.trie.top(self.tree))
+        self.fork(&Level::top(self.tries, self.tree))
     }
 
     /// Appends to `nodes` the frames that all stacks of a branch share, and returns where they part.
     pub fn follow(&self, Branch(mut frontier): Branch, nodes: &mut Vec<NodeId>) -> Fork {
         loop {
             nodes.push(frontier.frame);
-            let level = self.trie.below(&frontier);
+            let level = Level::below(self.tries, &frontier);
             let holds_all = |frame, weight| frame != NodeId::END && weight == frontier.weight;
             match if level.is_uniform() { level.frontiers(holds_all).next() } else { None } {
                 Some(next) => frontier = next,

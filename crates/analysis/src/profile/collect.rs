@@ -1,14 +1,15 @@
 //! The sink that turns resolved samples into a profile's rows.
 
 use std::num::NonZeroU64;
+use std::sync::Mutex;
 
 use fastreport_format::field;
 use fastreport_image::TaskId;
-use fastreport_passes::model::{EventInfo, Provenance, Sample, TextId};
+use fastreport_passes::model::{EventInfo, Interner, Provenance, Sample, TextId};
 use fastreport_passes::pass2::{InlinedStack, SampleBatch, Sink, StackWalker};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::{FrameCache, Locator};
-use fastreport_profile::{Activity, Context, ContextId, Counted, Detail, FrameId, StackCounts, Weight};
+use fastreport_profile::{Activity, Context, ContextId, Detail, FrameId, Weight};
 use fastreport_units::{Cpu, TaskIds, Tid, Timestamp};
 use foldhash::HashMap;
 
@@ -18,6 +19,8 @@ use super::placing::{Placer, Placing};
 use crate::labels::valid_text;
 use crate::query::Query;
 use crate::selection::{FilterResult, SampleFilter};
+use crate::shards::lock;
+use crate::stack_sums::{LocalSums, StackSums};
 
 /// The parts of a sample that decide its context, without those that the detail leaves out.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -26,7 +29,6 @@ struct ContextKey {
     comm: TextId,
     provenance: Option<Provenance>,
     task: Option<(TaskIds, Option<TaskId>)>,
-    /// A thread can outlast the use of its process's id.
     leader: Option<TaskId>,
     cpu: Cpu,
 }
@@ -47,8 +49,18 @@ struct Pending {
     weight: Weight,
 }
 
+/// What all workers add to.
+#[derive(Default)]
+pub(super) struct Collected {
+    pub frames: FrameTable,
+    pub contexts: Interner<Context>,
+    pub stacks: StackSums,
+    pub activity: Mutex<Activity>,
+}
+
 /// One worker's share of a profile.
 pub(crate) struct Collector<'a> {
+    shared: &'a Collected,
     recording: &'a Recording,
     detail: Detail,
     events: Vec<String>,
@@ -60,7 +72,7 @@ pub(crate) struct Collector<'a> {
     leaves: Vec<Leaf>,
     stack: InlinedStack<FrameId>,
     frames: Frames<'a>,
-    counts: StackCounts,
+    counts: LocalSums<'a>,
     activity: Activity,
     /// By event.
     pending: Vec<Pending>,
@@ -73,11 +85,12 @@ impl<'a> Collector<'a> {
     pub(super) fn new(
         query: &'a Query,
         detail: Detail,
-        table: &'a FrameTable,
+        shared: &'a Collected,
         recording: &'a Recording,
         placing: Option<&'a Placing>,
     ) -> Self {
         Self {
+            shared,
             recording,
             detail,
             events: EventInfo::distinct_names(&recording.events),
@@ -87,18 +100,13 @@ impl<'a> Collector<'a> {
             walker: StackWalker::new(FrameCache::for_worker()),
             leaves: Vec::new(),
             stack: InlinedStack::default(),
-            frames: Frames::new(query, detail, table, recording),
-            counts: StackCounts::default(),
+            frames: Frames::new(query, detail, &shared.frames, recording),
+            counts: LocalSums::new(&shared.stacks),
             activity: Activity::default(),
             pending: vec![Pending::default(); recording.events.len()],
             placer: placing.map(Placer::new),
             unplaced: ContextId::default(),
         }
-    }
-
-    pub(super) fn into_parts(self) -> (Counted, Activity) {
-        drop((self.frames, self.walker));
-        (self.counts.finish(), self.activity)
     }
 
     #[inline(never)]
@@ -121,18 +129,20 @@ impl<'a> Collector<'a> {
             let name = |id| valid_text(machine.catalog.text(id).bytes()).into();
             // A recorded -1 is kept; a field that was not recorded is none.
             let has_ids = sample.event.attr.samples(field::TID);
-            self.counts.context(detail.of(&Context {
+            let context = detail.of(&Context {
                 event: self.events[key.event].as_str().into(),
                 host: key.provenance.map_or_else(|| self.recording.host.as_str().into(), |from| name(from.host)),
-                recording:
-                    key.provenance.map_or_else(|| self.recording.name.as_str().into(), |from| name(from.recording)),
+                recording: key
+                    .provenance
+                    .map_or_else(|| self.recording.name.as_str().into(), |from| name(from.recording)),
                 comm: name(key.comm),
                 pid: (has_ids || !pid.is_none()).then_some(pid.signed()),
                 tid: (has_ids || !tid.is_none()).then_some(tid.signed()),
                 cpu: sample.cpu.known(),
-                process_name: name(machine.final_name(machine.leader(pid, sample.moment), pid.leader())),
+                process_name: name(machine.final_name(sample.leader, pid.leader())),
                 thread_name: name(machine.final_name(sample.task, tid)),
-            }))
+            });
+            ContextId::new(self.shared.contexts.intern(&context))
         })
     }
 
@@ -146,7 +156,7 @@ impl<'a> Collector<'a> {
             comm: sample.comm,
             provenance: sample.provenance,
             task: detail.tasks.then_some((sample.ids, sample.task)),
-            leader: if detail.tasks { self.recording.machine.leader(sample.ids.pid, sample.moment) } else { None },
+            leader: if detail.tasks { sample.leader } else { None },
             cpu: if detail.cpus { sample.cpu } else { Cpu::NONE },
         };
         let context = match self.latest {
@@ -200,9 +210,9 @@ impl<'a> Collector<'a> {
                 frames.expand(levels, stack.start_frame());
             }
             match placer {
-                None => counts.add_frames(context, stack.levels(), leaf.time, leaf.weight),
+                None => counts.add(context, stack.levels(), leaf.time, leaf.weight),
                 Some(placer) => placer.place(leaf.time, leaf.weight, |time, weight| {
-                    counts.add_frames(if time.is_some() { context } else { *unplaced }, stack.levels(), time, weight);
+                    counts.add(if time.is_some() { context } else { *unplaced }, stack.levels(), time, weight);
                 }),
             }
         }
@@ -244,8 +254,9 @@ impl Sink for Collector<'_> {
     }
 
     fn finish(&mut self) {
-        self.counts.flush();
+        self.counts.finish();
         self.placer.iter_mut().for_each(Placer::finish);
         (0..self.pending.len()).for_each(|event| self.flush_activity(event));
+        lock(&self.shared.activity).merge(&self.activity);
     }
 }

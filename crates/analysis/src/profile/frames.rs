@@ -1,21 +1,17 @@
 //! From locations to a profile's frames.
 
-use std::collections::BTreeMap;
-
 use fastreport_format::CpuMode;
 use fastreport_image::ObjectId;
 use fastreport_passes::model::{Catalog, FunctionId, InlineFrame, InlineStackId, Location, ModuleId};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::Locator;
 use fastreport_profile::{Address, Detail, FrameId, Site};
-use fastreport_units::{ObjectAddr, Span};
+use fastreport_units::ObjectAddr;
 use foldhash::HashMap;
 use prefetch_index::prefetch_index;
 
 use super::frame_table::{Code, FrameKey, FrameTable};
 use crate::query::Query;
-
-const NEARBY: usize = 1 << 12;
 
 /// The frames at one address: a function, and the calls inlined into it as a range of `Frames::inlined`.
 #[derive(Clone, Copy, Default)]
@@ -30,14 +26,6 @@ impl Levels {
     }
 }
 
-/// A function without a name.
-#[derive(Clone, Copy)]
-struct Unnamed {
-    owner: (ModuleId, CpuMode),
-    span: Span<ObjectAddr>,
-    frame: FrameId,
-}
-
 pub(super) struct Frames<'a> {
     table: &'a FrameTable,
     catalog: &'a Catalog,
@@ -48,10 +36,8 @@ pub(super) struct Frames<'a> {
     known: HashMap<(ModuleId, CpuMode, Option<FunctionId>), FrameId>,
     /// By the catalog's number, the frame that each function had last. It nearly always has just one.
     by_function: Vec<Option<(ModuleId, CpuMode, FrameId)>>,
-    /// The functions that have no name: for each object, by their last offsets.
-    unnamed: HashMap<(ModuleId, CpuMode), BTreeMap<ObjectAddr, Unnamed>>,
-    /// By offset, the one of those that was last found there.
-    nearby: Vec<Option<Unnamed>>,
+    /// The functions that have no name, by their starts.
+    unnamed: HashMap<(ModuleId, CpuMode, ObjectAddr), FrameId>,
     inline_stacks: HashMap<(FrameId, InlineStackId), Levels>,
     inlined: Vec<FrameId>,
 }
@@ -67,7 +53,6 @@ impl<'a> Frames<'a> {
             known: HashMap::default(),
             by_function: Vec::new(),
             unnamed: HashMap::default(),
-            nearby: vec![None; NEARBY],
             inline_stacks: HashMap::default(),
             inlined: Vec::new(),
         }
@@ -114,22 +99,11 @@ impl<'a> Frames<'a> {
         if at.module == ModuleId::UNKNOWN {
             return self.named(at, None);
         }
-        let owner = (at.module, at.frame.mode);
-        let offset = at.lookup_offset();
-        let slot = ((offset.0 >> 8) as usize ^ (at.module.0 as usize) << 8) % NEARBY;
-        let holds = |function: &Unnamed| function.owner == owner && function.span.contains(offset);
-        if let Some(function) = self.nearby[slot].filter(holds) {
-            return function.frame;
-        }
-        let next = self.unnamed.get(&owner).and_then(|functions| functions.range(offset..).next());
-        self.nearby[slot] = next.map(|(_, &function)| function);
-        if let Some(function) = self.nearby[slot].filter(holds) {
-            return function.frame;
-        }
-        let Some(span) = locator.function_range(at) else { return self.named(at, None) };
-        let frame = self.table.add(key(Code::Unnamed(span.start)));
-        self.unnamed.entry(owner).or_default().insert(span.end.saturating_sub(1), Unnamed { owner, span, frame });
-        frame
+        let Some(start) = locator.function_start(at) else { return self.named(at, None) };
+        *self
+            .unnamed
+            .entry((at.module, at.frame.mode, start))
+            .or_insert_with(|| self.table.add(key(Code::Unnamed(start))))
     }
 
     #[inline(always)]
@@ -205,7 +179,7 @@ impl<'a> Frames<'a> {
         }
         let code = match at.function {
             Some(function) => Code::of(function, self.catalog),
-            None => locator.function_range(at).map_or(Code::Unknown, |span| Code::Unnamed(span.start)),
+            None => locator.function_start(at).map_or(Code::Unknown, Code::Unnamed),
         };
         let host = self.table.add(frame_key(code, own_source, own_site));
         *self.sites.entry(key).or_insert(Levels { host, inlined: (start, self.inlined.len() as u32) })

@@ -4,12 +4,11 @@ use fastreport_passes::model::{Error, EventInfo};
 use fastreport_passes::pass2::{Pass, Sink};
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{self as profile, Activity, Builder, Detail, Profile, Trust};
-use rayon::prelude::*;
 
-use super::collect::Collector;
-use super::frame_table::FrameTable;
+use super::collect::{Collected, Collector};
 use super::placing::Placing;
 use crate::query::Query;
+use crate::shards::lock;
 
 /// What a profile is to hold.
 #[derive(Clone, Copy, Debug)]
@@ -50,24 +49,22 @@ impl ProfileQuery<'_> {
     ) -> Result<Trust, Error> {
         if let Some(saved) = self.whole(recording) {
             to.merge_reduced(saved, self.detail);
-            return Ok(self.query.run(recording, pass, make)?.1);
+            return self.query.run(recording, pass, make);
         }
-        let frames = FrameTable::default();
-        let (sinks, trust) = self
-            .query
-            .run(recording, pass, || (make(), Collector::new(self.query, self.detail, &frames, recording, placing)))?;
+        let shared = Collected::default();
+        let collector = || Collector::new(self.query, self.detail, &shared, recording, placing);
+        let trust = self.query.run(recording, pass, || (make(), collector()))?;
         recording.session.progress.phase("profile", 0, || {
-            let parts = sinks.into_par_iter().with_max_len(1).map(|(_, collector)| collector.into_parts());
-            let (counted, activities) = parts.unzip();
-            let frames = frames.add_to(to, &recording.machine.catalog);
-            to.add_counted(counted, &frames);
-            self.add_activity(to, recording, activities);
+            let Collected { frames, contexts, stacks, activity } = shared;
+            let (frames, parts) = rayon::join(|| frames.add_to(to, &recording.machine.catalog), || stacks.into_parts());
+            to.add_counted(parts, &frames, contexts.into_values());
+            self.add_activity(to, recording, &lock(&activity));
         });
         to.add_trust(&trust);
         Ok(trust)
     }
 
-    fn add_activity(&self, to: &mut Builder, recording: &Recording, parts: Vec<Activity>) {
+    fn add_activity(&self, to: &mut Builder, recording: &Recording, collected: &Activity) {
         let mut add = |recording, activity: &Activity| {
             let merged = to.recording(recording);
             if self.detail.activity {
@@ -76,11 +73,7 @@ impl ProfileQuery<'_> {
         };
         match recording.saved() {
             Some(saved) => saved.recordings().iter().for_each(|(recording, own)| add(recording.clone(), own)),
-            None => {
-                let mut own = Activity::default();
-                parts.iter().for_each(|part| own.merge(part));
-                add(describe(recording), &own);
-            }
+            None => add(describe(recording), collected),
         }
     }
 

@@ -1,14 +1,13 @@
 //! The names in a row, which are those that a saved profile has. Each is valid UTF-8, and has one number.
 
-use fastreport_image::{ObjectId, TaskId};
+use fastreport_image::TaskId;
 use fastreport_passes::model::{Catalog, FunctionId, InlineStackId, Location, ModuleId, Sample, TextId};
 use fastreport_passes::resolve::Locator;
-use fastreport_units::{Moment, ObjectAddr, Span, TaskIds};
+use fastreport_units::{ObjectAddr, TaskIds};
 use foldhash::HashMap;
 
 use crate::labels::valid_text;
 
-const NEARBY: usize = 1 << 14;
 /// A worker forgets the tasks that it has met once they are this many.
 const MOST_TASKS: usize = 4096;
 
@@ -27,14 +26,6 @@ pub(super) struct TaskNames {
     pub thread: TextId,
 }
 
-/// A function without a name, and what stands for that.
-#[derive(Clone, Copy)]
-struct Stripped {
-    owner: (ModuleId, ObjectId),
-    span: Span<ObjectAddr>,
-    name: TextId,
-}
-
 /// One worker's memory of the names that it has made.
 pub(super) struct Names<'a> {
     catalog: &'a Catalog,
@@ -44,13 +35,11 @@ pub(super) struct Names<'a> {
     functions: Vec<Option<TextId>>,
     /// By the start of the function, if that is known.
     unnamed: HashMap<(ModuleId, Option<ObjectAddr>), TextId>,
-    /// By offset, the one of those that was last found there.
-    nearby: Vec<Option<Stripped>>,
     inline_stacks: HashMap<InlineStackId, Levels>,
     inlined: Vec<TextId>,
     lines: HashMap<InlineStackId, Option<TextId>>,
-    /// With the times for which they hold: a thread can outlast the use of its process's id.
-    tasks: HashMap<(TaskIds, Option<TaskId>), (TaskNames, Span<Moment>)>,
+    /// By the ids, the thread and its leader.
+    tasks: HashMap<(TaskIds, [Option<TaskId>; 2]), TaskNames>,
 }
 
 #[inline(always)]
@@ -74,7 +63,6 @@ impl<'a> Names<'a> {
             texts: Vec::new(),
             functions: Vec::new(),
             unnamed: HashMap::default(),
-            nearby: vec![None; NEARBY],
             inline_stacks: HashMap::default(),
             inlined: Vec::new(),
             lines: HashMap::default(),
@@ -106,15 +94,8 @@ impl<'a> Names<'a> {
         if at.module == ModuleId::UNKNOWN {
             return TextId::UNKNOWN;
         }
-        let owner = (at.module, at.object);
-        let offset = at.lookup_offset();
-        let slot = &mut self.nearby[((offset.0 >> 8) as usize ^ (at.module.0 as usize) << 8) % NEARBY];
-        if let Some(function) = slot.filter(|function| function.owner == owner && function.span.contains(offset)) {
-            return function.name;
-        }
-        let span = locator.function_range(at);
-        let start = span.map(|span| span.start);
-        let name = *self.unnamed.entry((at.module, start)).or_insert_with(|| {
+        let start = locator.function_start(at);
+        *self.unnamed.entry((at.module, start)).or_insert_with(|| {
             let object = valid_text(self.catalog.text(self.catalog.module(at.module).name).bytes());
             let name = match start {
                 Some(start) => format!("{object}+{:#x}", start.0),
@@ -122,10 +103,7 @@ impl<'a> Names<'a> {
                 None => format!("[{object}]"),
             };
             self.catalog.add_text(name.as_bytes())
-        });
-        // A saved profile knows no more than a function's first byte.
-        *slot = span.filter(|span| span.length() > 1).map(|span| Stripped { owner, span, name });
-        name
+        })
     }
 
     pub fn levels(&mut self, at: &Location, locator: &Locator<'_>) -> Levels {
@@ -161,10 +139,8 @@ impl<'a> Names<'a> {
 
     #[inline]
     pub fn task(&mut self, sample: &Sample<'_>, locator: &Locator<'_>) -> TaskNames {
-        let key = (sample.ids, sample.task);
-        if let Some(&(names, valid)) = self.tasks.get(&key)
-            && valid.contains(sample.moment)
-        {
+        let key = (sample.ids, [sample.task, sample.leader]);
+        if let Some(&names) = self.tasks.get(&key) {
             return names;
         }
         if self.tasks.len() >= MOST_TASKS {
@@ -172,12 +148,10 @@ impl<'a> Names<'a> {
         }
         let machine = locator.machine;
         let TaskIds { pid, tid } = sample.ids;
-        let mut valid = Span::ALL;
-        let leader = machine.image.tasks.at(TaskIds::leader_of(pid), sample.moment, &mut valid).task;
-        let process = self.text(machine.final_name(leader, pid.leader()));
+        let process = self.text(machine.final_name(sample.leader, pid.leader()));
         let thread = self.text(machine.final_name(sample.task, tid));
         let names = TaskNames { process, thread };
-        self.tasks.insert(key, (names, valid));
+        self.tasks.insert(key, names);
         names
     }
 }

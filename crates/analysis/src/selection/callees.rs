@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 
 /// Hands a sink each sample as if it had been taken in the outermost function of its stack that matches a pattern.
 pub(crate) struct WithoutCallees<'a, S> {
-    pub sink: S,
+    sink: S,
     cutter: Option<Box<Cutter<'a>>>,
 }
 

@@ -2,14 +2,14 @@
 
 use fastreport_format::Branch;
 use fastreport_passes::model::{Location, Sample};
-use fastreport_passes::pass2::{SampleBatch, Sink, StackWalker};
+use fastreport_passes::pass2::{SampleBatch, Sink, StackDelta, StackWalker};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::{FrameCache, Locator};
 use fastreport_profile::Weight;
 use foldhash::HashMap;
 
 use super::keyer::Keyer;
-use super::layout::{ContextId, RowKey, TotalKey};
+use super::layout::{ContextId, RowKey, SymbolKeyMaker, TotalKey};
 use super::options::Mode;
 use super::spec::TableSpec;
 use super::sums::{Counts, FrameRows, Local, Totals};
@@ -18,12 +18,38 @@ use crate::selection::FilterResult;
 /// Events take turns from sample to sample, as those of one SPE record do, so each has a slot.
 const LATEST_TOTALS: usize = 16;
 
-pub(crate) struct Counter<'a> {
+/// Reads the stacks that Children are counted from, at no cost for walking them. `()` reads none.
+pub(crate) trait StackReader: Send {
+    /// What it makes of a frame. The walker keeps that, until [`Self::forget_frames`].
+    type Frame: Copy + Default + Send;
+
+    /// Announces a sample of the row `own`. If its stack starts at `location`, that frame may be left out.
+    fn sample(&mut self, own: RowKey, location: &Location, is_left_out: bool, weight: Weight);
+    /// A frame that `is_plain` is one level, which is its function.
+    fn frame(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>, is_plain: bool) -> Self::Frame;
+    /// Gives the stacks of the samples that were announced.
+    fn stacks<'d, T: 'd>(&mut self, deltas: impl Iterator<Item = StackDelta<'d, (T, Self::Frame)>>)
+    where
+        Self::Frame: 'd;
+    fn forget_frames(&mut self) {}
+    fn finish(&mut self) {}
+}
+
+impl StackReader for () {
+    type Frame = ();
+
+    fn sample(&mut self, _: RowKey, _: &Location, _: bool, _: Weight) {}
+    fn frame(&mut self, _: ContextId, _: &Location, _: &Locator<'_>, _: bool) {}
+    fn stacks<'d, T: 'd>(&mut self, _: impl Iterator<Item = StackDelta<'d, (T, ())>>) {}
+}
+
+pub(crate) struct Counter<'a, Reader: StackReader = ()> {
     spec: &'a TableSpec,
     keyer: Keyer<'a>,
     local: Local<'a>,
     /// Set if Children are counted.
-    walker: Option<StackWalker<FrameRows>>,
+    walker: Option<StackWalker<(FrameRows, Reader::Frame)>>,
+    reader: Reader,
     splits_modes: bool,
     /// The totals that the latest samples were added to, by event, and the others.
     latest: [Option<(TotalKey, Totals)>; LATEST_TOTALS],
@@ -32,9 +58,22 @@ pub(crate) struct Counter<'a> {
 
 impl<'a> Counter<'a> {
     pub fn new(counts: &'a Counts<'a>, spec: &'a TableSpec, recording: &'a Recording) -> Self {
+        Self::with_reader(counts, spec, recording, |_| ())
+    }
+}
+
+impl<'a, Reader: StackReader> Counter<'a, Reader> {
+    pub fn with_reader(
+        counts: &'a Counts<'a>,
+        spec: &'a TableSpec,
+        recording: &'a Recording,
+        reader: impl FnOnce(SymbolKeyMaker<'a>) -> Reader,
+    ) -> Self {
+        let keyer = Keyer::new(spec, counts.layout, recording);
         Self {
             spec,
-            keyer: Keyer::new(spec, counts.layout, recording),
+            reader: reader(keyer.symbols),
+            keyer,
             local: Local::new(counts),
             walker: counts.layout.children.then(|| StackWalker::new(FrameCache::for_worker())),
             splits_modes: spec.splits_modes(),
@@ -77,6 +116,7 @@ impl<'a> Counter<'a> {
 
     fn flush(&mut self, last: bool) {
         self.walker.iter_mut().for_each(StackWalker::clear);
+        self.reader.forget_frames();
         self.local.flush(last);
     }
 
@@ -85,6 +125,7 @@ impl<'a> Counter<'a> {
     fn count_stacks(&mut self, locator: &mut Locator<'_>, context: ContextId) {
         let Some(walker) = &mut self.walker else { return };
         let local = &mut self.local;
+        let reader = &mut self.reader;
         let symbols = &self.keyer.symbols;
         let lines = symbols.keys.need_lines();
         let are_plain = !lines && !self.spec.query.selection.hide_unresolved;
@@ -102,16 +143,18 @@ impl<'a> Counter<'a> {
             rows.extend(locations.iter().map(|location| {
                 if has_one_row(location) {
                     next += 1;
-                    return local.found(next - 1);
+                    return (local.found(next - 1), reader.frame(context, location, locator, true));
                 }
-                local.rows(|add| {
+                let rows = local.rows(|add| {
                     symbols.levels(location, locator, lines, |function, frame| {
                         add(RowKey { context, symbol: symbols.key(location, function, frame) })
                     })
-                })
+                });
+                (rows, reader.frame(context, location, locator, false))
             }));
         });
         local.add_stacks(walker);
+        reader.stacks(walker.deltas());
     }
 
     /// Each entry of the branch stack counts once. An object or symbol filter may fit either of its ends.
@@ -141,7 +184,7 @@ impl<'a> Counter<'a> {
     }
 }
 
-impl Sink for Counter<'_> {
+impl<Reader: StackReader> Sink for Counter<'_, Reader> {
     #[inline(never)]
     fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
         let weight = self.keyer.weight(sample);
@@ -163,7 +206,9 @@ impl Sink for Counter<'_> {
         self.local.add_own(RowKey { context, symbol }, weight);
         if let Some(walker) = &mut self.walker {
             walker.begin(context.0);
-            walker.add(&mut SampleBatch::of(sample), 0, self.keyer.symbols.own_frame(&sample.location, locator));
+            let known = self.keyer.symbols.own_frame(&sample.location, locator);
+            let is_left_out = walker.add(&mut SampleBatch::of(sample), 0, known) == known && known.is_some();
+            self.reader.sample(RowKey { context, symbol }, &sample.location, is_left_out, weight);
             self.count_stacks(locator, context);
         }
         if self.splits_modes {
@@ -194,13 +239,17 @@ impl Sink for Counter<'_> {
         if let Some(walker) = &mut self.walker {
             walker.begin(context.0);
             for (index, location) in batch.locations.iter().enumerate() {
-                walker.add(batch, index, symbols.own_frame(location, locator));
+                let known = symbols.own_frame(location, locator);
+                let is_left_out = walker.add(batch, index, known) == known && known.is_some();
+                let (own, weight) = self.local.waiting_sample(index);
+                self.reader.sample(own, location, is_left_out, weight);
             }
             self.count_stacks(locator, context);
         }
     }
 
     fn finish(&mut self) {
+        self.reader.finish();
         self.flush(true);
         self.totals.extend(self.latest.into_iter().flatten());
         self.local.counts.add_totals(self.totals.drain());

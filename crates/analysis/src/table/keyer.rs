@@ -168,7 +168,7 @@ impl<'a> Keyer<'a> {
         match key {
             Key::Comm => sample.comm.into(),
             Key::Thread => task(sample.ids.tid, sample.task),
-            Key::Process => task(sample.ids.pid.leader(), machine.leader(sample.ids.pid, sample.moment)),
+            Key::Process => task(sample.ids.pid.leader(), sample.leader),
             Key::Dso | Key::BranchDso(_) | Key::DataDso => self.symbols.object_name(&location).into(),
             Key::Symbol | Key::BranchSymbol(_) => symbol(FrameKeys::BY_FUNCTION).into(),
             Key::DataSymbol if location.function.is_none() => self.unnamed_data(&location).into(),

@@ -23,7 +23,7 @@ const MAX_LOCAL_ROWS: usize = 20_000;
 /// The rows that one frame counts for: the index of its only row, or else, with the top bit set, where in
 /// `Local::lists` they are listed.
 #[derive(Clone, Copy, Default)]
-pub(super) struct FrameRows(u32);
+pub(crate) struct FrameRows(u32);
 
 impl FrameRows {
     const LIST: u32 = 1 << 31;
@@ -144,6 +144,12 @@ impl<'a> Local<'a> {
         self.waiting.len()
     }
 
+    #[inline(always)]
+    pub fn waiting_sample(&self, index: usize) -> (RowKey, Weight) {
+        let (_, key, weight) = self.waiting[index];
+        (key, weight)
+    }
+
     pub fn has_a_batch(&self) -> bool {
         self.waiting.len() >= BATCH
     }
@@ -174,10 +180,10 @@ impl<'a> Local<'a> {
 
     /// Adds to the Children of the rows in the walker's stacks. Their samples must be the first of those that waited last.
     #[inline(always)]
-    pub fn add_stacks(&mut self, walker: &StackWalker<FrameRows>) {
+    pub fn add_stacks<T: Copy + Default>(&mut self, walker: &StackWalker<(FrameRows, T)>) {
         let own_rows = self.found.iter().map(|&(row, _)| row as usize);
         own_rows
-            .chain(walker.values().iter().map(|rows| rows.index()))
+            .chain(walker.values().iter().map(|(rows, _)| rows.index()))
             .for_each(|row| prefetch_index(&self.called, row));
         for (index, StackDelta { kept, new }) in walker.deltas().enumerate() {
             self.move_to(kept, new);
@@ -212,7 +218,7 @@ impl<'a> Local<'a> {
 
     /// Leaves all but the outermost `kept` frames of the latest stack, and enters `new` ones.
     #[inline(always)]
-    fn move_to(&mut self, kept: usize, new: &[FrameRows]) {
+    fn move_to<T>(&mut self, kept: usize, new: &[(FrameRows, T)]) {
         let Weight { samples, period } = self.total;
         let called = &mut self.called[..];
         let lists = &self.lists[..];
@@ -222,8 +228,8 @@ impl<'a> Local<'a> {
         });
         self.path.truncate(kept);
         if !new.is_empty() {
-            self.path.extend_from_slice(new);
-            each_row(called, lists, new, |called| {
+            self.path.extend(new.iter().map(|(rows, _)| *rows));
+            each_row(called, lists, &self.path[kept..], |called| {
                 called.add_unless_on_stack(samples.wrapping_neg(), period.wrapping_neg());
                 called.depth += 1;
             });
@@ -233,7 +239,7 @@ impl<'a> Local<'a> {
     /// Empties the table. Only the `last` time must every row reach its shard.
     #[inline(never)]
     pub fn flush(&mut self, last: bool) {
-        self.move_to(0, &[]);
+        self.move_to::<()>(0, &[]);
         self.add_waiting();
         for (index, (key, _)) in self.table.rows.iter().enumerate() {
             let hash = self.counts.hasher.hash_one(key);

@@ -45,6 +45,8 @@ pub struct Sample<'a> {
     pub cpu: Cpu,
     pub ids: TaskIds,
     pub task: Option<TaskId>,
+    /// The first thread of its process.
+    pub leader: Option<TaskId>,
     /// The task's name at that time.
     pub comm: TextId,
     /// Set if it is replayed from a saved profile, which may merge several recordings.

@@ -82,6 +82,22 @@ impl RecordIndex {
         Ok(&buffer[..length])
     }
 
+    /// Reads the records that start in the first of so many `parts` of a plain chunk. An unusually long one is left out.
+    pub(crate) fn read_start<'b>(
+        &self,
+        chunk: &Chunk,
+        parts: u32,
+        buffer: &'b mut Vec<u8>,
+    ) -> Result<&'b [u8], format::Error> {
+        let wanted = chunk.length.div_ceil(parts);
+        let usual_record = chunk.length / chunk.samples.max(1);
+        let length = wanted.saturating_add(usual_record.saturating_mul(4)).min(chunk.length);
+        let bytes = self.read(&Chunk { length, ..*chunk }, &mut None, buffer)?;
+        let records = format::Records::new(bytes, self.container.decoder.endian);
+        let last = records.take_while(|&(at, _)| at < wanted as usize).last();
+        Ok(&bytes[..last.map_or(0, |(at, record)| at + record.size())])
+    }
+
     /// Reads the chunks that are `wanted` once more, in parallel, and calls `visit` with each and its records.
     pub fn visit_chunks(
         &self,

@@ -25,5 +25,6 @@ pub use self::ordered::{Formatter, run_ordered, write_ordered};
 pub use self::pass::{CpuRange, Pass};
 pub use self::sink::Sink;
 pub use self::stack_walker::{InlinedStack, StackDelta, StackWalker};
-pub use self::unordered::run;
+pub use self::units::possible_glimpses;
+pub use self::unordered::{run, run_to_end};
 pub use self::unresolved::why_unresolved;

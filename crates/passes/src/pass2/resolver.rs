@@ -72,6 +72,7 @@ fn resolved<'a>(
         cpu: raw.cpu,
         ids: raw.ids,
         task: context.task,
+        leader: context.leader,
         comm: context.comm,
         provenance: raw.provenance,
         count: raw.count,

@@ -18,6 +18,19 @@ use crate::model::Error;
 use crate::recording::Recording;
 use crate::resolve::ImageCode;
 
+/// A glimpse is this part of a chunk.
+const GLIMPSED_PART: u32 = 64;
+
+/// How many [glimpses](Pass::glimpses) a pass could take. There are none unless each sample can be read by itself.
+pub fn possible_glimpses(recording: &Recording, pass: &Pass) -> usize {
+    let Some(records) = recording.records() else { return 0 };
+    let is_plain = recording.sources.is_empty()
+        && !records.stateful
+        && records.schedule.entries.is_none()
+        && records.streams.iter().all(|stream| stream.compressed.is_none());
+    if is_plain { Queue::new(recording, pass).len() } else { 0 }
+}
+
 #[derive(Clone, Copy)]
 enum Work {
     Chunk(usize),
@@ -93,6 +106,10 @@ impl<'a> Queue<'a> {
             };
             units.extend((0..source.units()).map(unit).filter(|unit| wanted(unit.sample_times)));
         }
+        if let Some(most) = pass.glimpses {
+            let step = units.len().div_ceil(most.max(1)).max(1);
+            units = units.into_iter().step_by(step).collect();
+        }
         let sequence = |range: std::ops::Range<usize>| Sequence {
             unclaimed: range.len().into(),
             cursor: Mutex::new((range, None)),
@@ -146,7 +163,11 @@ impl<'a> Worker<'a> {
             (Work::Chunk(index), Some(records)) => {
                 let mut unused = None;
                 let inflater = cursor.as_mut().map_or(&mut unused, |cursor| &mut cursor.1);
-                let bytes = records.read(&records.chunks[index], inflater, &mut self.buffer)?;
+                let chunk = &records.chunks[index];
+                let bytes = match self.resolver.pass.glimpses {
+                    Some(_) => records.read_start(chunk, GLIMPSED_PART, &mut self.buffer)?,
+                    None => records.read(chunk, inflater, &mut self.buffer)?,
+                };
                 if let Some(mut finished) = cursor.filter(|cursor| cursor.0.is_empty()) {
                     finished.1 = None;
                 }

@@ -1,5 +1,6 @@
 //! A pass whose sinks take samples in any order.
 
+use std::convert::identity;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fastreport_profile::Trust;
@@ -16,9 +17,23 @@ use crate::recording::Recording;
 
 /// Gives every sample of `pass` to one of the sinks that `make` makes, at most one for each thread.
 pub fn run<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + Sync) -> Result<(Vec<S>, Trust), Error> {
+    run_and(recording, pass, make, identity)
+}
+
+/// [`run`], for sinks that hand in their results as they finish. Each is freed by its worker.
+pub fn run_to_end<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + Sync) -> Result<Trust, Error> {
+    Ok(run_and(recording, pass, make, drop)?.1)
+}
+
+fn run_and<S: Sink, T: Send>(
+    recording: &Recording,
+    pass: &Pass,
+    make: impl Fn() -> S + Sync,
+    keep: impl Fn(S) -> T + Sync,
+) -> Result<(Vec<T>, Trust), Error> {
     recording.check_open()?;
     if let Some(Kept { logs, trust }) = pass.memo.as_ref().and_then(|memo| memo.0.get()) {
-        return Ok((replay(recording, pass, logs, make), trust.clone()));
+        return Ok((replay(recording, pass, logs, make).into_iter().map(keep).collect(), trust.clone()));
     }
     let start = || {
         let mut resolver = Resolver::new(recording, pass);
@@ -38,7 +53,7 @@ pub fn run<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + S
         Ok(state.map(|(mut worker, mut sink)| {
             worker.resolver.release_repeats(&mut sink);
             sink.finish();
-            (sink, worker.resolver.tally, worker.resolver.log)
+            (keep(sink), worker.resolver.tally, worker.resolver.log)
         }))
     };
     let workers = (0..rayon::current_num_threads()).into_par_iter().with_max_len(1);

@@ -20,6 +20,7 @@ const TASK_SLOTS: usize = 512;
 /// So many frames are named together. What more would fetch ahead would not stay in the nearest cache.
 const NAMED_AT_ONCE: usize = 64;
 const INLINE_SLOTS: usize = 1 << 14;
+const FUNCTION_SLOTS: usize = 1 << 14;
 
 /// A task and the address spaces that it sees, for as long as neither changes.
 #[derive(Clone, Copy)]
@@ -27,6 +28,8 @@ pub struct TaskContext {
     ids: TaskIds,
     pub valid: Span<Moment>,
     pub task: Option<TaskId>,
+    /// The first thread of its process. A thread can outlast the use of that one's id.
+    pub leader: Option<TaskId>,
     pub comm: TextId,
     pub spaces: AddressSpaces,
 }
@@ -37,6 +40,14 @@ struct InlinedCalls {
     address: ObjectAddr,
     object: ObjectId,
     stack: Option<InlineStackId>,
+}
+
+/// A function that has no symbol. It is empty by default.
+#[derive(Clone, Copy, Default)]
+struct StrippedFunction {
+    start: ObjectAddr,
+    length: u32,
+    object: ObjectId,
 }
 
 /// The addresses that one unwind table serves.
@@ -57,6 +68,8 @@ pub struct Locator<'a> {
     unwind_range: Option<UnwindRange<'a>>,
     /// Unlike a sink's frame cache, it serves every process. That spares most visits to the object's shared map.
     inlined_calls: OnceCell<Box<[Cell<InlinedCalls>]>>,
+    /// By offset, the one that was last found near there.
+    stripped: OnceCell<Box<[Cell<StrippedFunction>]>>,
 }
 
 impl<'a> Locator<'a> {
@@ -65,6 +78,7 @@ impl<'a> Locator<'a> {
             ids: TaskIds::NONE,
             valid: Span::EMPTY,
             task: None,
+            leader: None,
             comm: TextId::EMPTY,
             spaces: AddressSpaces::EMPTY,
         };
@@ -75,6 +89,7 @@ impl<'a> Locator<'a> {
             namings: Vec::new(),
             unwind_range: None,
             inlined_calls: OnceCell::new(),
+            stripped: OnceCell::new(),
         }
     }
 
@@ -208,17 +223,26 @@ impl<'a> Locator<'a> {
         }
     }
 
-    /// The function around a location that has no symbol, as the object's unwind data gives it.
-    pub fn function_range(&self, location: &Location) -> Option<Span<ObjectAddr>> {
+    /// Where the function around a location that has no symbol starts, as the object's unwind data gives it.
+    #[inline]
+    pub fn function_start(&self, location: &Location) -> Option<ObjectAddr> {
         if !self.machine.is_live() {
-            // A profile keeps only where such a function starts.
-            let start = Span::with_length(location.offset, 1);
-            return (location.offset != ObjectAddr::default() && !start.is_empty()).then_some(start);
+            // A profile keeps nothing else of such a function.
+            return (location.offset != ObjectAddr::default()).then_some(location.offset);
         }
         let address = location.lookup_offset();
-        let (table, start) = self.machine.object(location.object).unwind_table(address)?;
-        let range = table.function_range(FileOffset(address.offset_from(start)))?;
-        Some(Span { start: start.wrapping_add(range.start.0), end: start.wrapping_add(range.end.0) })
+        let slots = self.stripped.get_or_init(|| vec![Cell::default(); FUNCTION_SLOTS].into());
+        let slot = &slots[((address.0 >> 7) as usize ^ location.object.index() << 8) % FUNCTION_SLOTS];
+        let StrippedFunction { start, length, object } = slot.get();
+        if object == location.object && Span::with_length(start, length.into()).contains(address) {
+            return Some(start);
+        }
+        let (table, file_start) = self.machine.object(location.object).unwind_table(address)?;
+        let range = table.function_range(FileOffset(address.offset_from(file_start)))?;
+        let start = file_start.wrapping_add(range.start.0);
+        let length = u32::try_from(range.end.0.wrapping_sub(range.start.0)).unwrap_or(0);
+        slot.set(StrippedFunction { start, length, object: location.object });
+        Some(start)
     }
 
     /// The unwind data for an address.
@@ -338,7 +362,9 @@ fn look_up_task(machine: &Machine, ids: TaskIds, moment: Moment) -> TaskContext 
     let user = image.spaces.process_at(process, moment, &mut valid);
     let kernel = image.spaces.snapshot(SpaceId::KERNEL, moment, &mut valid);
     let comm = named.name.map_or_else(|| machine.placeholder_name(ids.tid), |name| TextId(name.0));
-    TaskContext { ids, valid, task: named.task, comm, spaces: AddressSpaces { user, kernel } }
+    let leader =
+        if ids.is_leader() { named.task } else { image.tasks.at(TaskIds::leader_of(ids.pid), moment, &mut valid).task };
+    TaskContext { ids, valid, task: named.task, leader, comm, spaces: AddressSpaces { user, kernel } }
 }
 
 /// The object that holds the code at some addresses, for some time.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use fastreport_image::{Clock, Image, ObjectId, TaskId};
-use fastreport_units::{Moment, Pid, RuntimeAddr, Span, TaskIds, Tid};
+use fastreport_units::{Moment, Pid, RuntimeAddr, Span, Tid};
 use foldhash::{HashMap, HashSet};
 
 use super::objects::Object;
@@ -91,11 +91,6 @@ impl Machine {
         let history = self.cgroup_namespaces.get(&tid)?;
         let entered = history.partition_point(|&(since, _)| since <= moment);
         history[..entered].last().map(|&(_, namespace)| namespace)
-    }
-
-    /// The first thread of a process.
-    pub fn leader(&self, pid: Pid, moment: Moment) -> Option<TaskId> {
-        self.image.tasks.at(TaskIds::leader_of(pid), moment, &mut { Span::ALL }).task
     }
 
     /// The last name of a task, or else the placeholder for `tid`.

@@ -16,7 +16,7 @@ use parquet::schema::types::ColumnDescPtr;
 use zstd::bulk::Compressor;
 
 use crate::intern::Interner;
-use crate::{FrameId, Profile, Row};
+use crate::{FrameId, Profile, Row, StackCursor};
 
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -37,9 +37,9 @@ pub(super) fn names(
 ) -> Result<(Bytes, ColumnCloseResult)> {
     let mut used = Interner::default();
     let mut codes = vec![None; label_of.len()];
-    let mut path = Path::default();
+    let mut cursor = StackCursor::new(&profile.stacks);
     for row in rows {
-        for frame in path.move_to(profile, row).1 {
+        for frame in cursor.move_to(row.stack).1 {
             codes[frame.index()].get_or_insert_with(|| used.intern(label_of[frame.index()]));
         }
     }
@@ -53,34 +53,6 @@ pub(super) fn names(
         chunk.add_stacks(profile, rows, Encoding::RLE_DICTIONARY, |frame| code(frame).to_le_bytes())?;
     }
     chunk.close(column, rows)
-}
-
-/// The latest stack, as the ids of its prefixes.
-#[derive(Default)]
-struct Path(Vec<u32>);
-
-impl Path {
-    /// Returns how many frames the row's stack shares with the latest, and its other frames.
-    #[inline]
-    fn move_to(&mut self, profile: &Profile, row: &Row) -> (usize, impl Iterator<Item = FrameId>) {
-        let latest = self.0.len();
-        let mut kept = latest;
-        let mut at = row.stack.0;
-        // A prefix has a lower id than any stack that it is part of.
-        loop {
-            while kept > 0 && self.0[kept - 1] > at {
-                kept -= 1;
-            }
-            if at == 0 || kept > 0 && self.0[kept - 1] == at {
-                break;
-            }
-            self.0.push(at);
-            at = profile.stacks[at as usize].parent;
-        }
-        self.0.drain(kept..latest);
-        self.0[kept..].reverse();
-        (kept, self.0[kept..].iter().map(|&stack| FrameId(profile.stacks[stack as usize].item)))
-    }
 }
 
 /// Levels in Parquet's run-length encoding.
@@ -167,7 +139,7 @@ impl Chunk {
         encoding: Encoding,
         value: impl Fn(FrameId) -> [u8; N],
     ) -> Result<()> {
-        let mut path = Path::default();
+        let mut cursor = StackCursor::new(&profile.stacks);
         let mut stack = Vec::new();
         let mut values = Vec::new();
         let mut page = Vec::new();
@@ -178,9 +150,9 @@ impl Chunk {
             while levels * N < PAGE_BYTES
                 && let Some(row) = rows.split_off_first()
             {
-                let (kept, new) = path.move_to(profile, row);
+                let (kept, new) = cursor.move_to(row.stack);
                 stack.truncate(kept);
-                stack.extend(new.map(&value));
+                stack.extend(new.iter().copied().map(&value));
                 values.extend_from_slice(&stack);
                 // An empty list takes one place, without a value.
                 let places = stack.len().max(1);

@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
 use parquet::column::reader::{ColumnReaderImpl, get_typed_column_reader};
@@ -17,7 +18,7 @@ use serde::de::DeserializeOwned;
 use super::{
     FRAMES_KEY, LoadError, OBJECTS_KEY, RECORDINGS_KEY, SCHEMA, SavedRecording, TRUST_KEY, VERSION, checksum, find_seal,
 };
-use crate::{Builder, Context, ContextId, Counted, Frame, FrameId, Object, Profile, StackCounts, Weight};
+use crate::{Builder, Context, ContextId, Counted, Frame, FrameId, Interner, Object, Profile, StackCounts, Weight};
 
 const BATCH_ROWS: usize = 256;
 
@@ -66,10 +67,12 @@ fn decode(file: Bytes) -> Result<Profile> {
         let object = *objects.get(frame.object.index()).ok_or_else(|| damaged("a frame has no object"))?;
         frames.push(builder.frame(Frame { object, ..frame }));
     }
-    let decode_group = |group| decode_group(&*file.get_row_group(group)?, frames.len());
+    let contexts = Mutex::new(Interner::default());
+    let number = |context| ContextId(contexts.lock().unwrap_or_else(PoisonError::into_inner).intern(context));
+    let decode_group = |group| decode_group(&*file.get_row_group(group)?, frames.len(), &number);
     let counted =
         (0..file.num_row_groups()).into_par_iter().with_max_len(1).map(decode_group).collect::<Result<_>>()?;
-    builder.add_counted(counted, &frames);
+    builder.add_counted(counted, &frames, contexts.into_inner().unwrap_or_else(PoisonError::into_inner).into_items());
     Ok(builder.finish())
 }
 
@@ -79,8 +82,13 @@ fn json<T: DeserializeOwned>(footer: &FileMetaData, key: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| damaged(format!("{key}: {error}")))
 }
 
-/// The rows of a group, whose frames must be numbers below `frames`.
-fn decode_group(group: &dyn RowGroupReader, frames: usize) -> Result<Counted> {
+/// The rows of a group, whose frames must be numbers below `frames`. They are sorted by context, so `number_of` is
+/// called about once for each.
+fn decode_group(
+    group: &dyn RowGroupReader,
+    frames: usize,
+    number_of: &dyn Fn(Context) -> ContextId,
+) -> Result<Counted> {
     let mut counts = StackCounts::default();
     let mut texts =
         Column::<ByteArrayType>::open(group, ["event", "host", "recording", "comm", "process_name", "thread_name"])?;
@@ -104,7 +112,7 @@ fn decode_group(group: &dyn RowGroupReader, frames: usize) -> Result<Counted> {
             (context.pid, context.tid, context.cpu) = task;
             context_id = None;
         }
-        let context_id = *context_id.get_or_insert_with(|| counts.context(context.clone()));
+        let context_id = *context_id.get_or_insert_with(|| number_of(context.clone()));
 
         stack.clear();
         stack.extend(stacks[0].next()?.iter().map(|frame| FrameId(frame.cast_unsigned())));

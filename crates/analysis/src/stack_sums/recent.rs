@@ -1,13 +1,11 @@
 //! Sums for the short stacks that were seen lately.
 //!
 //! Code without frame pointers has little else, and its stacks jump about. Adding a sample here takes one cache miss,
-//! which is fetched ahead, where the trie would take two for each frame.
+//! which is fetched ahead, where a trie would take two for each frame.
 
+use fastreport_profile::{ContextId, FrameId, Weight};
 use prefetch_index::prefetch_index;
 
-use crate::{ContextId, FrameId, Weight};
-
-const UNUSED: u32 = u32::MAX;
 const WAITING: usize = 32;
 const FEWEST_SLOTS: usize = 1 << 8;
 /// For one worker, and for all together.
@@ -16,30 +14,43 @@ const MOST_SLOTS: (usize, usize) = (1 << 16, 1 << 19);
 /// The samples of one stack, in one cache line.
 #[derive(Clone, Copy, Debug)]
 #[repr(align(64))]
-pub(crate) struct Sum {
+pub(super) struct Sum {
     /// The context, then the frames from the root, then as many `UNUSED` as fit.
-    key: [u32; Recent::MOST_FRAMES + 1],
+    key: [FrameId; Recent::MOST_FRAMES + 1],
     pub weight: Weight,
 }
 
 impl Sum {
-    const EMPTY: Self = Self { key: [UNUSED; _], weight: Weight { samples: 0, period: 0 } };
+    const UNUSED: FrameId = FrameId::new(u32::MAX);
+    const EMPTY: Self = Self { key: [Self::UNUSED; _], weight: Weight { samples: 0, period: 0 } };
 
-    pub fn context(&self) -> ContextId {
-        ContextId(self.key[0])
+    /// Its context and frames, for hashing.
+    #[inline(always)]
+    pub fn key(&self) -> [u64; 6] {
+        std::array::from_fn(|pair| (self.key[2 * pair].index() as u64) << 32 | self.key[2 * pair + 1].index() as u64)
     }
 
-    pub fn frames(&self) -> impl Iterator<Item = FrameId> {
-        self.key[1..].iter().take_while(|&&frame| frame != UNUSED).map(|&frame| FrameId(frame))
+    #[inline(always)]
+    pub fn has_key_of(&self, other: &Self) -> bool {
+        self.key.iter().zip(other.key).fold(0, |differ, (a, b)| differ | (a.index() ^ b.index()) as u32) == 0
+    }
+
+    pub fn context(&self) -> ContextId {
+        ContextId::new(self.key[0].index() as u32)
+    }
+
+    pub fn frames(&self) -> &[FrameId] {
+        let frames = &self.key[1..];
+        &frames[..frames.iter().take_while(|&&frame| frame != Self::UNUSED).count()]
     }
 
     fn is_used(&self) -> bool {
-        self.key[0] != UNUSED
+        self.key[0] != Self::UNUSED
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Recent {
+pub(super) struct Recent {
     /// Direct-mapped. It grows as it proves too small.
     slots: Vec<Sum>,
     evictions: usize,
@@ -55,34 +66,34 @@ impl Recent {
     pub fn push(&mut self, context: ContextId, frames: &[FrameId], weight: Weight) -> bool {
         let mix = |hash: u64| hash.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
         let (hash, Sum { key: [first, rest @ ..], .. }) = self.waiting.push_mut((0, Sum { weight, ..Sum::EMPTY }));
-        *first = context.0;
-        let mut mixed = mix(context.0.into());
-        for (word, frame) in rest.iter_mut().zip(frames) {
-            *word = frame.0;
-            mixed = mix(mixed ^ u64::from(frame.0));
+        *first = FrameId::new(context.index() as u32);
+        let mut mixed = mix(context.index() as u64);
+        for (word, &frame) in rest.iter_mut().zip(frames) {
+            *word = frame;
+            mixed = mix(mixed ^ frame.index() as u64);
         }
         *hash = mixed as usize;
         prefetch_index(&self.slots, *hash & self.slots.len().wrapping_sub(1));
         self.waiting.len() == WAITING
     }
 
-    /// Calls `evict` with each sum that has to make room.
-    pub fn add_waiting(&mut self, evict: &mut dyn FnMut(&Sum)) {
+    /// Pushes the sums that have to make room onto `evicted`.
+    pub fn add_waiting(&mut self, evicted: &mut Vec<Sum>) {
         let most = || MOST_SLOTS.0.min(MOST_SLOTS.1 / rayon::current_num_threads());
         if self.evictions >= self.slots.len() && 4 * self.slots.len() <= most() {
             let larger = vec![Sum::EMPTY; FEWEST_SLOTS.max(4 * self.slots.len())];
-            std::mem::replace(&mut self.slots, larger).iter().filter(|sum| sum.is_used()).for_each(&mut *evict);
+            evicted.extend(std::mem::replace(&mut self.slots, larger).into_iter().filter(Sum::is_used));
             self.evictions = 0;
         }
         let mask = self.slots.len() - 1;
         for (hash, new) in &self.waiting {
             let slot = &mut self.slots[hash & mask];
-            if slot.key.iter().zip(new.key).fold(0, |differ, (a, b)| differ | (a ^ b)) == 0 {
+            if slot.has_key_of(new) {
                 slot.weight += new.weight;
                 continue;
             }
             if slot.is_used() {
-                evict(slot);
+                evicted.push(*slot);
                 self.evictions += 1;
             }
             *slot = *new;
@@ -90,9 +101,7 @@ impl Recent {
         self.waiting.clear();
     }
 
-    /// Evicts everything.
-    pub fn drain(&mut self, evict: &mut dyn FnMut(&Sum)) {
-        let Self { slots, waiting, .. } = std::mem::take(self);
-        slots.iter().chain(waiting.iter().map(|(_, sum)| sum)).filter(|sum| sum.is_used()).for_each(evict);
+    pub fn into_sums(self) -> impl Iterator<Item = Sum> {
+        self.slots.into_iter().chain(self.waiting.into_iter().map(|(_, sum)| sum)).filter(Sum::is_used)
     }
 }

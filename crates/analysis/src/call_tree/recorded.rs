@@ -1,0 +1,122 @@
+//! From the stacks that [recorders](super::recorder) kept to the trie that trees are read from.
+
+use fastreport_format::CpuMode;
+use fastreport_passes::model::{Catalog, Interner};
+use fastreport_profile::{Counted, Row};
+use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
+
+use super::forecast::Forecast;
+use super::ids::{NodeId, Token, TreeId, Word};
+use super::trie::{Filler, Forest, Trie};
+use crate::table::SymbolKey;
+use crate::table::layout::RowKey;
+
+/// So many rows are worth a trie of their own.
+const LEAST_PART_ROWS: usize = 1 << 15;
+const RARE: Token = Token { node: NodeId::RARE, tree: None };
+
+/// What the recorded words stand for, now that it is known which candidates are large.
+struct Tokens {
+    /// Those of the recorder, and then the root of each slot.
+    all: Vec<Token>,
+    first_root: usize,
+}
+
+impl Forecast {
+    /// Whether it has the stacks of all the `large` rows.
+    pub(super) fn holds(&self, large: &HashSet<RowKey>) -> bool {
+        !self.is_given_up() && large.iter().all(|key| self.trees.contains_key(key))
+    }
+
+    /// The trees of the `large` rows, which it must [hold](Self::holds). Their frames are entered in `nodes`.
+    pub(super) fn into_trees(
+        self,
+        large: &HashSet<RowKey>,
+        nodes: &Interner<SymbolKey>,
+        catalog: &Catalog,
+    ) -> (HashMap<RowKey, TreeId>, Forest) {
+        let Self { mut trees, unnamed, stacks, .. } = self;
+        let slots = trees.len() + 1;
+        trees.retain(|key, _| large.contains(key));
+        let tokens = Tokens::new(slots, &trees, unnamed.into_values(), nodes, catalog);
+        let counted = Counted::sum(stacks.into_parts());
+
+        let own = Vec::from_iter(counted.rows().iter().copied().filter(|row| tokens.root(row).is_some()));
+        let mut all = counted.rows().to_vec();
+        all.par_sort_unstable_by_key(|row| row.stack);
+        let part_rows = all.len().div_ceil(rayon::current_num_threads()).max(LEAST_PART_ROWS);
+        let trie = |add: &dyn Fn(&mut Filler<'_, &[Token]>)| {
+            let mut trie = Trie::with_room(slots, 0);
+            let mut filler = trie.filler(&tokens.all[..]);
+            add(&mut filler);
+            filler.finish();
+            trie
+        };
+        let called = all.par_chunks(part_rows).map(|rows| trie(&|filler| add_stacks(filler, &counted, rows)));
+        let own = own.par_chunks(part_rows).map(|rows| trie(&|filler| add_own_stacks(filler, &counted, rows, &tokens)));
+        (trees, Forest(called.chain(own).collect()))
+    }
+}
+
+impl Tokens {
+    fn new(
+        slots: usize,
+        trees: &HashMap<RowKey, TreeId>,
+        unnamed: Vec<(TreeId, SymbolKey)>,
+        nodes: &Interner<SymbolKey>,
+        catalog: &Catalog,
+    ) -> Self {
+        let token = |tree, shown| Token { node: NodeId(nodes.intern(&shown)), tree: Some(tree) };
+        let mut all = vec![RARE; slots];
+        let mut roots = vec![RARE; slots];
+        for (key, &tree) in trees {
+            let slot = TreeId::slot(Some(tree));
+            roots[slot] = Token { node: NodeId::ROOT, tree: Some(tree) };
+            if let Some(function) = key.symbol.function() {
+                let object = SymbolKey::in_object(catalog.function(function).module);
+                all[slot] = token(tree, object.named(CpuMode::Unknown, function, 0));
+            }
+        }
+        let is_large = |tree| roots[TreeId::slot(Some(tree))] != RARE;
+        all.extend(unnamed.into_iter().map(|(tree, shown)| if is_large(tree) { token(tree, shown) } else { RARE }));
+        let first_root = all.len();
+        all.extend(roots);
+        Self { all, first_root }
+    }
+
+    /// The word that starts the tree of a row's own function, if that has one.
+    fn root(&self, row: &Row) -> Option<Word> {
+        let number = self.first_root + row.context.index();
+        (self.all[number] != RARE).then(|| Word::of_token(number as u32).starting_tree_if(true))
+    }
+
+    fn is_rare(&self, word: Word) -> bool {
+        self.all[word.token() as usize] == RARE
+    }
+}
+
+/// Adds stacks for the trees that start within them.
+fn add_stacks(filler: &mut Filler<'_, &[Token]>, counted: &Counted, rows: &[Row]) {
+    let mut cursor = counted.cursor();
+    for row in rows {
+        let (kept, new) = cursor.move_to(row.stack);
+        filler.add(kept, new.iter().map(|&frame| Word::from(frame)), row.weight);
+    }
+}
+
+/// Adds stacks to the trees of their own rows, each up to its first rare frame.
+fn add_own_stacks(filler: &mut Filler<'_, &[Token]>, counted: &Counted, rows: &[Row], tokens: &Tokens) {
+    for rows in rows.chunk_by(|a, b| a.context == b.context) {
+        filler.add(0, tokens.root(&rows[0]), Default::default());
+        let mut cursor = counted.cursor();
+        for row in rows {
+            let (kept, new) = cursor.move_to(row.stack);
+            // A rare frame that ended the stack before may be among those kept.
+            let shown = filler.depth() - 1;
+            let new = if kept > shown { &[] } else { new };
+            let new = new.iter().map(|&frame| Word::from(frame).plain()).take_while(|&word| !tokens.is_rare(word));
+            filler.add(1 + kept.min(shown), new, row.weight);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Keeping the stacks of a table's own reading, as far as they run through the candidates of a [`Forecast`].
+
+use fastreport_format::CpuMode;
+use fastreport_passes::model::{FunctionId, Location};
+use fastreport_passes::pass2::StackDelta;
+use fastreport_passes::resolve::Locator;
+use fastreport_profile::{self as profile, FrameId, Weight};
+use foldhash::HashMap;
+
+use super::forecast::Forecast;
+use super::ids::{TreeId, Word};
+use crate::stack_sums::LocalSums;
+use crate::table::SymbolKey;
+use crate::table::count::StackReader;
+use crate::table::layout::{ContextId, RowKey, SymbolKeyMaker};
+
+/// The token of any number of levels in a row that are no candidates.
+const GAP: u32 = 0;
+
+/// The tokens of one frame: the only one, or else, with the top bit set, where in `Recorder::lists` they are listed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct FrameTokens(u32);
+
+impl FrameTokens {
+    const LIST: u32 = 1 << 31;
+}
+
+struct Leaf {
+    /// The tree of the sample's own row.
+    tree: Option<TreeId>,
+    /// The token of its first frame, if that was kept from the walker.
+    token: Option<u32>,
+    weight: Weight,
+}
+
+/// A place in the latest stack, and the word that stood there.
+#[derive(Clone, Copy)]
+struct Start {
+    index: u32,
+    word: FrameId,
+}
+
+pub(crate) struct Recorder<'a> {
+    forecast: &'a Forecast,
+    symbols: SymbolKeyMaker<'a>,
+    unnamed: HashMap<(TreeId, SymbolKey), u32>,
+    /// For frames with inlined levels or with none to show: a count, then that many tokens, innermost first.
+    lists: Vec<u32>,
+    /// One for each stack in the walker.
+    leaves: Vec<Leaf>,
+    /// The latest stack from its root, and where each frame's words begin.
+    words: Vec<FrameId>,
+    frame_starts: Vec<usize>,
+    /// By the slot of each tree, where it last started. It is on the stack if that word still stands there.
+    starts: Vec<Start>,
+    /// `None` once the forecast is given up.
+    sums: Option<LocalSums<'a>>,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn new(forecast: &'a Forecast, symbols: SymbolKeyMaker<'a>) -> Self {
+        Self {
+            forecast,
+            symbols,
+            unnamed: HashMap::default(),
+            lists: Vec::new(),
+            leaves: Vec::new(),
+            words: Vec::new(),
+            frame_starts: Vec::new(),
+            starts: vec![Start { index: 0, word: FrameId::default() }; forecast.trees.len() + 1],
+            sums: Some(LocalSums::new(&forecast.stacks)),
+        }
+    }
+
+    #[inline(always)]
+    fn tree(&self, key: RowKey) -> Option<TreeId> {
+        self.forecast.trees.get(&key).copied()
+    }
+
+    #[inline(always)]
+    fn token(&mut self, tree: Option<TreeId>, location: &Location) -> u32 {
+        match tree {
+            Some(tree) if location.function.is_none() => self.unnamed_token(tree, location),
+            _ => TreeId::slot(tree) as u32,
+        }
+    }
+
+    #[inline(never)]
+    fn unnamed_token(&mut self, tree: TreeId, location: &Location) -> u32 {
+        let shown = SymbolKey::in_object(location.module_name).unnamed(CpuMode::Unknown, location.frame.address.0);
+        let number = *self.unnamed.entry((tree, shown)).or_insert_with(|| self.forecast.unnamed.intern(&(tree, shown)));
+        self.starts.len() as u32 + number
+    }
+
+    #[inline(always)]
+    fn level(&mut self, context: ContextId, location: &Location, function: Option<FunctionId>) -> u32 {
+        self.token(self.tree(RowKey { context, symbol: self.symbols.key(location, function, None) }), location)
+    }
+
+    #[inline(never)]
+    fn listed_levels(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>) -> FrameTokens {
+        let start = self.lists.len();
+        self.lists.push(0);
+        let symbols = self.symbols;
+        symbols.levels(location, locator, false, |function, _| {
+            let token = self.level(context, location, function);
+            self.lists.push(token);
+        });
+        if let [_, only] = self.lists[start..] {
+            self.lists.truncate(start);
+            return FrameTokens(only);
+        }
+        self.lists[start] = (self.lists.len() - start - 1) as u32;
+        FrameTokens(FrameTokens::LIST | start as u32)
+    }
+
+    /// Where a tree starts in the latest stack.
+    #[inline(always)]
+    fn start_of(&self, slot: usize) -> Option<usize> {
+        let Start { index, word } = self.starts[slot];
+        (self.words.get(index as usize) == Some(&word)).then_some(index as usize)
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, token: u32) {
+        let word = Word::of_token(token);
+        if token == GAP {
+            if self.words.last() != Some(&word.into()) {
+                self.words.push(word.into());
+            }
+            return;
+        }
+        let slot = match token.checked_sub(self.starts.len() as u32) {
+            Some(number) => TreeId::slot(Some(self.forecast.unnamed.get(number).0)),
+            None => token as usize,
+        };
+        let starts = self.start_of(slot).is_none();
+        let word = word.starting_tree_if(starts).into();
+        // Which it is cannot be predicted, so the unused slot takes the others.
+        self.starts[if starts { slot } else { 0 }] = Start { index: self.words.len() as u32, word };
+        self.words.push(word);
+    }
+
+    #[inline(always)]
+    fn enter_frame(&mut self, FrameTokens(tokens): FrameTokens) {
+        self.frame_starts.push(self.words.len());
+        if tokens & FrameTokens::LIST == 0 {
+            return self.enter(tokens);
+        }
+        let start = (tokens & !FrameTokens::LIST) as usize;
+        (1..=self.lists[start] as usize).rev().for_each(|offset| self.enter(self.lists[start + offset]));
+    }
+
+    /// Adds the latest stack. It belongs whole to the tree of the sample's own row, which so does not start within it.
+    #[inline(always)]
+    fn add(&mut self, &Leaf { tree, weight, .. }: &Leaf) {
+        let own_start = tree.and_then(|_| self.start_of(TreeId::slot(tree)));
+        let ends_in_gap = self.words.last() == Some(&Word::of_token(GAP).into());
+        let is_only_word_needed = tree.is_some() && self.words.len() == 1;
+        let length = self.words.len() - usize::from(ends_in_gap && !is_only_word_needed);
+        let Some(sums) = self.sums.as_mut().filter(|_| length > 0) else { return };
+        let mark = |words: &mut [FrameId], starts| {
+            own_start
+                .into_iter()
+                .for_each(|at| words[at] = Word::from(words[at]).plain().starting_tree_if(starts).into())
+        };
+        mark(&mut self.words, false);
+        sums.add(profile::ContextId::new(TreeId::slot(tree) as u32), &self.words[..length], None, weight);
+        mark(&mut self.words, true);
+    }
+}
+
+impl StackReader for Recorder<'_> {
+    type Frame = FrameTokens;
+
+    #[inline(always)]
+    fn sample(&mut self, own: RowKey, location: &Location, is_left_out: bool, weight: Weight) {
+        let tree = self.tree(own);
+        let token = is_left_out.then(|| self.token(tree, location));
+        self.leaves.push(Leaf { tree, token, weight });
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>, is_plain: bool) -> FrameTokens {
+        if is_plain {
+            FrameTokens(self.level(context, location, location.function))
+        } else {
+            self.listed_levels(context, location, locator)
+        }
+    }
+
+    #[inline(never)]
+    fn stacks<'d, T: 'd>(&mut self, deltas: impl Iterator<Item = StackDelta<'d, (T, FrameTokens)>>) {
+        let mut leaves = std::mem::take(&mut self.leaves);
+        if self.forecast.is_given_up() {
+            self.sums = None;
+        } else {
+            for (StackDelta { kept, new }, leaf) in deltas.zip(&leaves) {
+                self.words.truncate(self.frame_starts.get(kept).copied().unwrap_or(self.words.len()));
+                self.frame_starts.truncate(kept);
+                new.iter().for_each(|&(_, tokens)| self.enter_frame(tokens));
+                leaf.token.into_iter().for_each(|token| self.enter_frame(FrameTokens(token)));
+                self.add(leaf);
+            }
+        }
+        leaves.clear();
+        self.leaves = leaves;
+    }
+
+    fn forget_frames(&mut self) {
+        self.lists.clear();
+        self.unnamed.clear();
+    }
+
+    fn finish(&mut self) {
+        self.sums.iter_mut().for_each(LocalSums::finish);
+    }
+}

@@ -1,0 +1,192 @@
+//! The sums of whole stacks, from all workers. The numbers of frames and contexts are the caller's.
+//!
+//! ```text
+//! short stacks   worker's Recent  ->  shared shards  \
+//!                                                      Counted
+//! long stacks    worker's trie   ------------------  /
+//! ```
+//!
+//! Every worker meets the same short stacks, so they are held once. Long ones follow on from each other, which a trie of
+//! the worker's own makes use of.
+
+mod recent;
+
+use std::hash::BuildHasher;
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use fastreport_profile::{ContextId, Counted, FrameId, StackCounts, Weight};
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use rayon::prelude::*;
+
+use self::recent::{Recent, Sum};
+use crate::shards::{Shards, lock};
+
+/// A worker goes to the shards with so many sums at once.
+const EVICTED_SUMS: usize = 1 << 12;
+/// So many short stacks are worth a trie of their own.
+const PART_SUMS: usize = 1 << 14;
+/// A worker tells the others of its growth in steps of this.
+const STEP_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+pub(crate) struct StackSums {
+    hasher: RandomState,
+    short: Shards<HashTable<Sum>>,
+    long: Mutex<Vec<Counted>>,
+    bytes: AtomicUsize,
+}
+
+impl StackSums {
+    /// About what they take.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    /// Once all workers have [finished](LocalSums::finish). A stack may be in several parts.
+    pub fn into_parts(self) -> Vec<Counted> {
+        let shards = Vec::from_iter(self.short.into_inner());
+        let parts = shards.iter().map(HashTable::len).sum::<usize>() / PART_SUMS + 1;
+        let shards_each = shards.len().div_ceil(parts);
+        let count = |shards: Vec<HashTable<Sum>>| {
+            let mut counts = StackCounts::default();
+            for sum in shards.into_iter().flatten() {
+                let stack = counts.stack(sum.frames());
+                counts.add(sum.context(), stack, None, sum.weight);
+            }
+            counts.finish()
+        };
+        let mut parts = self.long.into_inner().unwrap_or_else(PoisonError::into_inner);
+        parts.par_extend(shards.into_par_iter().chunks(shards_each).map(count));
+        parts
+    }
+
+    /// Takes `sums`. Unless the worker is to `wait`, those whose shards are in use are left.
+    fn absorb(&self, sums: &mut Vec<Sum>, wait: bool) {
+        let hash = |sum: &Sum| self.hasher.hash_one(sum.key());
+        let mut hashed = Vec::from_iter(sums.iter().map(|sum| (hash(sum), sum)));
+        let shard_of = |&(hash, _): &(u64, &Sum)| self.short.number_of(hash);
+        hashed.sort_unstable_by_key(shard_of);
+        let runs = hashed.chunk_by(|a, b| shard_of(a) == shard_of(b)).map(|run| (shard_of(&run[0]), run));
+        let mut added = 0;
+        let left = self.short.fill(runs.collect(), wait, |shard, run| {
+            for &(own_hash, sum) in *run {
+                match shard.find_mut(own_hash, |known| known.has_key_of(sum)) {
+                    Some(known) => known.weight += sum.weight,
+                    None => {
+                        shard.insert_unique(own_hash, *sum, hash);
+                        added += 2 * size_of::<Sum>();
+                    }
+                }
+            }
+        });
+        self.bytes.fetch_add(added, Relaxed);
+        let left = Vec::from_iter(left.into_iter().flat_map(|(_, run)| run).map(|&(_, sum)| *sum));
+        sums.clear();
+        sums.extend(left);
+    }
+}
+
+/// One worker's way into [`StackSums`].
+pub(crate) struct LocalSums<'a> {
+    shared: &'a StackSums,
+    recent: Recent,
+    evicted: Vec<Sum>,
+    /// Whether most of those found their shards in use. The worker then waits the next time.
+    is_held_up: bool,
+    long: StackCounts,
+    /// How much of the size of `long` the others know of.
+    known_bytes: usize,
+}
+
+impl<'a> LocalSums<'a> {
+    pub fn new(shared: &'a StackSums) -> Self {
+        Self {
+            shared,
+            recent: Recent::default(),
+            evicted: Vec::new(),
+            is_held_up: false,
+            long: StackCounts::default(),
+            known_bytes: 0,
+        }
+    }
+
+    /// Adds samples of the stack that has these frames, from the root to the sampled one.
+    #[inline(always)]
+    pub fn add(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
+        if frames.len() > Recent::MOST_FRAMES || time.is_some() {
+            self.add_long(context, frames, time, weight);
+        } else if self.recent.push(context, frames, weight) {
+            self.settle();
+        }
+    }
+
+    /// Hands in all that it has, and starts afresh.
+    pub fn finish(&mut self) {
+        let Self { shared, recent, mut evicted, long, .. } = std::mem::replace(self, Self::new(self.shared));
+        for sum in recent.into_sums() {
+            evicted.push(sum);
+            if evicted.len() >= 2 * EVICTED_SUMS {
+                shared.absorb(&mut evicted, true);
+            }
+        }
+        let long = long.finish();
+        lock(&shared.long).push(long);
+        shared.absorb(&mut evicted, false);
+        shared.absorb(&mut evicted, true);
+    }
+
+    #[inline(never)]
+    fn add_long(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
+        let stack = self.long.stack(frames);
+        self.long.add(context, stack, time, weight);
+        if self.long.bytes() >= self.known_bytes + STEP_BYTES {
+            self.known_bytes += STEP_BYTES;
+            self.shared.bytes.fetch_add(STEP_BYTES, Relaxed);
+        }
+    }
+
+    #[inline(never)]
+    fn settle(&mut self) {
+        self.recent.add_waiting(&mut self.evicted);
+        if self.evicted.len() >= EVICTED_SUMS {
+            self.shared.absorb(&mut self.evicted, self.is_held_up);
+            self.is_held_up = 2 * self.evicted.len() > EVICTED_SUMS;
+        }
+    }
+}
+
+#[test]
+fn each_stack_has_the_sum_of_all_workers() {
+    use std::collections::BTreeMap;
+
+    // Both short and long ones repeat, and there are more than a worker keeps.
+    let sample = |number: u32| {
+        let which = number.wrapping_mul(2_654_435_761) % 90_000;
+        (which % 3, Vec::from_iter((0..which % 15).map(|depth| FrameId::new(which >> depth))))
+    };
+    let mut expected = BTreeMap::new();
+    (0..200_000).for_each(|number| *expected.entry(sample(number)).or_insert(0) += u64::from(number));
+    let sums = StackSums::default();
+    (0..4).into_par_iter().for_each(|worker| {
+        let mut local = LocalSums::new(&sums);
+        for number in (worker..200_000).step_by(4) {
+            let (context, frames) = sample(number);
+            local.add(ContextId::new(context), &frames, None, Weight { samples: 1, period: number.into() });
+        }
+        local.finish();
+    });
+    let sum = Counted::sum(sums.into_parts());
+    let mut cursor = sum.cursor();
+    let mut stack = Vec::new();
+    let found = sum.rows().iter().map(|row| {
+        let (kept, new) = cursor.move_to(row.stack);
+        stack.truncate(kept);
+        stack.extend(new);
+        ((row.context.index() as u32, stack.clone()), row.weight.period)
+    });
+    assert!(found.eq(expected));
+}
