@@ -39,7 +39,7 @@ impl Report {
         }
         let mut builder = Builder::default();
         let report = Self::read(recordings, spec, Some((wanted, &mut builder)))?;
-        Ok((report, recordings[0].session.progress.phase("profile", 0, || builder.finish())))
+        Ok((report, recordings[0].session.progress.phase_on_pool("profile", || builder.finish())))
     }
 
     fn read(
@@ -82,7 +82,7 @@ impl Report {
 
         let bounds = if by_function.is_some() { counts.pop() } else { None };
         let progress = &recordings[0].session.progress;
-        let mut table = progress.phase("rows", 0, || Table::new(spec, recordings, layouts.clone(), counts));
+        let mut table = progress.phase_on_pool("rows", || Table::new(spec, recordings, layouts.clone(), counts));
         apart.add_to(&mut table);
         let options = table.spec.call_graphs;
         let first = FirstReading { bounds, memo: pass.memo, forecast };

@@ -24,14 +24,14 @@ pub fn open_after(session: &Session, path: &Path, inheritance: &Inheritance) -> 
     if !is_saved(path) {
         return Ok(open::rotated(session, path, inheritance)?);
     }
-    let profile = session.progress.phase("load", 0, || load(path))?;
+    let profile = session.progress.phase_on_pool("load", || load(path))?;
     Ok(open::saved_profile(session, path.display().to_string(), profile))
 }
 
 /// Opens a saved profile with its runs named `FILE/NAME`.
 pub fn open_qualified(session: &Session, path: &Path) -> Result<Recording, Failure> {
     let name = path.display().to_string();
-    let mut profile = session.progress.phase("load", 0, || load(path))?;
+    let mut profile = session.progress.phase_on_pool("load", || load(path))?;
     profile.qualify_recordings(&name);
     Ok(open::saved_profile(session, name, profile))
 }

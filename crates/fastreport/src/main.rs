@@ -10,6 +10,7 @@ mod inputs;
 mod out_of_memory;
 mod pager;
 mod perf_config;
+mod pool;
 mod real_perf;
 mod staging;
 mod terminal;

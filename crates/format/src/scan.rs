@@ -125,14 +125,18 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         let endian = self.decoder.endian;
         let mut rest = self.window(*at);
         let reserve = if self.at_end { 1 } else { Record::MAX_SIZE + Record::HEADER };
-        while *at < until && rest.len() >= reserve {
+        while *at < until {
+            // These need no reserve, so little of a window is left to be moved to the next.
             if endian == Endian::Little {
-                let room = (until - *at).min((rest.len() + 1 - reserve) as u64) as usize;
+                let room = (until - *at).min(rest.len() as u64) as usize;
                 if let length @ 1.. = ordinary_records(decoder, *at, rest, room, last_time, visitor) {
                     *at += length as u64;
                     rest = &rest[length..];
                     continue;
                 }
+            }
+            if rest.len() < reserve {
+                break;
             }
             let Some(record) = Record::parse(rest, endian).filter(|record| is_framed(record.kind, record.size()))
             else {
@@ -263,12 +267,14 @@ fn ordinary_records(
     visitor: &mut impl Visitor,
 ) -> usize {
     const LITTLE: Endian = Endian::Little;
+    let is_header =
+        |at: usize| bytes.get(at..at + Record::HEADER).is_some_and(|header| starts_a_record(header, LITTLE));
     let mut done = 0;
     let mut time = *last_time;
     while done < room
         && let Some(record) = Record::parse(&bytes[done..], LITTLE)
         && let Some(CommonFields { stamp, period, .. }) = decoder.usual_fields(&record, &bytes[done..])
-        && starts_a_record(&bytes[done + record.size()..], LITTLE)
+        && is_header(done + record.size())
     {
         let start = done;
         if record.kind != kind::SAMPLE {
@@ -288,10 +294,7 @@ fn ordinary_records(
             continue;
         }
         for next in alike {
-            if done >= room
-                || plausible::is_odd(next.period, stamp.ids.tid)
-                || !starts_a_record(&bytes[done + next.size()..], LITTLE)
-            {
+            if done >= room || plausible::is_odd(next.period, stamp.ids.tid) || !is_header(done + next.size()) {
                 break;
             }
             time = next.time;

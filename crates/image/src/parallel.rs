@@ -11,13 +11,27 @@ const MOST_SHARDS: usize = 128;
 
 /// Appends `parts` to `all`. Most of the time goes to the first touch of each page, so that is spread too.
 pub fn append_all<T: Copy + Send + Sync>(all: &mut Vec<T>, parts: &[&[T]]) {
-    let Some(&filler) = parts.iter().find_map(|part| part.first()) else { return };
-    let start = all.len();
-    let count = parts.iter().map(|part| part.len()).sum();
-    all.par_extend(rayon::iter::repeat_n(filler, count).with_min_len(JOB_ITEMS));
-    let mut rest = &mut all[start..];
-    let places = Vec::from_iter(parts.iter().map(|part| rest.split_off_mut(..part.len()).unwrap_or_default()));
-    places.into_par_iter().zip(parts).for_each(|(place, part)| place.copy_from_slice(part));
+    append_mapped(all, parts, |&item| item);
+}
+
+/// The same, with what `map` makes of each item.
+pub fn append_mapped<'a, S: Sync, T: Send>(all: &mut Vec<T>, parts: &[&'a [S]], map: impl Fn(&S) -> T + Sync) {
+    let count = parts.iter().map(|part| part.len()).sum::<usize>();
+    let ends = Vec::from_iter(parts.iter().scan(0, |end, part| {
+        *end += part.len();
+        Some(*end)
+    }));
+    // A job goes through its positions in order, so it keeps what is left of the part that it is in.
+    let item = |rest: &mut &'a [S], position: usize| {
+        if rest.is_empty() {
+            let number = ends.partition_point(|&end| end <= position);
+            *rest = &parts[number][parts[number].len() - (ends[number] - position)..];
+        }
+        let item = map(&rest[0]);
+        *rest = &rest[1..];
+        item
+    };
+    all.par_extend((0..count).into_par_iter().with_min_len(JOB_ITEMS).map_init(|| &[][..], item));
 }
 
 /// The key of an item, and its position in its list.

@@ -7,7 +7,7 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-const BLOCK_BYTES: usize = 64 << 10;
+pub(crate) const BLOCK_BYTES: usize = 256 << 10;
 /// What all parts together may hold, beyond a block each.
 const WAITING_BYTES: usize = 16 << 20;
 const MOST_THREADS: usize = 64;
@@ -23,7 +23,11 @@ impl Blocks<'_> {
     /// Hands the text on if there is enough of it. Positions in `text` then lose their meaning.
     #[inline]
     pub fn spill(&mut self) -> io::Result<()> {
-        if self.text.len() >= BLOCK_BYTES { self.hand_on() } else { Ok(()) }
+        if self.text.len() >= BLOCK_BYTES {
+            self.hand_on()?;
+            self.text.reserve(BLOCK_BYTES + 1024);
+        }
+        Ok(())
     }
 
     /// How many bytes the part has so far.
@@ -64,7 +68,7 @@ fn write_on<T: Sync>(
         return parts.iter().try_for_each(|part| make(part, &mut |text| out.write_all(text).map(|()| text.clear())));
     }
     let (announce, announced) = bounded::<Receiver<Vec<u8>>>(2 * threads);
-    let blocks_each = WAITING_BYTES / BLOCK_BYTES / (2 * threads);
+    let blocks_each = (WAITING_BYTES / BLOCK_BYTES / (2 * threads)).max(1);
     let stopped = AtomicBool::new(false);
     let unclaimed = Mutex::new(Some((parts.iter(), announce)));
     // Parts are announced as they are claimed, so the one that the writer waits for is always being made.
@@ -83,10 +87,8 @@ fn write_on<T: Sync>(
     // These threads wait for the writer, which those of the pool must not.
     let work = || {
         while let Some((part, send)) = claim() {
-            let mut hand_on = |text: &mut Vec<u8>| {
-                let next = Vec::with_capacity(if text.len() >= BLOCK_BYTES { BLOCK_BYTES + 1024 } else { 0 });
-                send.send(std::mem::replace(text, next)).map_err(|_| io::ErrorKind::BrokenPipe.into())
-            };
+            let mut hand_on =
+                |text: &mut Vec<u8>| send.send(std::mem::take(text)).map_err(|_| io::ErrorKind::BrokenPipe.into());
             // It fails only if the writer has, which then has the cause.
             _ = make(part, &mut hand_on);
         }

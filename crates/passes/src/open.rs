@@ -1,6 +1,7 @@
 //! From a path to a recording.
 
 use std::path::Path;
+use std::thread::JoinHandle;
 
 use fastreport_format::{AttrFlag, Container, Damage, feature, kind, shown};
 use fastreport_profile::{self as profile, Trust};
@@ -21,19 +22,22 @@ pub fn recording(session: &Session, path: &Path) -> Result<Recording, Error> {
 pub fn rotated(session: &Session, path: &Path, inheritance: &Inheritance) -> Result<Recording, Error> {
     let container = Container::open(path)?;
     let progress = &session.progress;
-    let registry = Registry::new(session, &container, true);
+    let mut registry = Registry::new(session, &container, true);
     let mut notes = Vec::new();
     let split = split::Verdict::on(&container, &mut notes);
     let files = split.files_to_walk(&container);
     let bytes = container.streams[..files].iter().map(|stream| stream.range.end - stream.range.start).sum();
-    let Survey { mut streams, mut found } =
-        progress.phase("side-band", bytes, || pass1::survey(session, &container, &registry, files))?;
+    let Survey { mut streams, mut found } = progress
+        .phase("side-band", bytes, || rayon::scope(|_| pass1::survey(session, &container, &registry, files)))?;
     split.complete(&container, &mut streams, &mut found);
     inheritance.add_to(&registry, &session.catalog, &mut found.changes, &mut notes);
 
     let events = EventInfo::of(&container, &session.catalog, &mut notes);
+    let kernel_loader = registry.take_kernel_loader();
     let machine =
-        progress.phase("image", 0, || pass1::build_machine(session, &container, registry, &mut found, &mut notes));
+        progress.phase_on_pool("image", || pass1::build_machine(session, &container, registry, &mut found, &mut notes));
+    // What it has to warn of must be known before any pass ends. A panic of its would recur in the pass.
+    _ = kernel_loader.map(JoinHandle::join);
     let counts = std::mem::take(&mut found.counts);
     notes.extend(unknown_parts(&container, &counts));
     notes.extend(unfinished_scans(&counts));

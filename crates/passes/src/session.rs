@@ -143,6 +143,11 @@ impl Progress {
         result
     }
 
+    /// A phase of many short parallel steps. It runs on a worker, so that they need not each be handed to the pool and back.
+    pub fn phase_on_pool<T: Send>(&self, name: &'static str, work: impl FnOnce() -> T + Send) -> T {
+        self.phase(name, 0, || rayon::scope(|_| work()))
+    }
+
     pub fn advance(&self, steps: u64) {
         self.done.fetch_add(steps, Relaxed);
     }

@@ -2,12 +2,31 @@
 
 use std::num::NonZeroU64;
 
-use hashbrown::HashMap;
 use rayon::prelude::*;
 
 use crate::intern::{Node, Trie};
 use crate::merge::{Paths, merge};
+use crate::open_table::{Entry, OpenTable};
 use crate::{ContextId, FrameId, Row, StackCursor, StackId, Weight};
+
+/// So many rows are fetched ahead.
+const WAITING_ROWS: usize = 16;
+
+impl Entry for Row {
+    type Key = (u64, Option<NonZeroU64>);
+    const VACANT: Self =
+        Self { context: ContextId(u32::MAX), stack: StackId(0), time: None, weight: Weight { samples: 0, period: 0 } };
+
+    #[inline(always)]
+    fn key(&self) -> Self::Key {
+        order(self)
+    }
+
+    #[inline(always)]
+    fn is_vacant(&self) -> bool {
+        self.context == Self::VACANT.context
+    }
+}
 
 /// One worker's samples. The numbers of its frames and contexts are the caller's, so that workers can share their names.
 #[derive(Clone, Debug, Default)]
@@ -16,7 +35,8 @@ pub struct StackCounts {
     /// The previous stack from its root, and the id of each prefix. Successive samples share most of it.
     previous: Vec<FrameId>,
     prefixes: Vec<StackId>,
-    rows: HashMap<(ContextId, StackId, Option<NonZeroU64>), Weight>,
+    rows: OpenTable<Row>,
+    waiting: Vec<Row>,
 }
 
 impl StackCounts {
@@ -37,7 +57,17 @@ impl StackCounts {
 
     #[inline]
     pub fn add(&mut self, context: ContextId, stack: StackId, time: Option<NonZeroU64>, weight: Weight) {
-        *self.rows.entry((context, stack, time)).or_default() += weight;
+        self.rows.prefetch(self.waiting.push_mut(Row { context, stack, time, weight }));
+        if self.waiting.len() == WAITING_ROWS {
+            self.add_waiting();
+        }
+    }
+
+    #[inline(never)]
+    fn add_waiting(&mut self) {
+        for row in self.waiting.drain(..) {
+            self.rows.find_or_add(Row { weight: Weight::default(), ..row }).weight += row.weight;
+        }
     }
 
     /// About what it takes, with its indexes.
@@ -47,10 +77,9 @@ impl StackCounts {
     }
 
     /// Frees the indexes, which take most of the memory.
-    pub fn finish(self) -> Counted {
-        let row = |((context, stack, time), weight)| Row { context, stack, time, weight };
-        let stacks = self.trie.into_nodes();
-        Counted { stacks, rows: self.rows.into_iter().map(row).collect() }
+    pub fn finish(mut self) -> Counted {
+        self.add_waiting();
+        Counted { stacks: self.trie.into_nodes(), rows: self.rows.into_entries() }
     }
 }
 
@@ -113,6 +142,7 @@ impl Counted {
     }
 }
 
+#[inline(always)]
 fn order(row: &Row) -> (u64, Option<NonZeroU64>) {
     (u64::from(row.context.0) << 32 | u64::from(row.stack.0), row.time)
 }

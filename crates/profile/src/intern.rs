@@ -4,8 +4,10 @@ use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
 
 use foldhash::fast::RandomState;
-use hashbrown::{HashMap, HashTable};
+use hashbrown::HashTable;
 use rayon::prelude::*;
+
+use crate::open_table::{Entry, OpenTable};
 
 /// Gives each distinct value the next index.
 #[derive(Clone, Debug)]
@@ -94,23 +96,44 @@ impl Node {
 pub(crate) struct Trie {
     nodes: Vec<Node>,
     /// The other nodes.
-    index: HashMap<Node, u32, RandomState>,
+    index: OpenTable<Indexed>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Indexed {
+    node: Node,
+    id: u32,
+}
+
+impl Entry for Indexed {
+    type Key = u64;
+    const VACANT: Self = Self { node: Node::ROOT, id: 0 };
+
+    #[inline(always)]
+    fn key(&self) -> u64 {
+        u64::from(self.node.item) << 32 | u64::from(self.node.parent)
+    }
+
+    #[inline(always)]
+    fn is_vacant(&self) -> bool {
+        self.id == 0
+    }
 }
 
 impl Default for Trie {
     fn default() -> Self {
-        Self { nodes: vec![Node::ROOT], index: HashMap::default() }
+        Self { nodes: vec![Node::ROOT], index: OpenTable::default() }
     }
 }
 
 impl Trie {
-    #[inline]
+    #[inline(always)]
     pub fn child(&mut self, parent: u32, item: u32) -> u32 {
         let node = Node { parent, item };
         let new = u32::try_from(self.nodes.len()).expect("fewer than 2^32 distinct stacks fit in memory");
         let id = match self.nodes.get(parent as usize + 1) {
             Some(&next) if next == node => return parent + 1,
-            Some(_) => *self.index.entry(node).or_insert(new),
+            Some(_) => self.index.find_or_add(Indexed { node, id: new }).id,
             None => new,
         };
         if id == new {

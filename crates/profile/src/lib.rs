@@ -11,6 +11,7 @@ mod diff;
 mod intern;
 mod merge;
 mod model;
+mod open_table;
 #[cfg(feature = "parquet")]
 mod saved;
 mod table;

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
 use crate::intern::Node;
@@ -22,37 +23,48 @@ struct Link {
     item: u32,
     first_child: Option<NonZeroU32>,
     next_sibling: Option<NonZeroU32>,
-    /// How many nodes its subtree has in use, itself included.
-    size: u32,
+    /// Twice the number of nodes that its subtree has in use, itself included, and one more if a path ends here.
+    size_and_end: u32,
+}
+
+impl Link {
+    #[inline(always)]
+    fn size(&self) -> u32 {
+        self.size_and_end / 2
+    }
+
+    #[inline(always)]
+    fn is_end(&self) -> bool {
+        self.size_and_end % 2 == 1
+    }
 }
 
 /// The paths of a trie that are in use. Several of its nodes may have the same path.
 pub(crate) struct Paths {
     links: Vec<Link>,
-    is_end: Vec<bool>,
 }
 
 impl Paths {
     /// `ends` are the nodes at which the paths in use end.
     pub fn new(nodes: &[Node], ends: impl IntoIterator<Item = u32>) -> Self {
-        let mut is_end = vec![false; nodes.len()];
-        ends.into_iter().for_each(|end| is_end[end as usize] = true);
+        assert!(i32::try_from(nodes.len()).is_ok(), "fewer than 2^31 stacks fit in memory");
         let mut links = Vec::from_iter(nodes.iter().map(|node| Link { item: node.item, ..Link::default() }));
+        ends.into_iter().for_each(|end| links[end as usize].size_and_end = 1);
         for (index, node) in nodes.iter().enumerate().skip(1).rev() {
-            if links[index].size > 0 || is_end[index] {
-                let size = links[index].size + 1;
+            if links[index].size_and_end > 0 {
+                links[index].size_and_end += 2;
+                let size = links[index].size();
                 let parent = &mut links[node.parent as usize];
-                parent.size += size;
-                let next_sibling = std::mem::replace(&mut parent.first_child, NonZeroU32::new(index as u32));
-                links[index] = Link { size, next_sibling, ..links[index] };
+                parent.size_and_end += 2 * size;
+                links[index].next_sibling = std::mem::replace(&mut parent.first_child, NonZeroU32::new(index as u32));
             }
         }
-        Self { links, is_end }
+        Self { links }
     }
 
     /// The item of each node in use.
     pub fn items(&mut self) -> impl Iterator<Item = &mut u32> {
-        self.links[1..].iter_mut().filter(|link| link.size > 0).map(|link| &mut link.item)
+        self.links[1..].iter_mut().filter(|link| link.size() > 0).map(|link| &mut link.item)
     }
 }
 
@@ -62,6 +74,8 @@ struct Member {
     item: u32,
     trie: u32,
     index: u32,
+    is_end: bool,
+    first_child: Option<NonZeroU32>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,11 +110,24 @@ struct Job {
 /// A job's nodes. They are numbered from 1, and 0 stands for the job's parent.
 struct Subtrees {
     nodes: Vec<Node>,
-    ends: Vec<(Member, u32)>,
+    ends: Vec<End>,
+}
+
+/// A node of one of the tries at which a path ends, and what it has become.
+struct End {
+    trie: u32,
+    index: u32,
+    number: u32,
+}
+
+impl End {
+    fn of(member: &Member, number: u32) -> Self {
+        Self { trie: member.trie, index: member.index, number }
+    }
 }
 
 pub(crate) fn merge(tries: &[Paths]) -> Merged {
-    let total: u64 = tries.iter().map(|trie| u64::from(trie.links[0].size)).sum();
+    let total: u64 = tries.iter().map(|trie| u64::from(trie.links[0].size())).sum();
     let job_nodes = total / (JOBS_PER_THREAD * rayon::current_num_threads() as u64);
     Merger { tries }.merge(job_nodes.max(LEAST_JOB_NODES))
 }
@@ -129,8 +156,8 @@ impl Merger<'_> {
             for (to, from) in place.iter_mut().zip(result.nodes) {
                 *to = Node { parent: number(from.parent), item: from.item };
             }
-            for (member, local) in result.ends {
-                ends[member.trie as usize][member.index as usize].store(number(local), Relaxed);
+            for end in result.ends {
+                ends[end.trie as usize][end.index as usize].store(number(end.number), Relaxed);
             }
         });
         Merged { nodes, ends }
@@ -138,7 +165,7 @@ impl Merger<'_> {
 
     /// Cuts the result into jobs of about `job_nodes`, in its own order.
     fn jobs(&self, job_nodes: u64) -> Vec<Job> {
-        let roots = (0..self.tries.len() as u32).map(|trie| Member { item: Node::ROOT.item, trie, index: 0 });
+        let roots = (0..self.tries.len() as u32).map(|trie| self.member(trie, 0));
         let mut pending = vec![Job { parent: 0, members: roots.collect(), with_descendants: false }];
         let mut jobs = Vec::new();
         while let Some(job) = pending.pop() {
@@ -185,39 +212,57 @@ impl Merger<'_> {
     fn run(&self, job: &Job) -> Subtrees {
         let mut nodes = Vec::new();
         let mut ends = Vec::new();
-        let is_end = |member: &Member| self.tries[member.trie as usize].is_end[member.index as usize];
         if !job.with_descendants {
             nodes.push(Node { parent: 0, item: job.members.first().map_or(Node::ROOT.item, |member| member.item) });
-            ends.extend(job.members.iter().copied().filter(is_end).map(|member| (member, 1)));
+            ends.extend(job.members.iter().filter(|member| member.is_end).map(|member| End::of(member, 1)));
             return Subtrees { nodes, ends };
         }
         // The members that wait, with their parents. The next group is at the end.
         let mut waiting = Vec::from_iter(job.members.iter().map(|&member| (0, member)));
+        let mut group = Vec::new();
         let mut children = Vec::new();
-        while let Some(&(parent, Member { item, .. })) = waiting.last() {
-            nodes.push(Node { parent, item });
-            let number = nodes.len() as u32;
+        while let Some(&(mut parent, Member { item, .. })) = waiting.last() {
             while let Some((_, member)) = waiting.pop_if(|(own, member)| *own == parent && member.item == item) {
-                if is_end(&member) {
-                    ends.push((member, number));
+                children.push(member);
+            }
+            // Mostly all children form one group again.
+            while let [first, others @ ..] = &children[..]
+                && others.iter().all(|other| other.item == first.item)
+            {
+                nodes.push(Node { parent, item: first.item });
+                parent = nodes.len() as u32;
+                std::mem::swap(&mut group, &mut children);
+                children.clear();
+                for member in &group {
+                    if member.is_end {
+                        ends.push(End::of(member, parent));
+                    }
+                    self.children(*member).for_each(|child| children.push(child.member));
                 }
-                children.extend(self.children(member).map(|child| child.member));
             }
             children.sort_unstable_by_key(|member| Reverse(member.item));
-            waiting.extend(children.drain(..).map(|member| (number, member)));
+            waiting.extend(children.drain(..).map(|member| (parent, member)));
         }
         Subtrees { nodes, ends }
     }
 
     #[inline(always)]
+    fn member(&self, trie: u32, index: u32) -> Member {
+        let link = &self.tries[trie as usize].links[index as usize];
+        Member { item: link.item, trie, index, is_end: link.is_end(), first_child: link.first_child }
+    }
+
+    #[inline(always)]
     fn children(&self, parent: Member) -> impl Iterator<Item = Child> {
         let links = &self.tries[parent.trie as usize].links;
-        let mut next = links[parent.index as usize].first_child;
+        let mut next = parent.first_child;
         std::iter::from_fn(move || {
             let index = next?.get();
-            let Link { item, next_sibling, size, .. } = links[index as usize];
-            next = next_sibling;
-            Some(Child { member: Member { item, trie: parent.trie, index }, size })
+            let link = &links[index as usize];
+            next = link.next_sibling;
+            // The nodes below it mostly follow it.
+            prefetch_index(links, index as usize + 4);
+            Some(Child { member: self.member(parent.trie, index), size: link.size() })
         })
     }
 }

@@ -110,7 +110,7 @@ impl CallTrees {
             let catalog = table.catalog.clone();
             let nodes = Interner::default();
             let progress = &recordings[0].session.progress;
-            let (trees, forest) = progress.phase("graphs", 0, || forecast.into_trees(&keys, &nodes, &catalog));
+            let (trees, forest) = progress.phase_on_pool("graphs", || forecast.into_trees(&keys, &nodes, &catalog));
             return Ok(Self {
                 options,
                 order: Order::CallersFirst,
@@ -164,7 +164,7 @@ impl CallTrees {
                 recording
                     .while_open(|open| table.spec.query.run(open, pass, || Collector::new(&plan, &pieces, open)))?;
             }
-            match session.progress.phase("graphs", 0, || pieces.finish(&plan.tokens, trees.len() + 1)) {
+            match session.progress.phase_on_pool("graphs", || pieces.finish(&plan.tokens, trees.len() + 1)) {
                 Collected::Whole(trie) => break trie,
                 Collected::ReadAgain(emptied) => pieces = *emptied,
             }

@@ -79,7 +79,7 @@ impl Overview {
                 run.read(&mut builder, recording, query, one_in)
             })?;
         }
-        let profile = recordings[0].session.progress.phase("profile", 0, || builder.finish());
+        let profile = recordings[0].session.progress.phase_on_pool("profile", || builder.finish());
         let mut sampled = BTreeMap::<_, Vec<&Context>>::new();
         for context in profile.contexts() {
             sampled.entry((&*context.host, &*context.recording)).or_default().push(context);

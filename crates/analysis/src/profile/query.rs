@@ -24,7 +24,7 @@ impl ProfileQuery<'_> {
         for recording in recordings {
             recording.while_open(|recording| self.read_into(&mut builder, recording))?;
         }
-        Ok(recordings[0].session.progress.phase("profile", 0, || builder.finish()))
+        Ok(recordings[0].session.progress.phase_on_pool("profile", || builder.finish()))
     }
 
     /// Adds the samples of an open recording `to` a profile.
@@ -54,7 +54,7 @@ impl ProfileQuery<'_> {
         let shared = Collected::default();
         let collector = || Collector::new(self.query, self.detail, &shared, recording, placing);
         let trust = self.query.run(recording, pass, || (make(), collector()))?;
-        recording.session.progress.phase("profile", 0, || {
+        recording.session.progress.phase_on_pool("profile", || {
             let Collected { frames, contexts, stacks, activity } = shared;
             let (frames, parts) = rayon::join(|| frames.add_to(to, &recording.machine.catalog), || stacks.into_parts());
             to.add_counted(parts, &frames, contexts.into_values());

@@ -17,7 +17,7 @@ use regex::bytes::Regex;
 use super::values::{self, Times};
 use super::view::{self, ViewArgs};
 use crate::failure::Failure;
-use crate::perf_config;
+use crate::{perf_config, pool};
 
 /// How the work is run.
 #[derive(Args, Clone, Debug)]
@@ -137,8 +137,7 @@ pub struct SelectArgs {
 impl RunArgs {
     /// Starts the threads, and a session on them.
     pub fn start(&self, mut options: Options) -> Result<Session, Failure> {
-        let threads = rayon::ThreadPoolBuilder::new().num_threads(self.jobs.map_or(0, usize::from));
-        threads.build_global().context("cannot start threads; try a lower --jobs")?;
+        pool::start(self.jobs.map_or(0, usize::from)).context("cannot start threads")?;
         options.chunk_bytes = self.chunk_bytes.unwrap_or(options.chunk_bytes);
         Ok(Session::new(options))
     }

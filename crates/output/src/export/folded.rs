@@ -9,8 +9,6 @@ use super::visible;
 use crate::in_order;
 use crate::text::Append;
 
-const PART_NODES: usize = 1 << 12;
-
 pub fn write_folded(profile: &Profile, event: &str, out: &mut dyn Write) -> io::Result<()> {
     Folded::new(profile, event).write(out)
 }
@@ -34,17 +32,29 @@ impl Folded {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        // Each part comes with the keys on the way to its first node.
-        let mut path = Vec::new();
+        // Each part makes about a block of text, and comes with the keys on the way to its first node.
         let mut parts = Vec::new();
-        for nodes in self.tree.nodes[1..].chunks(PART_NODES) {
-            parts.push((path[..nodes[0].depth as usize - 1].to_vec(), nodes));
-            for node in nodes {
-                path.truncate(node.depth as usize - 1);
+        let mut path = Vec::new();
+        let mut lengths = vec![0];
+        let mut rest = &self.tree.nodes[1..];
+        while let [first, ..] = rest {
+            let callers = path[..first.depth as usize - 1].to_vec();
+            let mut bytes = 0;
+            let mut count = 0;
+            while let Some(node) = rest.get(count).filter(|_| bytes < in_order::BLOCK_BYTES) {
+                let depth = node.depth as usize;
+                path.truncate(depth - 1);
                 path.push(node.key);
+                lengths.truncate(depth);
+                let length = *lengths.push_mut(lengths[depth - 1] + 1 + self.names[node.key as usize].len());
+                bytes += if node.own == Weight::default() { 0 } else { length };
+                count += 1;
             }
+            parts.push((callers, &rest[..count]));
+            rest = &rest[count..];
         }
         in_order::write(&parts, out, |(callers, nodes), blocks| {
+            blocks.text.reserve(in_order::BLOCK_BYTES + in_order::BLOCK_BYTES / 8);
             let mut line = Vec::new();
             // Where the line ended at each depth of the current path.
             let mut ends = vec![0];
@@ -60,7 +70,6 @@ impl Folded {
                 if own != Weight::default() {
                     blocks.text.extend_from_slice(&line);
                     blocks.text.bytes(" ").decimal(own.period).bytes("\n");
-                    blocks.spill()?;
                 }
             }
             Ok(())

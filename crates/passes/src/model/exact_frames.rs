@@ -1,6 +1,7 @@
 //! The frames of a call chain that are not return addresses, although nothing in the chain says so. They are known by
 //! the names of the code around them.
 
+use fastreport_symbols::{Symbol, SymbolTable};
 use fastreport_units::{RuntimeAddr, Span};
 
 /// The kernel's entry code for interrupts and exceptions. The frame after one in there is where other code was stopped.
@@ -93,22 +94,22 @@ fn is_among(symbol: &[u8], names: &[&str]) -> bool {
 
 impl InterruptEntries {
     /// Whether any kernel has an entry of this name.
-    pub fn may_be_named(name: &[u8]) -> bool {
+    fn may_be_named(name: &[u8]) -> bool {
         is_among(name, &OLD_X86_ENTRIES)
             || is_among(name, &ENTRIES)
             || X86_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
     }
 
-    /// Picks them from the kernel's symbols that [may be](Self::may_be_named) some.
-    pub fn new(symbols: impl Iterator<Item = (impl AsRef<[u8]>, Span<RuntimeAddr>)>) -> Self {
+    /// Only the first call for a table has to look at all of its names.
+    pub fn of(kernel: &SymbolTable) -> Self {
         let mut spans = Vec::new();
         let mut old_spans = Vec::new();
         let mut is_old = true;
-        for (name, span) in symbols {
-            let name = name.as_ref();
-            if is_among(name, &OLD_X86_ENTRIES) {
+        for Symbol { name, start, end } in kernel.landmarks(Self::may_be_named) {
+            let span = Span { start: RuntimeAddr(start.0), end: RuntimeAddr(end.0) };
+            if is_among(&name, &OLD_X86_ENTRIES) {
                 old_spans.push(span);
-            } else if Self::may_be_named(name) {
+            } else {
                 spans.push(span);
                 is_old &= !name.starts_with(b"asm_");
             }

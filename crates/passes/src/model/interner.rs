@@ -6,6 +6,14 @@ use std::hash::Hash;
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
+/// A map with enough shards for the workers, who may be more than the CPUs.
+pub(crate) fn shared_map<K: Hash + Eq, V>() -> DashMap<K, V, RandomState> {
+    DashMap::with_hasher_and_shard_amount(
+        RandomState::default(),
+        (4 * rayon::current_num_threads()).next_power_of_two(),
+    )
+}
+
 /// Gives each distinct key the next number, and stores a value under it.
 ///
 /// Numbers depend on which thread asks first, so output must never be ordered by them. Interning takes a shard's lock,
@@ -17,7 +25,7 @@ pub struct Interner<K, V = K> {
 
 impl<K: Hash + Eq, V> Default for Interner<K, V> {
     fn default() -> Self {
-        Self { numbers: DashMap::default(), values: boxcar::Vec::new() }
+        Self { numbers: shared_map(), values: boxcar::Vec::new() }
     }
 }
 

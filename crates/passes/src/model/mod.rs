@@ -19,6 +19,7 @@ pub use self::error::Error;
 pub use self::events::EventInfo;
 pub(crate) use self::exact_frames::{InterruptEntries, is_trampoline};
 pub use self::interner::Interner;
+pub(crate) use self::interner::shared_map;
 pub use self::location::{Attribution, Frame, Location, Rule, Unknown};
 pub use self::sample::{AddressSpaces, Provenance, RawSample, Sample, SideBandEvent};
 pub use self::stack::{Run, Stack};

@@ -2,9 +2,9 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::thread::{self, Scope};
+use std::thread::{self, JoinHandle};
 
-use fastreport_format::{AttrFlag, Cause, Container, CpuMode, FileId, Ksymbol, Mmap, limits};
+use fastreport_format::{AttrFlag, Cause, Container, CpuMode, FileId, Ksymbol, Mmap, field, limits};
 use fastreport_image::{MappingClass, ObjectId};
 use fastreport_symbols::{BuildId, Device, Inode};
 use fastreport_units::{FileOffset, Pid, RuntimeAddr, Span};
@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use super::changes::{ChangeKind, NewMapping};
 use super::factory::Factory;
 use super::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name, is_anonymous, is_named_memory, perf_map_owner};
-use crate::model::{Catalog, Interner, TextId};
+use crate::model::{Catalog, Interner, InterruptEntries, TextId};
 use crate::session::Session;
 
 /// Numbers the distinct things that are mapped. All threads of pass one share it.
@@ -23,6 +23,7 @@ pub(crate) struct Registry<'a> {
     keys: Interner<ObjectKey>,
     pub(super) kernel: OnceLock<ObjectKey>,
     kernel_wanted: AtomicBool,
+    kernel_loader: OnceLock<JoinHandle<()>>,
     kept_bytes: AtomicU64,
 }
 
@@ -30,13 +31,14 @@ impl<'a> Registry<'a> {
     /// `names_wanted` says whether samples are going to be resolved.
     pub fn new(session: &'a Session, container: &'a Container, names_wanted: bool) -> Self {
         let samples_kernel = container.events.iter().any(|event| !event.attr.is(AttrFlag::ExcludeKernel));
-        let kernel_wanted = AtomicBool::new(names_wanted && samples_kernel);
+        let kernel_wanted = AtomicBool::new(names_wanted && samples_kernel && rayon::current_num_threads() > 1);
         Self {
             session,
             container,
             keys: Interner::default(),
             kernel: OnceLock::new(),
             kernel_wanted,
+            kernel_loader: OnceLock::new(),
             kept_bytes: AtomicU64::new(0),
         }
     }
@@ -122,17 +124,28 @@ impl<'a> Registry<'a> {
 
     /// Reading the running kernel's symbols takes as long as all of pass one, so it starts as soon as the kernel is known.
     /// It gets a thread of its own, because a worker that came late to a compressed file would hold up the whole pass.
-    pub(super) fn load_kernel_early<'s>(&'s self, scope: &'s Scope<'s, '_>) {
-        if self.kernel.get().is_some() && self.kernel_wanted.swap(false, Relaxed) {
-            let load = || {
-                let factory =
-                    Factory::new(self.session, self.container, self.kernel.get(), self.container.features.build_ids());
-                _ = self.session.store.object(&factory.origin, factory.kernel.clone()).symbols();
-            };
-            if rayon::current_num_threads() == 1 || thread::Builder::new().spawn_scoped(scope, load).is_err() {
-                load();
-            }
+    pub(super) fn load_kernel_early(&self) {
+        if self.kernel.get().is_none() || !self.kernel_wanted.swap(false, Relaxed) {
+            return;
         }
+        let factory =
+            Factory::new(self.session, self.container, self.kernel.get(), self.container.features.build_ids());
+        let kernel = self.session.store.object(&factory.origin, factory.kernel.clone());
+        let has_stacks = self.container.events.iter().any(|event| event.attr.samples(field::CALLCHAIN));
+        let load = move || {
+            if let (Ok(table), true) = (kernel.symbols(), has_stacks) {
+                InterruptEntries::of(table);
+            }
+        };
+        // Without the thread, they are read when they are first needed.
+        if let Ok(thread) = thread::Builder::new().spawn(load) {
+            self.kernel_loader.get_or_init(|| thread);
+        }
+    }
+
+    /// The thread that is reading the kernel's symbols, if one is.
+    pub fn take_kernel_loader(&mut self) -> Option<JoinHandle<()>> {
+        self.kernel_loader.take()
     }
 
     pub(super) fn into_keys(self) -> ObjectKeys {

@@ -38,13 +38,11 @@ pub(crate) fn survey(
     let surveyor = Surveyor { session, container, registry };
     let mut streams = Vec::new();
     let mut found = Findings::default();
-    let (plain, inflated) = std::thread::scope(|scope| {
-        let plain = surveyor.plain_streams(files, &|| registry.load_kernel_early(scope))?;
-        let packed: Vec<_> = plain.iter().enumerate().filter(|(_, plain)| !plain.pieces.is_empty()).collect();
-        let inflated =
-            packed.into_par_iter().with_max_len(1).map(|(stream, plain)| surveyor.compressed_stream(stream, plain));
-        inflated.collect::<Result<Vec<_>, _>>().map(|inflated| (plain, inflated)).map_err(Error::from)
-    })?;
+    let plain = surveyor.plain_streams(files)?;
+    let packed: Vec<_> = plain.iter().enumerate().filter(|(_, plain)| !plain.pieces.is_empty()).collect();
+    let inflated =
+        packed.into_par_iter().with_max_len(1).map(|(stream, plain)| surveyor.compressed_stream(stream, plain));
+    let inflated = inflated.collect::<Result<Vec<_>, _>>()?;
     session.cancel.check()?;
     let mut inflated = inflated.into_iter().peekable();
     registry.reserve(0).map_err(|cause| format::Error::new(&container.path, cause))?;
@@ -89,8 +87,7 @@ struct Scanned {
 }
 
 impl Surveyor<'_> {
-    /// Calls `after_span` as each span is done.
-    fn plain_streams(&self, files: usize, after_span: &(dyn Fn() + Sync)) -> Result<Vec<Findings>, Error> {
+    fn plain_streams(&self, files: usize) -> Result<Vec<Findings>, Error> {
         let files = &self.container.streams[..files];
         let span = self.session.options.chunk_bytes.saturating_mul(SPAN_CHUNKS).max(1);
         // Hardware trace lies between the records, and searching it for a start would be slow and in vain.
@@ -115,7 +112,7 @@ impl Surveyor<'_> {
                 let guess = stretch.from > files[stretch.stream].range.start;
                 done.push((index, self.scan(stretch, guess, &mut buffer)));
                 self.session.progress.advance(stretch.until.min(files[stretch.stream].range.end) - stretch.from);
-                after_span();
+                self.registry.load_kernel_early();
             }
         };
         let workers = rayon::current_num_threads().min(stretches.len());

@@ -43,6 +43,41 @@ struct DeltaBounds {
     end: u32,
 }
 
+/// Return addresses, innermost first. They lie at the end of their room, so the outer ones stay as the inner ones change.
+#[derive(Default)]
+struct Root {
+    room: Vec<RuntimeAddr>,
+    start: usize,
+}
+
+impl Root {
+    #[inline(always)]
+    fn addresses(&self) -> &[RuntimeAddr] {
+        &self.room[self.start..]
+    }
+
+    #[inline(always)]
+    fn clear(&mut self) {
+        self.start = self.room.len();
+    }
+
+    /// Puts `new` ones in place of all but the outermost `kept`.
+    #[inline(always)]
+    fn replace(&mut self, new: impl ExactSizeIterator<Item = RuntimeAddr>, kept: usize) {
+        let length = new.len() + kept;
+        if length > self.room.len() {
+            self.grow(length);
+        }
+        self.start = self.room.len() - length;
+        self.room[self.start..].iter_mut().zip(new).for_each(|(slot, address)| *slot = address);
+    }
+
+    #[cold]
+    fn grow(&mut self, more: usize) {
+        self.room.splice(..0, std::iter::repeat_n(RuntimeAddr(0), more));
+    }
+}
+
 /// How a stack differs from the one before.
 pub struct StackDelta<'a, T> {
     /// How many frames, from the root, the two have in common.
@@ -57,7 +92,7 @@ pub struct StackWalker<T> {
     cache: FrameCache<T>,
     context: u32,
     /// The return addresses in the outermost run of the latest stack, and their tag.
-    root: Vec<RuntimeAddr>,
+    root: Root,
     root_tag: Tag,
     deltas: Vec<DeltaBounds>,
     runs: Vec<TaggedRun>,
@@ -74,7 +109,7 @@ impl<T: Copy + Default> StackWalker<T> {
         Self {
             cache,
             context: 0,
-            root: Vec::new(),
+            root: Root::default(),
             root_tag: Tag::default(),
             deltas: Vec::new(),
             runs: Vec::new(),
@@ -122,7 +157,7 @@ impl<T: Copy + Default> StackWalker<T> {
             let kept = self.shared(run, callers, address);
             let new = &callers[..callers.len() - kept];
             if new.iter().all(|&word| u64::from_le_bytes(word) < FIRST_MARKER) {
-                self.set_root(run, callers, address);
+                self.set_root(run, callers, kept, address);
                 self.push_callers(run, new, address);
                 if known != Some(leaf) {
                     self.frames.push(NewFrame { address: leaf.address, ..run });
@@ -185,7 +220,7 @@ impl<T: Copy + Default> StackWalker<T> {
             let mut callers = &addresses[1..];
             if kept.is_none() {
                 let shared = *kept.insert(self.shared(run, callers, identity));
-                self.set_root(run, callers, identity);
+                self.set_root(run, callers, shared, identity);
                 callers = &callers[..callers.len() - shared];
             }
             self.push_callers(run, callers, identity);
@@ -223,7 +258,7 @@ impl<T: Copy + Default> StackWalker<T> {
     /// How many of an outermost run's `callers`, from the root, the latest stack has too.
     #[inline(always)]
     fn shared<W: Copy>(&self, run: NewFrame, callers: &[W], address: impl Fn(W) -> RuntimeAddr) -> usize {
-        let root = if self.root_tag == run.tag { &self.root[..] } else { &[] };
+        let root = if self.root_tag == run.tag { self.root.addresses() } else { &[] };
         let all_equal = |(new, old): &(&[W; 4], &[RuntimeAddr; 4])| {
             (0..4).fold(0, |differ, at| differ | (address(new[at]).0 ^ old[at].0)) == 0
         };
@@ -234,9 +269,8 @@ impl<T: Copy + Default> StackWalker<T> {
     }
 
     #[inline(always)]
-    fn set_root<W: Copy>(&mut self, run: NewFrame, callers: &[W], address: impl Fn(W) -> RuntimeAddr) {
-        self.root.clear();
-        self.root.extend(callers.iter().map(|&word| address(word)));
+    fn set_root<W: Copy>(&mut self, run: NewFrame, callers: &[W], shared: usize, address: impl Fn(W) -> RuntimeAddr) {
+        self.root.replace(callers[..callers.len() - shared].iter().map(|&word| address(word)), shared);
         self.root_tag = run.tag;
     }
 

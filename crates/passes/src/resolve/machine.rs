@@ -3,7 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use fastreport_image::{Clock, Image, ObjectId, TaskId};
-use fastreport_units::{Moment, Pid, RuntimeAddr, Span, Tid};
+use fastreport_symbols::SymbolTable;
+use fastreport_units::{Moment, Pid, Tid};
 use foldhash::{HashMap, HashSet};
 
 use super::objects::Object;
@@ -69,10 +70,7 @@ impl Machine {
     pub(crate) fn interrupt_entries(&self) -> &InterruptEntries {
         self.interrupt_entries.get_or_init(|| {
             let table = if self.is_live() { self.object(Self::KERNEL).symbols().table.as_ref() } else { None };
-            let symbols = table.into_iter().flat_map(|table| table.landmarks(InterruptEntries::may_be_named));
-            InterruptEntries::new(symbols.map(|symbol| {
-                (symbol.name, Span { start: RuntimeAddr(symbol.start.0), end: RuntimeAddr(symbol.end.0) })
-            }))
+            InterruptEntries::of(table.unwrap_or(&SymbolTable::default()))
         })
     }
 

@@ -14,6 +14,7 @@ use foldhash::fast::RandomState;
 use super::jit_unwind::JitUnwindData;
 use crate::model::{
     Catalog, Frame, Function, FunctionId, InlineFrame, InlineStackId, Module, ModuleId, TextId, Unknown, is_trampoline,
+    shared_map,
 };
 
 /// How a mapped address turns into the number that is shown for it, and the one that its symbol is found by.
@@ -218,7 +219,7 @@ impl Object {
             Names::Table(source) => source.has_debug_info(),
             Names::Listed(list) => list.iter().any(|listed| !listed.lines.is_empty()),
         };
-        self.inline_stacks.get_or_init(|| has_any().then(DashMap::default)).as_ref()
+        self.inline_stacks.get_or_init(|| has_any().then(shared_map)).as_ref()
     }
 
     /// The inline stack of `address`, which lies in `host`. It is worked out once. Unless `with_lines`, it holds only

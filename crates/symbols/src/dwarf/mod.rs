@@ -17,6 +17,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread;
 
 use fastreport_units::ElfAddr;
 use gimli::{Dwarf, DwarfPackage, EndianSlice, RunTimeEndian, SectionId};
@@ -89,6 +90,21 @@ impl DebugInfo {
 struct Sections(boxcar::Vec<Slice>);
 
 impl Sections {
+    /// Workers wait for this, so the largest section is expanded beside the others.
+    fn read_all(&self, file: &Elf) -> gimli::Result<Dwarf<Reader<'_>>> {
+        let read_units = || self.read(file, SectionId::DebugInfo, false);
+        thread::scope(|scope| {
+            let spawn = || thread::Builder::new().spawn_scoped(scope, read_units).ok();
+            let units = if file.is_compressed(".debug_info") { spawn() } else { None };
+            let mut dwarf = Dwarf::load(|id| match id {
+                SectionId::DebugInfo => Ok(Reader::new(&[], file.dwarf_endian())),
+                _ => self.read(file, id, false),
+            })?;
+            dwarf.debug_info = units.and_then(|thread| thread.join().ok()).unwrap_or_else(read_units)?.into();
+            Ok(dwarf)
+        })
+    }
+
     /// Empty for the sections that lines and names do not need, so that those are never expanded.
     fn read(&self, file: &Elf, id: SectionId, is_split: bool) -> gimli::Result<Reader<'_>> {
         use SectionId::*;
@@ -159,7 +175,7 @@ struct Index<'a> {
 
 impl<'a> Index<'a> {
     fn new(sections: &'a Sections, file: &Elf, supplement: Option<&Elf>) -> gimli::Result<Self> {
-        let mut dwarf = Dwarf::load(|id| sections.read(file, id, false))?;
+        let mut dwarf = sections.read_all(file)?;
         if let Some(supplement) = supplement {
             dwarf.load_sup(|id| sections.read(supplement, id, false))?;
         }

@@ -18,6 +18,10 @@ impl Elf {
         }
     }
 
+    pub fn is_compressed(&self, name: &str) -> bool {
+        self.section(name).is_some_and(|section| section.flags & elf::SHF_COMPRESSED.0 != 0)
+    }
+
     pub fn has_dwarf(&self) -> bool {
         self.section(".debug_info").or_else(|| self.section(".zdebug_info")).is_some()
     }

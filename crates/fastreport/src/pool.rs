@@ -1,0 +1,28 @@
+//! Starting the workers. Hundreds take longer than pass one, so they start each other while the first are at work.
+
+use std::{io, thread};
+
+use crossbeam_channel::{Receiver, unbounded};
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
+
+/// Sets up rayon's global pool, with a thread for each CPU if `threads` is zero. It returns once the first has started.
+/// Any that cannot be started leave their share to the others.
+pub fn start(threads: usize) -> io::Result<()> {
+    let (announce, unstarted) = unbounded();
+    let put_off = move |worker| announce.send(worker).map_err(|_| io::ErrorKind::BrokenPipe.into());
+    // This waits until all are running.
+    thread::Builder::new()
+        .spawn(move || ThreadPoolBuilder::new().num_threads(threads).spawn_handler(put_off).build_global())?;
+    start_next(&unstarted)
+}
+
+fn start_next(unstarted: &Receiver<ThreadBuilder>) -> io::Result<()> {
+    let Ok(worker) = unstarted.recv() else { return Ok(()) };
+    let unstarted = unstarted.clone();
+    let run = move || {
+        _ = start_next(&unstarted).and_then(|()| start_next(&unstarted));
+        drop(unstarted);
+        worker.run();
+    };
+    thread::Builder::new().spawn(run).map(drop)
+}
