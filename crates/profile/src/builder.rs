@@ -8,7 +8,8 @@ use hashbrown::HashMap;
 use rayon::prelude::*;
 
 use crate::counts::{Counted, StackCounts};
-use crate::intern::{Interner, Node, ranked};
+use crate::intern::{Interner, ranked};
+use crate::model::Node;
 use crate::{
     Activity, Context, ContextId, Frame, FrameId, Object, ObjectId, Profile, Recording, StackId, Trust, Weight,
 };

@@ -4,9 +4,10 @@ use std::num::NonZeroU64;
 
 use rayon::prelude::*;
 
-use crate::intern::{Node, Trie};
 use crate::merge::{Paths, merge};
+use crate::model::Node;
 use crate::open_table::{Entry, OpenTable};
+use crate::trie::Trie;
 use crate::{ContextId, FrameId, Row, StackCursor, StackId, Weight};
 
 /// So many rows are fetched ahead.
@@ -47,12 +48,9 @@ impl StackCounts {
         self.previous.truncate(shared);
         self.prefixes.truncate(shared);
         self.previous.extend_from_slice(&frames[shared..]);
-        let mut stack = self.prefixes.last().copied().unwrap_or_default();
-        self.prefixes.extend(frames[shared..].iter().map(|frame| {
-            stack = StackId(self.trie.child(stack.0, frame.0));
-            stack
-        }));
-        stack
+        let last = |prefixes: &[StackId]| prefixes.last().copied().unwrap_or_default();
+        self.trie.descend(last(&self.prefixes).0, &frames[shared..], &mut self.prefixes);
+        last(&self.prefixes)
     }
 
     #[inline]

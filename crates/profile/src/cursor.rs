@@ -1,6 +1,6 @@
 //! Going from one stack to the next, at the cost of the frames in which they differ.
 
-use crate::intern::Node;
+use crate::model::Node;
 use crate::{FrameId, StackId};
 
 /// It is quickest if the stacks come in the order of their ids.

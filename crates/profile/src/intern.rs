@@ -1,4 +1,4 @@
-//! Dense ids for values, and a trie of id sequences built on them.
+//! Dense ids for values.
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
@@ -6,8 +6,6 @@ use std::hash::{BuildHasher, Hash};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use rayon::prelude::*;
-
-use crate::open_table::{Entry, OpenTable};
 
 /// Gives each distinct value the next index.
 #[derive(Clone, Debug)]
@@ -77,76 +75,4 @@ pub fn ranked<T: Ord + Send>(items: impl IntoIterator<Item = Option<T>>) -> (Vec
         ranks[old] = sorted.len() as u32 - 1;
     }
     (sorted, ranks)
-}
-
-/// One step of a path. Node 0 is the empty path, and every other node comes after its parent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Node {
-    pub parent: u32,
-    pub item: u32,
-}
-
-impl Node {
-    pub const ROOT: Self = Self { parent: 0, item: u32::MAX };
-}
-
-/// Most nodes are added just after their parents, as the new end of a path. Those are found by their position, which
-/// keeps them out of the index and spares its cache misses.
-#[derive(Clone, Debug)]
-pub(crate) struct Trie {
-    nodes: Vec<Node>,
-    /// The other nodes.
-    index: OpenTable<Indexed>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Indexed {
-    node: Node,
-    id: u32,
-}
-
-impl Entry for Indexed {
-    type Key = u64;
-    const VACANT: Self = Self { node: Node::ROOT, id: 0 };
-
-    #[inline(always)]
-    fn key(&self) -> u64 {
-        u64::from(self.node.item) << 32 | u64::from(self.node.parent)
-    }
-
-    #[inline(always)]
-    fn is_vacant(&self) -> bool {
-        self.id == 0
-    }
-}
-
-impl Default for Trie {
-    fn default() -> Self {
-        Self { nodes: vec![Node::ROOT], index: OpenTable::default() }
-    }
-}
-
-impl Trie {
-    #[inline(always)]
-    pub fn child(&mut self, parent: u32, item: u32) -> u32 {
-        let node = Node { parent, item };
-        let new = u32::try_from(self.nodes.len()).expect("fewer than 2^32 distinct stacks fit in memory");
-        let id = match self.nodes.get(parent as usize + 1) {
-            Some(&next) if next == node => return parent + 1,
-            Some(_) => self.index.find_or_add(Indexed { node, id: new }).id,
-            None => new,
-        };
-        if id == new {
-            self.nodes.push(node);
-        }
-        id
-    }
-
-    pub fn len(&self) -> usize {
-        self.nodes.len()
-    }
-
-    pub fn into_nodes(self) -> Vec<Node> {
-        self.nodes
-    }
 }

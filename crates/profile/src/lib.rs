@@ -16,6 +16,7 @@ mod open_table;
 mod saved;
 mod table;
 mod tree;
+mod trie;
 mod trust;
 
 pub use activity::{Activity, Buckets};

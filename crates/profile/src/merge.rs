@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
-use crate::intern::Node;
+use crate::model::Node;
 
 /// A job merges at least about this many nodes.
 const LEAST_JOB_NODES: u64 = 1 << 12;

@@ -14,7 +14,6 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
-use crate::intern::Node;
 use crate::{Activity, Trust, Weight};
 
 /// What perf calls an address outside every mapping.
@@ -60,6 +59,17 @@ impl ContextId {
     pub fn new(number: u32) -> Self {
         Self(number)
     }
+}
+
+/// One step of a path. Node 0 is the empty path, and every other node comes after its parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Node {
+    pub parent: u32,
+    pub item: u32,
+}
+
+impl Node {
+    pub const ROOT: Self = Self { parent: 0, item: u32::MAX };
 }
 
 /// A file of code. Objects are the same if their build ids are or, lacking those, their paths and names.

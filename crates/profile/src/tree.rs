@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-use crate::intern::Node;
 use crate::merge::{Paths, merge};
+use crate::model::Node;
 use crate::{Context, ContextId, Profile, Row, Weight};
 
 /// A call tree whose nodes are listed depth first, with siblings in the order of their keys.

@@ -68,6 +68,19 @@ impl Word {
         words.iter().rev().fold(0, |packed, word| packed << 32 | u128::from(word.0.get()))
     }
 
+    /// How many words two pieces start with alike. That is often many, so they are compared four at a time.
+    #[inline(always)]
+    pub fn shared(a: &[Self], b: &[Self]) -> usize {
+        let fours = a.as_chunks::<4>().0.iter().zip(b.as_chunks::<4>().0);
+        let count = 4 * fours.take_while(|(a, b)| Self::packed(*a) == Self::packed(*b)).count();
+        count + a[count..].iter().zip(&b[count..]).take_while(|(a, b)| a == b).count()
+    }
+
+    #[inline(always)]
+    pub fn get(self) -> u32 {
+        self.0.get()
+    }
+
     pub fn token(self) -> u32 {
         self.0.get() / 2 - 1
     }

@@ -16,6 +16,7 @@ mod packed;
 mod pieces;
 mod recorded;
 mod recorder;
+mod sort;
 mod trees;
 mod trie;
 mod walk;

@@ -1,8 +1,6 @@
 //! Sorted pieces of stack, each without the words that it shares with the one before. That is a small part of them, and
 //! no more than their trie takes.
 
-use std::cmp::Ordering;
-
 use fastreport_passes::model::Interner;
 use fastreport_profile::Weight;
 
@@ -51,7 +49,7 @@ impl Packed {
                 old.extend_from_slice(rest);
                 alike = alike.min(shared);
                 while let [first, later @ ..] = new {
-                    alike += shared_words(&first.words[alike..], &old[alike..]);
+                    alike += Word::shared(&first.words[alike..], &old[alike..]);
                     if first.words.get(alike) > old.get(alike) {
                         break;
                     }
@@ -79,7 +77,7 @@ impl Packed {
 
     /// `words` are not empty, do not sort before the last piece, and share at least so many with it as are `known`.
     fn push(&mut self, words: &[Word], known: usize, weight: Weight) {
-        let shared = known + shared_words(&words[known..], &self.last[known..]);
+        let shared = known + Word::shared(&words[known..], &self.last[known..]);
         let rest = &words[shared..];
         let block = match self.blocks.last_mut() {
             Some(Block { entries, .. }) if rest.is_empty() => {
@@ -114,18 +112,4 @@ impl Block {
         }
         self.words.clear();
     }
-}
-
-#[inline(always)]
-pub(super) fn by_words(a: &SortedPiece<'_>, b: &SortedPiece<'_>) -> Ordering {
-    let shared = shared_words(a.words, b.words);
-    a.words.get(shared).cmp(&b.words.get(shared))
-}
-
-/// Pieces are long and start alike, so they are compared four words at a time.
-#[inline(always)]
-pub(super) fn shared_words(a: &[Word], b: &[Word]) -> usize {
-    let fours = a.as_chunks::<4>().0.iter().zip(b.as_chunks::<4>().0);
-    let count = 4 * fours.take_while(|(a, b)| Word::packed(*a) == Word::packed(*b)).count();
-    count + a[count..].iter().zip(&b[count..]).take_while(|(a, b)| a == b).count()
 }

@@ -10,11 +10,11 @@ use fastreport_passes::session::Session;
 use fastreport_profile::Weight;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use rayon::prelude::*;
 
 use super::heavy_paths::{HeavyPaths, Round};
 use super::ids::{Token, Word};
-use super::packed::{Packed, by_words, shared_words};
+use super::packed::Packed;
+use super::sort::sort;
 use super::trie::{SortedPiece, Trie};
 use crate::shards::{Shards, lock};
 
@@ -160,9 +160,9 @@ impl Pieces {
             let mut shards = self.shards.lock_all();
             if is_full() {
                 let mut pieces = unsorted(shards.iter().map(|shard| &**shard));
-                pieces.sort_unstable_by(by_words);
+                sort(&mut pieces, false);
                 let mut overflow = lock(&self.overflow);
-                overflow.take(&with_shared_words(pieces), self.most_bytes.load(Relaxed), tokens);
+                overflow.take(&pieces, self.most_bytes.load(Relaxed), tokens);
                 // A merge reads all that is packed, so they must become rarer as that grows.
                 if let Overflow::Packed(packed) = &*overflow {
                     self.most_bytes.fetch_max(packed.bytes() / 4, Relaxed);
@@ -176,8 +176,7 @@ impl Pieces {
     pub fn finish(self, tokens: &Interner<Token>, slots: usize) -> Collected {
         let mut sets = Vec::from_iter(self.shards.into_inner().map(|set| PieceSet { index: HashTable::new(), ..set }));
         let mut pieces = unsorted(&sets);
-        pieces.par_sort_unstable_by(by_words);
-        let pieces = with_shared_words(pieces);
+        sort(&mut pieces, true);
         let most_bytes = self.most_bytes.into_inner();
         let trie_bytes = pieces.iter().map(SortedPiece::trie_bytes).sum::<usize>();
         let mut overflow = self.overflow.into_inner().unwrap_or_else(PoisonError::into_inner);
@@ -237,13 +236,4 @@ fn unsorted<'a>(sets: impl IntoIterator<Item = &'a PieceSet>) -> Vec<SortedPiece
     let pieces =
         sets.into_iter().flat_map(|set| set.pieces.iter().map(|piece| (&set.words[piece.words.clone()], piece.weight)));
     pieces.map(|(words, weight)| SortedPiece { words, shared: 0, weight }).collect()
-}
-
-fn with_shared_words(mut pieces: Vec<SortedPiece<'_>>) -> Vec<SortedPiece<'_>> {
-    let mut previous: &[Word] = &[];
-    for piece in &mut pieces {
-        piece.shared = shared_words(piece.words, previous) as u32;
-        previous = piece.words;
-    }
-    pieces
 }

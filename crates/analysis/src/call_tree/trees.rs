@@ -8,6 +8,7 @@ use fastreport_passes::recording::Recording;
 use fastreport_passes::session::CancelToken;
 use fastreport_profile::Weight;
 use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
 
 use super::collect::{Collector, Frequent, Plan, Reach};
 use super::forecast::Forecast;
@@ -99,8 +100,10 @@ impl CallTrees {
             None => Frequent::Any,
         };
         let children = table.spec.children;
-        let rows = table.sections.iter().flat_map(|section| &section.levels[table.last_level()].rows);
-        let large = Vec::from_iter(rows.filter(|row| is_large(&row.key, row.weight(children).period)));
+        let sections = table.sections.par_iter();
+        let rows =
+            sections.flat_map(|section| section.levels[table.last_level()].rows.par_iter().with_min_len(1 << 14));
+        let large = Vec::from_par_iter(rows.filter(|row| is_large(&row.key, row.weight(children).period)));
         let large = large.into_iter().map(|row| {
             let least = least[&contexts.total_key(row.key.context)];
             (row.key, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
@@ -173,6 +176,7 @@ impl CallTrees {
         Ok(Self { options, order, catalog: table.catalog.clone(), trees, frames, forest: Forest(vec![trie]) })
     }
 
+    #[inline]
     pub fn has_tree(&self, row: &Row) -> bool {
         self.trees.contains_key(&row.key)
     }

@@ -302,7 +302,7 @@ impl<'a> Level<'a> {
     /// The weight of the stacks that go on with a frame, and of those that end here.
     pub fn onward_and_ended(&self) -> [Weight; 2] {
         let (onward, ended) = self.nodes.split_at(self.nodes.partition_point(|&(frame, _)| frame != NodeId::END));
-        [onward, ended].map(|nodes| self.weigh(nodes))
+        [self.weigh(onward), self.weigh(ended)]
     }
 
     /// One for each frame that `keep` accepts with its weight. The end of a stack counts as a frame.

@@ -25,7 +25,7 @@ use self::recent::{Recent, Sum};
 use crate::shards::{Shards, lock};
 
 /// A worker goes to the shards with so many sums at once.
-const EVICTED_SUMS: usize = 1 << 12;
+const EVICTED_SUMS: usize = 1 << 11;
 /// So many short stacks are worth a trie of their own.
 const PART_SUMS: usize = 1 << 14;
 /// A worker tells the others of its growth in steps of this.
@@ -129,13 +129,12 @@ impl<'a> LocalSums<'a> {
         let Self { shared, recent, mut evicted, long, .. } = std::mem::replace(self, Self::new(self.shared));
         for sum in recent.into_sums() {
             evicted.push(sum);
-            if evicted.len() >= 2 * EVICTED_SUMS {
+            if evicted.len() >= EVICTED_SUMS {
                 shared.absorb(&mut evicted, true);
             }
         }
         let long = long.finish();
         lock(&shared.long).push(long);
-        shared.absorb(&mut evicted, false);
         shared.absorb(&mut evicted, true);
     }
 

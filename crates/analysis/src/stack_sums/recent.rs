@@ -49,6 +49,12 @@ impl Sum {
     }
 }
 
+#[inline(always)]
+fn hash_of(context: ContextId, frames: &[FrameId]) -> usize {
+    let mix = |hash: u64| hash.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
+    frames.iter().fold(mix(context.index() as u64), |hash, frame| mix(hash ^ frame.index() as u64)) as usize
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Recent {
     /// Direct-mapped. It grows as it proves too small.
@@ -64,16 +70,15 @@ impl Recent {
     /// Returns whether it is time for [`Self::add_waiting`].
     #[inline(always)]
     pub fn push(&mut self, context: ContextId, frames: &[FrameId], weight: Weight) -> bool {
-        let mix = |hash: u64| hash.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(32);
-        let (hash, Sum { key: [first, rest @ ..], .. }) = self.waiting.push_mut((0, Sum { weight, ..Sum::EMPTY }));
+        let hash = hash_of(context, frames);
+        prefetch_index(&self.slots, hash & self.slots.len().wrapping_sub(1));
+        let (_, Sum { key: [first, rest @ ..], .. }) = self.waiting.push_mut((hash, Sum { weight, ..Sum::EMPTY }));
         *first = FrameId::new(context.index() as u32);
-        let mut mixed = mix(context.index() as u64);
-        for (word, &frame) in rest.iter_mut().zip(frames) {
+        // A call to `memcpy` would take longer.
+        for (index, word) in rest.iter_mut().enumerate() {
+            let Some(&frame) = frames.get(index) else { break };
             *word = frame;
-            mixed = mix(mixed ^ frame.index() as u64);
         }
-        *hash = mixed as usize;
-        prefetch_index(&self.slots, *hash & self.slots.len().wrapping_sub(1));
         self.waiting.len() == WAITING
     }
 
@@ -82,7 +87,11 @@ impl Recent {
         let most = || MOST_SLOTS.0.min(MOST_SLOTS.1 / rayon::current_num_threads());
         if self.evictions >= self.slots.len() && 4 * self.slots.len() <= most() {
             let larger = vec![Sum::EMPTY; FEWEST_SLOTS.max(4 * self.slots.len())];
-            evicted.extend(std::mem::replace(&mut self.slots, larger).into_iter().filter(Sum::is_used));
+            for sum in std::mem::replace(&mut self.slots, larger).into_iter().filter(Sum::is_used) {
+                // Slots go by the low bits of the hash, so no two meet.
+                let mask = self.slots.len() - 1;
+                self.slots[hash_of(sum.context(), sum.frames()) & mask] = sum;
+            }
             self.evictions = 0;
         }
         let mask = self.slots.len() - 1;

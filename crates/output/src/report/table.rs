@@ -121,8 +121,9 @@ impl<'a> Printer<'a> {
         out.write_all(&text)?;
         let lines = self.table.outline(self.section_index);
         // A row with a call graph can be far longer than a thousand without.
-        let parts = lines.chunk_by(|&a, &b| !self.has_graph(a) && !self.has_graph(b)).flat_map(|run| run.chunks(BLOCK));
-        in_order::write(&Vec::from_iter(parts), out, |ids, blocks| match ids {
+        let is_plain = |&a: &RowId, &b: &RowId| !self.has_graph(a) && !self.has_graph(b);
+        let parts = lines.par_chunks(BLOCK).with_min_len(16).flat_map_iter(|block| block.chunk_by(is_plain));
+        in_order::write(&Vec::from_par_iter(parts), out, |ids, blocks| match ids {
             &&[id] if self.has_graph(id) => self.row_with_graph(blocks, id),
             _ => {
                 blocks.text.reserve(ids.len() * 96);

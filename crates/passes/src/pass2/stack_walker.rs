@@ -98,7 +98,7 @@ pub struct StackWalker<T> {
     runs: Vec<TaggedRun>,
     frames: Vec<NewFrame>,
     values: Vec<T>,
-    /// The frames that the cache lacks, by their indexes, and their locations and values.
+    /// The frames that the cache lacks, by their indexes, and their locations and values. The first has room to spare.
     missed: Vec<u32>,
     locations: Vec<Location>,
     resolved: Vec<T>,
@@ -183,7 +183,7 @@ impl<T: Copy + Default> StackWalker<T> {
         self.look_up(locator);
         self.resolved.clear();
         make(&self.locations, locator, &mut self.resolved);
-        debug_assert_eq!(self.resolved.len(), self.missed.len());
+        debug_assert_eq!(self.resolved.len(), self.locations.len());
         for (&index, &value) in self.missed.iter().zip(&self.resolved) {
             let NewFrame { address, tag, .. } = self.frames[index as usize];
             self.values[index as usize] = value;
@@ -277,33 +277,48 @@ impl<T: Copy + Default> StackWalker<T> {
     #[inline(always)]
     fn push_callers<W: Copy>(&mut self, run: NewFrame, callers: &[W], address: impl Fn(W) -> RuntimeAddr) {
         let tag = run.tag.of_callers();
-        self.cache.prefetch(callers.iter().map(|&word| address(word)), tag);
-        self.frames.extend(callers.iter().rev().map(|&word| NewFrame { address: address(word), tag, ..run }));
+        let prefetch = self.cache.prefetcher(tag);
+        self.frames.extend(callers.iter().rev().map(move |&word| {
+            prefetch(address(word));
+            NewFrame { address: address(word), tag, ..run }
+        }));
     }
 
     /// Takes what values the cache has, and locates the other frames.
     #[inline(never)]
     fn look_up(&mut self, locator: &mut Locator<'_>) {
         self.values.resize(self.frames.len(), T::default());
-        self.missed.resize(self.frames.len(), 0);
-        let peek = self.cache.peeker();
-        let missed = &mut self.missed[..];
-        let mut count = 0;
-        // Without branches, the loop's cache misses overlap.
-        for ((frame, value), index) in self.frames.iter().zip(&mut self.values).zip(0..) {
-            let is_known;
-            (*value, is_known) = peek(frame.address, frame.tag);
-            missed[count] = index;
-            count += usize::from(!is_known);
+        if self.missed.len() < self.frames.len() {
+            self.missed.resize(self.frames.len(), 0);
         }
-        self.missed.truncate(count);
+        let count = peek_all(&self.cache, &self.frames, &mut self.values, &mut self.missed);
         let frame = |&index: &u32| {
             let NewFrame { address, tag, run } = self.frames[index as usize];
             let TaggedRun { maps, mode, .. } = self.runs[run as usize];
             (maps, Frame { address, mode, kind: tag.kind() })
         };
-        locator.locate_all(&self.missed, frame, &mut self.locations);
+        locator.locate_all(&self.missed[..count], frame, &mut self.locations);
     }
+}
+
+/// Fills in `values` from the cache, lists the frames that it lacks in `missed`, and returns how many those are. Without
+/// branches, the loop's cache misses overlap.
+#[inline(never)]
+fn peek_all<T: Copy + Default>(
+    cache: &FrameCache<T>,
+    frames: &[NewFrame],
+    values: &mut [T],
+    missed: &mut [u32],
+) -> usize {
+    let peek = cache.peeker();
+    let mut count = 0;
+    for (index, (frame, value)) in frames.iter().zip(values).enumerate() {
+        let is_known;
+        (*value, is_known) = peek(frame.address, frame.tag);
+        missed[count] = index as u32;
+        count += usize::from(!is_known);
+    }
+    count
 }
 
 /// The whole of the latest stack, from its root, for sinks to which a frame is one level for each inlined function.
@@ -325,9 +340,14 @@ impl<L> InlinedStack<L> {
     pub fn apply<T: Copy>(&mut self, delta: StackDelta<'_, T>, expand: impl Fn(T, &mut Vec<L>)) {
         self.levels.truncate(self.starts.get(delta.kept).copied().unwrap_or(self.levels.len()));
         self.starts.truncate(delta.kept);
-        for &frame in delta.new {
-            expand(frame, self.start_frame());
-        }
+        // A vector of the function's own stays in registers.
+        let mut levels = std::mem::take(&mut self.levels);
+        self.starts.extend(delta.new.iter().map(|&frame| {
+            let start = levels.len();
+            expand(frame, &mut levels);
+            start
+        }));
+        self.levels = levels;
     }
 
     /// Adds a frame, whose levels are to be pushed onto the result.

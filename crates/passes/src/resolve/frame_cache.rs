@@ -128,9 +128,12 @@ impl<T: Copy + Default> FrameCache<T> {
         }
     }
 
+    /// Fetches the slot of a frame ahead.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, addresses: impl Iterator<Item = RuntimeAddr>, tag: Tag) {
-        addresses.for_each(|address| prefetch_index(&self.slots, index_of(address, tag, self.shift)));
+    pub(crate) fn prefetcher(&self, tag: Tag) -> impl Fn(RuntimeAddr) {
+        let slots = &self.slots[..];
+        let shift = self.shift;
+        move |address| prefetch_index(slots, index_of(address, tag, shift))
     }
 
     /// Gives the value in a frame's slot, and whether it is that frame's.

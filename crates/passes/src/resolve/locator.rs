@@ -20,7 +20,7 @@ const TASK_SLOTS: usize = 512;
 /// So many frames are named together. What more would fetch ahead would not stay in the nearest cache.
 const NAMED_AT_ONCE: usize = 64;
 const INLINE_SLOTS: usize = 1 << 14;
-const FUNCTION_SLOTS: usize = 1 << 14;
+const FUNCTION_SLOTS: usize = 1 << 13;
 
 /// A task and the address spaces that it sees, for as long as neither changes.
 #[derive(Clone, Copy)]
@@ -232,7 +232,7 @@ impl<'a> Locator<'a> {
         }
         let address = location.lookup_offset();
         let slots = self.stripped.get_or_init(|| vec![Cell::default(); FUNCTION_SLOTS].into());
-        let slot = &slots[((address.0 >> 7) as usize ^ location.object.index() << 8) % FUNCTION_SLOTS];
+        let slot = &slots[((address.0 >> 8) as usize ^ location.object.index() << 8) % FUNCTION_SLOTS];
         let StrippedFunction { start, length, object } = slot.get();
         if object == location.object && Span::with_length(start, length.into()).contains(address) {
             return Some(start);

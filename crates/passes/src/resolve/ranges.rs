@@ -54,7 +54,7 @@ impl<'a> Ranges<'a> {
             is_executable: false,
         };
         let none = CachedRange { maps: MapsSnapshot::EMPTY, range, mapping: None };
-        Self { machine, slots: Box::new([none; RANGE_SLOTS]), hints: Box::new([0; HINT_SLOTS]) }
+        Self { machine, slots: filled(none), hints: Box::new([0; HINT_SLOTS]) }
     }
 
     #[inline(always)]
@@ -68,6 +68,11 @@ impl<'a> Ranges<'a> {
         }
         &self.slots[usize::from(*hint) % RANGE_SLOTS]
     }
+}
+
+/// Unlike `Box::new`, it does not make the array on the stack first, where its pages would stay.
+fn filled<T: Clone, const N: usize>(value: T) -> Box<[T; N]> {
+    vec![value; N].try_into().unwrap_or_else(|_| unreachable!("it has that length"))
 }
 
 #[inline(always)]

@@ -8,8 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hashbrown::HashMap;
 
-use crate::intern::{Node, Trie, ranked};
+use crate::intern::ranked;
 use crate::merge::{Paths, merge};
+use crate::model::Node;
+use crate::trie::Trie;
 use crate::{Profile, Row, StackFold, Weight};
 use names::Names;
 use noise::{Noise, Runs};

@@ -55,6 +55,23 @@ fn decode(file: Bytes) -> Result<Profile> {
     if *footer.schema() != parse_message_type(SCHEMA)? {
         return Err(damaged("its columns are not those of a profile"));
     }
+    let contexts = Mutex::new(Interner::default());
+    let number = |context| ContextId(contexts.lock().unwrap_or_else(PoisonError::into_inner).intern(context));
+    let decode_group = |group| decode_group(&*file.get_row_group(group)?, &number);
+    let groups = (0..file.num_row_groups()).into_par_iter().with_max_len(1);
+    let (described, counted) =
+        rayon::join(|| decode_footer(footer), || groups.map(decode_group).collect::<Result<Vec<_>>>());
+    let (mut builder, frames) = described?;
+    let counted = counted?;
+    if counted.par_iter().any(|part| part.stacks[1..].iter().any(|node| node.item as usize >= frames.len())) {
+        return Err(damaged("a frame is missing"));
+    }
+    builder.add_counted(counted, &frames, contexts.into_inner().unwrap_or_else(PoisonError::into_inner).into_items());
+    Ok(builder.finish())
+}
+
+/// All but the rows, and the builder's id for each of the file's frames.
+fn decode_footer(footer: &FileMetaData) -> Result<(Builder, Vec<FrameId>)> {
     let mut builder = Builder::default();
     builder.add_trust(&json(footer, TRUST_KEY)?);
     for saved in json::<Vec<SavedRecording>>(footer, RECORDINGS_KEY)? {
@@ -67,13 +84,7 @@ fn decode(file: Bytes) -> Result<Profile> {
         let object = *objects.get(frame.object.index()).ok_or_else(|| damaged("a frame has no object"))?;
         frames.push(builder.frame(Frame { object, ..frame }));
     }
-    let contexts = Mutex::new(Interner::default());
-    let number = |context| ContextId(contexts.lock().unwrap_or_else(PoisonError::into_inner).intern(context));
-    let decode_group = |group| decode_group(&*file.get_row_group(group)?, frames.len(), &number);
-    let counted =
-        (0..file.num_row_groups()).into_par_iter().with_max_len(1).map(decode_group).collect::<Result<_>>()?;
-    builder.add_counted(counted, &frames, contexts.into_inner().unwrap_or_else(PoisonError::into_inner).into_items());
-    Ok(builder.finish())
+    Ok((builder, frames))
 }
 
 fn json<T: DeserializeOwned>(footer: &FileMetaData, key: &str) -> Result<T> {
@@ -82,13 +93,8 @@ fn json<T: DeserializeOwned>(footer: &FileMetaData, key: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| damaged(format!("{key}: {error}")))
 }
 
-/// The rows of a group, whose frames must be numbers below `frames`. They are sorted by context, so `number_of` is
-/// called about once for each.
-fn decode_group(
-    group: &dyn RowGroupReader,
-    frames: usize,
-    number_of: &dyn Fn(Context) -> ContextId,
-) -> Result<Counted> {
+/// The rows of a group. They are sorted by context, so `number_of` is called about once for each.
+fn decode_group(group: &dyn RowGroupReader, number_of: &dyn Fn(Context) -> ContextId) -> Result<Counted> {
     let mut counts = StackCounts::default();
     let mut texts =
         Column::<ByteArrayType>::open(group, ["event", "host", "recording", "comm", "process_name", "thread_name"])?;
@@ -116,9 +122,6 @@ fn decode_group(
 
         stack.clear();
         stack.extend(stacks[0].next()?.iter().map(|frame| FrameId(frame.cast_unsigned())));
-        if stack.iter().fold(false, |is_missing, frame| is_missing | (frame.0 >= frames as u32)) {
-            return Err(damaged("a frame is missing"));
-        }
         let stack = counts.stack(&stack);
         let mut number = |index: usize| numbers[index].scalar().map(|value| value.unwrap_or(0).cast_unsigned());
         counts.add(context_id, stack, NonZeroU64::new(number(0)?), Weight { samples: number(1)?, period: number(2)? });
