@@ -60,7 +60,6 @@ fn symbols(criterion: &mut Criterion) {
 
 fn passes(criterion: &mut Criterion) {
     const SAMPLES: u64 = 100_000;
-    rayon::ThreadPoolBuilder::new().num_threads(1).build_global().expect("the pool is not running yet");
     let folder = tempfile::tempdir().expect("a scratch folder");
     let path = stress::busy(folder.path(), SAMPLES).write(folder.path(), Shape::Directory(2));
     let mut options = Options::default();
@@ -83,5 +82,9 @@ fn passes(criterion: &mut Criterion) {
     group.bench_function("script", |bencher| bencher.iter(|| script.write(&query, &mut io::sink())));
 }
 
-criterion_group!(benches, image, symbols, passes);
+fn one_thread(_: &mut Criterion) {
+    rayon::ThreadPoolBuilder::new().num_threads(1).build_global().expect("the pool is not running yet");
+}
+
+criterion_group!(benches, one_thread, image, symbols, passes);
 criterion_main!(benches);

@@ -121,6 +121,8 @@ pub struct Phase {
     pub wall: Duration,
     /// Summed over all threads of the process.
     pub cpu: Duration,
+    /// How often it ran.
+    pub runs: u32,
 }
 
 impl Progress {
@@ -137,8 +139,8 @@ impl Progress {
         let cpu = cpu_time().saturating_sub(cpu);
         let mut finished = self.finished.lock().unwrap_or_else(PoisonError::into_inner);
         match finished.iter_mut().find(|phase| phase.name == name) {
-            Some(phase) => (phase.wall, phase.cpu) = (phase.wall + wall, phase.cpu + cpu),
-            None => finished.push(Phase { name, wall, cpu }),
+            Some(phase) => *phase = Phase { name, wall: phase.wall + wall, cpu: phase.cpu + cpu, runs: phase.runs + 1 },
+            None => finished.push(Phase { name, wall, cpu, runs: 1 }),
         }
         result
     }

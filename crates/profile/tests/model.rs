@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
 use fastreport_profile::{
-    Builder, CallTree, Context, Detail, Frame, FrameId, FrameName, Mode, Object, Profile, Recording, StackCounts,
-    Trust, Weight,
+    Builder, CallTree, Context, ContextId, Detail, Frame, FrameId, FrameName, Interner, Mode, Object, Profile,
+    Recording, StackCounts, Trust, Weight,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -37,6 +37,7 @@ fn build(samples: &[Sample]) -> Profile {
     let mut builder = Builder::default();
     let mut workers = [StackCounts::default(), StackCounts::default()];
     let mut frame_count = 0;
+    let mut contexts = Interner::default();
     for (index, sample) in samples.iter().enumerate() {
         let counts = &mut workers[index % 2];
         let frames: Vec<_> = (sample.stack.iter())
@@ -58,14 +59,16 @@ fn build(samples: &[Sample]) -> Profile {
         let pid = Some(i32::from(sample.task) - 1);
         let context = Context { event: event.as_str().into(), comm: "c".into(), pid, cpu, ..Context::default() };
         frame_count = frames.iter().fold(frame_count, |count, frame| count.max(frame.index() as u32 + 1));
-        let context = counts.context(context);
+        let context = ContextId::new(contexts.intern(context));
         let weight = Weight { samples: 1, period: sample.period };
         let time = if sample.task == 0 { NonZeroU64::new(sample.time) } else { None };
-        counts.add_frames(context, &frames, time, weight);
+        let stack = counts.stack(&frames);
+        counts.add(context, stack, time, weight);
         builder.recording(Recording::default()).add(&event, cpu, sample.time, weight);
         builder.add_trust(&Trust { samples: 1, exact: 1, ..Trust::default() });
     }
-    builder.add_counted(workers.map(StackCounts::finish).into(), &Vec::from_iter((0..frame_count).map(FrameId::new)));
+    let frames = Vec::from_iter((0..frame_count).map(FrameId::new));
+    builder.add_counted(workers.map(StackCounts::finish).into(), &frames, contexts.into_items());
     builder.finish()
 }
 

@@ -28,8 +28,9 @@ fn print_timings(session: &Session, run: &RunArgs) {
         return;
     }
     for phase in session.progress.finished() {
+        let runs = if phase.runs > 1 { format!(" in {} runs", phase.runs) } else { String::new() };
         say(&format!(
-            "{:10} {:8.3} s wall {:8.3} s CPU",
+            "{:10} {:8.3} s wall {:8.3} s CPU{runs}",
             phase.name,
             phase.wall.as_secs_f64(),
             phase.cpu.as_secs_f64()

@@ -19,6 +19,7 @@ mod debuginfod;
 mod diff;
 mod exact_frames;
 mod export;
+mod forecast;
 mod gates;
 mod inputs;
 mod jit;

@@ -58,7 +58,8 @@ fn run_and<S: Sink, T: Send>(
     };
     let workers = (0..rayon::current_num_threads()).into_par_iter().with_max_len(1);
     let run_all = || workers.map(work).collect::<Result<Vec<_>, Error>>();
-    let done = recording.session.progress.phase("samples", queue.len() as u64, run_all)?;
+    let name = if pass.glimpses.is_some() { "forecast" } else { "samples" };
+    let done = recording.session.progress.phase(name, queue.len() as u64, run_all)?;
     let (sinks, tallies, logs): (Vec<_>, Vec<_>, Vec<_>) = done.into_iter().flatten().collect();
     let trust = summarize(recording, tallies);
     if let (Some(memo), Some(logs)) = (&pass.memo, logs.into_iter().collect()) {
