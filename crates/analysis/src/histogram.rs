@@ -158,7 +158,8 @@ struct Slot {
 
 struct Slots<'a> {
     wanted: &'a HistogramQuery,
-    verdicts: HashMap<FunctionId, bool>,
+    /// By the catalog's number, whether each function is wanted.
+    verdicts: Vec<Option<bool>>,
     indexes: HashMap<(CostsId, Part), u32>,
     slots: Vec<Slot>,
 }
@@ -168,7 +169,11 @@ impl Slots<'_> {
     fn index_of(&mut self, event: usize, location: &Location, locator: &Locator<'_>) -> Option<u32> {
         let function = location.function?;
         let catalog = locator.catalog();
-        if !*self.verdicts.entry(function).or_insert_with(|| self.wanted.functions.include(function, catalog)) {
+        let number = function.index() as usize;
+        if number >= self.verdicts.len() {
+            self.verdicts.resize(number + 1, None);
+        }
+        if !*self.verdicts[number].get_or_insert_with(|| self.wanted.functions.include(function, catalog)) {
             return None;
         }
         let id = CostsId { event, function, object: location.object };
@@ -222,7 +227,7 @@ impl<'a> Counter<'a> {
         Self {
             filter: SampleFilter::new(&query.selection, recording),
             totals: vec![Weight::default(); recording.events.len()],
-            slots: Slots { wanted, verdicts: HashMap::default(), indexes: HashMap::default(), slots: Vec::new() },
+            slots: Slots { wanted, verdicts: Vec::new(), indexes: HashMap::default(), slots: Vec::new() },
             frames: wanted.callers.then(FrameCache::for_worker),
             samples: 0,
         }

@@ -1,5 +1,6 @@
 //! The command line: arguments, progress, pager and exit status. Parsing and attribution are the libraries'.
 
+mod allocator;
 mod args;
 mod commands;
 mod destination;
@@ -24,6 +25,7 @@ use crate::args::invocation::Invocation;
 use crate::failure::Failure;
 
 fn main() -> ExitCode {
+    allocator::configure();
     // Once this signal is caught, a write past the limit on file size fails like one to a full disk.
     _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
     let words: Vec<_> = std::env::args_os().collect();

@@ -135,6 +135,27 @@ impl<'a> Words<'a> {
         self.words.iter().map(move |&word| if big { u64::from_be_bytes(word) } else { u64::from_le_bytes(word) })
     }
 
+    /// How many words precede the first that is at least `limit`, whose top half must be all ones.
+    #[inline]
+    pub fn count_below(self, limit: u64) -> usize {
+        // Halves can be compared side by side on any processor, which rules out most of a long array.
+        let top = usize::from(self.endian == Endian::Little);
+        let is_high = |word: &[u8; 8]| word.as_chunks::<4>().0[top] == [0xff; 4];
+        let are_low = |words: &&[[u8; 8]; 8]| !words.iter().fold(false, |any, word| any | is_high(word));
+        let low = 8 * self.words.as_chunks().0.iter().take_while(are_low).count();
+        low + self.skip(low).iter().take_while(|&word| word < limit).count()
+    }
+
+    /// Appends the first `count` words to `all`.
+    #[inline]
+    pub fn append_to<T>(self, all: &mut Vec<T>, count: usize, convert: impl Fn(u64) -> T) {
+        let words = self.words[..count].iter();
+        match self.endian {
+            Endian::Little => all.extend(words.map(|&word| convert(u64::from_le_bytes(word)))),
+            Endian::Big => all.extend(words.map(|&word| convert(u64::from_be_bytes(word)))),
+        }
+    }
+
     /// All but the first `count` words.
     #[inline]
     pub fn skip(self, count: usize) -> Self {

@@ -38,6 +38,8 @@ pub struct StackCounts {
     prefixes: Vec<StackId>,
     rows: OpenTable<Row>,
     waiting: Vec<Row>,
+    /// The rows that are not worth looking for among the others, as they rarely repeat.
+    listed: Vec<Row>,
 }
 
 impl StackCounts {
@@ -55,9 +57,22 @@ impl StackCounts {
 
     #[inline]
     pub fn add(&mut self, context: ContextId, stack: StackId, time: Option<NonZeroU64>, weight: Weight) {
-        self.rows.prefetch(self.waiting.push_mut(Row { context, stack, time, weight }));
+        let row = Row { context, stack, time, weight };
+        if time.is_some() {
+            return self.list(row);
+        }
+        self.rows.prefetch(self.waiting.push_mut(row));
         if self.waiting.len() == WAITING_ROWS {
             self.add_waiting();
+        }
+    }
+
+    /// Adds a row that is likely to be new.
+    #[inline]
+    pub(crate) fn list(&mut self, row: Row) {
+        match self.listed.last_mut() {
+            Some(last) if order(last) == order(&row) => last.weight += row.weight,
+            _ => self.listed.push(row),
         }
     }
 
@@ -71,13 +86,18 @@ impl StackCounts {
     /// About what it takes, with its indexes.
     #[inline]
     pub fn bytes(&self) -> usize {
-        2 * (self.trie.len() * size_of::<Node>() + self.rows.len() * size_of::<Row>())
+        2 * (self.trie.len() * size_of::<Node>() + (self.rows.len() + self.listed.len()) * size_of::<Row>())
     }
 
     /// Frees the indexes, which take most of the memory.
     pub fn finish(mut self) -> Counted {
         self.add_waiting();
-        Counted { stacks: self.trie.into_nodes(), rows: self.rows.into_entries() }
+        let mut rows = self.rows.into_entries();
+        if rows.len() < self.listed.len() {
+            std::mem::swap(&mut rows, &mut self.listed);
+        }
+        rows.extend(self.listed);
+        Counted { stacks: self.trie.into_nodes(), rows }
     }
 }
 
@@ -90,7 +110,7 @@ fn shared_prefix(a: &[FrameId], b: &[FrameId]) -> usize {
     count + a[count..].iter().zip(&b[count..]).take_while(|(a, b)| a == b).count()
 }
 
-/// Finished [`StackCounts`]: rows with the trie of their stacks.
+/// Finished [`StackCounts`]: rows, which may repeat, with the trie of their stacks.
 #[derive(Clone, Debug)]
 pub struct Counted {
     pub(crate) stacks: Vec<Node>,

@@ -84,12 +84,12 @@ impl Stack {
         let mut mode = CpuMode::User;
         let mut rest = chain;
         loop {
-            let length = rest.iter().position(|word| word >= FIRST_MARKER).unwrap_or(rest.len());
+            let length = rest.count_below(FIRST_MARKER);
             let taken = length.min(limit.saturating_sub(self.len()));
             if taken > 0 {
                 let start = self.addresses.len();
                 self.starts.push((start, mode));
-                self.addresses.extend(rest.iter().take(taken).map(RuntimeAddr));
+                rest.append_to(&mut self.addresses, taken, RuntimeAddr);
                 if mode == CpuMode::Kernel {
                     self.split_at_interrupts(start, entries());
                 }

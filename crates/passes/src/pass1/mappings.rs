@@ -101,11 +101,16 @@ impl SomeMappings {
         let heirs = lives.heirs();
         let of_job = |changes: &[Change]| {
             let mut some = Self::default();
+            // A process mostly makes several mappings in a row.
+            let mut latest = (Pid::NONE, lives.get(Pid::NONE));
             for change in changes {
                 let ChangeKind::Map(new) = change.kind else { continue };
                 let Some(key) = keys.get(new.object) else { continue };
                 let mut mapping = Mapping { pid: new.pid, span: new.span, offset: new.offset, has_exited: false };
-                if lives.get(new.pid).last_exit >= Some(change.moment) {
+                if latest.0 != new.pid {
+                    latest = (new.pid, lives.get(new.pid));
+                }
+                if latest.1.last_exit >= Some(change.moment) {
                     match heirs.get(&new.pid) {
                         Some(&heir) => mapping.pid = heir,
                         None => mapping.has_exited = true,

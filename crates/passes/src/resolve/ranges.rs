@@ -10,6 +10,7 @@ use super::target::Target;
 
 const RANGE_SLOTS: usize = 1024;
 const HINT_SLOTS: usize = 4096;
+const RECENT_SLOTS: usize = 8;
 
 /// What a range of addresses maps to.
 #[derive(Clone, Copy)]
@@ -37,11 +38,20 @@ pub(super) struct CachedRange<'a> {
     pub mapping: Option<CachedMapping<'a>>,
 }
 
+impl CachedRange<'_> {
+    #[inline(always)]
+    fn holds(&self, maps: MapsSnapshot, address: RuntimeAddr) -> bool {
+        self.maps == maps && self.range.span.contains(address)
+    }
+}
+
 pub(super) struct Ranges<'a> {
     machine: &'a Machine,
     slots: Box<[CachedRange<'a>; RANGE_SLOTS]>,
     /// By address space and region, the slot to try. A large mapping has many regions, but one slot.
     hints: Box<[u16; HINT_SLOTS]>,
+    /// The slots that served when a hint last failed, the latest first. Most such regions lie in a range that is known.
+    recent: [u16; RECENT_SLOTS],
 }
 
 impl<'a> Ranges<'a> {
@@ -54,7 +64,7 @@ impl<'a> Ranges<'a> {
             is_executable: false,
         };
         let none = CachedRange { maps: MapsSnapshot::EMPTY, range, mapping: None };
-        Self { machine, slots: filled(none), hints: Box::new([0; HINT_SLOTS]) }
+        Self { machine, slots: filled(none), hints: Box::new([0; HINT_SLOTS]), recent: [0; RECENT_SLOTS] }
     }
 
     #[inline(always)]
@@ -63,8 +73,8 @@ impl<'a> Ranges<'a> {
         let region = if matches!(address.0 >> 48, 1..0xffff) { 1 << 31 } else { address.0 >> 16 };
         let hint = &mut self.hints[spread(maps, region) % HINT_SLOTS];
         let cached = &self.slots[usize::from(*hint) % RANGE_SLOTS];
-        if cached.maps != maps || !cached.range.span.contains(address) {
-            *hint = fill_slot(&mut self.slots, self.machine, maps, address);
+        if !cached.holds(maps, address) {
+            *hint = find_slot(&mut self.slots, &mut self.recent, self.machine, maps, address);
         }
         &self.slots[usize::from(*hint) % RANGE_SLOTS]
     }
@@ -98,8 +108,23 @@ pub(super) fn look_up_range(machine: &Machine, maps: MapsSnapshot, address: Runt
     }
 }
 
-/// Looks up the range around an address, and returns its slot.
+/// The slot of the range around an address, which is looked up unless it is among the `recent`.
 #[inline(never)]
+fn find_slot<'a>(
+    slots: &mut [CachedRange<'a>; RANGE_SLOTS],
+    recent: &mut [u16; RECENT_SLOTS],
+    machine: &'a Machine,
+    maps: MapsSnapshot,
+    address: RuntimeAddr,
+) -> u16 {
+    let known = recent.iter().position(|&slot| slots[usize::from(slot) % RANGE_SLOTS].holds(maps, address));
+    let slot = known.map_or_else(|| fill_slot(slots, machine, maps, address), |at| recent[at]);
+    recent.copy_within(..known.unwrap_or(RECENT_SLOTS - 1), 1);
+    recent[0] = slot;
+    slot
+}
+
+/// Looks up the range around an address, and returns its slot.
 fn fill_slot<'a>(
     slots: &mut [CachedRange<'a>; RANGE_SLOTS],
     machine: &'a Machine,

@@ -16,9 +16,12 @@ use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
 use super::{
-    FRAMES_KEY, LoadError, OBJECTS_KEY, RECORDINGS_KEY, SCHEMA, SavedRecording, TRUST_KEY, VERSION, checksum, find_seal,
+    FRAMES_KEY, GROUP_ROWS, LoadError, OBJECTS_KEY, RECORDINGS_KEY, SCHEMA, SavedRecording, TRUST_KEY, VERSION,
+    checksum, find_seal,
 };
-use crate::{Builder, Context, ContextId, Counted, Frame, FrameId, Interner, Object, Profile, StackCounts, Weight};
+use crate::{
+    Builder, Context, ContextId, Counted, Frame, FrameId, Interner, Object, Profile, Row, StackCounts, Weight,
+};
 
 const BATCH_ROWS: usize = 256;
 
@@ -95,6 +98,9 @@ fn json<T: DeserializeOwned>(footer: &FileMetaData, key: &str) -> Result<T> {
 
 /// The rows of a group. They are sorted by context, so `number_of` is called about once for each.
 fn decode_group(group: &dyn RowGroupReader, number_of: &dyn Fn(Context) -> ContextId) -> Result<Counted> {
+    if group.metadata().num_rows() > GROUP_ROWS as i64 {
+        return Err(damaged("a group has too many rows"));
+    }
     let mut counts = StackCounts::default();
     let mut texts =
         Column::<ByteArrayType>::open(group, ["event", "host", "recording", "comm", "process_name", "thread_name"])?;
@@ -124,7 +130,9 @@ fn decode_group(group: &dyn RowGroupReader, number_of: &dyn Fn(Context) -> Conte
         stack.extend(stacks[0].next()?.iter().map(|frame| FrameId(frame.cast_unsigned())));
         let stack = counts.stack(&stack);
         let mut number = |index: usize| numbers[index].scalar().map(|value| value.unwrap_or(0).cast_unsigned());
-        counts.add(context_id, stack, NonZeroU64::new(number(0)?), Weight { samples: number(1)?, period: number(2)? });
+        let time = NonZeroU64::new(number(0)?);
+        let weight = Weight { samples: number(1)?, period: number(2)? };
+        counts.list(Row { context: context_id, stack, time, weight });
     }
     Ok(counts.finish())
 }

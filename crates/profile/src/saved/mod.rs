@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Activity, Recording, Weight};
 
 const VERSION: u32 = 1;
+/// The most in a row group. Groups are encoded in parallel, and readers scan them in parallel.
+const GROUP_ROWS: usize = 1 << 16;
 
 /// The footer's last value is the seal: this text, the version, [`CHECKSUM`] and eight hexadecimal digits.
 /// It is found and checked before anything is decoded, so that damage cannot pass for data.

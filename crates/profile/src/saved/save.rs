@@ -16,13 +16,11 @@ use parquet::schema::types::SchemaDescriptor;
 use rayon::prelude::*;
 
 use super::{
-    CHECKSUM, FRAMES_KEY, OBJECTS_KEY, RECORDINGS_KEY, SCHEMA, SEAL, SEAL_KEY, SavedRecording, TRUST_KEY, VERSION,
-    checksum, find_seal, lists,
+    CHECKSUM, FRAMES_KEY, GROUP_ROWS, OBJECTS_KEY, RECORDINGS_KEY, SCHEMA, SEAL, SEAL_KEY, SavedRecording, TRUST_KEY,
+    VERSION, checksum, find_seal, lists,
 };
 use crate::{Context, FrameId, Profile, Row, UNKNOWN, ranked};
 
-/// Row groups are encoded in parallel, and readers scan them in parallel.
-const GROUP_ROWS: usize = 1 << 16;
 const BATCH_ROWS: usize = 1024;
 
 impl Profile {

@@ -61,7 +61,8 @@ impl Stacks {
                 let place = |step| Placement { thread, cpu: context.cpu, step };
                 rows.extend(own.iter().map(|row| (row.stack, place(row.time), row.weight)));
             }
-            rows.par_sort_unstable_by_key(|&(stack, place, _)| (stack, place));
+            // Those of each context are in order already, so this only merges.
+            rows.par_sort_by_key(|&(stack, place, _)| (stack, place));
             (command, rows)
         });
         // A profile's stacks are numbered depth first, so taking them in order makes the nodes so too.
