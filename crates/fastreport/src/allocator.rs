@@ -7,21 +7,22 @@ use std::alloc::{GlobalAlloc, Layout, System};
 
 use crate::out_of_memory;
 
-const LARGE_BYTES: usize = 2 << 20;
+/// A smaller block would waste too much of its last huge page.
+const LEAST_HUGE_BYTES: usize = 4 << 20;
 
 struct Allocator;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
 
-/// Has each large block mapped by itself, so that it grows without a copy and goes back to the system when it is freed.
-/// glibc would move them into its heaps once the first was freed. It must be called before any thread is started.
+/// Has each block of a megabyte mapped by itself, so that it grows without a copy and goes back to the system when it is
+/// freed. glibc would move them into its heaps once the first was freed. Call it before any thread is started.
 pub fn configure() {
     #[cfg(target_env = "gnu")]
     // SAFETY: no other thread is in the allocator.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE_BYTES as libc::c_int);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 * LARGE_BYTES as libc::c_int);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
     }
 }
 
@@ -57,7 +58,7 @@ fn checked(block: *mut u8, size: usize) -> *mut u8 {
     if block.is_null() {
         out_of_memory::exit();
     }
-    if size >= LARGE_BYTES {
+    if size >= LEAST_HUGE_BYTES {
         ask_for_huge_pages(block, size);
     }
     block

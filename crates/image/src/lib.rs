@@ -6,6 +6,7 @@
 
 mod builder;
 mod clock;
+mod id_map;
 mod lists;
 mod mapping;
 mod mapping_index;
@@ -15,6 +16,7 @@ mod tasks;
 
 pub use builder::{Builder, Change, Image};
 pub use clock::{Clock, EXEC_GRACE_NS, GRACE_NS};
+pub use id_map::IdMap;
 pub use mapping::{Mapping, MappingClass, MappingId, ObjectId};
 pub use spaces::{Lookup, MapsSnapshot, Route, SpaceId, Spaces};
 pub use tasks::{CpuKey, Name, NamedTask, Task, TaskId, Tasks};

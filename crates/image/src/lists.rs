@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use crate::parallel::{IdMap, JOB_ITEMS, Keyed, Shards, groups};
+use crate::id_map::IdMap;
+use crate::parallel::{JOB_ITEMS, Keyed, KeyedTables, groups};
 
 /// Numbered lists, each ascending.
 #[derive(Debug)]
@@ -47,7 +48,7 @@ impl<T: Copy + Ord + Send + Sync> Lists<T> {
 
 /// A list for each key, such as the tasks that have had a thread id.
 #[derive(Debug)]
-pub(crate) struct Histories<K, T>(Shards<Shard<K, T>>);
+pub(crate) struct Histories<K, T>(KeyedTables<Shard<K, T>>);
 
 #[derive(Debug)]
 struct Shard<K, T> {
@@ -69,7 +70,7 @@ impl<K: Copy + Ord + Hash + Send + Sync, T: Send> Histories<K, T> {
             }
             Shard { places, items: keyed.iter().map(|source| item(source.index)).collect() }
         };
-        Self(Shards::of(sources, key, shard))
+        Self(KeyedTables::of(sources, key, shard))
     }
 
     #[inline]

@@ -1,9 +1,10 @@
 //! Joining and grouping long lists on every core.
 
-use std::hash::{BuildHasher, Hash, Hasher};
+use std::hash::Hash;
 
-use foldhash::fast::{FixedState, FoldHasher, RandomState};
 use rayon::prelude::*;
+
+use crate::id_map::neighbourhood_of;
 
 /// Fewer items than this are not worth a job of their own.
 pub const JOB_ITEMS: usize = 1 << 12;
@@ -14,8 +15,21 @@ pub fn append_all<T: Copy + Send + Sync>(all: &mut Vec<T>, parts: &[&[T]]) {
     append_mapped(all, parts, |&item| item);
 }
 
-/// The same, with what `map` makes of each item.
-pub fn append_mapped<'a, S: Sync, T: Send>(all: &mut Vec<T>, parts: &[&'a [S]], map: impl Fn(&S) -> T + Sync) {
+/// The same, with what `map` makes of each item. The parts are freed a few at a time, so that little is held twice.
+pub fn move_all<S: Sync, T: Send>(all: &mut Vec<T>, parts: Vec<Vec<S>>, map: impl Fn(&S) -> T + Sync) {
+    const STEP_BYTES: usize = 8 << 20;
+    let count = parts.iter().map(Vec::len).sum::<usize>();
+    all.reserve(count);
+    let steps = (count * size_of::<S>() / STEP_BYTES).clamp(1, 8);
+    let at_once = parts.len().div_ceil(steps);
+    let mut parts = parts.into_iter();
+    while parts.len() > 0 {
+        let some = Vec::from_iter(parts.by_ref().take(at_once));
+        append_mapped(all, &Vec::from_iter(some.iter().map(Vec::as_slice)), &map);
+    }
+}
+
+fn append_mapped<'a, S: Sync, T: Send>(all: &mut Vec<T>, parts: &[&'a [S]], map: impl Fn(&S) -> T + Sync) {
     let count = parts.iter().map(|part| part.len()).sum::<usize>();
     let ends = Vec::from_iter(parts.iter().scan(0, |end, part| {
         *end += part.len();
@@ -43,9 +57,9 @@ pub struct Keyed<K> {
 
 /// Tables that share out the keys among them, so that each can be built by another worker.
 #[derive(Debug)]
-pub struct Shards<Table>(Vec<Table>);
+pub struct KeyedTables<Table>(Vec<Table>);
 
-impl<Table: Send> Shards<Table> {
+impl<Table: Send> KeyedTables<Table> {
     /// `build` gets the items of one shard, by key and then in order. Items without a key are left out.
     pub fn of<T: Sync, K: Copy + Ord + Hash + Send + Sync>(
         items: &[T],
@@ -73,7 +87,7 @@ impl<Table: Send> Shards<Table> {
     }
 }
 
-impl<Table> Shards<Table> {
+impl<Table> KeyedTables<Table> {
     /// The one that has `key`, if any has.
     #[inline]
     pub fn table_for(&self, key: &impl Hash) -> &Table {
@@ -85,7 +99,7 @@ impl<Table> Shards<Table> {
     }
 }
 
-impl<Table: Default> Default for Shards<Table> {
+impl<Table: Default> Default for KeyedTables<Table> {
     fn default() -> Self {
         Self(vec![Table::default()])
     }
@@ -94,49 +108,7 @@ impl<Table: Default> Default for Shards<Table> {
 /// `count` is a power of two.
 #[inline]
 fn shard_of(key: &impl Hash, count: usize) -> usize {
-    NearState(FixedState::default()).hash_one(key) as usize >> NEAR_BITS & (count - 1)
-}
-
-/// So many low bits of an id are not mixed.
-const NEAR_BITS: u32 = 5;
-
-/// A table by pid or tid. The kernel hands those out in rising order, so the ones that are in use at a time are kept in
-/// a few cache lines.
-pub type IdMap<K, V> = std::collections::HashMap<K, V, NearState<RandomState>>;
-
-#[derive(Clone, Debug, Default)]
-pub struct NearState<State>(State);
-
-pub struct NearHasher {
-    high: FoldHasher<'static>,
-    low: u64,
-}
-
-impl<State: BuildHasher<Hasher = FoldHasher<'static>>> BuildHasher for NearState<State> {
-    type Hasher = NearHasher;
-
-    #[inline]
-    fn build_hasher(&self) -> NearHasher {
-        NearHasher { high: self.0.build_hasher(), low: 0 }
-    }
-}
-
-impl Hasher for NearHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        self.high.write(bytes);
-    }
-
-    #[inline]
-    fn write_u32(&mut self, id: u32) {
-        self.high.write_u32(id >> NEAR_BITS);
-        self.low = (id % (1 << NEAR_BITS)).into();
-    }
-
-    /// A table takes an entry's place from the low bits, and its tag from the top ones.
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.high.finish() ^ self.low ^ self.low << (64 - NEAR_BITS)
-    }
+    neighbourhood_of(key) & (count - 1)
 }
 
 /// The items of each key.

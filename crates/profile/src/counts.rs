@@ -13,14 +13,22 @@ use crate::{ContextId, FrameId, Row, StackCursor, StackId, Weight};
 /// So many rows are fetched ahead.
 const WAITING_ROWS: usize = 16;
 
-impl Entry for Row {
-    type Key = (u64, Option<NonZeroU64>);
+/// A [`Row`] without a time.
+#[derive(Clone, Copy, Debug)]
+struct Untimed {
+    context: ContextId,
+    stack: StackId,
+    weight: Weight,
+}
+
+impl Entry for Untimed {
+    type Key = u64;
     const VACANT: Self =
-        Self { context: ContextId(u32::MAX), stack: StackId(0), time: None, weight: Weight { samples: 0, period: 0 } };
+        Self { context: ContextId(u32::MAX), stack: StackId(0), weight: Weight { samples: 0, period: 0 } };
 
     #[inline(always)]
-    fn key(&self) -> Self::Key {
-        order(self)
+    fn key(&self) -> u64 {
+        u64::from(self.context.0) << 32 | u64::from(self.stack.0)
     }
 
     #[inline(always)]
@@ -36,8 +44,8 @@ pub struct StackCounts {
     /// The previous stack from its root, and the id of each prefix. Successive samples share most of it.
     previous: Vec<FrameId>,
     prefixes: Vec<StackId>,
-    rows: OpenTable<Row>,
-    waiting: Vec<Row>,
+    rows: OpenTable<Untimed>,
+    waiting: Vec<Untimed>,
     /// The rows that are not worth looking for among the others, as they rarely repeat.
     listed: Vec<Row>,
 }
@@ -57,11 +65,10 @@ impl StackCounts {
 
     #[inline]
     pub fn add(&mut self, context: ContextId, stack: StackId, time: Option<NonZeroU64>, weight: Weight) {
-        let row = Row { context, stack, time, weight };
         if time.is_some() {
-            return self.list(row);
+            return self.list(Row { context, stack, time, weight });
         }
-        self.rows.prefetch(self.waiting.push_mut(row));
+        self.rows.prefetch(self.waiting.push_mut(Untimed { context, stack, weight }));
         if self.waiting.len() == WAITING_ROWS {
             self.add_waiting();
         }
@@ -79,7 +86,7 @@ impl StackCounts {
     #[inline(never)]
     fn add_waiting(&mut self) {
         for row in self.waiting.drain(..) {
-            self.rows.find_or_add(Row { weight: Weight::default(), ..row }).weight += row.weight;
+            self.rows.find_or_add(Untimed { weight: Weight::default(), ..row }).weight += row.weight;
         }
     }
 
@@ -92,12 +99,16 @@ impl StackCounts {
     /// Frees the indexes, which take most of the memory.
     pub fn finish(mut self) -> Counted {
         self.add_waiting();
-        let mut rows = self.rows.into_entries();
-        if rows.len() < self.listed.len() {
-            std::mem::swap(&mut rows, &mut self.listed);
-        }
-        rows.extend(self.listed);
-        Counted { stacks: self.trie.into_nodes(), rows }
+        let stacks = self.trie.into_nodes();
+        let mut rows = self.listed;
+        rows.reserve_exact(self.rows.len());
+        rows.extend(self.rows.into_entries().map(|Untimed { context, stack, weight }| Row {
+            context,
+            stack,
+            time: None,
+            weight,
+        }));
+        Counted { stacks, rows }
     }
 }
 

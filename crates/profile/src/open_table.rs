@@ -54,10 +54,8 @@ impl<T: Entry> OpenTable<T> {
         &mut self.slots[at]
     }
 
-    pub fn into_entries(mut self) -> Vec<T> {
-        self.slots.retain(|entry| !entry.is_vacant());
-        self.slots.shrink_to_fit();
-        self.slots
+    pub fn into_entries(self) -> impl Iterator<Item = T> {
+        self.slots.into_iter().filter(|entry| !entry.is_vacant())
     }
 
     /// It goes by the top bits, so entries keep their order as the table grows.

@@ -2,7 +2,7 @@
 
 use fastreport_format::CpuMode;
 use fastreport_passes::model::{FunctionId, Location};
-use fastreport_passes::pass2::StackDelta;
+use fastreport_passes::pass2::{InlinedStack, StackDelta};
 use fastreport_passes::resolve::Locator;
 use fastreport_profile::{self as profile, FrameId, Weight};
 use foldhash::HashMap;
@@ -40,6 +40,74 @@ struct Start {
     word: FrameId,
 }
 
+/// Turns tokens into the words of a stack, marking where each tree starts.
+struct Speller<'a> {
+    forecast: &'a Forecast,
+    lists: &'a [u32],
+    /// By the slot of each tree, where it last started. It is on the stack if that word still stands there.
+    starts: &'a mut [Start],
+}
+
+impl Speller<'_> {
+    /// Where a tree starts among `words`.
+    #[inline(always)]
+    fn start_of(&self, slot: usize, words: &[FrameId]) -> Option<usize> {
+        let Start { index, word } = self.starts[slot];
+        (words.get(index as usize) == Some(&word)).then_some(index as usize)
+    }
+
+    #[inline(always)]
+    fn push_frame(&mut self, FrameTokens(tokens): FrameTokens, words: &mut Vec<FrameId>) {
+        if tokens & FrameTokens::LIST == 0 {
+            return self.push_token(tokens, words);
+        }
+        let start = (tokens & !FrameTokens::LIST) as usize;
+        for &token in self.lists[start + 1..][..self.lists[start] as usize].iter().rev() {
+            self.push_token(token, words);
+        }
+    }
+
+    #[inline(always)]
+    fn push_token(&mut self, token: u32, words: &mut Vec<FrameId>) {
+        let word = Word::of_token(token);
+        if token == GAP {
+            if words.last() != Some(&word.into()) {
+                words.push(word.into());
+            }
+            return;
+        }
+        let slot = match token.checked_sub(self.starts.len() as u32) {
+            Some(number) => TreeId::slot(Some(self.forecast.unnamed.get(number).0)),
+            None => token as usize,
+        };
+        let starts = self.start_of(slot, words).is_none();
+        let word = word.starting_tree_if(starts).into();
+        // Which it is cannot be predicted, so the unused slot takes the others.
+        self.starts[if starts { slot } else { 0 }] = Start { index: words.len() as u32, word };
+        words.push(word);
+    }
+
+    /// Adds a stack to `sums`. It belongs whole to the tree of the sample's own row, which so does not start within it.
+    #[inline(always)]
+    fn count(&self, words: &mut [FrameId], &Leaf { tree, weight, .. }: &Leaf, sums: &mut LocalSums<'_>) {
+        let own_start = tree.and_then(|_| self.start_of(TreeId::slot(tree), words));
+        let ends_in_gap = words.last() == Some(&Word::of_token(GAP).into());
+        let is_only_word_needed = tree.is_some() && words.len() == 1;
+        let length = words.len() - usize::from(ends_in_gap && !is_only_word_needed);
+        if length == 0 {
+            return;
+        }
+        let mark = |words: &mut [FrameId], starts| {
+            if let Some(at) = own_start {
+                words[at] = Word::from(words[at]).plain().starting_tree_if(starts).into();
+            }
+        };
+        mark(words, false);
+        sums.add(profile::ContextId::new(TreeId::slot(tree) as u32), &words[..length], None, weight);
+        mark(words, true);
+    }
+}
+
 pub(crate) struct Recorder<'a> {
     forecast: &'a Forecast,
     symbols: SymbolKeyMaker<'a>,
@@ -48,10 +116,7 @@ pub(crate) struct Recorder<'a> {
     lists: Vec<u32>,
     /// One for each stack in the walker.
     leaves: Vec<Leaf>,
-    /// The latest stack from its root, and where each frame's words begin.
-    words: Vec<FrameId>,
-    frame_starts: Vec<usize>,
-    /// By the slot of each tree, where it last started. It is on the stack if that word still stands there.
+    stack: InlinedStack<FrameId>,
     starts: Vec<Start>,
     /// `None` once the forecast is given up.
     sums: Option<LocalSums<'a>>,
@@ -65,8 +130,7 @@ impl<'a> Recorder<'a> {
             unnamed: HashMap::default(),
             lists: Vec::new(),
             leaves: Vec::new(),
-            words: Vec::new(),
-            frame_starts: Vec::new(),
+            stack: InlinedStack::default(),
             starts: vec![Start { index: 0, word: FrameId::default() }; forecast.trees.len() + 1],
             sums: Some(LocalSums::new(&forecast.stacks)),
         }
@@ -113,61 +177,6 @@ impl<'a> Recorder<'a> {
         self.lists[start] = (self.lists.len() - start - 1) as u32;
         FrameTokens(FrameTokens::LIST | start as u32)
     }
-
-    /// Where a tree starts in the latest stack.
-    #[inline(always)]
-    fn start_of(&self, slot: usize) -> Option<usize> {
-        let Start { index, word } = self.starts[slot];
-        (self.words.get(index as usize) == Some(&word)).then_some(index as usize)
-    }
-
-    #[inline(always)]
-    fn enter(&mut self, token: u32) {
-        let word = Word::of_token(token);
-        if token == GAP {
-            if self.words.last() != Some(&word.into()) {
-                self.words.push(word.into());
-            }
-            return;
-        }
-        let slot = match token.checked_sub(self.starts.len() as u32) {
-            Some(number) => TreeId::slot(Some(self.forecast.unnamed.get(number).0)),
-            None => token as usize,
-        };
-        let starts = self.start_of(slot).is_none();
-        let word = word.starting_tree_if(starts).into();
-        // Which it is cannot be predicted, so the unused slot takes the others.
-        self.starts[if starts { slot } else { 0 }] = Start { index: self.words.len() as u32, word };
-        self.words.push(word);
-    }
-
-    #[inline(always)]
-    fn enter_frame(&mut self, FrameTokens(tokens): FrameTokens) {
-        self.frame_starts.push(self.words.len());
-        if tokens & FrameTokens::LIST == 0 {
-            return self.enter(tokens);
-        }
-        let start = (tokens & !FrameTokens::LIST) as usize;
-        (1..=self.lists[start] as usize).rev().for_each(|offset| self.enter(self.lists[start + offset]));
-    }
-
-    /// Adds the latest stack. It belongs whole to the tree of the sample's own row, which so does not start within it.
-    #[inline(always)]
-    fn add(&mut self, &Leaf { tree, weight, .. }: &Leaf) {
-        let own_start = tree.and_then(|_| self.start_of(TreeId::slot(tree)));
-        let ends_in_gap = self.words.last() == Some(&Word::of_token(GAP).into());
-        let is_only_word_needed = tree.is_some() && self.words.len() == 1;
-        let length = self.words.len() - usize::from(ends_in_gap && !is_only_word_needed);
-        let Some(sums) = self.sums.as_mut().filter(|_| length > 0) else { return };
-        let mark = |words: &mut [FrameId], starts| {
-            own_start
-                .into_iter()
-                .for_each(|at| words[at] = Word::from(words[at]).plain().starting_tree_if(starts).into())
-        };
-        mark(&mut self.words, false);
-        sums.add(profile::ContextId::new(TreeId::slot(tree) as u32), &self.words[..length], None, weight);
-        mark(&mut self.words, true);
-    }
 }
 
 impl StackReader for Recorder<'_> {
@@ -190,21 +199,25 @@ impl StackReader for Recorder<'_> {
     }
 
     #[inline(never)]
-    fn stacks<'d, T: 'd>(&mut self, deltas: impl Iterator<Item = StackDelta<'d, (T, FrameTokens)>>) {
-        let mut leaves = std::mem::take(&mut self.leaves);
+    fn stacks<'d, T: Copy + 'd>(&mut self, deltas: impl Iterator<Item = StackDelta<'d, (T, FrameTokens)>>) {
         if self.forecast.is_given_up() {
             self.sums = None;
-        } else {
-            for (StackDelta { kept, new }, leaf) in deltas.zip(&leaves) {
-                self.words.truncate(self.frame_starts.get(kept).copied().unwrap_or(self.words.len()));
-                self.frame_starts.truncate(kept);
-                new.iter().for_each(|&(_, tokens)| self.enter_frame(tokens));
-                leaf.token.into_iter().for_each(|token| self.enter_frame(FrameTokens(token)));
-                self.add(leaf);
+        }
+        if let Self { forecast, lists, leaves, stack, starts, sums: Some(sums), .. } = self {
+            let mut speller = Speller { forecast, lists, starts };
+            for (delta, leaf) in deltas.zip(&*leaves) {
+                stack.apply(
+                    delta,
+                    #[inline(always)]
+                    |(_, tokens), words| speller.push_frame(tokens, words),
+                );
+                if let Some(token) = leaf.token {
+                    speller.push_token(token, stack.start_frame());
+                }
+                speller.count(stack.levels_mut(), leaf, sums);
             }
         }
-        leaves.clear();
-        self.leaves = leaves;
+        self.leaves.clear();
     }
 
     fn forget_frames(&mut self) {

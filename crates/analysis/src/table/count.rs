@@ -28,7 +28,7 @@ pub(crate) trait StackReader: Send {
     /// A frame that `is_plain` is one level, which is its function.
     fn frame(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>, is_plain: bool) -> Self::Frame;
     /// Gives the stacks of the samples that were announced.
-    fn stacks<'d, T: 'd>(&mut self, deltas: impl Iterator<Item = StackDelta<'d, (T, Self::Frame)>>)
+    fn stacks<'d, T: Copy + 'd>(&mut self, deltas: impl Iterator<Item = StackDelta<'d, (T, Self::Frame)>>)
     where
         Self::Frame: 'd;
     fn forget_frames(&mut self) {}
@@ -40,7 +40,7 @@ impl StackReader for () {
 
     fn sample(&mut self, _: RowKey, _: &Location, _: bool, _: Weight) {}
     fn frame(&mut self, _: ContextId, _: &Location, _: &Locator<'_>, _: bool) {}
-    fn stacks<'d, T: 'd>(&mut self, _: impl Iterator<Item = StackDelta<'d, (T, ())>>) {}
+    fn stacks<'d, T: Copy + 'd>(&mut self, _: impl Iterator<Item = StackDelta<'d, (T, ())>>) {}
 }
 
 pub(crate) struct Counter<'a, Reader: StackReader = ()> {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use fastreport_format::CpuMode;
-use fastreport_image::parallel::append_mapped;
+use fastreport_image::parallel::move_all;
 use fastreport_passes::model::{Catalog, EventKey};
 use fastreport_passes::recording::Recording;
 use fastreport_profile::Weight;
@@ -17,8 +17,6 @@ use super::rows::{Group, Part, Row, Rows, Section};
 use super::sort::trim_and_sort;
 use super::spec::TableSpec;
 use super::sums::{Counts, ShardRows, Totals};
-
-const COPY_STEPS: usize = 8;
 
 /// The groups in the order of their events.
 struct Groups {
@@ -135,14 +133,7 @@ fn distribute(
     if let ([only], [Section { totals, .. }]) = (&mut levels[..], sections) {
         only.rows.reserve(shards.iter().map(Vec::len).sum());
         if totals.len() == 1 && !splits_modes && destinations.iter().all(Option::is_some) {
-            // Shards are freed as they are copied.
-            let mut shards = shards.into_iter();
-            let at_once = shards.len().div_ceil(COPY_STEPS);
-            while shards.len() > 0 {
-                let some = Vec::from_iter(shards.by_ref().take(at_once));
-                let parts = Vec::from_iter(some.iter().map(Vec::as_slice));
-                append_mapped(&mut only.rows, &parts, |&(key, sums)| Row::new(key, sums));
-            }
+            move_all(&mut only.rows, shards, |&(key, sums)| Row::new(key, sums));
             return levels;
         }
     }

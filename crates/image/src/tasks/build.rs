@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::{CpuKey, Name, Task, TaskId, Tasks, belongs};
 use crate::clock::Clock;
 use crate::lists::Histories;
-use crate::parallel::{JOB_ITEMS, Keyed, Shards, groups};
+use crate::parallel::{JOB_ITEMS, Keyed, KeyedTables, groups};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TaskEvent {
@@ -79,7 +79,7 @@ fn births(events: &[TaskEvent]) -> Vec<u32> {
         }
         births
     };
-    let mut births = Shards::of(events, |event| Some(event.ids.tid), births_in_shard).tables().concat();
+    let mut births = KeyedTables::of(events, |event| Some(event.ids.tid), births_in_shard).tables().concat();
     births.par_sort_unstable();
     births
 }

@@ -2,7 +2,7 @@
 
 use fastreport_format::{BuildIdEntry, Container, SideBand, kind};
 use fastreport_image::parallel::JOB_ITEMS;
-use fastreport_image::{Builder, Clock, Image, MappingClass, Name, ObjectId};
+use fastreport_image::{Builder, Clock, MappingClass, Name, ObjectId};
 use fastreport_units::{FileOffset, Moment, Pid, Tid};
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
@@ -14,6 +14,7 @@ use super::findings::{Findings, KeptRecord};
 use super::jit::{self, Announced, Forks, TickScale};
 use super::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name};
 use super::registry::Registry;
+use super::sorted_blocks::in_sorted_blocks;
 use crate::model::{Catalog, TextId};
 use crate::resolve::{Addressing, CgroupNamespace, Machine, Names, Object, Resolution};
 use crate::session::Session;
@@ -40,9 +41,14 @@ pub(crate) fn build_machine(
     jitdumps.add(&mut objects, &mut changes, notes);
     restore_moved_text(&mut changes, &keys);
     let anchored = if clock == Clock::Unordered { order_without_times(&mut changes) } else { HashSet::default() };
-    sort(&mut changes, &keys);
-    let perf_maps = share_perf_maps(&changes, &keys, &factory, &mut objects);
-    let image = replay(changes, clock, &session.catalog);
+    let mut image = Builder::new(clock, Name(session.catalog.add_text(b"swapper").0));
+    let mut heirs = CodeHeirs::new(&keys);
+    in_time_order(changes, &keys, |changes| {
+        heirs.add(changes);
+        image.extend(changes, Change::of_image);
+    });
+    let perf_maps = heirs.give_perf_maps(&factory, &mut objects);
+    let image = image.finish();
     found.keys = keys;
     Machine {
         catalog: session.catalog.clone(),
@@ -220,9 +226,9 @@ fn order_without_times(changes: &mut [Change]) -> HashSet<(usize, Pid)> {
     anchored
 }
 
-/// Puts the changes in order of time. Old recorders give the kernel a range that covers its modules too, so the kernel
-/// comes first of all.
-fn sort(changes: &mut [Change], keys: &ObjectKeys) {
+/// Calls `take` with the changes in order of time, many at once. Old recorders give the kernel a range that covers its
+/// modules too, so the kernel comes first of all.
+fn in_time_order(mut changes: Vec<Change>, keys: &ObjectKeys, take: impl FnMut(&[Change])) {
     let is_kernel = |change: &Change| match change.kind {
         ChangeKind::Map(NewMapping { pid: Pid::NONE, object, .. }) => {
             keys.get(object).is_some_and(|key| matches!(key.kind, ObjectKind::Kernel { .. }))
@@ -234,68 +240,60 @@ fn sort(changes: &mut [Change], keys: &ObjectKeys) {
         .with_min_len(JOB_ITEMS)
         .filter(|change| is_kernel(change))
         .for_each(|change| change.moment = Moment::START);
-    changes.par_sort_by_key(|change| (change.moment, change.moment > Moment::START || !is_kernel(change)));
+    in_sorted_blocks(changes, |change| (change.moment, change.moment > Moment::START || !is_kernel(change)), take);
 }
 
-/// Gives a perf map to each process on either side of a fork that hands down generated code, and returns their
-/// objects by pid. `changes` are in order of time.
-fn share_perf_maps(
-    changes: &[Change],
-    keys: &ObjectKeys,
-    factory: &Factory<'_>,
-    objects: &mut Objects,
-) -> HashMap<Pid, ObjectId> {
-    let mut generating = HashSet::default();
-    let mut perf_maps = HashMap::default();
-    let may_hold_code =
-        |key: &ObjectKey| matches!(key.kind, ObjectKind::Generated { .. } | ObjectKind::NamedMemory { .. });
-    if !keys.0.iter().any(may_hold_code) {
-        return perf_maps;
+/// Finds the processes on either side of each fork that hands down generated code.
+struct CodeHeirs<'a> {
+    keys: &'a ObjectKeys,
+    is_any_code_generated: bool,
+    generating: HashSet<Pid>,
+    found: Vec<Pid>,
+}
+
+impl<'a> CodeHeirs<'a> {
+    fn new(keys: &'a ObjectKeys) -> Self {
+        let is_any_code_generated = keys.0.iter().any(Self::may_hold_code);
+        Self { keys, is_any_code_generated, generating: HashSet::default(), found: Vec::new() }
     }
-    for change in changes {
-        match change.kind {
-            ChangeKind::Map(mapping) if keys.get(mapping.object).is_some_and(may_hold_code) => {
-                generating.insert(mapping.pid);
-            }
-            ChangeKind::Comm { ids, exec: true, .. } => {
-                generating.remove(&ids.pid);
-            }
-            ChangeKind::Fork(task) if task.ids.pid != task.parent.pid && generating.contains(&task.parent.pid) => {
-                generating.insert(task.ids.pid);
-                for pid in [task.parent.pid, task.ids.pid] {
-                    perf_maps.entry(pid).or_insert_with(|| objects.add(factory.perf_map(pid)));
+
+    fn may_hold_code(key: &ObjectKey) -> bool {
+        matches!(key.kind, ObjectKind::Generated { .. } | ObjectKind::NamedMemory { .. })
+    }
+
+    /// Takes the next changes in order of time.
+    fn add(&mut self, changes: &[Change]) {
+        let Self { keys, is_any_code_generated: true, generating, found } = self else { return };
+        for change in changes {
+            match change.kind {
+                ChangeKind::Map(mapping) if keys.get(mapping.object).is_some_and(Self::may_hold_code) => {
+                    generating.insert(mapping.pid);
                 }
+                ChangeKind::Comm { ids, exec: true, .. } => {
+                    generating.remove(&ids.pid);
+                }
+                ChangeKind::Fork(task) if task.ids.pid != task.parent.pid && generating.contains(&task.parent.pid) => {
+                    generating.insert(task.ids.pid);
+                    found.extend([task.parent.pid, task.ids.pid]);
+                }
+                _ => {}
             }
-            _ => {}
         }
     }
-    for (id, key) in keys.iter() {
-        if matches!(key.kind, ObjectKind::Generated { pid } if perf_maps.contains_key(&pid)) {
-            objects.0[id.index()].perf_map = Some(id);
+
+    /// Gives a perf map to each, and returns their objects by pid.
+    fn give_perf_maps(self, factory: &Factory<'_>, objects: &mut Objects) -> HashMap<Pid, ObjectId> {
+        let mut perf_maps = HashMap::default();
+        for pid in self.found {
+            perf_maps.entry(pid).or_insert_with(|| objects.add(factory.perf_map(pid)));
         }
+        for (id, key) in self.keys.iter() {
+            if matches!(key.kind, ObjectKind::Generated { pid } if perf_maps.contains_key(&pid)) {
+                objects.0[id.index()].perf_map = Some(id);
+            }
+        }
+        perf_maps
     }
-    perf_maps
-}
-
-/// `changes` are in order of time.
-fn replay(mut changes: Vec<Change>, clock: Clock, catalog: &Catalog) -> Image {
-    const BLOCK: usize = 1 << 19;
-    let mut builder = Builder::new(clock, Name(catalog.add_text(b"swapper").0));
-    // Taken from the end, the changes give their memory back as the image grows.
-    reverse(&mut changes);
-    while !changes.is_empty() {
-        let start = changes.len().saturating_sub(BLOCK);
-        reverse(&mut changes[start..]);
-        builder.extend(&changes[start..], Change::of_image);
-        changes.truncate(start);
-        changes.shrink_to_fit();
-    }
-    builder.finish()
-}
-
-fn reverse(changes: &mut [Change]) {
-    let (front, back) = changes.split_at_mut(changes.len() / 2);
-    front.par_iter_mut().zip(back.par_iter_mut().rev()).with_min_len(JOB_ITEMS).for_each(|(a, b)| std::mem::swap(a, b));
 }
 
 fn cgroups(kept: &[KeptRecord], container: &Container, catalog: &Catalog) -> HashMap<u64, TextId> {

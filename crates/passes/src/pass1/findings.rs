@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastreport_format::{Damage, Defect, Endian, Piece, Record, Stamp};
-use fastreport_image::parallel::append_all;
+use fastreport_image::parallel::move_all;
 use fastreport_units::{Moment, Pid, Timestamp};
-use rayon::prelude::*;
 
 use super::changes::Change;
 use super::chunk::{Chunk, RecordPosition};
@@ -103,9 +102,7 @@ impl Findings {
     }
 
     pub fn join_changes(&mut self) {
-        let later = std::mem::take(&mut self.later_changes);
-        append_all(&mut self.changes, &Vec::from_iter(later.iter().map(Vec::as_slice)));
-        later.into_par_iter().with_min_len(16).for_each(drop);
+        move_all(&mut self.changes, std::mem::take(&mut self.later_changes), |&change| change);
     }
 
     /// Numbers the chunks of a whole stream, and carries times from each to the next.

@@ -3,8 +3,8 @@
 use std::hash::Hash;
 use std::iter;
 
-use fastreport_image::ObjectId;
-use fastreport_image::parallel::{IdMap, Keyed, Shards, groups};
+use fastreport_image::parallel::{Keyed, KeyedTables, groups};
+use fastreport_image::{IdMap, ObjectId};
 use fastreport_symbols::Mapping;
 use fastreport_units::{Moment, Pid, RuntimeAddr};
 use foldhash::HashMap;
@@ -31,7 +31,7 @@ pub(super) struct SomeMappings {
 
 /// What became of each process id in the end.
 #[derive(Default)]
-struct Lives(Shards<IdMap<Pid, Life>>);
+struct Lives(KeyedTables<IdMap<Pid, Life>>);
 
 #[derive(Clone, Copy, Default)]
 struct Life {
@@ -68,7 +68,7 @@ impl Lives {
             _ => None,
         };
         let life = |group: &[Keyed<Pid>]| (group[0].key, Life::of(group.iter().map(|one| changes[one.index as usize])));
-        Self(Shards::of(changes, process, |keyed| groups(keyed).map(life).collect()))
+        Self(KeyedTables::of(changes, process, |keyed| groups(keyed).map(life).collect()))
     }
 
     fn get(&self, pid: Pid) -> Life {

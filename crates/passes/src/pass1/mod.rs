@@ -15,6 +15,7 @@ mod mappings;
 mod object_key;
 mod registry;
 mod rotation;
+mod sorted_blocks;
 pub mod split;
 mod survey;
 

@@ -14,8 +14,9 @@ use crate::model::RawSample;
 use crate::schedule::Scheduling;
 use crate::session::Session;
 
-/// All logs together may take as much memory as this many chunks: 4 MB, unless a test has made chunks small.
+/// Workers share as much memory as this many chunks: 4 MB, unless a test has made chunks small.
 const BUDGET_CHUNKS: u64 = 32;
+/// Further workers each get as much as these, since all meet the same sums.
 const MOST_SHARES: u64 = 8;
 
 static NO_EXTRAS: LazyLock<Extras<'static>> = LazyLock::new(Extras::default);
