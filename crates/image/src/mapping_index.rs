@@ -59,7 +59,16 @@ impl<'a> MappingIndex<'a> {
             return first_covering(self.ids.iter().rev().skip_while(|&&id| id >= before), all, address, range);
         };
         let newest = |list: &[MappingId]| list[..list.partition_point(|&id| id < before)].last().copied();
-        tree.lists(address, range).filter_map(newest).max()
+        let mut between_edges = *range;
+        let found = tree.lists(address, &mut between_edges).filter_map(newest).max();
+        // A heap that grows is mapped anew each time, and the tree has an edge for each step.
+        let made = &self.ids[..self.ids.partition_point(|&id| id < before)];
+        let latest = &made[made.len().saturating_sub(LINEAR)..];
+        if found.is_some() && found >= latest.first().copied() {
+            return first_covering(latest.iter().rev(), all, address, range);
+        }
+        *range = between_edges;
+        found
     }
 
     /// The oldest mapping in `from..before` that covers `address`. Narrows `range` likewise.

@@ -93,6 +93,35 @@ fn every_moment_is_as_the_model_had_it_and_holds_as_far_as_it_says() {
 }
 
 #[test]
+fn a_space_only_grows_while_all_that_was_mapped_stays() {
+    let mut verdicts = [0; 2];
+    for seed in 0..12 {
+        let (image, states) = replay(seed, 60);
+        let at = |moment: usize| image.spaces.process_at(Pid::new(1), Moment(moment as u64 + 1), &mut { Span::ALL });
+        for (from, to) in (0..states.len()).flat_map(|from| (0..states.len()).map(move |to| (from, to))) {
+            let stays =
+                states[from][&1].pages.iter().all(|(page, object)| states[to][&1].pages.get(page) == Some(object));
+            let grows = image.spaces.only_grows(at(from), at(to));
+            assert!(stays || !grows, "seed {seed}, from {from} to {to}");
+            verdicts[usize::from(grows)] += usize::from(at(from) != at(to));
+        }
+    }
+    assert!(verdicts.iter().all(|&count| count > 100), "{verdicts:?}");
+}
+
+#[test]
+fn a_heap_that_is_mapped_anew_as_it_grows_stays_one_range() {
+    let mut builder = Builder::new(Clock::Ordered, Name(0));
+    (1..=500).for_each(|step| builder.map(Some(Pid::new(1)), mapping(10..10 + step, step, 1, MappingClass::Anonymous)));
+    builder.map(Some(Pid::new(1)), mapping(20..21, 501, 2, MappingClass::Anonymous));
+    let spaces = builder.finish().spaces;
+    let at = |time| spaces.process_at(Pid::new(1), Moment(time), &mut { Span::ALL });
+    assert_eq!(spaces.find(at(400), RuntimeAddr(15 << 12)).range, mapping(10..410, 0, 0, MappingClass::File).span);
+    assert!(spaces.only_grows(at(400), at(410)) && spaces.only_grows(at(499), at(500)));
+    assert!(!spaces.only_grows(at(410), at(400)) && !spaces.only_grows(at(500), at(501)));
+}
+
+#[test]
 fn the_recovery_rules_reach_as_far_in_time_as_they_say() {
     const EXEC: u64 = 1_000_000_000;
     const MAPPED: u64 = 2 * EXEC;

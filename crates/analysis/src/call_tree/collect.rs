@@ -4,7 +4,7 @@ use fastreport_format::{Branch, CpuMode};
 use fastreport_passes::model::{FunctionId, InlineFrame, Interner, Location, Sample};
 use fastreport_passes::pass2::{InlinedStack, SampleBatch, Sink, StackWalker};
 use fastreport_passes::recording::Recording;
-use fastreport_passes::resolve::{FrameCache, Locator};
+use fastreport_passes::resolve::Locator;
 use fastreport_profile::Weight;
 use foldhash::{HashMap, HashSet};
 
@@ -108,7 +108,7 @@ struct Leaf {
 pub(super) struct Collector<'a> {
     plan: &'a Plan<'a>,
     keyer: Keyer<'a>,
-    walker: StackWalker<FrameLevels>,
+    walker: StackWalker<'a, FrameLevels>,
     /// One for each stack in the walker.
     leaves: Vec<Leaf>,
     stack: InlinedStack<Level>,
@@ -121,7 +121,7 @@ impl<'a> Collector<'a> {
         Self {
             plan,
             keyer: Keyer::new(plan.spec, plan.layout, recording),
-            walker: StackWalker::new(FrameCache::for_worker()),
+            walker: StackWalker::new(&recording.machine),
             leaves: Vec::new(),
             stack: InlinedStack::default(),
             listed: Vec::new(),

@@ -8,7 +8,7 @@ use fastreport_image::TaskId;
 use fastreport_passes::model::{EventInfo, Interner, Provenance, Sample, TextId};
 use fastreport_passes::pass2::{InlinedStack, SampleBatch, Sink, StackWalker};
 use fastreport_passes::recording::Recording;
-use fastreport_passes::resolve::{FrameCache, Locator};
+use fastreport_passes::resolve::Locator;
 use fastreport_profile::{Activity, Context, ContextId, Detail, FrameId, Weight};
 use fastreport_units::{Cpu, TaskIds, Tid, Timestamp};
 use foldhash::HashMap;
@@ -67,7 +67,7 @@ pub(crate) struct Collector<'a> {
     filter: SampleFilter<'a>,
     contexts: HashMap<ContextKey, ContextId>,
     latest: Option<(ContextKey, ContextId)>,
-    walker: StackWalker<Levels>,
+    walker: StackWalker<'a, Levels>,
     /// One for each stack in the walker.
     leaves: Vec<Leaf>,
     stack: InlinedStack<FrameId>,
@@ -97,7 +97,7 @@ impl<'a> Collector<'a> {
             filter: SampleFilter::new(&query.selection, recording),
             contexts: HashMap::default(),
             latest: None,
-            walker: StackWalker::new(FrameCache::for_worker()),
+            walker: StackWalker::new(&recording.machine),
             leaves: Vec::new(),
             stack: InlinedStack::default(),
             frames: Frames::new(query, detail, &shared.frames, recording),

@@ -4,7 +4,7 @@ use fastreport_format::Branch;
 use fastreport_passes::model::{Location, Sample};
 use fastreport_passes::pass2::{SampleBatch, Sink, StackDelta, StackWalker};
 use fastreport_passes::recording::Recording;
-use fastreport_passes::resolve::{FrameCache, Locator};
+use fastreport_passes::resolve::Locator;
 use fastreport_profile::Weight;
 use foldhash::HashMap;
 
@@ -48,7 +48,7 @@ pub(crate) struct Counter<'a, Reader: StackReader = ()> {
     keyer: Keyer<'a>,
     local: Local<'a>,
     /// Set if Children are counted.
-    walker: Option<StackWalker<(FrameRows, Reader::Frame)>>,
+    walker: Option<StackWalker<'a, (FrameRows, Reader::Frame)>>,
     reader: Reader,
     splits_modes: bool,
     /// The totals that the latest samples were added to, by event, and the others.
@@ -75,7 +75,7 @@ impl<'a, Reader: StackReader> Counter<'a, Reader> {
             reader: reader(keyer.symbols),
             keyer,
             local: Local::new(counts),
-            walker: counts.layout.children.then(|| StackWalker::new(FrameCache::for_worker())),
+            walker: counts.layout.children.then(|| StackWalker::new(&recording.machine)),
             splits_modes: spec.splits_modes(),
             latest: [None; LATEST_TOTALS],
             totals: HashMap::default(),

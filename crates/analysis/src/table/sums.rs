@@ -19,6 +19,8 @@ const BATCH: usize = 32;
 const ALL_LOCAL_ROWS: usize = 128_000;
 const MIN_LOCAL_ROWS: usize = 5_000;
 const MAX_LOCAL_ROWS: usize = 20_000;
+/// Where stacks are counted, emptying the table empties the frame cache too.
+const MAX_LOCAL_ROWS_WITH_CHILDREN: usize = 40_000;
 
 /// The rows that one frame counts for: the index of its only row, or else, with the top bit set, where in
 /// `Local::lists` they are listed.
@@ -116,7 +118,8 @@ pub(super) struct Local<'a> {
 
 impl<'a> Local<'a> {
     pub fn new(counts: &'a Counts<'a>) -> Self {
-        let most_rows = (ALL_LOCAL_ROWS / rayon::current_num_threads()).clamp(MIN_LOCAL_ROWS, MAX_LOCAL_ROWS);
+        let limit = if counts.layout.children { MAX_LOCAL_ROWS_WITH_CHILDREN } else { MAX_LOCAL_ROWS };
+        let most_rows = (ALL_LOCAL_ROWS / rayon::current_num_threads()).clamp(MIN_LOCAL_ROWS, limit);
         Self {
             counts,
             table: RowSet::default(),
@@ -180,7 +183,7 @@ impl<'a> Local<'a> {
 
     /// Adds to the Children of the rows in the walker's stacks. Their samples must be the first of those that waited last.
     #[inline(always)]
-    pub fn add_stacks<T: Copy + Default>(&mut self, walker: &StackWalker<(FrameRows, T)>) {
+    pub fn add_stacks<T: Copy + Default>(&mut self, walker: &StackWalker<'_, (FrameRows, T)>) {
         let own_rows = self.found.iter().map(|&(row, _)| row as usize);
         own_rows
             .chain(walker.values().iter().map(|(rows, _)| rows.index()))

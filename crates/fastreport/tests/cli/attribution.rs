@@ -243,3 +243,33 @@ fn kallsyms_names_the_kernel_and_its_modules_after_a_shift() {
     let rows = counts(folder.run("report", &r, Shape::File).arg("--kallsyms").arg(&kallsyms), "sym");
     assert_eq!(rows.get("[k] schedule"), Some(&1));
 }
+
+#[test]
+fn a_caller_changes_its_name_when_a_mapping_covers_it_but_not_before() {
+    const STEPS: u64 = 300;
+    let folder = Folder::with_objects(&["/bin/app", "/lib/new", "/lib/over"]);
+    let mut recording = Recording::default();
+    recording.exec(100, "app").mmap(100, 0x40_0000, 0x4000, "/bin/app").mmap(100, 0x50_0000, 0x4000, "/bin/app");
+    for step in 0..STEPS {
+        // Most steps only add to the address space.
+        match step {
+            100 => recording.mmap(100, 0x60_0000, 0x4000, "/lib/new"),
+            250 => recording.mmap(100, 0x50_0000, 0x4000, "/lib/over"),
+            _ => recording.mmap(100, 0x100_0000 + 0x4000 * step, 0x4000, "/bin/app"),
+        };
+        recording.sample_with((100, 100), 0x40_0010, |sample| {
+            sample.callchain = vec![marker::USER, 0x40_0010, 0x50_0410, 0x60_0410];
+        });
+        recording.wait_ms(50);
+    }
+    let mut report = folder.run("report", &recording, Shape::File);
+    let rows = cells(&stdout(report.args(["-j1", "-g", "none", "-t", "\t", "-s", "sym"])));
+    let expected = [
+        ["100.00%", "100.00%", "[.] app_0"],
+        ["83.33%", "0.00%", "[.] app_1"],
+        ["66.67%", "0.00%", "[.] new_1"],
+        ["33.33%", "0.00%", "[.] 0x0000000000600410"],
+        ["16.67%", "0.00%", "[.] over_1"],
+    ];
+    assert_eq!(rows, expected);
+}

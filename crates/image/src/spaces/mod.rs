@@ -21,6 +21,8 @@ use crate::mapping_index::{MappingIndex, MappingIndexes};
 
 /// How many processes, from a child up through its forebears, are asked for the names of inherited JIT code.
 const MOST_HOLDERS: usize = 8;
+/// How many ranges of addresses are looked at to compare two snapshots.
+const MOST_COMPARED: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SpaceId(pub(crate) u32);
@@ -45,6 +47,12 @@ pub struct MapsSnapshot {
 
 impl MapsSnapshot {
     pub const EMPTY: Self = Self { space: SpaceId::EMPTY, now: MappingId::END, soon: MappingId::END, after_exec: 0 };
+
+    /// The same for all moments of a space, except that it tells those that see past an exec from the others.
+    #[inline]
+    pub fn family(self) -> u64 {
+        u64::from(self.space.0) << 1 | u64::from(self.after_exec)
+    }
 
     /// A cheap number for spreading snapshots over a cache.
     #[inline]
@@ -222,6 +230,37 @@ impl Spaces {
         let late = indexes.filter_map(|index| index.oldest(&self.mappings, address, maps.now..maps.soon, &mut range));
         let mapping = late.min().filter(|&id| self.mapping(id).class != MappingClass::Hole);
         Lookup { mapping, beneath: None, route: if mapping.is_some() { Route::Late } else { Route::Exact }, range }
+    }
+
+    /// Whether a process has only gained mappings between two snapshots, so that all that was mapped still shows the same.
+    /// Where that would take long to tell, the answer is no.
+    pub fn only_grows(&self, from: MapsSnapshot, to: MapsSnapshot) -> bool {
+        let is_later = from.space == to.space && from.now <= to.now && from.soon <= to.soon;
+        if !is_later || from.is_kernel() || from.after_exec != 0 || to.after_exec != 0 {
+            return false;
+        }
+        let shown = |found: Lookup| {
+            let mapping = self.mapping(found.mapping?);
+            Some((mapping.object, mapping.bias(), mapping.class, found.beneath))
+        };
+        let made = self.own_indexes(from.space).into_iter().flat_map(|index| {
+            let made_before = |limit| index.ids.partition_point(|&id| id < limit);
+            &index.ids[made_before(from.now)..made_before(to.now)]
+        });
+        let mut lookups = 0;
+        for span in made.map(|&id| self.mapping(id).span) {
+            let mut address = span.start;
+            while address < span.end {
+                let before = self.find(from, address);
+                let after = self.find(to, address);
+                lookups += 1;
+                if lookups > MOST_COMPARED || (before.mapping.is_some() && shown(before) != shown(after)) {
+                    return false;
+                }
+                address = before.range.end.min(after.range.end);
+            }
+        }
+        true
     }
 
     /// The process of a snapshot, then the nearest forebears that had anonymous memory at `address` when they forked.

@@ -9,15 +9,16 @@
 //! cache together, and those that it lacks are looked up together, so that cache misses overlap.
 
 use std::convert::identity;
+use std::hint::select_unpredictable;
 
 use fastreport_format::CpuMode;
-use fastreport_image::MapsSnapshot;
+use fastreport_image::{MapsSnapshot, ObjectId, Spaces};
 use fastreport_units::RuntimeAddr;
 
 use super::batch::SampleBatch;
 use crate::model::stack::FIRST_MARKER;
-use crate::model::{Frame, Location, Run};
-use crate::resolve::{FrameCache, Locator, Scope, Tag};
+use crate::model::{Attribution, Frame, Location, Run};
+use crate::resolve::{FrameCache, Locator, Machine, Scope, Tag};
 
 #[derive(Clone, Copy)]
 struct NewFrame {
@@ -88,7 +89,8 @@ pub struct StackDelta<'a, T> {
 
 /// Turns frames into values of a sink's own, such as the numbers of rows. For each batch, call [`Self::begin`],
 /// [`Self::add`] for each sample, [`Self::resolve`], and then read [`Self::deltas`].
-pub struct StackWalker<T> {
+pub struct StackWalker<'a, T> {
+    spaces: &'a Spaces,
     cache: FrameCache<T>,
     context: u32,
     /// The return addresses in the outermost run of the latest stack, and their tag.
@@ -104,10 +106,11 @@ pub struct StackWalker<T> {
     resolved: Vec<T>,
 }
 
-impl<T: Copy + Default> StackWalker<T> {
-    pub fn new(cache: FrameCache<T>) -> Self {
+impl<'a, T: Copy + Default> StackWalker<'a, T> {
+    pub fn new(machine: &'a Machine) -> Self {
         Self {
-            cache,
+            spaces: &machine.image.spaces,
+            cache: FrameCache::for_worker(),
             context: 0,
             root: Root::default(),
             root_tag: Tag::default(),
@@ -184,10 +187,12 @@ impl<T: Copy + Default> StackWalker<T> {
         self.resolved.clear();
         make(&self.locations, locator, &mut self.resolved);
         debug_assert_eq!(self.resolved.len(), self.locations.len());
-        for (&index, &value) in self.missed.iter().zip(&self.resolved) {
+        for ((&index, &value), location) in self.missed.iter().zip(&self.resolved).zip(&self.locations) {
             let NewFrame { address, tag, .. } = self.frames[index as usize];
             self.values[index as usize] = value;
-            self.cache.put(address, tag, value);
+            let lasts =
+                (location.object != ObjectId::UNMAPPED) & !matches!(location.attribution, Attribution::Recovered(_));
+            self.cache.put(address, select_unpredictable(lasts, tag.lasting(), tag), value);
         }
     }
 
@@ -250,7 +255,7 @@ impl<T: Copy + Default> StackWalker<T> {
 
     #[inline(never)]
     fn start_other_run(&mut self, maps: MapsSnapshot, mode: CpuMode) -> NewFrame {
-        let tag = self.cache.tag(Scope { maps, mode, context: self.context });
+        let tag = self.cache.tag(Scope { maps, mode, context: self.context }, Some(self.spaces));
         self.runs.push(TaggedRun { maps, mode, tag });
         NewFrame { address: RuntimeAddr(0), tag, run: self.runs.len() as u32 - 1 }
     }

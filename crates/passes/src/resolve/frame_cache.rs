@@ -2,11 +2,13 @@
 //!
 //! Stacks are mostly distinct, but their frames repeat. A lookup depends only on the address space and the address, so
 //! a direct-mapped table keyed by those (and by whatever else the sink's answer depends on) is exact.
+//!
+//! A JIT maps more memory many times a second. That changes only what was unmapped, so the other values can outlast it.
 
 use std::hash::BuildHasher;
 
 use fastreport_format::CpuMode;
-use fastreport_image::MapsSnapshot;
+use fastreport_image::{MapsSnapshot, Spaces};
 use fastreport_units::{AddressKind, RuntimeAddr};
 use foldhash::fast::FixedState;
 use prefetch_index::prefetch_index;
@@ -16,7 +18,7 @@ use crate::model::{Frame, Sample};
 const SCOPES: usize = 512;
 
 /// All that a frame's value depends on, but for its address.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Scope {
     pub maps: MapsSnapshot,
     pub mode: CpuMode,
@@ -24,11 +26,21 @@ pub(crate) struct Scope {
     pub context: u32,
 }
 
-/// A [`Scope`] and an [`AddressKind`] in one word. The default stands for no scope.
+/// A [`Scope`] and an [`AddressKind`] in one word. The default stands for no scope. Scopes whose address space has only
+/// grown from one to the next differ just in their *step*.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Tag(u32);
 
 impl Tag {
+    const STEPS: u32 = 0xfe;
+    const ONE_STEP: u32 = 2;
+
+    /// The tag of values that hold at all later steps too.
+    #[inline(always)]
+    pub fn lasting(self) -> Self {
+        Self(self.0 & !Self::STEPS)
+    }
+
     /// The tag of return addresses in the same scope.
     #[inline(always)]
     pub fn of_callers(self) -> Self {
@@ -109,7 +121,7 @@ impl<T: Copy + Default> FrameCache<T> {
     ) {
         self.renew_tags();
         for run in sample.stack.runs() {
-            let mut tag = self.tag(Scope { maps: sample.spaces.of(run.mode), mode: run.mode, context });
+            let mut tag = self.tag(Scope { maps: sample.spaces.of(run.mode), mode: run.mode, context }, None);
             let callers = tag.of_callers();
             let mut addresses = run.addresses;
             if std::mem::take(&mut skips_leaf) {
@@ -143,7 +155,7 @@ impl<T: Copy + Default> FrameCache<T> {
         let shift = self.shift;
         move |address, tag| {
             let slot = &slots[index_of(address, tag, shift)];
-            (slot.value, (slot.address == address) & (slot.tag == tag))
+            (slot.value, (slot.address == address) & ((slot.tag == tag) | (slot.tag == tag.lasting())))
         }
     }
 
@@ -162,29 +174,37 @@ impl<T: Copy + Default> FrameCache<T> {
         is_due
     }
 
-    /// The tag of exact addresses in a scope.
+    /// The tag of exact addresses in a scope. With the `spaces`, it follows on from an earlier scope's if it can.
     #[inline(always)]
-    pub(crate) fn tag(&mut self, scope: Scope) -> Tag {
+    pub(crate) fn tag(&mut self, scope: Scope, spaces: Option<&Spaces>) -> Tag {
         let side = usize::from(scope.mode == CpuMode::Kernel);
         if self.latest[side].1 == Tag::default() || self.latest[side].0 != scope {
-            self.latest[side] = (scope, self.find_tag(scope));
+            self.latest[side] = (scope, self.find_tag(scope, spaces));
         }
         self.latest[side].1
     }
 
     #[inline(never)]
-    fn find_tag(&mut self, scope: Scope) -> Tag {
-        let (known, tag) = &mut self.scopes[FixedState::default().hash_one(scope) as usize % SCOPES];
-        if *tag == Tag::default() || *known != scope {
-            self.last_tag += 2;
-            *known = scope;
-            *tag = Tag(self.last_tag);
+    fn find_tag(&mut self, scope: Scope, spaces: Option<&Spaces>) -> Tag {
+        let hash = FixedState::default().hash_one((scope.maps.family(), scope.mode, scope.context));
+        let (known, tag) = &mut self.scopes[hash as usize % SCOPES];
+        let is_used = *tag != Tag::default();
+        if is_used && *known == scope {
+            return *tag;
         }
+        let may_step = is_used && tag.0 & Tag::STEPS != Tag::STEPS && *known == Scope { maps: known.maps, ..scope };
+        if may_step && spaces.is_some_and(|spaces| spaces.only_grows(known.maps, scope.maps)) {
+            tag.0 += Tag::ONE_STEP;
+        } else {
+            self.last_tag += Tag::STEPS + Tag::ONE_STEP;
+            *tag = Tag(self.last_tag + Tag::ONE_STEP);
+        }
+        *known = scope;
         *tag
     }
 }
 
 #[inline(always)]
 fn index_of(address: RuntimeAddr, tag: Tag, shift: u32) -> usize {
-    ((address.0 ^ u64::from(tag.0) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
+    ((address.0 ^ u64::from(tag.lasting().0) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
 }
