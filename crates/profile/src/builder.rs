@@ -10,9 +10,7 @@ use rayon::prelude::*;
 use crate::counts::{Counted, StackCounts};
 use crate::intern::{Interner, ranked};
 use crate::model::Node;
-use crate::{
-    Activity, Context, ContextId, Frame, FrameId, Object, ObjectId, Profile, Recording, StackId, Trust, Weight,
-};
+use crate::{Activity, Context, ContextId, Frame, FrameId, Object, ObjectId, Profile, Recording, Trust, Weight};
 
 /// A profile under construction. Its ids mean nothing to another builder, or to the finished profile.
 #[derive(Clone, Debug, Default)]
@@ -59,13 +57,9 @@ impl Builder {
         ContextId(self.contexts.intern(context))
     }
 
-    /// Interns the stack that has these frames, from the root to the sampled one.
-    pub fn stack(&mut self, frames: impl IntoIterator<Item = FrameId>) -> StackId {
-        self.own.stack(&Vec::from_iter(frames))
-    }
-
-    pub fn add(&mut self, context: ContextId, stack: StackId, time: Option<NonZeroU64>, weight: Weight) {
-        self.own.add(context, stack, time, weight);
+    /// Adds samples of the stack that has these frames, from the root to the sampled one.
+    pub fn add(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
+        self.own.add(context, frames, time, weight);
     }
 
     /// Adds what workers have counted. For each of their numbers, `frames` has this builder's id and `contexts` what it

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use crate::merge::{Paths, merge};
 use crate::model::Node;
 use crate::open_table::{Entry, OpenTable};
+use crate::stack_queue::StackQueue;
 use crate::trie::Trie;
 use crate::{ContextId, FrameId, Row, StackCursor, StackId, Weight};
 
@@ -41,84 +42,80 @@ impl Entry for Untimed {
 #[derive(Clone, Debug, Default)]
 pub struct StackCounts {
     trie: Trie,
-    /// The previous stack from its root, and the id of each prefix. Successive samples share most of it.
-    previous: Vec<FrameId>,
-    prefixes: Vec<StackId>,
-    rows: OpenTable<Untimed>,
+    /// The rows have yet to get their stacks.
+    queue: StackQueue<Row>,
+    rows: Rows,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Rows {
+    summed: OpenTable<Untimed>,
+    /// Their places in `summed` are being fetched.
     waiting: Vec<Untimed>,
-    /// The rows that are not worth looking for among the others, as they rarely repeat.
+    /// Those that are not worth looking for, as they rarely repeat: the ones with a time, or all if `are_distinct`.
     listed: Vec<Row>,
+    are_distinct: bool,
 }
 
 impl StackCounts {
-    /// Interns the stack that has these frames, from the root to the sampled one.
-    #[inline]
-    pub fn stack(&mut self, frames: &[FrameId]) -> StackId {
-        let shared = shared_prefix(&self.previous, frames);
-        self.previous.truncate(shared);
-        self.prefixes.truncate(shared);
-        self.previous.extend_from_slice(&frames[shared..]);
-        let last = |prefixes: &[StackId]| prefixes.last().copied().unwrap_or_default();
-        self.trie.descend(last(&self.prefixes).0, &frames[shared..], &mut self.prefixes);
-        last(&self.prefixes)
+    /// For rows that were summed before.
+    pub fn of_distinct_rows() -> Self {
+        Self { rows: Rows { are_distinct: true, ..Rows::default() }, ..Self::default() }
     }
 
+    /// Adds samples of the stack that has these frames, from the root to the sampled one.
     #[inline]
-    pub fn add(&mut self, context: ContextId, stack: StackId, time: Option<NonZeroU64>, weight: Weight) {
-        if time.is_some() {
-            return self.list(Row { context, stack, time, weight });
+    pub fn add(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
+        if self.queue.push(frames, Row { context, stack: StackId::default(), time, weight }) {
+            self.add_queued();
         }
-        self.rows.prefetch(self.waiting.push_mut(Untimed { context, stack, weight }));
+    }
+
+    #[inline(never)]
+    fn add_queued(&mut self) {
+        self.queue.drain(&mut self.trie, |stack, &row| self.rows.add(Row { stack: StackId(stack), ..row }));
+    }
+
+    /// About what it takes, with its indexes.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        let rows = self.rows.summed.len() + self.rows.listed.len();
+        2 * (self.trie.len() * size_of::<Node>() + rows * size_of::<Row>())
+    }
+
+    /// Frees the indexes, which take most of the memory.
+    pub fn finish(mut self) -> Counted {
+        self.add_queued();
+        Counted { stacks: self.trie.into_nodes(), rows: self.rows.into_list() }
+    }
+}
+
+impl Rows {
+    #[inline(always)]
+    fn add(&mut self, row @ Row { context, stack, time, weight }: Row) {
+        if time.is_some() || self.are_distinct {
+            return self.listed.push(row);
+        }
+        self.summed.prefetch(self.waiting.push_mut(Untimed { context, stack, weight }));
         if self.waiting.len() == WAITING_ROWS {
             self.add_waiting();
-        }
-    }
-
-    /// Adds a row that is likely to be new.
-    #[inline]
-    pub(crate) fn list(&mut self, row: Row) {
-        match self.listed.last_mut() {
-            Some(last) if order(last) == order(&row) => last.weight += row.weight,
-            _ => self.listed.push(row),
         }
     }
 
     #[inline(never)]
     fn add_waiting(&mut self) {
         for row in self.waiting.drain(..) {
-            self.rows.find_or_add(Untimed { weight: Weight::default(), ..row }).weight += row.weight;
+            self.summed.find_or_add(Untimed { weight: Weight::default(), ..row }).weight += row.weight;
         }
     }
 
-    /// About what it takes, with its indexes.
-    #[inline]
-    pub fn bytes(&self) -> usize {
-        2 * (self.trie.len() * size_of::<Node>() + (self.rows.len() + self.listed.len()) * size_of::<Row>())
-    }
-
-    /// Frees the indexes, which take most of the memory.
-    pub fn finish(mut self) -> Counted {
+    fn into_list(mut self) -> Vec<Row> {
         self.add_waiting();
-        let stacks = self.trie.into_nodes();
-        let mut rows = self.listed;
-        rows.reserve_exact(self.rows.len());
-        rows.extend(self.rows.into_entries().map(|Untimed { context, stack, weight }| Row {
-            context,
-            stack,
-            time: None,
-            weight,
-        }));
-        Counted { stacks, rows }
+        let row = |Untimed { context, stack, weight }| Row { context, stack, time: None, weight };
+        self.listed.reserve_exact(self.summed.len());
+        self.listed.extend(self.summed.into_entries().map(row));
+        self.listed
     }
-}
-
-/// How many frames two stacks have in common from their roots.
-#[inline(always)]
-fn shared_prefix(a: &[FrameId], b: &[FrameId]) -> usize {
-    let all_equal =
-        |(a, b): &(&[FrameId; 8], &[FrameId; 8])| (0..8).fold(0, |differ, at| differ | (a[at].0 ^ b[at].0)) == 0;
-    let count = 8 * a.as_chunks().0.iter().zip(b.as_chunks().0).take_while(all_equal).count();
-    count + a[count..].iter().zip(&b[count..]).take_while(|(a, b)| a == b).count()
 }
 
 /// Finished [`StackCounts`]: rows, which may repeat, with the trie of their stacks.

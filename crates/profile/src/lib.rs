@@ -14,6 +14,7 @@ mod model;
 mod open_table;
 #[cfg(feature = "parquet")]
 mod saved;
+mod stack_queue;
 mod table;
 mod tree;
 mod trie;

@@ -1,6 +1,8 @@
 //! A trie of stacks, to which a worker adds as it meets them.
 
-use crate::model::{FrameId, Node, StackId};
+use prefetch_index::prefetch_index;
+
+use crate::model::{FrameId, Node};
 use crate::open_table::{Entry, OpenTable};
 
 /// Most nodes are added just after their parents, as the new end of a path. Those are found by their position, which
@@ -55,25 +57,32 @@ impl Trie {
         id
     }
 
-    /// Goes from `parent` through `frames`, and pushes the node of each step onto `path`.
+    /// Makes the next [`Self::descend`] quicker.
     #[inline(always)]
-    pub fn descend(&mut self, mut parent: u32, mut frames: &[FrameId], path: &mut Vec<StackId>) {
-        while parent as usize + 1 < self.nodes.len()
-            && let Some(frame) = frames.split_off_first()
-        {
-            let child = self.child(parent, frame.0);
-            if child != parent + 1
-                && let Some(next) = frames.first()
-            {
-                // The next step is far away in the list, and perhaps in the index. So the two misses overlap.
-                self.index.prefetch(&Indexed { node: Node { parent: child, item: next.0 }, id: 0 });
-            }
-            path.push(StackId(child));
-            parent = child;
-        }
-        // What is left lies below the newest node.
-        path.extend((self.id_after(0)..self.id_after(frames.len())).map(StackId));
-        self.nodes.extend(frames.iter().zip(parent..).map(|(frame, parent)| Node { parent, item: frame.0 }));
+    pub fn prefetch(&self, parent: u32, frame: FrameId) {
+        prefetch_index(&self.nodes, parent as usize + 1);
+        prefetch_index(&self.nodes, parent as usize + 9);
+        self.index.prefetch(&Indexed { node: Node { parent, item: frame.0 }, id: 0 });
+    }
+
+    /// Goes from `parent` through the first of the `frames`, and on while the nodes lie together. It takes those frames,
+    /// and pushes their nodes onto `path`.
+    #[inline(always)]
+    pub fn descend(&mut self, parent: u32, frames: &mut &[FrameId], path: &mut Vec<u32>) {
+        let Some(first) = frames.split_off_first() else { return };
+        let child = self.child(parent, first.0);
+        let onward = frames.iter().zip(child..).map(|(frame, parent)| Node { parent, item: frame.0 });
+        let count = if child as usize + 1 == self.nodes.len() {
+            let end = self.id_after(frames.len());
+            self.nodes.extend(onward);
+            end - child - 1
+        } else if child == parent + 1 {
+            onward.zip(&self.nodes[child as usize + 1..]).take_while(|(wanted, node)| wanted == *node).count() as u32
+        } else {
+            0
+        };
+        path.extend(child..child + 1 + count);
+        *frames = &frames[count as usize..];
     }
 
     /// The id of the node that is added after so many others.

@@ -22,8 +22,12 @@ fn run(program: &str, build_id: &str, costs: impl IntoIterator<Item = (FrameName
                 site: Default::default(),
             })
         });
-        let stack = builder.stack(frames);
-        builder.add(context, stack, None, Weight { samples: samples as u64, period: samples as u64 * 1000 });
+        builder.add(
+            context,
+            &Vec::from_iter(frames),
+            None,
+            Weight { samples: samples as u64, period: samples as u64 * 1000 },
+        );
     }
     builder.finish()
 }

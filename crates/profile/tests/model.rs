@@ -62,8 +62,7 @@ fn build(samples: &[Sample]) -> Profile {
         let context = ContextId::new(contexts.intern(context));
         let weight = Weight { samples: 1, period: sample.period };
         let time = if sample.task == 0 { NonZeroU64::new(sample.time) } else { None };
-        let stack = counts.stack(&frames);
-        counts.add(context, stack, time, weight);
+        counts.add(context, &frames, time, weight);
         builder.recording(Recording::default()).add(&event, cpu, sample.time, weight);
         builder.add_trust(&Trust { samples: 1, exact: 1, ..Trust::default() });
     }
@@ -164,8 +163,7 @@ fn a_profile_of_several_row_groups_loads_back() {
     };
     let frames: Vec<_> = (0..300).map(&mut frame).collect();
     for (&caller, &callee) in frames.iter().flat_map(|caller| frames.iter().map(move |callee| (caller, callee))) {
-        let stack = builder.stack([caller, callee]);
-        builder.add(context, stack, None, Weight { samples: 1, period: u64::MAX - callee.index() as u64 });
+        builder.add(context, &[caller, callee], None, Weight { samples: 1, period: u64::MAX - callee.index() as u64 });
     }
     let (profile, mut file) = (builder.finish(), Vec::new());
     profile.save(&mut file).unwrap();
@@ -196,8 +194,7 @@ fn other_readers_find_the_names_of_each_stack_however_many_there_are() {
                 })
             };
             let frames = Vec::from_iter((0..row % 300).map(frame));
-            let stack = builder.stack(frames);
-            builder.add(context, stack, None, Weight { samples: 1, period: 1 });
+            builder.add(context, &frames, None, Weight { samples: 1, period: 1 });
         }
         let profile = builder.finish();
         let mut file = Vec::new();

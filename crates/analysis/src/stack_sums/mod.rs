@@ -52,10 +52,9 @@ impl StackSums {
         let parts = shards.iter().map(HashTable::len).sum::<usize>() / PART_SUMS + 1;
         let shards_each = shards.len().div_ceil(parts);
         let count = |shards: Vec<HashTable<Sum>>| {
-            let mut counts = StackCounts::default();
+            let mut counts = StackCounts::of_distinct_rows();
             for sum in shards.into_iter().flatten() {
-                let stack = counts.stack(sum.frames());
-                counts.add(sum.context(), stack, None, sum.weight);
+                counts.add(sum.context(), sum.frames(), None, sum.weight);
             }
             counts.finish()
         };
@@ -140,8 +139,7 @@ impl<'a> LocalSums<'a> {
 
     #[inline(never)]
     fn add_long(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
-        let stack = self.long.stack(frames);
-        self.long.add(context, stack, time, weight);
+        self.long.add(context, frames, time, weight);
         if self.long.bytes() >= self.known_bytes + STEP_BYTES {
             self.known_bytes += STEP_BYTES;
             self.shared.bytes.fetch_add(STEP_BYTES, Relaxed);

@@ -19,9 +19,7 @@ use super::{
     FRAMES_KEY, GROUP_ROWS, LoadError, OBJECTS_KEY, RECORDINGS_KEY, SCHEMA, SavedRecording, TRUST_KEY, VERSION,
     checksum, find_seal,
 };
-use crate::{
-    Builder, Context, ContextId, Counted, Frame, FrameId, Interner, Object, Profile, Row, StackCounts, Weight,
-};
+use crate::{Builder, Context, ContextId, Counted, Frame, FrameId, Interner, Object, Profile, StackCounts, Weight};
 
 const BATCH_ROWS: usize = 256;
 
@@ -101,7 +99,7 @@ fn decode_group(group: &dyn RowGroupReader, number_of: &dyn Fn(Context) -> Conte
     if group.metadata().num_rows() > GROUP_ROWS as i64 {
         return Err(damaged("a group has too many rows"));
     }
-    let mut counts = StackCounts::default();
+    let mut counts = StackCounts::of_distinct_rows();
     let mut texts =
         Column::<ByteArrayType>::open(group, ["event", "host", "recording", "comm", "process_name", "thread_name"])?;
     let mut ids = Column::<Int32Type>::open(group, ["pid", "tid", "cpu"])?;
@@ -128,11 +126,10 @@ fn decode_group(group: &dyn RowGroupReader, number_of: &dyn Fn(Context) -> Conte
 
         stack.clear();
         stack.extend(stacks[0].next()?.iter().map(|frame| FrameId(frame.cast_unsigned())));
-        let stack = counts.stack(&stack);
         let mut number = |index: usize| numbers[index].scalar().map(|value| value.unwrap_or(0).cast_unsigned());
         let time = NonZeroU64::new(number(0)?);
         let weight = Weight { samples: number(1)?, period: number(2)? };
-        counts.list(Row { context: context_id, stack, time, weight });
+        counts.add(context_id, &stack, time, weight);
     }
     Ok(counts.finish())
 }
