@@ -174,3 +174,16 @@ impl<'a> Words<'a> {
 pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]
 }
+
+#[test]
+fn the_first_high_word_is_found_wherever_it_lies() {
+    const LIMIT: u64 = -4095i64 as u64;
+    for (endian, bytes) in [(Endian::Little, u64::to_le_bytes as fn(u64) -> [u8; 8]), (Endian::Big, u64::to_be_bytes)] {
+        for low in [0xffff_ffff, LIMIT - 1] {
+            for at in 0..=20 {
+                let words = Vec::from_iter((0..20).map(|index| bytes(if index == at { LIMIT } else { low })));
+                assert_eq!(Words::new(words.as_flattened(), endian).count_below(LIMIT), at);
+            }
+        }
+    }
+}

@@ -168,9 +168,10 @@ impl Counted {
     }
 }
 
+/// By context, stack and time. One number is compared without a branch.
 #[inline(always)]
-fn order(row: &Row) -> (u64, Option<NonZeroU64>) {
-    (u64::from(row.context.0) << 32 | u64::from(row.stack.0), row.time)
+fn order(row: &Row) -> u128 {
+    u128::from(row.context.0) << 96 | u128::from(row.stack.0) << 64 | u128::from(row.time.map_or(0, NonZeroU64::get))
 }
 
 /// Merges sorted lists of rows. Each job takes one range of the order from all of them.
@@ -199,7 +200,9 @@ fn add_up(lists: Vec<Vec<Row>>) -> Vec<Row> {
     };
     let sums = Vec::from_par_iter((0..starts.len()).into_par_iter().map(sum_of));
     drop(lists);
-    sums.concat()
+    let mut all = Vec::with_capacity(sums.iter().map(Vec::len).sum());
+    sums.into_iter().for_each(|rows| all.extend(rows));
+    all
 }
 
 #[test]

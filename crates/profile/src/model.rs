@@ -14,7 +14,7 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
-use crate::{Activity, Trust, Weight};
+use crate::{Activity, StackCursor, Trust, Weight};
 
 /// What perf calls an address outside every mapping.
 pub const UNKNOWN: &str = "[unknown]";
@@ -253,7 +253,12 @@ impl Profile {
 
     /// Each context with its rows.
     pub fn by_context(&self) -> impl Iterator<Item = (&Context, &[Row])> {
-        self.rows.chunk_by(|a, b| a.context == b.context).map(|rows| (self.context(rows[0].context), rows))
+        let mut rest = &self.rows[..];
+        std::iter::from_fn(move || {
+            let id = rest.first()?.context;
+            let own = rest.split_off(..rest.partition_point(|row| row.context == id))?;
+            Some((self.context(id), own))
+        })
     }
 
     /// Each event with its total, the most sampled first.
@@ -265,6 +270,10 @@ impl Profile {
         let mut totals: Vec<_> = totals.into_iter().collect();
         totals.sort_by_key(|(_, total)| Reverse(total.samples));
         totals
+    }
+
+    pub fn cursor(&self) -> StackCursor<'_> {
+        StackCursor::new(&self.stacks)
     }
 
     /// The frames of a stack, from the sampled one to the root.
@@ -304,9 +313,8 @@ impl Profile {
 pub struct StackFold<'a, T> {
     stacks: &'a [Node],
     root: T,
-    /// For each stack, the round in which it was last folded, and the result.
-    folded: Vec<(u32, T)>,
-    round: u32,
+    /// For each stack, the result if it has been folded.
+    folded: Vec<Option<T>>,
     path: Vec<u32>,
 }
 
@@ -314,26 +322,20 @@ impl<'a, T: Copy> StackFold<'a, T> {
     /// `root` is the value of the empty stack.
     pub fn new(profile: &'a Profile, root: T) -> Self {
         let stacks = &profile.stacks;
-        Self { stacks, root, folded: vec![(0, root); stacks.len()], round: 1, path: Vec::new() }
-    }
-
-    /// Forgets all results, and starts from another root.
-    pub fn restart(&mut self, root: T) {
-        self.root = root;
-        self.round += 1;
+        Self { stacks, root, folded: vec![None; stacks.len()], path: Vec::new() }
     }
 
     #[inline]
     pub fn fold(&mut self, stack: StackId, mut step: impl FnMut(T, FrameId) -> T) -> T {
         let mut at = stack.0;
-        while at != 0 && self.folded[at as usize].0 != self.round {
+        while at != 0 && self.folded[at as usize].is_none() {
             self.path.push(at);
             at = self.stacks[at as usize].parent;
         }
-        let mut value = if at == 0 { self.root } else { self.folded[at as usize].1 };
+        let mut value = self.folded[at as usize].unwrap_or(self.root);
         while let Some(at) = self.path.pop() {
             value = step(value, FrameId(self.stacks[at as usize].item));
-            self.folded[at as usize] = (self.round, value);
+            self.folded[at as usize] = Some(value);
         }
         value
     }

@@ -1,12 +1,13 @@
 //! The listings of the functions in which a profile has the most samples.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use fastreport_disassemble::Syntax;
 use fastreport_passes::model::{Error, EventInfo};
 use fastreport_passes::recording::Recording;
-use fastreport_profile::{FrameName, Profile};
+use fastreport_profile::{FrameName, Profile, Row, Weight};
+use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::functions::{AnnotatedFunction, Annotation};
@@ -19,6 +20,7 @@ use crate::query::Query;
 /// For each event.
 const MOST_FUNCTIONS: usize = 20;
 const MOST_EVENTS: usize = 8;
+const JOB_ROWS: usize = 1 << 14;
 
 /// One function under one event, with the names that a profile has for them.
 pub struct HotFunction {
@@ -60,7 +62,7 @@ impl HotFunction {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct FunctionKey<'a> {
     event: &'a str,
     object: &'a str,
@@ -69,24 +71,36 @@ struct FunctionKey<'a> {
 
 fn hottest<'a>(profile: &'a Profile) -> BTreeSet<FunctionKey<'a>> {
     let of_event = |event: &'a str| {
-        let mut by_frame = vec![0u64; profile.frames().len()];
-        let rows = profile.by_context().filter(|(context, _)| *context.event == *event).flat_map(|(_, rows)| rows);
-        for row in rows {
-            if let Some(host) = profile.stack(row.stack).find(|&frame| !profile.frame(frame).inlined) {
-                by_frame[host.index()] = by_frame[host.index()].saturating_add(row.weight.period);
-            }
-        }
-        let mut periods = BTreeMap::<_, u64>::new();
-        for (frame, period) in profile.frames().iter().zip(by_frame).filter(|&(_, period)| period > 0) {
-            if let FrameName::Function(name) = &frame.place {
+        let rows = profile.by_context().filter(|(context, _)| *context.event == *event);
+        let mut periods = HashMap::<_, u64>::default();
+        let parts = Vec::from_iter(rows.flat_map(|(_, rows)| rows.chunks(JOB_ROWS)));
+        for (frame, period) in profile.frames().iter().zip(own_periods(profile, &parts)) {
+            if let (FrameName::Function(name), 1..) = (&frame.place, period) {
                 let key = FunctionKey { event, object: &profile.object(frame.object).name, name };
                 let sum = periods.entry(key).or_default();
                 *sum = sum.saturating_add(period);
             }
         }
         let mut ranked = Vec::from_iter(periods);
-        ranked.sort_by_key(|&(_, period)| Reverse(period));
+        ranked.sort_unstable_by_key(|&(key, period)| (Reverse(period), key));
         ranked.into_iter().take(MOST_FUNCTIONS).map(|(key, _)| key)
     };
     profile.events().into_iter().take(MOST_EVENTS).map(|(event, _)| event).flat_map(of_event).collect()
+}
+
+/// By frame, the period of the rows that were sampled in it or in what is inlined into it.
+fn own_periods(profile: &Profile, parts: &[&[Row]]) -> Vec<u64> {
+    let is_inlined = Vec::from_iter(profile.frames().iter().map(|frame| frame.inlined));
+    let hosts = |rows: &&[Row]| {
+        let host = |rows: &[Row]| {
+            let host = profile.stack(rows[0].stack).find(|frame| !is_inlined[frame.index()])?;
+            Some((host, rows.iter().map(|row| row.weight).sum::<Weight>().period))
+        };
+        Vec::from_iter(rows.chunk_by(|a, b| a.stack == b.stack).filter_map(host))
+    };
+    let mut periods = vec![0u64; is_inlined.len()];
+    for (host, period) in Vec::from_par_iter(parts.par_iter().map(hosts)).into_iter().flatten() {
+        periods[host.index()] = periods[host.index()].saturating_add(period);
+    }
+    periods
 }

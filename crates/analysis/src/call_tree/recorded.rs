@@ -13,7 +13,8 @@ use crate::table::SymbolKey;
 use crate::table::layout::RowKey;
 
 /// So many rows are worth a trie of their own.
-const LEAST_PART_ROWS: usize = 1 << 15;
+const LEAST_PART_ROWS: usize = 1 << 13;
+const PARTS_PER_THREAD: usize = 4;
 const RARE: Token = Token { node: NodeId::RARE, tree: None };
 
 /// What the recorded words stand for, now that it is known which candidates are large.
@@ -45,7 +46,7 @@ impl Forecast {
         let own = Vec::from_iter(counted.rows().iter().copied().filter(|row| tokens.root(row).is_some()));
         let mut all = counted.rows().to_vec();
         all.par_sort_unstable_by_key(|row| row.stack);
-        let part_rows = all.len().div_ceil(rayon::current_num_threads()).max(LEAST_PART_ROWS);
+        let part_rows = all.len().div_ceil(PARTS_PER_THREAD * rayon::current_num_threads()).max(LEAST_PART_ROWS);
         let trie = |add: &dyn Fn(&mut Filler<'_, &[Token]>)| {
             let mut trie = Trie::with_room(slots, 0);
             let mut filler = trie.filler(&tokens.all[..]);
@@ -53,8 +54,12 @@ impl Forecast {
             filler.finish();
             trie
         };
-        let called = all.par_chunks(part_rows).map(|rows| trie(&|filler| add_stacks(filler, &counted, rows)));
-        let own = own.par_chunks(part_rows).map(|rows| trie(&|filler| add_own_stacks(filler, &counted, rows, &tokens)));
+        let called =
+            all.par_chunks(part_rows).with_max_len(1).map(|rows| trie(&|filler| add_stacks(filler, &counted, rows)));
+        let own = own
+            .par_chunks(part_rows)
+            .with_max_len(1)
+            .map(|rows| trie(&|filler| add_own_stacks(filler, &counted, rows, &tokens)));
         (trees, Forest(called.chain(own).collect()))
     }
 }

@@ -16,7 +16,7 @@ use parquet::schema::types::ColumnDescPtr;
 use zstd::bulk::Compressor;
 
 use crate::intern::Interner;
-use crate::{FrameId, Profile, Row, StackCursor};
+use crate::{FrameId, Profile, Row};
 
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -37,7 +37,7 @@ pub(super) fn names(
 ) -> Result<(Bytes, ColumnCloseResult)> {
     let mut used = Interner::default();
     let mut codes = vec![None; label_of.len()];
-    let mut cursor = StackCursor::new(&profile.stacks);
+    let mut cursor = profile.cursor();
     for row in rows {
         for frame in cursor.move_to(row.stack).1 {
             codes[frame.index()].get_or_insert_with(|| used.intern(label_of[frame.index()]));
@@ -139,7 +139,7 @@ impl Chunk {
         encoding: Encoding,
         value: impl Fn(FrameId) -> [u8; N],
     ) -> Result<()> {
-        let mut cursor = StackCursor::new(&profile.stacks);
+        let mut cursor = profile.cursor();
         let mut stack = Vec::new();
         let mut values = Vec::new();
         let mut page = Vec::new();

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
-use fastreport_profile::{Profile, StackFold, StackId, Weight};
+use fastreport_profile::{Context, Profile, Row, StackId, Weight};
 use foldhash::HashMap;
 use rayon::prelude::*;
 
@@ -25,8 +25,8 @@ struct Node {
 }
 
 #[derive(Clone, Copy)]
-struct Cell {
-    node: u32,
+struct Cell<Stack = u32> {
+    node: Stack,
     place: Placement,
     weight: Weight,
 }
@@ -39,6 +39,7 @@ struct Placement {
     step: Option<NonZeroU64>,
 }
 
+const JOB_ITEMS: usize = 1 << 14;
 const ROOT: Node = Node { parent: 0, name: 0, depth: 0 };
 
 /// Adds a child, and returns its number.
@@ -54,29 +55,52 @@ impl Stacks {
         for (context, rows) in profile.by_context().filter(|(context, _)| &*context.event == event) {
             commands.entry(names.of_contexts[rows[0].context.index()]).or_default().push((context, rows));
         }
-        let sorted = commands.into_par_iter().map(|(command, contexts)| {
-            let mut rows = Vec::<(StackId, Placement, Weight)>::new();
-            for (context, own) in contexts {
-                let thread = threads[own[0].context.index()];
+        let of_command = |(command, contexts): (u32, Vec<(&Context, &[Row])>)| {
+            let mut cells = Vec::with_capacity(contexts.iter().map(|(_, rows)| rows.len()).sum());
+            for (context, rows) in contexts {
+                let thread = threads[rows[0].context.index()];
                 let place = |step| Placement { thread, cpu: context.cpu, step };
-                rows.extend(own.iter().map(|row| (row.stack, place(row.time), row.weight)));
+                cells.extend(rows.iter().map(|row| Cell {
+                    node: row.stack,
+                    place: place(row.time),
+                    weight: row.weight,
+                }));
             }
             // Those of each context are in order already, so this only merges.
-            rows.par_sort_by_key(|&(stack, place, _)| (stack, place));
-            (command, rows)
-        });
-        // A profile's stacks are numbered depth first, so taking them in order makes the nodes so too.
+            cells.par_sort_by(|a, b| a.node.cmp(&b.node).then_with(|| a.place.cmp(&b.place)));
+            Self::of_command(profile, names, command, cells)
+        };
+        let mut all = Self { nodes: vec![ROOT], cells: Vec::new() };
+        Vec::from_par_iter(commands.into_par_iter().map(of_command)).into_iter().for_each(|part| all.append(part));
+        all
+    }
+
+    /// `cells` are in order. A profile's stacks are numbered depth first, so the new nodes are too.
+    fn of_command(profile: &Profile, names: &Names, command: u32, cells: Vec<Cell<StackId>>) -> Self {
         let mut nodes = vec![ROOT];
-        let mut cells = Vec::new();
-        let mut stacks = StackFold::new(profile, 0);
-        for (command, rows) in Vec::from_par_iter(sorted) {
-            stacks.restart(push(&mut nodes, 0, command));
-            cells.extend(rows.into_iter().map(|(stack, place, weight)| {
-                let node = stacks.fold(stack, |parent, frame| push(&mut nodes, parent, names.of_frames[frame.index()]));
-                Cell { node, place, weight }
-            }));
-        }
+        let mut path = vec![push(&mut nodes, 0, command)];
+        let mut cursor = profile.cursor();
+        let placed = |Cell { node: stack, place, weight }| {
+            let (kept, new) = cursor.move_to(stack);
+            path.truncate(1 + kept);
+            let mut node = path[kept];
+            for frame in new {
+                node = *path.push_mut(push(&mut nodes, node, names.of_frames[frame.index()]));
+            }
+            Cell { node, place, weight }
+        };
+        let cells = cells.into_iter().map(placed).collect();
         Self { nodes, cells }
+    }
+
+    /// Hangs the commands of `other` under the root, after its own.
+    fn append(&mut self, other: Self) {
+        let shift = self.nodes.len() as u32 - 1;
+        let moved = |node: &Node| Node { parent: if node.parent == 0 { 0 } else { node.parent + shift }, ..*node };
+        self.nodes.par_extend(other.nodes[1..].par_iter().with_min_len(JOB_ITEMS).map(moved));
+        self.cells.par_extend(
+            other.cells.par_iter().with_min_len(JOB_ITEMS).map(|cell| Cell { node: cell.node + shift, ..*cell }),
+        );
     }
 
     pub fn node_count(&self) -> usize {
