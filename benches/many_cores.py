@@ -17,7 +17,9 @@ import struct
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from side_by_side import (
@@ -38,7 +40,9 @@ from side_by_side import (
 )
 
 WORKERS = 64
+CORE = min(os.sched_getaffinity(0))
 TURN_NANOSECONDS = 200_000
+GLANCE_SECONDS = 50e-6
 SCHED_SETATTR = {"x86_64": 314, "aarch64": 274}
 TRACEPOINTS = "sched:sched_waking,sched:sched_wakeup_new,syscalls:sys_enter_sched_yield"
 EVENT = re.compile(r" *(?P<tid>-?\d+) +(?P<time>[\d.]+): +(?P<text>.*)")
@@ -56,6 +60,8 @@ class Machine:
         self.yielded_at: dict[int, float] = {}
         self.cpu_seconds = 0.0
         self.seconds = 0.0
+        self.turn_started = time
+        self.before_turn = (0.0, 0.0)
 
     def step(self, tid: int, time: float, text: str) -> None:
         if self.running is not None:
@@ -72,11 +78,17 @@ class Machine:
         elif "SWITCH IN" in text:
             self.running = tid
             self.ready.add(tid)
+            self.turn_started = time
+            self.before_turn = (self.cpu_seconds, self.seconds)
         elif "SWITCH OUT" in text or "PERF_RECORD_EXIT" in text:
             self.running = None
             # A worker that yields is looking for work, and has none.
-            if "preempt" not in text or time - self.yielded_at.get(tid, 0) < 50e-6:
+            has_yielded = time - self.yielded_at.get(tid, 0) < GLANCE_SECONDS
+            if "preempt" not in text or has_yielded:
                 self.ready.discard(tid)
+            # If that was all of its turn, it would have held up nobody on a core of its own.
+            if has_yielded and time - self.turn_started < GLANCE_SECONDS:
+                self.cpu_seconds, self.seconds = self.before_turn
 
 
 def replay(lines: Iterable[str]) -> Machine:
@@ -90,8 +102,28 @@ def replay(lines: Iterable[str]) -> Machine:
     return machine
 
 
+@contextmanager
+def ticking() -> Iterator[None]:
+    """The kernel ends a turn only when it looks, which may be every 4 ms. A thread that wakes on the core makes it look."""
+    stop = threading.Event()
+
+    def tick() -> None:
+        os.sched_setaffinity(0, [CORE])
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+        while not stop.wait(TURN_NANOSECONDS / 1e9):
+            pass
+
+    ticker = threading.Thread(target=tick)
+    ticker.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        ticker.join()
+
+
 def confine_and_run(command: list[str]) -> None:
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    os.sched_setaffinity(0, [CORE])
     sched_attr = struct.pack("=IIQiIQQQ", 48, os.SCHED_BATCH, 0, 0, 0, TURN_NANOSECONDS, 0, 0)
     if ctypes.CDLL(None).syscall(SCHED_SETATTR[platform.machine()], 0, sched_attr, 0) != 0:
         raise SystemExit("the kernel refuses short turns")
@@ -103,7 +135,8 @@ def simulate(command: Words) -> Machine:
         trace = Path(scratch, "trace")
         record: Words = ["perf", "record", "-qNB", "-m64M", "--switch-events", "-e", TRACEPOINTS, "-o", trace]
         confined: Words = [sys.executable, __file__, "--confine", *command]
-        subprocess.run([*record, "--", *confined], check=True, stdout=subprocess.DEVNULL, env=ENVIRONMENT)
+        with ticking():
+            subprocess.run([*record, "--", *confined], check=True, stdout=subprocess.DEVNULL, env=ENVIRONMENT)
         fields = ["--ns", "-F", "tid,time,event,trace", "--show-switch-events", "--show-task-events"]
         script: Words = ["perf", "script", "-f", "-i", trace, *fields]
         return replay(subprocess.check_output(script, text=True, stderr=subprocess.DEVNULL).splitlines())

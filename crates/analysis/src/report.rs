@@ -57,6 +57,7 @@ impl Report {
         let mut pass = if profile.is_some() { spec.query.pass(true) } else { spec.pass(needs_stacks) };
         let is_read_again = spec.call_graphs.is_some() && pass.stacks && recordings.len() == 1;
         pass.memo = (is_read_again && pass.sums_repeats).then(Memo::default);
+        // Without rows `by_function` beside them, the table's own tell how often each function appears.
         let forecast = match (recordings, layouts.last(), &by_function) {
             ([only], Some(last), None) => only.while_open(|open| Forecast::of(open, &spec, last, &pass))?,
             _ => None,

@@ -9,7 +9,8 @@ use rayon::{ThreadBuilder, ThreadPoolBuilder};
 /// Any that cannot be started leave their share to the others.
 pub fn start(threads: usize) -> io::Result<()> {
     let (announce, unstarted) = unbounded();
-    let put_off = move |worker| announce.send(worker).map_err(|_| io::ErrorKind::BrokenPipe.into());
+    // If no thread is left to start a worker, the pool must still be made.
+    let put_off = move |worker| announce.send(worker).or(Ok(()));
     // This waits until all are running.
     thread::Builder::new()
         .spawn(move || ThreadPoolBuilder::new().num_threads(threads).spawn_handler(put_off).build_global())?;

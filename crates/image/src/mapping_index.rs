@@ -61,7 +61,8 @@ impl<'a> MappingIndex<'a> {
         let newest = |list: &[MappingId]| list[..list.partition_point(|&id| id < before)].last().copied();
         let mut between_edges = *range;
         let found = tree.lists(address, &mut between_edges).filter_map(newest).max();
-        // A heap that grows is mapped anew each time, and the tree has an edge for each step.
+        // A heap that grows is mapped anew each time, and the tree has an edge for each step. So for a recent mapping,
+        // looking at just the newer ones gives a far wider range.
         let made = &self.ids[..self.ids.partition_point(|&id| id < before)];
         let latest = &made[made.len().saturating_sub(LINEAR)..];
         if found.is_some() && found >= latest.first().copied() {

@@ -122,6 +122,17 @@ fn a_heap_that_is_mapped_anew_as_it_grows_stays_one_range() {
 }
 
 #[test]
+fn anonymous_memory_that_grows_over_a_file_is_a_change() {
+    let mut builder = Builder::new(Clock::Ordered, Name(0));
+    builder.map(Some(Pid::new(1)), mapping(10..20, 1, 1, MappingClass::File));
+    builder.map(Some(Pid::new(1)), mapping(10..20, 2, 2, MappingClass::Anonymous));
+    builder.map(Some(Pid::new(1)), mapping(10..30, 3, 2, MappingClass::Anonymous));
+    let spaces = builder.finish().spaces;
+    let at = |time| spaces.process_at(Pid::new(1), Moment(time), &mut { Span::ALL });
+    assert!(!spaces.only_grows(at(2), at(3)));
+}
+
+#[test]
 fn the_recovery_rules_reach_as_far_in_time_as_they_say() {
     const EXEC: u64 = 1_000_000_000;
     const MAPPED: u64 = 2 * EXEC;

@@ -313,8 +313,9 @@ impl Profile {
 pub struct StackFold<'a, T> {
     stacks: &'a [Node],
     root: T,
-    /// For each stack, the result if it has been folded.
-    folded: Vec<Option<T>>,
+    /// For each stack, the round in which it was last folded, and the result.
+    folded: Vec<(u32, T)>,
+    round: u32,
     path: Vec<u32>,
 }
 
@@ -322,20 +323,26 @@ impl<'a, T: Copy> StackFold<'a, T> {
     /// `root` is the value of the empty stack.
     pub fn new(profile: &'a Profile, root: T) -> Self {
         let stacks = &profile.stacks;
-        Self { stacks, root, folded: vec![None; stacks.len()], path: Vec::new() }
+        Self { stacks, root, folded: vec![(0, root); stacks.len()], round: 1, path: Vec::new() }
+    }
+
+    /// Forgets all results, and starts from another root.
+    pub fn restart(&mut self, root: T) {
+        self.root = root;
+        self.round += 1;
     }
 
     #[inline]
     pub fn fold(&mut self, stack: StackId, mut step: impl FnMut(T, FrameId) -> T) -> T {
         let mut at = stack.0;
-        while at != 0 && self.folded[at as usize].is_none() {
+        while at != 0 && self.folded[at as usize].0 != self.round {
             self.path.push(at);
             at = self.stacks[at as usize].parent;
         }
-        let mut value = self.folded[at as usize].unwrap_or(self.root);
+        let mut value = if at == 0 { self.root } else { self.folded[at as usize].1 };
         while let Some(at) = self.path.pop() {
             value = step(value, FrameId(self.stacks[at as usize].item));
-            self.folded[at as usize] = Some(value);
+            self.folded[at as usize] = (self.round, value);
         }
         value
     }

@@ -26,9 +26,10 @@ const ENOUGH_GLIMPSES: f64 = 16.0;
 const THREADS_PER_BUDGET: usize = 32;
 
 pub(crate) struct Forecast {
-    /// The candidates. The number of a token is the slot of its tree, but for those in `unnamed`, which follow.
+    /// The candidates. The token of a named one is the slot of its tree.
     pub(super) trees: HashMap<RowKey, TreeId>,
-    /// A row without a name shows by its run-time address, which may differ from process to process.
+    /// A row without a name shows by its run-time address, which may differ from process to process. These
+    /// tokens are numbered after the slots.
     pub(super) unnamed: Interner<(TreeId, SymbolKey)>,
     /// Stacks of words, by the slot of the tree of the sample's own row.
     pub(super) stacks: StackSums,

@@ -87,7 +87,7 @@ impl Speller<'_> {
         words.push(word);
     }
 
-    /// Adds a stack to `sums`. It belongs whole to the tree of the sample's own row, which so does not start within it.
+    /// Adds a stack to `sums`. The tree of the sample's own row gets all of it, so that tree's start is not marked.
     #[inline(always)]
     fn count(&self, words: &mut [FrameId], &Leaf { tree, weight, .. }: &Leaf, sums: &mut LocalSums<'_>) {
         let own_start = tree.and_then(|_| self.start_of(TreeId::slot(tree), words));

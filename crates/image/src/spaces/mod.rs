@@ -241,7 +241,9 @@ impl Spaces {
         }
         let shown = |found: Lookup| {
             let mapping = self.mapping(found.mapping?);
-            Some((mapping.object, mapping.bias(), mapping.class, found.beneath))
+            // Whether anonymous memory is a copy of the file beneath it is told by its size and place.
+            let copy = found.beneath.map(|file| (file, mapping.span));
+            Some((mapping.object, mapping.bias(), mapping.class, copy))
         };
         let made = self.own_indexes(from.space).into_iter().flat_map(|index| {
             let made_before = |limit| index.ids.partition_point(|&id| id < limit);

@@ -1,5 +1,5 @@
 //! A stable sort of a long list, whose result comes a block at a time. The list gives its memory back as the blocks are
-//! taken, and is never held twice.
+//! taken, so only a block is held twice.
 
 use fastreport_image::parallel::append_all;
 use rayon::prelude::*;

@@ -190,6 +190,7 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
         for ((&index, &value), location) in self.missed.iter().zip(&self.resolved).zip(&self.locations) {
             let NewFrame { address, tag, .. } = self.frames[index as usize];
             self.values[index as usize] = value;
+            // A later mapping can fill a gap, or make exact what a rule has recovered.
             let lasts =
                 (location.object != ObjectId::UNMAPPED) & !matches!(location.attribution, Attribution::Recovered(_));
             self.cache.put(address, select_unpredictable(lasts, tag.lasting(), tag), value);

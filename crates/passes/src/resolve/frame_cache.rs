@@ -26,16 +26,19 @@ pub(crate) struct Scope {
     pub context: u32,
 }
 
-/// A [`Scope`] and an [`AddressKind`] in one word. The default stands for no scope. Scopes whose address space has only
-/// grown from one to the next differ just in their *step*.
+/// A [`Scope`] and an [`AddressKind`] in one word. The default stands for no scope.
+///
+/// Bit 0 is the kind, bits 1 to 7 are the *step*, and the rest is a serial number. While an address space only grows, its
+/// scopes keep the number and take steps from 1 up. Step 0 marks a value that holds at all later steps too.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Tag(u32);
 
 impl Tag {
     const STEPS: u32 = 0xfe;
     const ONE_STEP: u32 = 2;
+    const ONE_NUMBER: u32 = 0x100;
 
-    /// The tag of values that hold at all later steps too.
+    /// The same at step 0.
     #[inline(always)]
     pub fn lasting(self) -> Self {
         Self(self.0 & !Self::STEPS)
@@ -196,7 +199,7 @@ impl<T: Copy + Default> FrameCache<T> {
         if may_step && spaces.is_some_and(|spaces| spaces.only_grows(known.maps, scope.maps)) {
             tag.0 += Tag::ONE_STEP;
         } else {
-            self.last_tag += Tag::STEPS + Tag::ONE_STEP;
+            self.last_tag += Tag::ONE_NUMBER;
             *tag = Tag(self.last_tag + Tag::ONE_STEP);
         }
         *known = scope;
