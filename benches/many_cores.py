@@ -104,7 +104,7 @@ def replay(lines: Iterable[str]) -> Machine:
 
 @contextmanager
 def ticking() -> Iterator[None]:
-    """The kernel ends a turn only when it looks, which may be every 4 ms. A thread that wakes on the core makes it look."""
+    """The kernel ends a turn only when it looks, perhaps every 4 ms. A thread that wakes on the core makes it look."""
     stop = threading.Event()
 
     def tick() -> None:

@@ -6,7 +6,7 @@
 //! graphs are then cut from one trie of those pieces. If even those are too many for memory, a third pass keeps
 //! only the paths that can show or, where any can, the pieces are packed as they come.
 //!
-//! The default report of a large recording mostly needs no second pass: see [`Forecast`].
+//! The default report of a large recording mostly needs no second pass: see `forecast.rs`.
 
 mod collect;
 mod forecast;
