@@ -51,7 +51,7 @@ fn report(recording: &Recording, flags: &[&str]) -> (String, bool) {
     let output = command.args(["-g", "graph,2", "--timings"]).args(flags).output().unwrap();
     let timings = stderr(&output);
     assert!(output.status.success(), "{timings}");
-    let readings = timings.lines().find(|line| line.starts_with("samples")).unwrap();
+    let readings = timings.lines().find(|line| line.starts_with("fastreport: samples")).unwrap();
     (String::from_utf8(output.stdout).unwrap(), !readings.ends_with("runs"))
 }
 

@@ -21,7 +21,7 @@ use crate::mapping_index::{MappingIndex, MappingIndexes};
 
 /// How many processes, from a child up through its forebears, are asked for the names of inherited JIT code.
 const MOST_HOLDERS: usize = 8;
-/// How many ranges of addresses are looked at to compare two snapshots.
+/// How many mappings, and how many ranges of addresses, are looked at to compare two snapshots.
 const MOST_COMPARED: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -249,8 +249,17 @@ impl Spaces {
             let made_before = |limit| index.ids.partition_point(|&id| id < limit);
             &index.ids[made_before(from.now)..made_before(to.now)]
         });
+        let mut compared = Vec::<Span<RuntimeAddr>>::new();
         let mut lookups = 0;
-        for span in made.map(|&id| self.mapping(id).span) {
+        // The newest mapping of a heap covers its earlier ones.
+        for (count, span) in made.rev().map(|&id| self.mapping(id).span).enumerate() {
+            if count == MOST_COMPARED {
+                return false;
+            }
+            if compared.iter().any(|known| known.hull(span) == *known) {
+                continue;
+            }
+            compared.push(span);
             let mut address = span.start;
             while address < span.end {
                 let before = self.find(from, address);
