@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// With this many for each worker, a shard that one wants is mostly free.
 const SHARDS_PER_THREAD: usize = 8;
-const SHARDS: std::ops::RangeInclusive<usize> = 64..=512;
+const SHARDS: std::ops::RangeInclusive<usize> = 16..=512;
 
 pub(crate) struct Shards<T>(Vec<Mutex<T>>);
 

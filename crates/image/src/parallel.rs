@@ -49,7 +49,7 @@ fn append_mapped<'a, S: Sync, T: Send>(all: &mut Vec<T>, parts: &[&'a [S]], map:
 }
 
 /// The key of an item, and its position in its list.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub struct Keyed<K> {
     pub key: K,
     pub index: u32,
@@ -80,7 +80,8 @@ impl<Table: Send> KeyedTables<Table> {
         let dealt = Vec::from_par_iter(items.par_chunks(length).enumerate().map(deal));
         let table = |shard: usize| {
             let mut keyed = Vec::from_iter(dealt.iter().map(|hands| &hands[shard][..])).concat();
-            keyed.sort();
+            // They were dealt in order.
+            keyed.sort_by_key(|item| item.key);
             build(&keyed)
         };
         Self((0..count).into_par_iter().map(table).collect())

@@ -218,7 +218,7 @@ impl<Reader: StackReader> Sink for Counter<'_, Reader> {
 
     #[inline(never)]
     fn batch(&mut self, batch: &mut SampleBatch<'_>, locator: &mut Locator<'_>) {
-        let all: Weight = (0..batch.locations.len()).map(|index| batch.weight(index)).sum();
+        let all = batch.total_weight();
         let result = match self.keyer.judge_batch(batch) {
             Some(FilterResult::Dropped) => return,
             // A sum that has saturated would hide an overflow.

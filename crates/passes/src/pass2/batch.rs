@@ -45,6 +45,16 @@ impl<'a> SampleBatch<'a> {
         }
     }
 
+    /// The sum of all weights, which saturates.
+    #[inline(always)]
+    pub fn total_weight(&self) -> Weight {
+        if self.samples.is_empty() {
+            return self.weight(0);
+        }
+        let period: u128 = self.samples.iter().map(|sample| u128::from(sample.period)).sum();
+        Weight { samples: self.samples.len() as u64, period: period.try_into().unwrap_or(u64::MAX) }
+    }
+
     #[inline(always)]
     pub fn time(&self, index: usize) -> Timestamp {
         self.samples.get(index).map_or(self.first.time, |own| own.time)

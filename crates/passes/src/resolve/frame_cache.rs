@@ -209,5 +209,5 @@ impl<T: Copy + Default> FrameCache<T> {
 
 #[inline(always)]
 fn index_of(address: RuntimeAddr, tag: Tag, shift: u32) -> usize {
-    ((address.0 ^ u64::from(tag.lasting().0) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
+    ((address.0 ^ u64::from(tag.lasting().0)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> shift) as usize
 }
