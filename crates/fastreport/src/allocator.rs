@@ -1,75 +1,148 @@
-//! The C library's allocator, with large blocks on huge pages. Those hold the tables that are read at random, and
-//! otherwise a tenth of the time can go to page faults and TLB misses.
+//! The C library's allocator, but for large blocks, which are mapped on huge pages. Those hold the tables that are read
+//! at random, and otherwise a tenth of the time can go to page faults and TLB misses.
 
-#![expect(unsafe_code, reason = "the edge to the C library's allocator")]
+#![expect(unsafe_code, reason = "the edge to the C library's allocator, and to mmap")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::ptr;
 
 use crate::out_of_memory;
 
-/// A smaller block would waste too much of its last huge page.
-const LEAST_HUGE_BYTES: usize = 4 << 20;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+const LEAST_PAGE_BYTES: usize = 4 << 10;
 
 struct Allocator;
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
 
-/// Has each block of a megabyte mapped by itself, so that it grows without a copy and goes back to the system when it is
-/// freed. glibc would move them into its heaps once the first was freed. Call it before any thread is started.
+/// Has glibc map each block of a megabyte by itself, so that it goes back to the system when it is freed. It would move
+/// them into its heaps once the first was freed. Each heap keeps a few free megabytes, which spares the next blocks
+/// their page faults. Call it before any thread is started.
 pub fn configure() {
     #[cfg(target_env = "gnu")]
     // SAFETY: no other thread is in the allocator.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }
 
-// SAFETY: each call goes to the system's allocator unchanged, and its result is returned unchanged or never.
+fn is_large(size: usize, align: usize) -> bool {
+    size >= HUGE_PAGE_BYTES && align <= LEAST_PAGE_BYTES
+}
+
+// SAFETY: a block's layout tells whether it is the system allocator's or a mapping of its own, which is aligned to a
+// page and starts as zeros. Each is given back the way it came.
 unsafe impl GlobalAlloc for Allocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if is_large(layout.size(), layout.align()) {
+            return checked(map(layout.size()));
+        }
         // SAFETY: the caller has made the same promises.
-        checked(unsafe { System.alloc(layout) }, layout.size())
+        checked(unsafe { System.alloc(layout) })
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        if is_large(layout.size(), layout.align()) {
+            return checked(map(layout.size()));
+        }
         // SAFETY: the caller has made the same promises.
-        checked(unsafe { System.alloc_zeroed(layout) }, layout.size())
+        checked(unsafe { System.alloc_zeroed(layout) })
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the caller has made the same promises.
-        checked(unsafe { System.realloc(block, layout, size) }, size)
+        checked(unsafe {
+            if is_large(layout.size().max(size), layout.align()) {
+                resize_large(block, layout, size)
+            } else {
+                System.realloc(block, layout, size)
+            }
+        })
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller has made the same promises.
-        unsafe { System.dealloc(block, layout) }
+        unsafe {
+            if is_large(layout.size(), layout.align()) {
+                libc::munmap(block.cast(), layout.size());
+            } else {
+                System.dealloc(block, layout);
+            }
+        }
     }
 }
 
 #[inline(always)]
-fn checked(block: *mut u8, size: usize) -> *mut u8 {
+fn checked(block: *mut u8) -> *mut u8 {
     if block.is_null() {
         out_of_memory::exit();
-    }
-    if size >= LEAST_HUGE_BYTES {
-        ask_for_huge_pages(block, size);
     }
     block
 }
 
-/// For all pages that the block touches: a mapping whose parts differ could not be grown.
 #[cold]
-fn ask_for_huge_pages(block: *mut u8, size: usize) {
-    // SAFETY: it only reads a setting.
-    let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-    let before = block.addr() % page_bytes;
-    // SAFETY: this advice changes nothing that the program can see.
-    unsafe { libc::madvise(block.wrapping_sub(before).cast(), before + size, libc::MADV_HUGEPAGE) };
+fn map(size: usize) -> *mut u8 {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: the mapping is new, and the advice changes nothing that the program can see.
+    unsafe {
+        aligned(size, |room| {
+            let block = libc::mmap(ptr::null_mut(), room, access, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+            libc::madvise(block, room, libc::MADV_HUGEPAGE);
+            block
+        })
+    }
+}
+
+/// # Safety
+/// As for [`GlobalAlloc::realloc`].
+#[cold]
+unsafe fn resize_large(block: *mut u8, old: Layout, size: usize) -> *mut u8 {
+    // SAFETY: the caller owns the block, and has promised that the new size makes a layout.
+    unsafe {
+        if is_large(old.size().min(size), old.align()) {
+            return aligned(size, |room| libc::mremap(block.cast(), old.size(), room, libc::MREMAP_MAYMOVE));
+        }
+        let new = ALLOCATOR.alloc(Layout::from_size_align_unchecked(size, old.align()));
+        ptr::copy_nonoverlapping(block, new, old.size().min(size));
+        ALLOCATOR.dealloc(block, old);
+        new
+    }
+}
+
+/// Recent kernels align a mapping to huge pages if its length is a multiple of them. So that is asked for, and the rest
+/// is cut off again, which leaves the end of the block on small pages and wastes none.
+///
+/// # Safety
+/// `map` must return a mapping of the length that it is given, to which nothing else refers, or else `MAP_FAILED`.
+unsafe fn aligned(size: usize, map: impl FnOnce(usize) -> *mut libc::c_void) -> *mut u8 {
+    let room = size.next_multiple_of(HUGE_PAGE_BYTES);
+    let block = map(room);
+    if block == libc::MAP_FAILED {
+        return ptr::null_mut();
+    }
+    // SAFETY: it shrinks in place, by bytes that are not part of the block.
+    unsafe { libc::mremap(block, room, size, 0) };
+    block.cast()
+}
+
+#[test]
+fn a_block_keeps_its_bytes_as_it_grows_and_shrinks_past_a_huge_page() {
+    let byte = |index: usize| (index % 251) as u8;
+    let mut bytes = Vec::new();
+    for pages in [0.1, 1.0, 1.3, 4.0, 4.1, 1.2, 0.9, 2.5] {
+        let length = (pages * HUGE_PAGE_BYTES as f64) as usize;
+        bytes.truncate(length);
+        bytes.shrink_to_fit();
+        bytes.reserve_exact(length - bytes.len());
+        bytes.extend((bytes.len()..length).map(byte));
+        assert!(bytes.iter().copied().eq((0..length).map(byte)), "{pages}");
+    }
+    drop(bytes);
+    assert!(vec![0u8; 3 * HUGE_PAGE_BYTES].iter().all(|&byte| byte == 0));
 }
