@@ -150,7 +150,15 @@ proptest! {
 #[test]
 fn a_profile_of_several_row_groups_loads_back() {
     let mut builder = Builder::default();
-    let (object, context) = (builder.object(object(0)), builder.context(Context::default()));
+    let object = builder.object(object(0));
+    // Many differ from the one before in just one column, and some lack a value there.
+    let context = |number: u32| Context {
+        comm: (number / 12).to_string().into(),
+        tid: (number % 12 >= 3).then_some(number as i32 / 3),
+        cpu: (number % 3).checked_sub(1).or((number >= 60).then_some(9)),
+        ..Context::default()
+    };
+    let contexts = Vec::from_iter((0..120).map(|number| builder.context(context(number))));
     let mut frame = |offset| {
         builder.frame(Frame {
             object,
@@ -163,6 +171,7 @@ fn a_profile_of_several_row_groups_loads_back() {
     };
     let frames: Vec<_> = (0..300).map(&mut frame).collect();
     for (&caller, &callee) in frames.iter().flat_map(|caller| frames.iter().map(move |callee| (caller, callee))) {
+        let context = contexts[caller.index() % contexts.len()];
         builder.add(context, &[caller, callee], None, Weight { samples: 1, period: u64::MAX - callee.index() as u64 });
     }
     let (profile, mut file) = (builder.finish(), Vec::new());

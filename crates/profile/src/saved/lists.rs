@@ -18,7 +18,8 @@ use zstd::bulk::Compressor;
 use crate::intern::Interner;
 use crate::{FrameId, Profile, Row};
 
-const PAGE_BYTES: usize = 1 << 20;
+/// A page of this size stays in the cache of the core that decompresses it.
+const PAGE_BYTES: usize = 256 << 10;
 
 /// The column of frame numbers.
 pub(super) fn frames(profile: &Profile, rows: &[Row], column: ColumnDescPtr) -> Result<(Bytes, ColumnCloseResult)> {

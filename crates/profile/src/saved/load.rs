@@ -1,7 +1,6 @@
 //! Reading a saved profile.
 
 use std::num::NonZeroU64;
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 
@@ -21,7 +20,7 @@ use super::{
 };
 use crate::{Builder, Context, ContextId, Counted, Frame, FrameId, Interner, Object, Profile, StackCounts, Weight};
 
-const BATCH_ROWS: usize = 256;
+const BATCH_ROWS: usize = 512;
 
 type Result<T> = std::result::Result<T, LoadError>;
 
@@ -94,7 +93,7 @@ fn json<T: DeserializeOwned>(footer: &FileMetaData, key: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| damaged(format!("{key}: {error}")))
 }
 
-/// The rows of a group. They are sorted by context, so `number_of` is called about once for each.
+/// The rows of a group. They are sorted by context, so `number_of` is called once for each context in a batch.
 fn decode_group(group: &dyn RowGroupReader, number_of: &dyn Fn(Context) -> ContextId) -> Result<Counted> {
     if group.metadata().num_rows() > GROUP_ROWS as i64 {
         return Err(damaged("a group has too many rows"));
@@ -104,92 +103,122 @@ fn decode_group(group: &dyn RowGroupReader, number_of: &dyn Fn(Context) -> Conte
         Column::<ByteArrayType>::open(group, ["event", "host", "recording", "comm", "process_name", "thread_name"])?;
     let mut ids = Column::<Int32Type>::open(group, ["pid", "tid", "cpu"])?;
     let mut numbers = Column::<Int64Type>::open(group, ["time", "samples", "period"])?;
-    let mut stacks = Column::<Int32Type>::open(group, ["frames"])?;
-    let mut context = Context::default();
-    let mut context_id = None::<ContextId>;
+    let [mut stacks] = Column::<Int32Type>::open(group, ["frames"])?;
+    let mut context = ContextId::default();
     let mut stack = Vec::new();
-    for _ in 0..group.metadata().num_rows() {
-        let Context { event, host, recording, comm, process_name, thread_name, .. } = &mut context;
-        for (column, known) in texts.iter_mut().zip([event, host, recording, comm, process_name, thread_name]) {
-            let text = column.next()?.first().map_or(&[][..], |text| text.data());
-            if text != known.as_bytes() {
-                *known = String::from_utf8_lossy(text).into();
-                context_id = None;
+    let rows = group.metadata().num_rows().max(0) as usize;
+    for first in (0..rows).step_by(BATCH_ROWS) {
+        let count = BATCH_ROWS.min(rows - first);
+        let mut starts_context = [false; BATCH_ROWS];
+        starts_context[0] = true;
+        for column in &mut texts {
+            column.read(count)?;
+            // Equal texts from a dictionary lie in one place.
+            column.mark_changes(&mut starts_context, |a, b| std::ptr::eq(a.data(), b.data()) || a == b);
+        }
+        for column in &mut ids {
+            column.read(count)?;
+            column.mark_changes(&mut starts_context, i32::eq);
+        }
+        numbers.iter_mut().try_for_each(|column| column.read(count))?;
+        stacks.read(count)?;
+        for (row, &is_new) in starts_context[..count].iter().enumerate() {
+            if is_new {
+                context = number_of(context_at(row, &texts, &ids));
             }
+            stack.clear();
+            stack.extend(stacks.list(row).iter().map(|frame| FrameId(frame.cast_unsigned())));
+            let [time, samples, period] =
+                numbers.each_ref().map(|column| column.scalar(row).map_or(0, |number| number.cast_unsigned()));
+            counts.add(context, &stack, NonZeroU64::new(time), Weight { samples, period });
         }
-        let task = (ids[0].scalar()?, ids[1].scalar()?, ids[2].scalar()?.map(i32::cast_unsigned));
-        if task != (context.pid, context.tid, context.cpu) {
-            (context.pid, context.tid, context.cpu) = task;
-            context_id = None;
-        }
-        let context_id = *context_id.get_or_insert_with(|| number_of(context.clone()));
-
-        stack.clear();
-        stack.extend(stacks[0].next()?.iter().map(|frame| FrameId(frame.cast_unsigned())));
-        let mut number = |index: usize| numbers[index].scalar().map(|value| value.unwrap_or(0).cast_unsigned());
-        let time = NonZeroU64::new(number(0)?);
-        let weight = Weight { samples: number(1)?, period: number(2)? };
-        counts.add(context_id, &stack, time, weight);
     }
     Ok(counts.finish())
 }
 
-/// A cursor over the rows of one column.
+fn context_at(row: usize, texts: &[Column<ByteArrayType>; 6], ids: &[Column<Int32Type>; 3]) -> Context {
+    let text = |column: &Column<ByteArrayType>| {
+        String::from_utf8_lossy(column.scalar(row).map_or(&[], |text| text.data())).into()
+    };
+    let [event, host, recording, comm, process_name, thread_name] = texts.each_ref().map(text);
+    let [pid, tid, cpu] = ids.each_ref().map(|column| column.scalar(row).copied());
+    Context { event, host, recording, comm, process_name, thread_name, pid, tid, cpu: cpu.map(i32::cast_unsigned) }
+}
+
+/// One column, read a batch of rows at a time.
 struct Column<T: DataType> {
     reader: ColumnReaderImpl<T>,
     values: Vec<T::T>,
-    /// The values of each row of the batch that is yet to be returned, last first.
-    rows: Vec<Range<usize>>,
+    /// Where the values of each row start, and then where the last ones end.
+    starts: Vec<usize>,
     /// Scratch space for the levels. The reader leaves these empty for columns that have no such levels.
     defined: Vec<i16>,
     repeated: Vec<i16>,
 }
 
 impl<T: DataType> Column<T> {
-    fn open<const N: usize>(group: &dyn RowGroupReader, names: [&str; N]) -> Result<Vec<Self>> {
+    fn open<const N: usize>(group: &dyn RowGroupReader, names: [&str; N]) -> Result<[Self; N]> {
         let open = |name| {
             let index = group.metadata().columns().iter().position(|column| column.column_path().parts()[0] == name);
             let reader = group.get_column_reader(index.ok_or_else(|| damaged("a column is missing"))?)?;
             Ok(Self {
                 reader: get_typed_column_reader(reader),
                 values: Vec::new(),
-                rows: Vec::new(),
+                starts: Vec::new(),
                 defined: Vec::new(),
                 repeated: Vec::new(),
             })
         };
-        names.into_iter().map(open).collect()
+        let columns: Vec<_> = names.into_iter().map(open).collect::<Result<_>>()?;
+        Ok(columns.try_into().unwrap_or_else(|_| unreachable!("there is one for each name")))
     }
 
-    /// The next row's values: none for a null.
-    fn next(&mut self) -> Result<&[T::T]> {
-        if self.rows.is_empty() {
-            self.refill()?;
+    #[inline]
+    fn list(&self, row: usize) -> &[T::T] {
+        &self.values[self.starts[row]..self.starts[row + 1]]
+    }
+
+    #[inline]
+    fn scalar(&self, row: usize) -> Option<&T::T> {
+        self.list(row).first()
+    }
+
+    /// Marks each row whose value is not that of the row before.
+    fn mark_changes(&self, marks: &mut [bool], are_equal: impl Fn(&T::T, &T::T) -> bool) {
+        if self.values.len() + 1 == self.starts.len() {
+            let pairs = self.values.iter().zip(&self.values[1..]);
+            return pairs.zip(&mut marks[1..]).for_each(|((a, b), mark)| *mark |= !are_equal(a, b));
         }
-        self.rows.pop().and_then(|row| self.values.get(row)).ok_or_else(|| damaged("a column ends early"))
+        for (row, mark) in marks[..self.starts.len() - 1].iter_mut().enumerate().skip(1) {
+            *mark |= self.scalar(row - 1) != self.scalar(row);
+        }
     }
 
-    fn scalar(&mut self) -> Result<Option<T::T>> {
-        Ok(self.next()?.first().cloned())
-    }
-
-    fn refill(&mut self) -> Result<()> {
-        let Self { reader, values, rows, defined, repeated } = self;
+    /// Reads the next `count` rows.
+    fn read(&mut self, count: usize) -> Result<()> {
+        let Self { reader, values, starts, defined, repeated } = self;
         values.clear();
+        starts.clear();
         defined.clear();
         repeated.clear();
-        let (_, _, levels) = reader.read_records(BATCH_ROWS, Some(defined), Some(repeated), values)?;
-        let mut level = 0;
-        let mut start = 0;
-        while level < levels {
-            let length = 1 + leading_ones(repeated.get(level + 1..).unwrap_or_default());
-            let end = start + if defined.get(level) == Some(&0) { 0 } else { length };
-            rows.push(start..end);
-            start = end;
-            level += length;
+        let (_, _, levels) = reader.read_records(count, Some(defined), Some(repeated), values)?;
+        if repeated.is_empty() && values.len() == levels {
+            starts.extend(0..=levels);
+        } else {
+            let mut level = 0;
+            let mut end = *starts.push_mut(0);
+            while level < levels {
+                let length = 1 + leading_ones(repeated.get(level + 1..).unwrap_or_default());
+                end += if defined.get(level) == Some(&0) { 0 } else { length };
+                starts.push(end);
+                level += length;
+            }
         }
-        rows.reverse();
-        Ok(())
+        if starts.get(count..) == Some(&[values.len()]) {
+            Ok(())
+        } else {
+            Err(damaged("a column has too few or too many values"))
+        }
     }
 }
 
