@@ -4,8 +4,8 @@
 //! notes where the files can be cut into chunks. Pass two resolves chunks in parallel against that image, and hands the
 //! samples to sinks. What a sink counts is not known here.
 //!
-//! The modules are layers, and each uses only those before it: [`schedule`], [`model`], [`resolve`], [`session`],
-//! [`pass1`], [`recording`], [`instructions`], [`pass2`], `sources`, [`open`].
+//! The modules are layers, and each uses only those before it: `workers`, [`schedule`], [`model`], [`resolve`],
+//! [`session`], [`pass1`], [`recording`], [`instructions`], [`pass2`], `sources`, [`open`].
 //!
 //! This crate is internal to fastreport and has no stable API.
 
@@ -19,3 +19,4 @@ pub mod resolve;
 pub mod schedule;
 pub mod session;
 mod sources;
+mod workers;

@@ -7,8 +7,9 @@ use fastreport_format::{CpuMode, FileId, Ksymbol, Mmap, Record, SideBand, Stamp,
 use fastreport_image::{MappingClass, Route};
 use fastreport_passes::model::{Catalog, TextId};
 use fastreport_passes::pass1::{ObjectKey, ObjectKind, base_name, is_anonymous, is_dump, is_named_memory};
-use fastreport_units::{Moment, Pid, RuntimeAddr, Span, TaskIds, Timestamp};
+use fastreport_units::{Moment, Pid, RuntimeAddr, Span, TaskIds};
 
+use crate::batch::Batch;
 use crate::message::{Message, SampleMessage, misc_of};
 use crate::output::Output;
 use crate::plan::Plan;
@@ -46,21 +47,32 @@ impl<'a> HintWriter<'a> {
         }
     }
 
-    #[inline]
-    pub fn write(&mut self, time: Timestamp, message: Message<'_>) -> io::Result<()> {
-        match message {
-            Message::Sample(sample) => {
-                self.output.catch_up(sample.moment)?;
-                self.stamp = Stamp { time: self.output.time_ahead_of_sample(time), cpu: sample.cpu, ..Stamp::NONE };
-                self.prepare_for(&sample)?;
-                self.output.sample(time, &sample)
+    /// Takes a batch that has been prepared.
+    pub fn write(&mut self, batch: &mut Batch) -> io::Result<()> {
+        let endian = self.plan.endian;
+        let mut next = 0;
+        while let Some(due) = batch.next_due(next) {
+            self.output.samples_before(due, batch)?;
+            let (time, bytes) = batch.messages.get(due);
+            match Message::decode(bytes, endian)? {
+                Message::Sample(sample) => {
+                    self.output.catch_up(sample.moment)?;
+                    self.stamp = Stamp { time: self.output.time_ahead_of_sample(time), cpu: sample.cpu, ..Stamp::NONE };
+                    self.prepare_for(&sample)?;
+                    if let Some(time) = self.output.made_up_sample_time() {
+                        batch.set_time(sample.shard, due, time, &self.plan.events[sample.event].attr, endian);
+                    }
+                }
+                Message::SideBand(record, moment) => {
+                    self.output.catch_up(moment)?;
+                    self.stamp = Stamp { time, ..self.plan.container.decoder.trailer(&record) };
+                    self.side_band(&record, moment)?;
+                }
             }
-            Message::SideBand(record, moment) => {
-                self.output.catch_up(moment)?;
-                self.stamp = Stamp { time, ..self.plan.container.decoder.trailer(&record) };
-                self.side_band(&record, moment)
-            }
+            self.reader.changed.drain(..).for_each(|tid| batch.recheck(tid, due));
+            next = due + 1;
         }
+        self.output.rest_of(batch)
     }
 
     /// Returns the number of samples written.

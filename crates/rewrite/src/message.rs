@@ -29,14 +29,19 @@ pub(crate) struct SampleMessage<'a> {
     pub ids: TaskIds,
     pub cpu: Cpu,
     pub comm: TextId,
-    /// The index of the file that it came from.
-    pub stream: usize,
+    /// The N of the `data.N` that it goes to. It is zero in a single file.
+    pub shard: u32,
     required_mappings: &'a [[u8; RequiredMapping::SIZE]],
     /// In the layout of the copy.
     pub record: &'a [u8],
 }
 
 impl SampleMessage<'_> {
+    pub fn requires_mappings(&self) -> bool {
+        !self.required_mappings.is_empty()
+    }
+
+    #[inline]
     pub fn required_mappings(&self) -> impl Iterator<Item = RequiredMapping> {
         self.required_mappings.iter().filter_map(|bytes| RequiredMapping::decode(bytes))
     }
@@ -44,23 +49,23 @@ impl SampleMessage<'_> {
 
 impl<'a> Message<'a> {
     #[inline]
-    pub fn decode(bytes: &'a [u8], plan: &Plan<'_>) -> io::Result<Self> {
+    pub fn decode(bytes: &'a [u8], endian: Endian) -> io::Result<Self> {
         let mut from = Reader::new(bytes, Endian::Little);
         let mut read = || {
             let kind = from.u16()?;
             let moment = Moment(from.u64()?);
             if kind == SIDE_BAND {
-                return Some(Self::SideBand(Record::parse(from.rest(), plan.endian)?, moment));
+                return Some(Self::SideBand(Record::parse(from.rest(), endian)?, moment));
             }
             let ids = from.task_ids()?;
             let cpu = Cpu::new(from.u32()?);
             let comm = TextId(from.u32()?);
             let event = from.u32()? as usize;
-            let stream = from.u32()? as usize;
+            let shard = from.u32()?;
             let count = u64::from(from.u32()?);
             let required_mappings = from.take(count * RequiredMapping::SIZE as u64)?.as_chunks().0;
             let record = Some(from.rest()).filter(|record| !record.is_empty())?;
-            Some(Self::Sample(SampleMessage { event, moment, ids, cpu, comm, stream, required_mappings, record }))
+            Some(Self::Sample(SampleMessage { event, moment, ids, cpu, comm, shard, required_mappings, record }))
         };
         read().ok_or_else(|| io::Error::other("a sample is too long for a record once it has its time and id"))
     }
@@ -69,17 +74,19 @@ impl<'a> Message<'a> {
 pub(crate) struct Encoder<'a> {
     plan: &'a Plan<'a>,
     finder: MappingFinder<'a>,
+    /// For each file of the original, its shard. It is empty unless the copy is split.
+    shards: &'a [u32],
     /// For each event, whether its records can be copied.
     is_unchanged: Vec<bool>,
     callchain: Vec<u64>,
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(plan: &'a Plan<'a>) -> Self {
+    pub fn new(plan: &'a Plan<'a>, shards: &'a [u32]) -> Self {
         let events = plan.recording.events.iter().zip(&plan.events);
         let reads = plan.container.events.iter().any(|event| event.attr.samples(field::READ));
         let is_unchanged = events.map(|(old, new)| !reads && has_same_layout(&old.attr, &new.attr)).collect();
-        Self { plan, finder: MappingFinder::new(plan), is_unchanged, callchain: Vec::new() }
+        Self { plan, finder: MappingFinder::new(plan), shards, is_unchanged, callchain: Vec::new() }
     }
 
     /// Writes a sample field by field, with a deferred call chain joined to it.
@@ -130,7 +137,7 @@ impl Formatter for Encoder<'_> {
         head.u16(SAMPLE).u64(sample.moment.0).task_ids(TaskIds { pid: process, ..sample.ids }).u32(sample.cpu.raw());
         head.u32(sample.comm.0)
             .u32(event as u32)
-            .u32(sample.raw.buffer.unwrap_or(0) as u32)
+            .u32(sample.raw.buffer.and_then(|file| self.shards.get(file)).copied().unwrap_or(0))
             .u32(required_mappings.len() as u32);
         required_mappings.iter().for_each(|required| required.encode(&mut head));
 

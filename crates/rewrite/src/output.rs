@@ -3,18 +3,21 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 
 use fastreport_format::write::{FileWriter, Writer};
 use fastreport_format::{ReadAt, Record, Stamp, feature, kind};
 use fastreport_image::EXEC_GRACE_NS;
 use fastreport_passes::pass1::KeptRecord;
+use fastreport_passes::pass2::Chores;
 use fastreport_units::{Moment, Point, TimeRange, Timestamp};
 
+use crate::batch::{Batch, Samples};
 use crate::features;
 use crate::files::seal;
-use crate::message::SampleMessage;
 use crate::plan::{Plan, Times};
 use crate::shards::Shards;
+use crate::write_behind::WriteBehind;
 
 /// A reader holds about two rounds in memory.
 const ROUND_BYTES: u64 = 1 << 20;
@@ -26,13 +29,14 @@ const LONG_STEP_NS: u64 = EXEC_GRACE_NS + STEP_NS;
 pub(crate) struct Output<'a> {
     plan: &'a Plan<'a>,
     file: &'a File,
-    main: FileWriter<'a>,
+    main: FileWriter<WriteBehind>,
     shards: Option<Shards<'a>>,
     round_start: u64,
     /// The time of the last record, and whether that was a sample.
     last: (Timestamp, bool),
     last_side_band_time: Timestamp,
     samples: u64,
+    /// Those that were made up.
     sample_times: Option<TimeRange>,
     /// Trace and decoding errors that are yet to be written.
     waiting: VecDeque<&'a KeptRecord>,
@@ -42,8 +46,8 @@ pub(crate) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub fn new(plan: &'a Plan<'a>, file: &'a File, shards: Option<Shards<'a>>) -> io::Result<Self> {
-        let main = FileWriter::new(file, &plan.events, plan.endian)?;
+    pub fn new(plan: &'a Plan<'a>, file: &'a File, shards: Option<Shards<'a>>, chores: &Chores) -> io::Result<Self> {
+        let main = FileWriter::new(WriteBehind::new(file, chores)?, &plan.events, plan.endian)?;
         let mut output = Self {
             plan,
             file,
@@ -93,7 +97,7 @@ impl<'a> Output<'a> {
         stamp: Stamp,
         fill: impl FnOnce(&mut Writer<'_>),
     ) -> io::Result<()> {
-        let stamp = Stamp { time: self.tick(stamp.time, false), ..stamp };
+        let stamp = Stamp { time: self.make_up_time(false).unwrap_or(stamp.time), ..stamp };
         let attr = &self.plan.events[stamp.event].attr;
         let id = self.plan.first_id(stamp.event);
         self.last_side_band_time = stamp.time;
@@ -103,23 +107,33 @@ impl<'a> Output<'a> {
         })
     }
 
-    #[inline]
-    pub fn sample(&mut self, time: Timestamp, sample: &SampleMessage<'_>) -> io::Result<()> {
-        let time = self.tick(time, true);
-        let mut record = sample.record;
-        if self.plan.times == Times::MadeUp {
-            self.scratch.clear();
-            let attr = &self.plan.events[sample.event].attr;
-            Writer::new(&mut self.scratch, self.plan.endian).bytes(record).set_sample_time(0, attr, time);
-            record = &self.scratch;
-        }
-        self.samples += 1;
+    /// The time of the next sample, unless it keeps its own.
+    pub fn made_up_sample_time(&mut self) -> Option<Timestamp> {
+        let time = self.make_up_time(true)?;
         self.sample_times = Some(TimeRange { first: self.sample_times.map_or(time, |times| times.first), last: time });
-        if let Some(shards) = &mut self.shards {
-            return shards.add(sample.stream, sample.event, time, record);
+        Some(time)
+    }
+
+    /// Writes the samples that must precede whatever is written for a message. In files of their own, none must.
+    pub fn samples_before(&mut self, message: usize, batch: &mut Batch) -> io::Result<()> {
+        if self.shards.is_some() { Ok(()) } else { self.samples_in_main(batch.take_before(message)) }
+    }
+
+    /// Writes the samples that are left of a batch.
+    pub fn rest_of(&mut self, batch: &Batch) -> io::Result<()> {
+        self.samples += batch.samples.iter().sum::<u64>();
+        match &mut self.shards {
+            Some(shards) => shards.add(batch),
+            None => batch.rest().try_for_each(|(_, samples)| self.samples_in_main(samples)),
         }
-        self.main.write_all(record)?;
-        self.end_full_round()
+    }
+
+    fn samples_in_main(&mut self, mut samples: Samples<'_>) -> io::Result<()> {
+        while let Some(stretch) = samples.take(self.room_in_round() as usize) {
+            self.main.write_all(stretch.records)?;
+            self.end_full_round()?;
+        }
+        Ok(())
     }
 
     /// Returns the number of samples written.
@@ -141,19 +155,18 @@ impl<'a> Output<'a> {
             Some(shards) => sections.extend(shards.finish()?),
             None => self.main.end_round()?,
         }
-        self.main.finish(sections)?;
+        self.file.write_all_at(&self.main.finish(sections)?, 0)?;
         seal(self.file, plan.container.modified)?;
         Ok(self.samples)
     }
 
-    #[inline]
-    fn tick(&mut self, recorded: Timestamp, is_sample: bool) -> Timestamp {
+    fn make_up_time(&mut self, is_sample: bool) -> Option<Timestamp> {
         if self.plan.times != Times::MadeUp {
-            return recorded;
+            return None;
         }
         self.last =
             (self.last.0.saturating_add(if self.last.1 == is_sample { STEP_NS } else { LONG_STEP_NS }), is_sample);
-        self.last.0
+        Some(self.last.0)
     }
 
     fn record(&mut self, kind: u32, misc: u16, fill: impl FnOnce(&mut Writer<'_>)) -> io::Result<()> {
@@ -164,10 +177,14 @@ impl<'a> Output<'a> {
         if kind == kind::AUXTRACE { Ok(()) } else { self.end_full_round() }
     }
 
+    fn room_in_round(&self) -> u64 {
+        ROUND_BYTES.saturating_sub(self.main.position() - self.round_start)
+    }
+
     /// A directory can have no rounds: they would release its side-band records ahead of the other files' samples.
     #[inline]
     fn end_full_round(&mut self) -> io::Result<()> {
-        if self.shards.is_some() || self.main.position() - self.round_start < ROUND_BYTES {
+        if self.shards.is_some() || self.room_in_round() > 0 {
             return Ok(());
         }
         self.round_start = self.main.position();

@@ -3,8 +3,11 @@
 use fastreport_format::write::has_same_tail;
 use fastreport_format::{Attr, AttrFlag, Container, Endian, Event, field, kind};
 use fastreport_image::{Clock, ObjectId};
-use fastreport_passes::pass1::{ObjectKey, RecordIndex};
+use fastreport_passes::pass1::{ObjectKey, ObjectKind, RecordIndex};
 use fastreport_passes::recording::Recording;
+use rayon::prelude::*;
+
+use crate::ever_mapped::EverMapped;
 
 /// `defer_callchain` and `defer_output`.
 const DEFER_FLAGS: u64 = 0b11 << AttrFlag::DeferCallchain as u32;
@@ -31,6 +34,7 @@ pub(crate) struct Plan<'a> {
     pub remaps: bool,
     /// Whether there is trace that stays undecoded.
     pub keeps_trace: bool,
+    pub ever_mapped: EverMapped,
 }
 
 impl<'a> Plan<'a> {
@@ -49,11 +53,31 @@ impl<'a> Plan<'a> {
             _ => Times::MadeUp,
         };
         let events = events(recording, container, times);
-        Self { recording, records, container, endian: container.decoder.endian, events, times, remaps, keeps_trace }
+        let is_kernel =
+            |key: &ObjectKey| matches!(key.kind, ObjectKind::Kernel { .. } | ObjectKind::KernelModule { .. });
+        let mappings = recording.machine.image.spaces.mappings().par_iter();
+        let ever_mapped =
+            EverMapped::of(mappings.filter(|mapping| !records.keys.get(mapping.object).is_some_and(is_kernel)));
+        Self {
+            recording,
+            records,
+            container,
+            endian: container.decoder.endian,
+            events,
+            times,
+            remaps,
+            keeps_trace,
+            ever_mapped,
+        }
     }
 
     pub fn has_times(&self) -> bool {
         self.times != Times::FileOrder
+    }
+
+    /// Whether the writer must look at every sample: to make up its time, or to put it between the pieces of a trace.
+    pub fn follows_each_sample(&self) -> bool {
+        self.times == Times::MadeUp || self.keeps_trace
     }
 
     pub fn first_id(&self, event: usize) -> u64 {

@@ -131,6 +131,9 @@ impl<'a> MappingFinder<'a> {
         let range = &self.ranges[slot];
         let is_required = requires_all && frame.mode == CpuMode::User;
         let is_unmapped = range.found.mapping.is_none() && frame.mode == CpuMode::User;
+        if range.found.mapping.is_none() && !self.plan.ever_mapped.contains(address) {
+            return;
+        }
         if is_required || is_unmapped || range.is_ambiguous || range.found.route != Route::Exact {
             let required = self.required(sample, frame, range, is_required, locator);
             self.required_mappings.extend(required.filter(|required| !self.required_mappings.contains(required)));

@@ -57,12 +57,14 @@ impl Process {
 pub(crate) struct SimpleReader {
     threads: HashMap<Tid, Thread>,
     processes: HashMap<Pid, Process>,
+    /// The tids for which [`Self::knows`] may have a new answer, until the caller takes them.
+    pub changed: Vec<Tid>,
 }
 
 impl SimpleReader {
     pub fn new(idle: TextId) -> Self {
         let threads = [(Tid::IDLE, Thread { pid: Some(TaskIds::IDLE.pid), name: Some(idle) })].into_iter().collect();
-        Self { threads, processes: HashMap::default() }
+        Self { threads, processes: HashMap::default(), changed: Vec::new() }
     }
 
     #[inline]
@@ -89,6 +91,7 @@ impl SimpleReader {
             process.forget_who_was_told();
             process.has_lost_leader = false;
             for tid in process.threads.drain(..).filter(|&tid| tid != task.ids.tid) {
+                self.changed.push(tid);
                 self.threads.entry(tid).and_modify(|thread| thread.pid = thread.pid.filter(|&pid| pid != task.ids.pid));
             }
         }
@@ -97,10 +100,12 @@ impl SimpleReader {
     }
 
     pub fn rename(&mut self, tid: Tid, name: TextId) {
+        self.changed.push(tid);
         self.threads.entry(tid).and_modify(|thread| thread.name = Some(name));
     }
 
     pub fn exit(&mut self, TaskIds { pid, tid }: TaskIds) {
+        self.changed.push(tid);
         self.threads.entry(tid).and_modify(|thread| thread.name = None);
         let process = self.processes.entry(pid).or_default();
         process.forget_who_was_told();
@@ -161,6 +166,7 @@ impl SimpleReader {
     }
 
     fn add(&mut self, TaskIds { pid, tid }: TaskIds, name: Option<TextId>) {
+        self.changed.push(tid);
         let known = self.threads.insert(tid, Thread { pid: Some(pid), name });
         if pid.leader() != tid && known.is_none_or(|known| known.pid != Some(pid)) {
             self.processes.entry(pid).or_default().threads.push(tid);

@@ -1,9 +1,7 @@
 //! A seekable recording: header, ids, attrs, records and feature sections, in that order.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, Write};
 
 use super::Writer;
 use crate::attr::{Attr, Event, PRECISE_IP};
@@ -16,8 +14,8 @@ use crate::record::kind;
 const USUAL_ATTR_SIZE: usize = 128;
 
 /// Records are written to it as bytes.
-pub struct FileWriter<'a> {
-    out: BufWriter<&'a File>,
+pub struct FileWriter<W> {
+    out: W,
     endian: Endian,
     /// The header's fields from the size of an attr entry to the offset of the data.
     places: [u64; 4],
@@ -25,9 +23,9 @@ pub struct FileWriter<'a> {
     position: u64,
 }
 
-impl<'a> FileWriter<'a> {
-    /// Starts an empty `file`. Until [`Self::finish`], it is not a recording.
-    pub fn new(file: &'a File, events: &[Event], endian: Endian) -> io::Result<Self> {
+impl<W: Write> FileWriter<W> {
+    /// Starts an empty file. Until it has its [header](Self::finish), it is not a recording.
+    pub fn new(out: W, events: &[Event], endian: Endian) -> io::Result<Self> {
         let used = |event: &Event| event.attr.bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
         let size = events.iter().map(used).fold(USUAL_ATTR_SIZE, usize::max).next_multiple_of(8);
         let mut start = vec![0; FileHeader::SIZE];
@@ -44,8 +42,7 @@ impl<'a> FileWriter<'a> {
             described.bytes(&attr).u32(event.ids.len() as u32).string(&name).words(ids());
         }
         let places = [size + 16, start.len(), table.len(), start.len() + table.len()].map(|number| number as u64);
-        let mut writer =
-            Self { out: BufWriter::with_capacity(1 << 20, file), endian, places, descriptions, position: 0 };
+        let mut writer = Self { out, endian, places, descriptions, position: 0 };
         writer.write_all(&[start, table].concat())?;
         Ok(writer)
     }
@@ -60,8 +57,9 @@ impl<'a> FileWriter<'a> {
         self.write_all(&Writer::collect(self.endian, |to| _ = to.record(kind::FINISHED_ROUND, 0, |_| {})))
     }
 
-    /// Adds the feature sections, with that of the event descriptions, and then the header.
-    pub fn finish(mut self, mut sections: BTreeMap<u32, Vec<u8>>) -> io::Result<()> {
+    /// Adds the feature sections, with that of the event descriptions. Returns the header, which is to be written over
+    /// the start of the file.
+    pub fn finish(mut self, mut sections: BTreeMap<u32, Vec<u8>>) -> io::Result<Vec<u8>> {
         let endian = self.endian;
         let data_offset = self.places[3];
         // A size of zero is the sign of a recorder that was killed.
@@ -84,15 +82,14 @@ impl<'a> FileWriter<'a> {
         }
         std::iter::once(&table).chain(sections.values()).try_for_each(|bytes| self.write_all(bytes))?;
         self.flush()?;
-        let header = Writer::collect(endian, |to| {
+        Ok(Writer::collect(endian, |to| {
             to.words([u64::from_le_bytes(*b"PERFILE2"), FileHeader::SIZE as u64]).words(self.places);
             to.words([data_size, 0, 0]).words(bitmap);
-        });
-        self.out.get_ref().write_all_at(&header, 0)
+        }))
     }
 }
 
-impl Write for FileWriter<'_> {
+impl<W: Write> Write for FileWriter<W> {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.out.write(bytes).inspect(|&count| self.position += count as u64)

@@ -23,7 +23,7 @@ mod unresolved;
 pub use self::batch::SampleBatch;
 pub use self::inlined_stack::InlinedStack;
 pub use self::memo::Memo;
-pub use self::ordered::{Formatter, run_ordered, write_ordered};
+pub use self::ordered::{Backlog, Chores, Formatter, Text, run_ordered, run_ordered_texts, write_ordered};
 pub use self::pass::{CpuRange, Pass};
 pub use self::sink::Sink;
 pub use self::stack_walker::{StackDelta, StackWalker};

@@ -123,11 +123,11 @@ impl<'a> Queue<'a> {
         self.units.len()
     }
 
-    /// The next job for a worker, in whatever order is cheapest. Each worker starts at a compressed stream of its own and
-    /// stays with it, so that few decoders are open at once.
-    pub fn next(&self, worker: usize) -> Option<Job> {
+    /// The next job for one of the `workers`, in whatever order is cheapest. Each worker starts at a compressed stream
+    /// of its own and stays with it, so that few decoders are open at once.
+    pub fn next(&self, worker: usize, workers: usize) -> Option<Job> {
         let count = self.sequences.len();
-        let first = worker * count / rayon::current_num_threads().max(worker + 1);
+        let first = worker * count / workers;
         let claim = |&index: &usize| {
             self.sequences[index].unclaimed.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
         };

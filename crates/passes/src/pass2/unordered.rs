@@ -14,6 +14,7 @@ use super::tally::summarize;
 use super::units::{Queue, Worker};
 use crate::model::Error;
 use crate::recording::Recording;
+use crate::workers::on_workers;
 
 /// Gives every sample of `pass` to one of the sinks that `make` makes, at most one for each thread.
 pub fn run<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + Sync) -> Result<(Vec<S>, Trust), Error> {
@@ -41,11 +42,12 @@ fn run_and<S: Sink, T: Send>(
         (Worker::new(resolver), make())
     };
     let queue = Queue::new(recording, pass);
+    let workers = rayon::current_num_threads().min(queue.len());
     let failed = AtomicBool::new(false);
     let work = |index| {
         let mut state = None;
         while !failed.load(Relaxed)
-            && let Some(job) = queue.next(index)
+            && let Some(job) = queue.next(index, workers)
         {
             let (worker, sink) = state.get_or_insert_with(start);
             worker.run(&queue, job, sink).inspect_err(|_| failed.store(true, Relaxed))?;
@@ -56,8 +58,7 @@ fn run_and<S: Sink, T: Send>(
             (keep(sink), worker.resolver.tally, worker.resolver.log)
         }))
     };
-    let workers = (0..rayon::current_num_threads()).into_par_iter().with_max_len(1);
-    let run_all = || workers.map(work).collect::<Result<Vec<_>, Error>>();
+    let run_all = || on_workers(workers, work).collect::<Result<Vec<_>, Error>>();
     let name = if pass.glimpses.is_some() { "forecast" } else { "samples" };
     let done = recording.session.progress.phase(name, queue.len() as u64, run_all)?;
     let (sinks, tallies, logs): (Vec<_>, Vec<_>, Vec<_>) = done.into_iter().flatten().collect();

@@ -147,3 +147,15 @@ fn the_bytes_depend_on_neither_threads_nor_chunks() {
     let bytes = fs::read(&first).unwrap();
     assert!(bytes == fs::read(rewrite(&folder, &input, &["-j5", "--chunk-bytes=300"])).unwrap());
 }
+
+#[test]
+fn blocks_that_many_workers_write_lie_in_order() {
+    let (folder, mut r) = (folder(), shell());
+    (0..60_000).for_each(|step| _ = r.on(step % 3).sample(MAIN, AT + u64::from(step * 37 % 1000)));
+    let input = r.write(folder.path(), Shape::Directory(3));
+    let samples = |path: &Path| stdout(ours(&folder, "script", path).args(["--ns", "-F", "time,ip"]));
+    for flags in FORMS {
+        let copy = rewrite(&folder, &input, &[flags, &["-j7", "--chunk-bytes=500"]].concat());
+        assert_same(&samples(&input), &samples(&copy), &format!("{flags:?}"));
+    }
+}

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use fastreport_testkit::elf::FUNCTION;
 use fastreport_testkit::machine;
-use fastreport_testkit::recording::{Compression, Shape};
+use fastreport_testkit::recording::{Compression, Recording, Shape};
 use fastreport_testkit::records::{Body, field, marker};
 use linux_perf_data::linux_perf_event_reader::EventRecord;
 use linux_perf_data::{PerfFileReader, PerfFileRecord};
@@ -103,6 +103,28 @@ fn perf_gets_what_each_rule_recovered() {
     for flags in FORMS {
         let Some(mut report) = theirs(&folder, "report", &rewrite(&folder, &input, flags)) else { return };
         assert_eq!(counts(&mut report, "comm,dso"), wanted, "{flags:?}");
+    }
+}
+
+/// The writer skips samples that are like the one before.
+#[test]
+fn perf_gets_samples_whose_like_came_before_a_record_that_misleads_it() {
+    let (folder, mut r) = (folder(), shell());
+    let thread = (100, 101);
+    r.fork(thread, MAIN).rename(thread, "worker").fork((200, 200), MAIN);
+    let rounds = |r: &mut Recording, address| {
+        (0..3).for_each(|_| _ = r.sample(thread, address).sample(MAIN, address).sample((200, 200), address));
+    };
+    rounds(&mut r, AT);
+    rounds(r.exit(thread), AT);
+    rounds(r.exit((200, 200)), AT);
+    // The hint for the kernel's sample must be covered for the next, which lies in nothing.
+    r.exec(100, "ls").sample_with(MAIN, u64::MAX << 20, |it| it.callchain = vec![marker::USER, AT]);
+    r.sample(MAIN, 0x10).sample(MAIN, AT);
+    let input = r.write(folder.path(), Shape::Directory(2));
+    for flags in FORMS {
+        let Some(mut script) = theirs(&folder, "script", &rewrite(&folder, &input, flags)) else { return };
+        assert_same(&lines(&mut ours(&folder, "script", &input)), &lines(&mut script), &format!("{flags:?}"));
     }
 }
 

@@ -11,6 +11,7 @@
 //!
 //! So memory follows the number of units that overlap in time, which is about the number of CPUs recorded.
 
+mod chores;
 mod schedule;
 mod shared_writer;
 mod text;
@@ -19,14 +20,15 @@ mod writer;
 
 use std::io::{self, Write};
 
-use crossbeam_channel::bounded;
+use crossbeam_channel::{bounded, never};
 use fastreport_profile::Trust;
 use fastreport_units::Timestamp;
-use rayon::prelude::*;
 
+pub use self::chores::{Backlog, Chores};
 use self::schedule::{schedule, windows};
 use self::shared_writer::SharedWriter;
-use self::text::{Rank, Text};
+use self::text::Rank;
+pub use self::text::Text;
 pub use self::worker::Formatter;
 use self::worker::Window;
 use self::writer::Writer;
@@ -35,6 +37,7 @@ use super::tally::{Tally, summarize};
 use super::units::Queue;
 use crate::model::Error;
 use crate::recording::Recording;
+use crate::workers::on_workers;
 
 /// Formats the samples of `pass`, and calls `write` with the time and bytes of each, in order of time. It is called
 /// on the pool, and must not start jobs there.
@@ -44,9 +47,19 @@ pub fn run_ordered<F: Formatter>(
     make: impl Fn() -> F + Sync,
     mut write: impl FnMut(Timestamp, &[u8]) -> io::Result<()> + Send,
 ) -> Result<Trust, Error> {
-    run(recording, pass, true, make, |text| {
-        text.items.iter().try_for_each(|item| write(item.time, &text.bytes[item.bytes()]))
-    })
+    run(recording, pass, true, None, make, |text| text.iter().try_for_each(|(time, bytes)| write(time, bytes)))
+}
+
+/// The same for many items at once. `write` may exchange their text for a used one, and the workers do any `chores`
+/// that it starts.
+pub fn run_ordered_texts<F: Formatter>(
+    recording: &Recording,
+    pass: &Pass,
+    chores: &Chores,
+    make: impl Fn() -> F + Sync,
+    write: impl FnMut(&mut Text) -> io::Result<()> + Send,
+) -> Result<Trust, Error> {
+    run(recording, pass, true, Some(chores), make, write)
 }
 
 /// The same for bytes that only need to follow each other, which spares the writer a step for each sample.
@@ -56,20 +69,28 @@ pub fn write_ordered<F: Formatter>(
     make: impl Fn() -> F + Sync,
     out: &mut (dyn Write + Send),
 ) -> Result<Trust, Error> {
-    run(recording, pass, false, make, |text| out.write_all(&text.bytes))
+    run(recording, pass, false, None, make, |text| out.write_all(&text.bytes))
 }
 
 fn run<F: Formatter>(
     recording: &Recording,
     pass: &Pass,
     with_items: bool,
+    chores: Option<&Chores>,
     make: impl Fn() -> F + Sync,
-    mut write: impl FnMut(&Text) -> io::Result<()> + Send,
+    mut write: impl FnMut(&mut Text) -> io::Result<()> + Send,
 ) -> Result<Trust, Error> {
     recording.check_open()?;
     let mut tallies = Vec::new();
     for times in windows(recording, pass) {
-        let window = Window { recording, pass, queue: Queue::new(recording, pass), times, with_items };
+        let window = Window {
+            recording,
+            pass,
+            queue: Queue::new(recording, pass),
+            times,
+            with_items,
+            chores: chores.map_or_else(never, |chores| chores.waiting.clone()),
+        };
         let schedule = schedule(recording, &window.queue);
         // Every window sees every sample, so the counts of any one are whole.
         tallies = recording
@@ -84,7 +105,7 @@ fn run_window<F: Formatter>(
     window: &Window<'_>,
     schedule: &[Rank],
     make: &(impl Fn() -> F + Sync),
-    write: &mut (impl FnMut(&Text) -> io::Result<()> + Send),
+    write: &mut (impl FnMut(&mut Text) -> io::Result<()> + Send),
 ) -> Result<Vec<Tally>, Error> {
     let workers = rayon::current_num_threads().min(schedule.len());
     let (give_format, formats) = bounded(Writer::most_formats(workers));
@@ -92,6 +113,6 @@ fn run_window<F: Formatter>(
     let writer =
         SharedWriter::start(Writer::new(&window.queue.units, schedule, workers, give_format, give_merge), write);
     let work = |_| window.work(make, &formats, &merges, &|done| writer.deliver(done));
-    let tallies = (0..workers).into_par_iter().with_max_len(1).filter_map(work).collect();
+    let tallies = on_workers(workers, work).flatten().collect();
     writer.into_outcome().map(|()| tallies)
 }

@@ -17,7 +17,7 @@ struct State<'a, Write> {
     outcome: Result<(), Error>,
 }
 
-impl<'a, Write: FnMut(&Text) -> io::Result<()>> SharedWriter<'a, Write> {
+impl<'a, Write: FnMut(&mut Text) -> io::Result<()>> SharedWriter<'a, Write> {
     /// Starts the first jobs. `write` must not use the pool, where it might be given a worker's loop to run.
     pub fn start(writer: Writer<'a>, write: Write) -> Self {
         let shared = Self(Mutex::new(State { idle: Some((writer, write)), done: Vec::new(), outcome: Ok(()) }));

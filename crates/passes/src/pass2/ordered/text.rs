@@ -39,15 +39,27 @@ impl Item {
     }
 }
 
+/// Items, each with its time and its bytes.
 #[derive(Default)]
-pub(super) struct Text {
-    pub bytes: Vec<u8>,
+pub struct Text {
+    pub(super) bytes: Vec<u8>,
     /// In order of rank.
-    pub items: Vec<Item>,
+    pub(super) items: Vec<Item>,
 }
 
 impl Text {
-    pub fn cleared(mut self) -> Self {
+    #[inline]
+    pub fn get(&self, index: usize) -> (Timestamp, &[u8]) {
+        let item = &self.items[index];
+        (item.time, &self.bytes[item.bytes()])
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (Timestamp, &[u8])> {
+        (0..self.items.len()).map(|index| self.get(index))
+    }
+
+    pub(super) fn cleared(mut self) -> Self {
         self.bytes.clear();
         self.items.clear();
         self
@@ -83,8 +95,13 @@ impl Slice {
         limit.map_or(items.len(), |limit| items.partition_point(|item| item.rank(self.unit) < limit))
     }
 
+    /// On average. No item is empty.
+    fn item_bytes(&self) -> usize {
+        self.text.bytes.len() / self.text.items.len()
+    }
+
     fn estimated_bytes(&self) -> usize {
-        self.items.len() * (self.text.bytes.len() / self.text.items.len())
+        self.items.len() * self.item_bytes()
     }
 }
 
@@ -97,13 +114,27 @@ pub(super) struct Portion {
 }
 
 impl Portion {
-    /// Cuts `slices` into successive portions of about `bytes`, supposing that all are spread over time as the longest is.
+    /// Cuts `slices` into successive portions of about `bytes`.
     pub fn cut(mut slices: Vec<Slice>, bytes: usize) -> Vec<Self> {
+        const PICKS_PER_PORTION: usize = 16;
+        if slices.is_empty() {
+            return Vec::new();
+        }
         slices.sort_unstable_by_key(|slice| slice.unit);
-        let Some(longest) = slices.iter().max_by_key(|slice| slice.items.len()) else { return Vec::new() };
-        let items = longest.items();
-        let count = (slices.iter().map(Slice::estimated_bytes).sum::<usize>() / bytes).clamp(1, items.len());
-        let edges = (1..count).map(|edge| Some(items[edge * items.len() / count].rank(longest.unit)));
+        let count = slices.iter().map(Slice::estimated_bytes).sum::<usize>() / bytes;
+        let mut picks = Vec::new();
+        // How far the next pick lies into the next slice's text.
+        let mut next = 0;
+        for slice in if count > 1 { &slices[..] } else { &[] } {
+            while let Some(item) = slice.items().get(next / slice.item_bytes()) {
+                picks.push(item.rank(slice.unit));
+                // Equal steps would pick the same moments of slices that are equally long.
+                next += 1 + picks.len().wrapping_mul(0x9e37_79b9) % (1 + 2 * bytes / PICKS_PER_PORTION);
+            }
+            next -= slice.estimated_bytes();
+        }
+        picks.sort_unstable();
+        let edges = (1..count).map(|edge| Some(picks[edge * picks.len() / count]));
         let edges = Vec::from_iter([None].into_iter().chain(edges).chain([None]));
         let slices = Arc::new(slices);
         edges.windows(2).map(|ends| Self { slices: slices.clone(), from: ends[0], until: ends[1] }).collect()
@@ -125,6 +156,8 @@ pub(super) fn merge(portion: &Portion, with_items: bool, out: &mut Text) {
     let key =
         |item: &Item, slice: usize| u128::from(item.time.0) << 64 | u128::from(item.is_sample) << 63 | slice as u128;
     let mut rest = Vec::from_iter(portion.parts());
+    let bytes_of = |(_, items): &(_, &[Item])| items.iter().map(|item| item.length as usize).sum::<usize>();
+    out.bytes.reserve(rest.iter().map(bytes_of).sum());
     let mut heads =
         BinaryHeap::from_iter(rest.iter().enumerate().map(|(index, (_, items))| Reverse(key(&items[0], index))));
     while let Some(mut head) = heads.peek_mut() {
@@ -165,4 +198,18 @@ fn portions_of_any_size_give_all_items_in_order() {
         assert!(out.bytes.iter().eq(expected.iter().flat_map(|(_, bytes)| bytes)), "{bytes}");
         assert_eq!(portions.len() > 1, bytes <= expected.len());
     }
+}
+
+#[test]
+fn portions_are_even_where_units_cover_different_times() {
+    let slice = |unit: u32, first: u64, count: usize| {
+        let item =
+            |index| Item { time: Timestamp(first + index as u64), is_sample: true, start: 10 * index, length: 10 };
+        let text = Text { bytes: vec![0; 10 * count], items: (0..count).map(item).collect() };
+        Slice { items: 0..count, text: Arc::new(text), unit }
+    };
+    let late = (1..20).map(|unit| slice(unit, 5000, 500));
+    let portions = Portion::cut(late.chain([slice(0, 0, 1000)]).collect(), 10_000);
+    let counts = portions.iter().map(|portion| portion.parts().map(|(_, items)| items.len()).sum::<usize>());
+    assert!(counts.clone().all(|count| (500..1500).contains(&count)), "{:?}", Vec::from_iter(counts));
 }

@@ -3,6 +3,7 @@
 use crossbeam_channel::{Receiver, select_biased};
 use fastreport_units::{TimeRange, Timestamp};
 
+use super::chores::Chore;
 use super::text::{Item, Portion, Text, merge};
 use crate::model::{Error, Location, Sample, SideBandEvent};
 use crate::pass2::batch::SampleBatch;
@@ -64,10 +65,11 @@ pub(super) struct Window<'a> {
     pub times: TimeRange,
     /// Whether the writer needs to know where each item lies.
     pub with_items: bool,
+    pub chores: Receiver<Chore>,
 }
 
 impl Window<'_> {
-    /// Does jobs until there are no more. Merging comes first, as it frees memory and feeds the writer.
+    /// Does jobs until there are no more. The later stages come first, as they free memory and feed the writer.
     pub fn work<F: Formatter>(
         &self,
         make: &impl Fn() -> F,
@@ -96,6 +98,10 @@ impl Window<'_> {
         };
         loop {
             let result = select_biased! {
+                recv(self.chores) -> chore => {
+                    chore.into_iter().for_each(|chore| chore());
+                    continue;
+                }
                 recv(merges) -> job => job.map(merge),
                 recv(formats) -> job => job.map(&mut format),
             };

@@ -12,8 +12,11 @@ use crate::model::Error;
 use crate::pass2::units::{Job, Unit};
 
 /// A merge job looks into every open unit, so it waits for about this much text from each, within these bounds.
-const BYTES_PER_SLICE: usize = 8 << 10;
+const BYTES_PER_SLICE: usize = 4 << 10;
 const MERGE_BYTES: std::ops::RangeInclusive<usize> = (128 << 10)..=(1 << 20);
+/// The writer looks into every open unit too, and others may be waiting for it. So it cuts a portion for each so many
+/// workers at once.
+const WORKERS_PER_PORTION: usize = 4;
 
 pub(super) enum Progress {
     Wrote,
@@ -89,16 +92,16 @@ impl<'a> Writer<'a> {
     pub fn step(
         &mut self,
         done: Vec<Done>,
-        write: &mut impl FnMut(&Text) -> io::Result<()>,
+        write: &mut impl FnMut(&mut Text) -> io::Result<()>,
     ) -> Result<Progress, Error> {
         done.into_iter().try_for_each(|result| self.take(result))?;
         self.open_formatted();
         self.start_formats();
-        let Some(text) = self.merged.remove(&self.merges_written) else {
+        let Some(mut text) = self.merged.remove(&self.merges_written) else {
             let is_finished = self.opened == self.schedule.len() && self.merges_written == self.merges_started;
             return Ok(if is_finished { Progress::Finished } else { Progress::Waits });
         };
-        write(&text).map_err(Error::Output)?;
+        write(&mut text).map_err(Error::Output)?;
         self.merges_written += 1;
         self.spare_merged.push(text.cleared());
         Ok(Progress::Wrote)
@@ -145,7 +148,7 @@ impl<'a> Writer<'a> {
             }
             let limit = self.schedule.get(self.opened).copied();
             let enough = (self.open.len() * BYTES_PER_SLICE).clamp(*MERGE_BYTES.start(), *MERGE_BYTES.end());
-            if self.new_bytes >= enough || limit.is_none() {
+            if self.new_bytes >= enough * self.workers.div_ceil(WORKERS_PER_PORTION) || limit.is_none() {
                 let slices = Vec::from_iter(self.open.iter_mut().filter_map(|slice| slice.take_before(limit)));
                 self.open.retain(|slice| !slice.items.is_empty());
                 self.new_bytes = 0;
