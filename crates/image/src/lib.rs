@@ -14,7 +14,7 @@ pub mod parallel;
 mod spaces;
 mod tasks;
 
-pub use builder::{Builder, Change, Image};
+pub use builder::{Builder, Change, Image, Log};
 pub use clock::{Clock, EXEC_GRACE_NS, GRACE_NS};
 pub use id_map::IdMap;
 pub use mapping::{Mapping, MappingClass, MappingId, ObjectId};

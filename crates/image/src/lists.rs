@@ -68,7 +68,11 @@ impl<K: Copy + Ord + Hash + Send + Sync, T: Send> Histories<K, T> {
                 places.insert(group[0].key, start..end);
                 start = end;
             }
-            Shard { places, items: keyed.iter().map(|source| item(source.index)).collect() }
+            // With few keys, one shard can have most items.
+            Shard {
+                places,
+                items: keyed.par_iter().with_min_len(16 * JOB_ITEMS).map(|source| item(source.at)).collect(),
+            }
         };
         Self(KeyedTables::of(sources, key, shard))
     }

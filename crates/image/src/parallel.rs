@@ -11,7 +11,7 @@ pub const JOB_ITEMS: usize = 1 << 12;
 const MOST_SHARDS: usize = 128;
 
 /// Appends `parts` to `all`. Most of the time goes to the first touch of each page, so that is spread too.
-pub fn append_all<T: Copy + Send + Sync>(all: &mut Vec<T>, parts: &[&[T]]) {
+pub(crate) fn append_all<T: Copy + Send + Sync>(all: &mut Vec<T>, parts: &[&[T]]) {
     append_mapped(all, parts, |&item| item);
 }
 
@@ -48,11 +48,11 @@ fn append_mapped<'a, S: Sync, T: Send>(all: &mut Vec<T>, parts: &[&'a [S]], map:
     all.par_extend((0..count).into_par_iter().with_min_len(JOB_ITEMS).map_init(|| &[][..], item));
 }
 
-/// The key of an item, and its position in its list.
+/// The key of an item, and where that is to be found: at a position in its list, unless it says otherwise.
 #[derive(Clone, Copy)]
-pub struct Keyed<K> {
+pub struct Keyed<K, At = u32> {
     pub key: K,
-    pub index: u32,
+    pub at: At,
 }
 
 /// Tables that share out the keys among them, so that each can be built by another worker.
@@ -66,18 +66,26 @@ impl<Table: Send> KeyedTables<Table> {
         key: impl Fn(&T) -> Option<K> + Sync,
         build: impl Fn(&[Keyed<K>]) -> Table + Sync,
     ) -> Self {
-        let count = (items.len() / JOB_ITEMS).next_power_of_two().min(MOST_SHARDS);
-        let length = items.len().div_ceil(count).max(1);
-        let deal = |(job, items): (usize, &[T])| {
+        let length = items.len().div_ceil(shards_for(items.len())).max(1);
+        let jobs = items.par_chunks(length).enumerate().map(|(job, items)| {
+            ((job * length) as u32..).zip(items).filter_map(|(at, item)| Some(Keyed { key: key(item)?, at }))
+        });
+        Self::of_jobs(items.len(), jobs, build)
+    }
+
+    /// The same for about so many `items` that come in parts.
+    pub fn of_jobs<K: Copy + Ord + Hash + Send + Sync, At: Copy + Send + Sync>(
+        items: usize,
+        jobs: impl ParallelIterator<Item = impl Iterator<Item = Keyed<K, At>>>,
+        build: impl Fn(&[Keyed<K, At>]) -> Table + Sync,
+    ) -> Self {
+        let count = shards_for(items);
+        let deal = |items| {
             let mut hands = vec![Vec::new(); count];
-            for (index, item) in ((job * length) as u32..).zip(items) {
-                if let Some(key) = key(item) {
-                    hands[shard_of(&key, count)].push(Keyed { key, index });
-                }
-            }
+            Iterator::for_each(items, |item: Keyed<K, At>| hands[shard_of(&item.key, count)].push(item));
             hands
         };
-        let dealt = Vec::from_par_iter(items.par_chunks(length).enumerate().map(deal));
+        let dealt = Vec::from_par_iter(jobs.map(deal));
         let table = |shard: usize| {
             let mut keyed = Vec::from_iter(dealt.iter().map(|hands| &hands[shard][..])).concat();
             // They were dealt in order.
@@ -106,6 +114,10 @@ impl<Table: Default> Default for KeyedTables<Table> {
     }
 }
 
+fn shards_for(items: usize) -> usize {
+    (items / JOB_ITEMS).next_power_of_two().min(MOST_SHARDS)
+}
+
 /// `count` is a power of two.
 #[inline]
 fn shard_of(key: &impl Hash, count: usize) -> usize {
@@ -113,6 +125,6 @@ fn shard_of(key: &impl Hash, count: usize) -> usize {
 }
 
 /// The items of each key.
-pub fn groups<K: Eq>(keyed: &[Keyed<K>]) -> impl Iterator<Item = &[Keyed<K>]> {
+pub fn groups<K: Eq, At>(keyed: &[Keyed<K, At>]) -> impl Iterator<Item = &[Keyed<K, At>]> {
     keyed.chunk_by(|a, b| a.key == b.key)
 }

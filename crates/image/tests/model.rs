@@ -194,7 +194,12 @@ fn changes_that_fill_many_jobs_give_each_process_its_own_and_its_parents() {
         changes.push(Change::Exit { time, task: leader(pid), cpu: Some(cpu(pid)) });
     }
     let mut builder = Builder::new(Clock::Ordered, Name(0));
-    changes.chunks(50_000).for_each(|block| builder.extend(block, |&change| change));
+    let log = |changes: &[Change]| {
+        let mut log = fastreport_image::Log::default();
+        changes.iter().for_each(|&change| log.add(change));
+        log
+    };
+    changes.chunks(50_000).for_each(|wave| builder.append(wave.chunks(3000).map(log).collect()));
     let Image { tasks, spaces } = builder.finish();
     for pid in 2..=PROCESSES {
         let time = Moment(pid.into());

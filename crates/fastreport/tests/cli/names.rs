@@ -327,11 +327,18 @@ fn text_that_moved_before_the_recording_is_known_by_what_is_left_of_it() {
         (&[&head, &copy], "wide"),
         (&[&copy, &other], "?"),
     ] {
-        let mut r = Recording::default();
-        r.at(0).rename((1, 1), "app").mmap(1, HUGE, PAGE, "/bin/app");
-        maps.iter().for_each(|map| map.add(&mut r, 1));
-        r.at(5000).sample((1, 1), BASE + HUGE);
-        assert_eq!(symbols(&mut folder.run("report", &r, Shape::File)), expect(&[(name, 1)]), "{maps:x?}");
+        for has_others_between in [false, true] {
+            let mut r = Recording::default();
+            r.at(0).rename((1, 1), "app").mmap(1, HUGE, PAGE, "/bin/app");
+            for map in maps {
+                map.add(r.at(0), 1);
+                if has_others_between {
+                    r.at(100).rename((2, 2), "other");
+                }
+            }
+            r.at(5000).sample((1, 1), BASE + HUGE);
+            assert_eq!(symbols(&mut folder.run("report", &r, Shape::File)), expect(&[(name, 1)]), "{maps:x?}");
+        }
     }
     let mut r = Recording::default();
     r.at(0).rename((1, 1), "app").mmap(1, HUGE, PAGE, "/bin/app").mmap(1, BASE, PAGE, BIG.0);

@@ -69,7 +69,7 @@ fn births(events: &[TaskEvent]) -> Vec<u32> {
         let mut births = Vec::new();
         for group in groups(keyed) {
             let mut current = None;
-            for &Keyed { index, .. } in group {
+            for &Keyed { at: index, .. } in group {
                 let event = &events[index as usize];
                 if event.is_fork() || !current.is_some_and(|task| belongs(task, event.ids.pid)) {
                     current = Some(event.ids);

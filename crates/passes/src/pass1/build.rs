@@ -1,9 +1,8 @@
 //! Replays the side-band changes in time order, to make the image and its objects.
 
 use fastreport_format::{BuildIdEntry, Container, SideBand, kind};
-use fastreport_image::parallel::JOB_ITEMS;
-use fastreport_image::{Builder, Clock, MappingClass, Name, ObjectId};
-use fastreport_units::{FileOffset, Moment, Pid, Tid};
+use fastreport_image::{Builder, Clock, Image, Log, MappingClass, Name, ObjectId};
+use fastreport_units::{Moment, Pid, Tid};
 use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
@@ -11,10 +10,12 @@ use super::changes::{Change, ChangeKind, NewMapping};
 use super::chunk::{RecordPosition, clock_of};
 use super::factory::Factory;
 use super::findings::{Findings, KeptRecord};
+use super::heirs::{CodeEvent, CodeHeirs, may_hold_code};
+use super::initial::with_initial_state;
 use super::jit::{self, Announced, Forks, TickScale};
-use super::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name};
+use super::object_key::{ObjectKeys, ObjectKind, base_name};
 use super::registry::Registry;
-use super::sorted_blocks::in_sorted_blocks;
+use super::runs::Runs;
 use crate::model::{Catalog, TextId};
 use crate::resolve::{Addressing, CgroupNamespace, Machine, Names, Object, Resolution};
 use crate::session::Session;
@@ -39,16 +40,10 @@ pub(crate) fn build_machine(
 
     let jitdumps = Jitdumps { session, container, factory: &factory, keys: &keys, kept: &found.kept };
     jitdumps.add(&mut objects, &mut changes, notes);
-    restore_moved_text(&mut changes, &keys);
     let anchored = if clock == Clock::Unordered { order_without_times(&mut changes) } else { HashSet::default() };
-    let mut image = Builder::new(clock, Name(session.catalog.add_text(b"swapper").0));
-    let mut heirs = CodeHeirs::new(&keys);
-    in_time_order(changes, &keys, |changes| {
-        heirs.add(changes);
-        image.extend(changes, Change::of_image);
-    });
-    let perf_maps = heirs.give_perf_maps(&factory, &mut objects);
-    let image = image.finish();
+    let idle = Name(session.catalog.add_text(b"swapper").0);
+    let (image, heirs) = replay(with_initial_state(changes, &keys), &keys, Builder::new(clock, idle));
+    let perf_maps = objects.add_perf_maps(heirs.found, &factory, &keys);
     found.keys = keys;
     Machine {
         catalog: session.catalog.clone(),
@@ -63,6 +58,28 @@ pub(crate) fn build_machine(
         cgroup_namespaces: cgroup_namespaces(&found.kept, container),
         anchored,
     }
+}
+
+fn replay(changes: Runs<Change>, keys: &ObjectKeys, mut image: Builder) -> (Image, CodeHeirs) {
+    let may_have_heirs = keys.0.iter().any(may_hold_code);
+    let log = |changes: &mut dyn Iterator<Item = &Change>| {
+        let mut log = Log::default();
+        let mut code_events = Vec::new();
+        for change in changes {
+            log.add(change.of_image());
+            if may_have_heirs {
+                code_events.extend(CodeEvent::of(change, keys));
+            }
+        }
+        (log, code_events)
+    };
+    let mut heirs = CodeHeirs::default();
+    let take = |logged: Vec<(Log, Vec<CodeEvent>)>| {
+        logged.iter().flat_map(|(_, events)| events).for_each(|&event| heirs.add(event));
+        image.append(logged.into_iter().map(|(log, _)| log).collect());
+    };
+    changes.sort_into(|change| change.moment, log, take);
+    (image.finish(), heirs)
 }
 
 /// By [`ObjectId`].
@@ -86,6 +103,25 @@ impl Objects {
             }
         }
         objects
+    }
+
+    /// Gives a perf map to each of the `processes`, and returns their objects by pid.
+    fn add_perf_maps(
+        &mut self,
+        processes: Vec<Pid>,
+        factory: &Factory<'_>,
+        keys: &ObjectKeys,
+    ) -> HashMap<Pid, ObjectId> {
+        let mut perf_maps = HashMap::default();
+        for pid in processes {
+            perf_maps.entry(pid).or_insert_with(|| self.add(factory.perf_map(pid)));
+        }
+        for (id, key) in keys.iter() {
+            if matches!(key.kind, ObjectKind::Generated { pid } if perf_maps.contains_key(&pid)) {
+                self.0[id.index()].perf_map = Some(id);
+            }
+        }
+        perf_maps
     }
 
     fn next_id(&self) -> ObjectId {
@@ -116,7 +152,7 @@ struct MappedDump<'a> {
 }
 
 impl Jitdumps<'_> {
-    fn add(&self, objects: &mut Objects, changes: &mut Vec<Change>, notes: &mut Vec<String>) {
+    fn add(&self, objects: &mut Objects, changes: &mut Runs<Change>, notes: &mut Vec<String>) {
         let dumps = self.mapped(changes);
         if dumps.is_empty() {
             return;
@@ -146,12 +182,12 @@ impl Jitdumps<'_> {
             let mut object = Object::new(&self.session.catalog, module, Addressing::File, Names::Listed(list));
             object.demangle = self.session.options.demangle;
             objects.add(object);
-            changes.extend(loads);
+            changes.append(Runs::from_iter(loads));
         }
     }
 
     /// Each jitdump that was mapped, but for processes whose code has been injected already.
-    fn mapped(&self, changes: &[Change]) -> Vec<MappedDump<'_>> {
+    fn mapped(&self, changes: &Runs<Change>) -> Vec<MappedDump<'_>> {
         let files = self.keys.iter().filter(|(_, key)| key.kind == ObjectKind::File);
         let paths = files.map(|(id, key)| (id, self.session.catalog.text(key.path).bytes()));
         let paths: HashMap<ObjectId, &[u8]> = paths.filter(|(_, path)| jit::is_dump(path)).collect();
@@ -161,7 +197,7 @@ impl Jitdumps<'_> {
         }
         let mut injected = HashSet::default();
         let mut seen = HashSet::default();
-        for change in changes {
+        for change in changes.iter() {
             let ChangeKind::Map(NewMapping { pid, object, class, .. }) = change.kind else { continue };
             if class == MappingClass::Jitted {
                 injected.insert(pid);
@@ -176,43 +212,13 @@ impl Jitdumps<'_> {
     }
 }
 
-/// A process that moved its text before the recording began shows anonymous code that adjoins what is left of the
-/// file's mapping. This puts the rest of that mapping back, beneath the anonymous one.
-fn restore_moved_text(changes: &mut Vec<Change>, keys: &ObjectKeys) {
-    let initial = |index: usize| match *changes.get(index)? {
-        Change { moment: Moment::START, kind: ChangeKind::Map(mapping) } => Some((mapping, keys.get(mapping.object)?)),
-        _ => None,
-    };
-    let beneath = |index: usize| {
-        let (copy, ObjectKey { kind: ObjectKind::Generated { .. }, writable: false, .. }) = initial(index)? else {
-            return None;
-        };
-        [index.wrapping_sub(1), index + 1].into_iter().find_map(|neighbour| {
-            let (file, ObjectKey { kind: ObjectKind::File, .. }) = initial(neighbour)? else { return None };
-            let span = file.span.hull(copy.span);
-            let offset = FileOffset(file.offset.0.checked_sub(file.span.start.offset_from(span.start))?);
-            let kind =
-                ChangeKind::Map(NewMapping { span, offset, class: MappingClass::File, is_executable: true, ..file });
-            let adjoins = file.span.end == copy.span.start || file.span.start == copy.span.end;
-            (file.pid == copy.pid && adjoins).then_some((index, Change { moment: Moment::START, kind }))
-        })
-    };
-    let restored = Vec::from_par_iter((0..changes.len()).into_par_iter().with_min_len(JOB_ITEMS).filter_map(beneath));
-    let mut restored = restored.into_iter().peekable();
-    if restored.peek().is_some() {
-        let both =
-            |(index, change)| restored.next_if(|(at, _)| *at == index).map(|it| it.1).into_iter().chain([change]);
-        *changes = changes.drain(..).enumerate().flat_map(both).collect();
-    }
-}
-
 /// In a directory without times, the order of the files says nothing. A task's first FORK is moved before all else
 /// that is known of the task. Returns the files and processes for which a sample's position tells what it saw.
-fn order_without_times(changes: &mut [Change]) -> HashSet<(usize, Pid)> {
+fn order_without_times(changes: &mut Runs<Change>) -> HashSet<(usize, Pid)> {
     let mut first_seen = HashMap::default();
     let mut forked = HashSet::default();
     let mut anchored = HashSet::default();
-    for change in changes {
+    for change in changes.iter_mut() {
         let ids = change.kind.subject();
         let first = *first_seen.entry(ids.tid).or_insert(change.moment);
         match change.kind {
@@ -224,76 +230,6 @@ fn order_without_times(changes: &mut [Change]) -> HashSet<(usize, Pid)> {
         }
     }
     anchored
-}
-
-/// Calls `take` with the changes in order of time, many at once. Old recorders give the kernel a range that covers its
-/// modules too, so the kernel comes first of all.
-fn in_time_order(mut changes: Vec<Change>, keys: &ObjectKeys, take: impl FnMut(&[Change])) {
-    let is_kernel = |change: &Change| match change.kind {
-        ChangeKind::Map(NewMapping { pid: Pid::NONE, object, .. }) => {
-            keys.get(object).is_some_and(|key| matches!(key.kind, ObjectKind::Kernel { .. }))
-        }
-        _ => false,
-    };
-    changes
-        .par_iter_mut()
-        .with_min_len(JOB_ITEMS)
-        .filter(|change| is_kernel(change))
-        .for_each(|change| change.moment = Moment::START);
-    in_sorted_blocks(changes, |change| (change.moment, change.moment > Moment::START || !is_kernel(change)), take);
-}
-
-/// Finds the processes on either side of each fork that hands down generated code.
-struct CodeHeirs<'a> {
-    keys: &'a ObjectKeys,
-    is_any_code_generated: bool,
-    generating: HashSet<Pid>,
-    found: Vec<Pid>,
-}
-
-impl<'a> CodeHeirs<'a> {
-    fn new(keys: &'a ObjectKeys) -> Self {
-        let is_any_code_generated = keys.0.iter().any(Self::may_hold_code);
-        Self { keys, is_any_code_generated, generating: HashSet::default(), found: Vec::new() }
-    }
-
-    fn may_hold_code(key: &ObjectKey) -> bool {
-        matches!(key.kind, ObjectKind::Generated { .. } | ObjectKind::NamedMemory { .. })
-    }
-
-    /// Takes the next changes in order of time.
-    fn add(&mut self, changes: &[Change]) {
-        let Self { keys, is_any_code_generated: true, generating, found } = self else { return };
-        for change in changes {
-            match change.kind {
-                ChangeKind::Map(mapping) if keys.get(mapping.object).is_some_and(Self::may_hold_code) => {
-                    generating.insert(mapping.pid);
-                }
-                ChangeKind::Comm { ids, exec: true, .. } => {
-                    generating.remove(&ids.pid);
-                }
-                ChangeKind::Fork(task) if task.ids.pid != task.parent.pid && generating.contains(&task.parent.pid) => {
-                    generating.insert(task.ids.pid);
-                    found.extend([task.parent.pid, task.ids.pid]);
-                }
-                _ => {}
-            }
-        }
-    }
-
-    /// Gives a perf map to each, and returns their objects by pid.
-    fn give_perf_maps(self, factory: &Factory<'_>, objects: &mut Objects) -> HashMap<Pid, ObjectId> {
-        let mut perf_maps = HashMap::default();
-        for pid in self.found {
-            perf_maps.entry(pid).or_insert_with(|| objects.add(factory.perf_map(pid)));
-        }
-        for (id, key) in self.keys.iter() {
-            if matches!(key.kind, ObjectKind::Generated { pid } if perf_maps.contains_key(&pid)) {
-                objects.0[id.index()].perf_map = Some(id);
-            }
-        }
-        perf_maps
-    }
 }
 
 fn cgroups(kept: &[KeptRecord], container: &Container, catalog: &Catalog) -> HashMap<u64, TextId> {

@@ -36,8 +36,8 @@ pub(super) struct Collector<'a> {
     /// The time of the last timed record in the span.
     last_time: Timestamp,
     samples: Vec<u64>,
-    /// Those of one task, and those of a whole CPU.
-    switches: [u64; 2],
+    /// By type, the kernel's other records.
+    records: [u64; kind::FIRST_USER as usize],
     /// What has been kept since the registry was last told.
     kept_bytes: u64,
     found: Findings,
@@ -69,7 +69,7 @@ impl<'a> Collector<'a> {
             chunk: Chunk::EMPTY,
             last_time: Timestamp::NONE,
             samples: vec![0; container.events.len()],
-            switches: [0; 2],
+            records: [0; _],
             kept_bytes: 0,
             found: Findings::default(),
         }
@@ -81,11 +81,10 @@ impl<'a> Collector<'a> {
             self.found.counts.events.entry(event).or_default().samples += samples;
             *self.found.counts.records.entry(kind::SAMPLE).or_default() += samples;
         }
-        for (kind, count) in [kind::SWITCH, kind::SWITCH_CPU_WIDE].into_iter().zip(self.switches) {
-            if count > 0 {
-                *self.found.counts.records.entry(kind).or_default() += count;
-            }
+        for (kind, count) in (0..).zip(self.records).filter(|&(_, count)| count > 0) {
+            *self.found.counts.records.entry(kind).or_default() += count;
         }
+        self.found.changes.shrink_to_fit();
         self.found
     }
 
@@ -99,6 +98,14 @@ impl<'a> Collector<'a> {
         if time.is_known() {
             self.chunk.last_time = time;
             self.last_time = time;
+        }
+    }
+
+    #[inline(always)]
+    fn count(&mut self, record: &Record<'_>) {
+        match self.records.get_mut(record.kind as usize) {
+            Some(count) => *count += 1,
+            None => *self.found.counts.records.entry(record.kind).or_default() += 1,
         }
     }
 
@@ -182,14 +189,14 @@ impl Visitor for Collector<'_> {
         if self.may_have_trace {
             return self.record(offset, record, stamp);
         }
-        self.switches[usize::from(record.kind == kind::SWITCH_CPU_WIDE)] += 1;
+        self.count(record);
         self.add_to_chunk(offset, record, stamp.time);
         self.chunk.side_band_times.include(if stamp.time.is_known() { stamp.time } else { Timestamp::NONE });
     }
 
     #[inline(never)]
     fn record(&mut self, offset: u64, record: &Record<'_>, stamp: Stamp) {
-        *self.found.counts.records.entry(record.kind).or_default() += 1;
+        self.count(record);
         self.kept_bytes += match record.kind {
             kind::FINISHED_ROUND | kind::THROTTLE | kind::UNTHROTTLE | kind::CALLCHAIN_DEFERRED => 0,
             kind::COMPRESSED | kind::COMPRESSED2 => size_of::<Piece>() as u64,

@@ -7,7 +7,6 @@ use fastreport_image::ObjectId;
 use fastreport_symbols::{BuildId, FileRequest, Fingerprint, KernelReference, Origin, Request};
 use fastreport_units::{ObjectAddr, Pid, RuntimeAddr, TimeRange};
 use foldhash::HashMap;
-use rayon::prelude::*;
 
 use super::findings::Findings;
 use super::mappings::SomeMappings;
@@ -87,7 +86,7 @@ impl<'a> Factory<'a> {
     pub fn complete(&mut self, container: &Container, found: &Findings, keys: &ObjectKeys) {
         self.mappings = SomeMappings::of(&found.changes, keys);
         let times = found.chunks.iter().map(|chunk| chunk.sample_times).fold(TimeRange::EMPTY, TimeRange::hull);
-        let last_change = || found.changes.par_iter().map(|change| change.moment).max().unwrap_or_default().time();
+        let last_change = || found.changes.iter().map(|change| change.moment).max().unwrap_or_default().time();
         let landmark = if times.first.is_known() { times.first } else { last_change() };
         let event_id = container.events.iter().find_map(|event| event.ids.first().copied());
         let origin = Arc::make_mut(&mut self.origin);

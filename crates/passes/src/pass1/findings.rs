@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastreport_format::{Damage, Defect, Endian, Piece, Record, Stamp};
-use fastreport_image::parallel::move_all;
 use fastreport_units::{Moment, Pid, Timestamp};
 
 use super::changes::Change;
@@ -11,6 +10,7 @@ use super::chunk::{Chunk, RecordPosition};
 use super::counters::CounterLog;
 use super::deferred::DeferredLog;
 use super::object_key::ObjectKeys;
+use super::runs::Runs;
 
 /// A file can be damaged in more places than anyone wants to hear of. Beyond this, they are reported as one.
 const MAX_DAMAGE_REPORTS: usize = 16;
@@ -62,9 +62,7 @@ impl KeptRecord {
 
 #[derive(Default)]
 pub(crate) struct Findings {
-    pub changes: Vec<Change>,
-    /// Those of the findings that were appended, until they are [joined](Self::join_changes).
-    later_changes: Vec<Vec<Change>>,
+    pub changes: Runs<Change>,
     pub chunks: Vec<Chunk>,
     pub kept: Vec<KeptRecord>,
     /// What the image's objects stand for, once that is built.
@@ -83,8 +81,7 @@ impl Findings {
         self.counters.append(next.counters, self.chunks.len());
         self.deferred.append(next.deferred);
         self.trace.append(next.trace);
-        self.later_changes.push(next.changes);
-        self.later_changes.append(&mut next.later_changes);
+        self.changes.append(next.changes);
         self.chunks.append(&mut next.chunks);
         self.kept.append(&mut next.kept);
         self.pieces.append(&mut next.pieces);
@@ -99,10 +96,6 @@ impl Findings {
         }
         self.counts.unfinished_scans.append(&mut next.counts.unfinished_scans);
         self.counts.lost_records = self.counts.lost_records.saturating_add(next.counts.lost_records);
-    }
-
-    pub fn join_changes(&mut self) {
-        move_all(&mut self.changes, std::mem::take(&mut self.later_changes), |&change| change);
     }
 
     /// Numbers the chunks of a whole stream, and carries times from each to the next.

@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use super::changes::{Change, ChangeKind, NewMapping};
 use super::findings::KeptRecord;
 use super::object_key::base_name;
+use super::runs::Runs;
 use crate::resolve::{JitUnwindData, LISTED_SHIFT, Listed};
 
 /// A runtime maps its dump only to leave the path in the recording.
@@ -52,7 +53,7 @@ pub(super) struct Forks(HashMap<Pid, (Pid, Moment)>);
 impl Forks {
     const MOST_GENERATIONS: usize = 16;
 
-    pub fn of(changes: &[Change]) -> Self {
+    pub fn of(changes: &Runs<Change>) -> Self {
         let fork = |change: &Change| match change.kind {
             ChangeKind::Fork(task) if task.ids.pid != task.parent.pid => {
                 Some((task.ids.pid, (task.parent.pid, change.moment)))

@@ -12,6 +12,7 @@ use rayon::prelude::*;
 
 use super::changes::{Change, ChangeKind};
 use super::object_key::{ObjectKeys, ObjectKind};
+use super::runs::Runs;
 
 const MOST_LAYOUTS: usize = 8;
 const MOST_PROCESSES: usize = 16;
@@ -60,15 +61,22 @@ impl Life {
 }
 
 impl Lives {
-    fn of(changes: &[Change]) -> Self {
+    fn of(changes: &Runs<Change>) -> Self {
         let process = |change: &Change| match change.kind {
             ChangeKind::Fork(task) if task.ids.is_leader() && !task.synthesized => Some(task.ids.pid),
             ChangeKind::Comm { ids, exec: true, .. } => Some(ids.pid),
             ChangeKind::Exit { ids, .. } if ids.is_leader() => Some(ids.pid),
             _ => None,
         };
-        let life = |group: &[Keyed<Pid>]| (group[0].key, Life::of(group.iter().map(|one| changes[one.index as usize])));
-        Self(KeyedTables::of(changes, process, |keyed| groups(keyed).map(life).collect()))
+        let keyed = |at| Some(Keyed { key: process(at)?, at });
+        let life = |group: &[Keyed<Pid, &Change>]| (group[0].key, Life::of(group.iter().map(|one| *one.at)));
+        let table = |keyed: &[_]| {
+            let mut lives = IdMap::default();
+            lives.reserve(groups(keyed).count());
+            lives.extend(groups(keyed).map(life));
+            lives
+        };
+        Self(KeyedTables::of_jobs(changes.count(), changes.jobs(JOB_CHANGES).map(|job| job.filter_map(keyed)), table))
     }
 
     fn get(&self, pid: Pid) -> Life {
@@ -96,10 +104,10 @@ impl Lives {
 }
 
 impl SomeMappings {
-    pub fn of(changes: &[Change], keys: &ObjectKeys) -> Self {
+    pub fn of(changes: &Runs<Change>, keys: &ObjectKeys) -> Self {
         let lives = Lives::of(changes);
         let heirs = lives.heirs();
-        let of_job = |changes: &[Change]| {
+        let of_jobs = changes.jobs(JOB_CHANGES).map(|changes| {
             let mut some = Self::default();
             // A process mostly makes several mappings in a row.
             let mut latest = (Pid::NONE, lives.get(Pid::NONE));
@@ -124,9 +132,9 @@ impl SomeMappings {
                 }
             }
             some
-        };
+        });
         let mut all = Self::default();
-        for some in Vec::from_par_iter(changes.par_chunks(JOB_CHANGES).map(of_job)) {
+        for some in Vec::from_par_iter(of_jobs) {
             keep_all_new(&mut all.of_files, some.of_files);
             keep_all_new(&mut all.of_generated_code, some.of_generated_code);
         }

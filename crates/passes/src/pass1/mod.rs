@@ -9,13 +9,15 @@ pub(crate) mod counters;
 pub(crate) mod deferred;
 mod factory;
 mod findings;
+mod heirs;
 mod index;
+mod initial;
 mod jit;
 mod mappings;
 mod object_key;
 mod registry;
 mod rotation;
-mod sorted_blocks;
+mod runs;
 pub mod split;
 mod survey;
 

@@ -16,6 +16,7 @@ use super::findings::Findings;
 use super::registry::Registry;
 use crate::model::Error;
 use crate::session::Session;
+use crate::workers::on_workers;
 
 /// A span is this many chunks long.
 const SPAN_CHUNKS: u64 = 32;
@@ -56,7 +57,6 @@ pub(crate) fn survey(
             streams.push(records);
         }
     }
-    found.join_changes();
     // The records do not tell how many followed the one that a file ends in.
     for cut in found.damage.iter_mut().filter(|damage| damage.defect == Defect::Cut) {
         cut.defect = Defect::CutByUnknownAmount;
@@ -116,7 +116,7 @@ impl Surveyor<'_> {
             }
         };
         let workers = rayon::current_num_threads().min(stretches.len());
-        let mut scanned: Vec<_> = (0..workers).into_par_iter().with_max_len(1).flat_map_iter(work).collect();
+        let mut scanned: Vec<_> = on_workers(workers, work).flatten().collect();
         self.session.cancel.check()?;
         scanned.sort_unstable_by_key(|(index, _)| *index);
 

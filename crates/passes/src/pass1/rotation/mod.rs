@@ -19,6 +19,7 @@ use self::part::{Part, Run};
 use super::changes::{Change, ChangeKind};
 use super::object_key::ObjectKey;
 use super::registry::Registry;
+use super::runs::Runs;
 use crate::model::Catalog;
 use crate::session::Session;
 
@@ -69,7 +70,7 @@ impl Inheritance {
         &self,
         registry: &Registry<'_>,
         catalog: &Catalog,
-        own: &mut Vec<Change>,
+        own: &mut Runs<Change>,
         notes: &mut Vec<String>,
     ) {
         notes.extend(self.note.clone());
@@ -86,7 +87,8 @@ impl Inheritance {
             }
             Change { moment, kind }
         };
-        *own = history::join(history.changes.iter().map(translate).collect(), history.until, std::mem::take(own));
+        let inherited = history.changes.iter().map(translate).collect();
+        *own = Runs::from_iter(history::join(inherited, history.until, std::mem::take(own).into_vec()));
     }
 }
 

@@ -72,7 +72,7 @@ impl Part {
         let times =
             samples.chain(changes).filter(|times| times.first.is_known()).fold(TimeRange::EMPTY, TimeRange::hull);
         Some(Self {
-            changes: found.changes,
+            changes: found.changes.into_vec(),
             keys: registry.into_keys(),
             end: Moment::at(times.last),
             times,
