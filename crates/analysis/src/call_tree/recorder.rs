@@ -118,6 +118,9 @@ pub(crate) struct Recorder<'a> {
     leaves: Vec<Leaf>,
     stack: InlinedStack<FrameId>,
     starts: Vec<Start>,
+    /// By the slot of each tree, its own samples that have no caller, and those that have no candidate among theirs.
+    /// Code without frame pointers has little else.
+    bare: Vec<[Weight; 2]>,
     /// `None` once the forecast is given up.
     sums: Option<LocalSums<'a>>,
 }
@@ -132,6 +135,7 @@ impl<'a> Recorder<'a> {
             leaves: Vec::new(),
             stack: InlinedStack::default(),
             starts: vec![Start { index: 0, word: FrameId::default() }; forecast.trees.len() + 1],
+            bare: vec![Default::default(); forecast.trees.len() + 1],
             sums: Some(LocalSums::new(&forecast.stacks)),
         }
     }
@@ -203,8 +207,9 @@ impl StackReader for Recorder<'_> {
         if self.forecast.is_given_up() {
             self.sums = None;
         }
-        if let Self { forecast, lists, leaves, stack, starts, sums: Some(sums), .. } = self {
+        if let Self { forecast, lists, leaves, stack, starts, bare, sums: Some(sums), .. } = self {
             let mut speller = Speller { forecast, lists, starts };
+            let gap = Word::of_token(GAP).into();
             for (delta, leaf) in deltas.zip(&*leaves) {
                 stack.apply(
                     delta,
@@ -212,6 +217,12 @@ impl StackReader for Recorder<'_> {
                     |(_, tokens), words| speller.push_frame(tokens, words),
                 );
                 if let Some(token) = leaf.token {
+                    let callers = stack.levels();
+                    let slot = TreeId::slot(leaf.tree);
+                    if (token as usize == slot) & (callers.len() <= 1) && callers.iter().all(|&word| word == gap) {
+                        bare[slot][callers.len()] += leaf.weight;
+                        continue;
+                    }
                     speller.push_token(token, stack.start_frame());
                 }
                 speller.count(stack.levels_mut(), leaf, sums);
@@ -226,6 +237,14 @@ impl StackReader for Recorder<'_> {
     }
 
     fn finish(&mut self) {
-        self.sums.iter_mut().for_each(LocalSums::finish);
+        let Some(sums) = &mut self.sums else { return };
+        for (slot, weights) in (0..).zip(std::mem::take(&mut self.bare)).skip(1) {
+            let words = [GAP, slot].map(|token| Word::of_token(token).into());
+            for (callers, weight) in weights.into_iter().enumerate().filter(|(_, weight)| *weight != Weight::default())
+            {
+                sums.add(profile::ContextId::new(slot), &words[1 - callers..], None, weight);
+            }
+        }
+        sums.finish();
     }
 }

@@ -26,6 +26,8 @@ pub struct CallTrees {
     order: Order,
     catalog: Arc<Catalog>,
     trees: HashMap<RowKey, TreeId>,
+    /// No row with a smaller period has a tree, which spares most rows the search.
+    least_period: u64,
     /// By [`NodeId`].
     frames: Vec<SymbolKey>,
     forest: Forest,
@@ -119,12 +121,14 @@ impl CallTrees {
                 order: Order::CallersFirst,
                 catalog,
                 trees,
+                least_period: smallest,
                 frames: nodes.into_values(),
                 forest,
             });
         }
         let reach = if children { Reach::OwnSamplesAndChildren } else { Reach::OwnSamples };
-        Self::collect(recordings, table, large, options, reach, frequent, &Pass { memo, ..table.spec.pass(true) })
+        let pass = Pass { memo, ..table.spec.pass(true) };
+        Ok(Self { least_period: smallest, ..Self::collect(recordings, table, large, options, reach, frequent, &pass)? })
     }
 
     /// If each of the `rows` comes with the share of it that a path must have, memory is bounded.
@@ -173,12 +177,20 @@ impl CallTrees {
             }
         };
         let frames = plan.nodes.into_values();
-        Ok(Self { options, order, catalog: table.catalog.clone(), trees, frames, forest: Forest(vec![trie]) })
+        Ok(Self {
+            options,
+            order,
+            catalog: table.catalog.clone(),
+            trees,
+            least_period: 0,
+            frames,
+            forest: Forest(vec![trie]),
+        })
     }
 
     #[inline]
     pub fn has_tree(&self, row: &Row) -> bool {
-        self.trees.contains_key(&row.key)
+        row.sums.children.period.max(row.sums.own.period) >= self.least_period && self.trees.contains_key(&row.key)
     }
 
     /// A row's tree, without what is under the threshold. `total` is what its section's shares are taken of.
