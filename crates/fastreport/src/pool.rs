@@ -5,6 +5,8 @@ use std::{io, thread};
 use crossbeam_channel::{Receiver, unbounded};
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
+const STARTED_BY_EACH: usize = 8;
+
 /// Sets up rayon's global pool, with a thread for each CPU if `threads` is zero. It returns once the first has started.
 /// Any that cannot be started leave their share to the others.
 pub fn start(threads: usize) -> io::Result<()> {
@@ -21,7 +23,7 @@ fn start_next(unstarted: &Receiver<ThreadBuilder>) -> io::Result<()> {
     let Ok(worker) = unstarted.recv() else { return Ok(()) };
     let unstarted = unstarted.clone();
     let run = move || {
-        _ = start_next(&unstarted).and_then(|()| start_next(&unstarted));
+        _ = (0..STARTED_BY_EACH).try_for_each(|_| start_next(&unstarted));
         drop(unstarted);
         worker.run();
     };

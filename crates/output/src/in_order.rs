@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
-use std::thread;
+use std::thread::{self, Scope};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
@@ -58,7 +58,7 @@ fn write_on<T: Sync>(
     out: &mut dyn Write,
     make: impl Fn(&T, &mut Blocks<'_>) -> io::Result<()> + Sync,
 ) -> io::Result<()> {
-    let make = |part, to: &mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>| {
+    let make = |part: &T, to: &mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>| {
         let mut blocks = Blocks { text: Vec::new(), handed_on: 0, to };
         make(part, &mut blocks)?;
         blocks.hand_on()
@@ -84,25 +84,39 @@ fn write_on<T: Sync>(
         *unclaimed = Some((parts, announce));
         Some((part, send))
     };
-    // These threads wait for the writer, which those of the pool must not.
-    let work = || {
-        while let Some((part, send)) = claim() {
-            let mut hand_on =
-                |text: &mut Vec<u8>| send.send(std::mem::take(text)).map_err(|_| io::ErrorKind::BrokenPipe.into());
-            // It fails only if the writer has, which then has the cause.
-            _ = make(part, &mut hand_on);
-        }
+    let work = |(part, send): (&T, Sender<Vec<u8>>)| {
+        let mut hand_on =
+            |text: &mut Vec<u8>| send.send(std::mem::take(text)).map_err(|_| io::ErrorKind::BrokenPipe.into());
+        // It fails only if the writer has, which then has the cause.
+        _ = make(part, &mut hand_on);
     };
     thread::scope(|scope| {
-        // One thread is enough, if no more can be started.
-        thread::Builder::new().spawn_scoped(scope, work)?;
-        (1..threads).for_each(|_| _ = thread::Builder::new().spawn_scoped(scope, work));
+        start(scope, threads, &claim, &work)?;
         let written = announced.iter().flatten().try_for_each(|block| out.write_all(&block));
         // A part that is left in the channel would keep its maker waiting.
         stopped.store(true, Relaxed);
         announced.iter().for_each(drop);
         written
     })
+}
+
+/// Starts up to so many `threads`, which may wait for the writer, as those of the pool must not. Each starts two more
+/// once it has a part, so a short text is done before most are. One is enough, if no more can be started.
+fn start<'scope, Part>(
+    scope: &'scope Scope<'scope, '_>,
+    threads: usize,
+    claim: &'scope (impl Fn() -> Option<Part> + Sync),
+    work: &'scope (impl Fn(Part) + Sync),
+) -> io::Result<()> {
+    let run = move || {
+        let Some(first) = claim() else { return };
+        for share in [threads / 2, (threads - 1) / 2].into_iter().filter(|&share| share > 0) {
+            _ = start(scope, share, claim, work);
+        }
+        work(first);
+        std::iter::from_fn(claim).for_each(work);
+    };
+    thread::Builder::new().spawn_scoped(scope, run).map(drop)
 }
 
 #[cfg(test)]
