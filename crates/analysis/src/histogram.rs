@@ -6,11 +6,14 @@ use fastreport_image::ObjectId;
 use fastreport_passes::model::{Catalog, Error, FunctionId, InlineStackId, Location, Sample};
 use fastreport_passes::pass2::{self, SampleBatch, Sink};
 use fastreport_passes::recording::Recording;
-use fastreport_passes::resolve::{FrameCache, Locator};
+use fastreport_passes::resolve::{FrameCache, Locator, Machine};
+use fastreport_profile::open_table::OpenTable;
 use fastreport_profile::{Trust, Weight};
 use fastreport_units::ObjectAddr;
 use foldhash::{HashMap, HashSet};
+use rayon::prelude::*;
 
+use crate::address_sums::{AddressSum, AddressSums};
 use crate::labels::valid_text;
 use crate::query::Query;
 use crate::selection::{FilterResult, SampleFilter};
@@ -111,22 +114,42 @@ impl Histogram {
         let make = || Counter::new(recording, query, wanted);
         let (counters, trust) = pass2::run(recording, &query.pass(wanted.callers), make)?;
         let mut totals = vec![Weight::default(); recording.events.len()];
+        for counter in &counters {
+            totals.iter_mut().zip(&counter.totals).for_each(|(sum, &part)| *sum += part);
+        }
+        Ok(Self::of_slots(counters.into_iter().map(|counter| counter.slots).collect(), totals, trust))
+    }
+
+    /// From the sums of an earlier reading, which has the trust summary. They say nothing of callers.
+    pub(crate) fn of_sums<'w>(recording: &Recording, sums: AddressSums, wanted: &'w HistogramQuery) -> Self {
+        let (parts, totals) = sums.into_parts();
+        let machine = &recording.machine;
+        let add = |mut slots: Slots<'w>, part: OpenTable<_>| {
+            for AddressSum { address, object, function, event, weight } in part.into_entries() {
+                if slots.is_wanted(function, machine) {
+                    let index = slots.index_at(CostsId { event: event as usize, function, object }, address, machine);
+                    slots.charge_own(Some(index), weight);
+                }
+            }
+            slots
+        };
+        Self::of_slots(parts.into_par_iter().fold(|| Slots::new(wanted), add).collect(), totals, Trust::default())
+    }
+
+    fn of_slots(all: Vec<Slots<'_>>, totals: Vec<Weight>, trust: Trust) -> Self {
         let mut functions = HashMap::default();
-        for counter in counters {
-            totals.iter_mut().zip(counter.totals).for_each(|(sum, part)| *sum += part);
-            for slot in counter.slots.slots {
-                let costs = functions.entry(slot.id).or_insert_with(|| FunctionCosts::empty(slot.id));
-                match slot.part {
-                    Part::Whole => costs.total += slot.once,
-                    Part::Line(line) => *costs.lines.entry(line).or_default() += slot.once,
-                    Part::Address(address) => {
-                        *costs.addresses.entry(address).or_default() += AddressCost { own: slot.own, below: slot.once };
-                        costs.own += slot.own;
-                    }
+        for slot in all.into_iter().flat_map(|slots| slots.slots) {
+            let costs = functions.entry(slot.id).or_insert_with(|| FunctionCosts::empty(slot.id));
+            match slot.part {
+                Part::Whole => costs.total += slot.once,
+                Part::Line(line) => *costs.lines.entry(line).or_default() += slot.once,
+                Part::Address(address) => {
+                    *costs.addresses.entry(address).or_default() += AddressCost { own: slot.own, below: slot.once };
+                    costs.own += slot.own;
                 }
             }
         }
-        Ok(Self { functions: functions.into_values().collect(), totals, trust })
+        Self { functions: functions.into_values().collect(), totals, trust }
     }
 }
 
@@ -162,35 +185,46 @@ struct Slots<'a> {
     verdicts: Vec<Option<bool>>,
     indexes: HashMap<(CostsId, Part), u32>,
     slots: Vec<Slot>,
+    /// The number of the sample at hand.
+    stamp: u64,
 }
 
-impl Slots<'_> {
-    /// The index of a location's slot, if its function is wanted.
-    fn index_of(&mut self, event: usize, location: &Location, locator: &Locator<'_>) -> Option<u32> {
-        let function = location.function?;
-        let catalog = locator.catalog();
+impl<'a> Slots<'a> {
+    fn new(wanted: &'a HistogramQuery) -> Self {
+        Self { wanted, verdicts: Vec::new(), indexes: HashMap::default(), slots: Vec::new(), stamp: 0 }
+    }
+
+    #[inline]
+    fn is_wanted(&mut self, function: FunctionId, machine: &Machine) -> bool {
         let number = function.index() as usize;
         if number >= self.verdicts.len() {
             self.verdicts.resize(number + 1, None);
         }
-        if !*self.verdicts[number].get_or_insert_with(|| self.wanted.functions.include(function, catalog)) {
-            return None;
-        }
+        *self.verdicts[number].get_or_insert_with(|| self.wanted.functions.include(function, &machine.catalog))
+    }
+
+    /// The index of a location's slot, if its function is wanted.
+    fn index_of(&mut self, event: usize, location: &Location, locator: &Locator<'_>) -> Option<u32> {
+        let function = location.function.filter(|&function| self.is_wanted(function, locator.machine))?;
         let id = CostsId { event, function, object: location.object };
-        let address = Part::Address(locator.object_address(location));
-        if let Some(&known) = self.indexes.get(&(id, address)) {
-            return Some(known);
+        Some(self.index_at(id, locator.object_address(location), locator.machine))
+    }
+
+    fn index_at(&mut self, id: CostsId, address: ObjectAddr, machine: &Machine) -> u32 {
+        let catalog = &*machine.catalog;
+        if let Some(&known) = self.indexes.get(&(id, Part::Address(address))) {
+            return known;
         }
         let mut within = self.add(id, Part::Whole, None);
         if self.wanted.lines
-            && let Some(stack) = locator.inline_stack(location)
+            && let Some(stack) = machine.object(id.object).inline_stack(catalog, address, Some(id.function), true)
         {
             let frames = catalog.inline_stack(stack);
             for level in (0..frames.len()).rev() {
                 within = self.add(id, Part::Line(catalog.add_inline_stack(&frames[level..])), Some(within));
             }
         }
-        Some(self.add(id, address, Some(within)))
+        self.add(id, Part::Address(address), Some(within))
     }
 
     fn add(&mut self, id: CostsId, part: Part, within: Option<u32>) -> u32 {
@@ -200,11 +234,20 @@ impl Slots<'_> {
         })
     }
 
-    /// Charges a slot and those that it lies within, as far as the sample with this `stamp` has not yet.
-    fn charge_once(&mut self, mut next: Option<u32>, weight: Weight, stamp: u64) {
+    /// Begins the next sample, which was taken at this address.
+    fn charge_own(&mut self, index: Option<u32>, weight: Weight) {
+        self.stamp += 1;
+        let Some(slot) = index.map(|index| &mut self.slots[index as usize]) else { return };
+        slot.own += weight;
+        let within = slot.within;
+        self.charge_once(within, weight);
+    }
+
+    /// Charges a slot and those that it lies within, as far as the sample at hand has not yet.
+    fn charge_once(&mut self, mut next: Option<u32>, weight: Weight) {
         while let Some(index) = next {
             let slot = &mut self.slots[index as usize];
-            if std::mem::replace(&mut slot.stamp, stamp) == stamp {
+            if std::mem::replace(&mut slot.stamp, self.stamp) == self.stamp {
                 break;
             }
             slot.once += weight;
@@ -219,7 +262,6 @@ struct Counter<'a> {
     slots: Slots<'a>,
     /// Set if callers are counted.
     frames: Option<FrameCache<Option<u32>>>,
-    samples: u64,
 }
 
 impl<'a> Counter<'a> {
@@ -227,21 +269,15 @@ impl<'a> Counter<'a> {
         Self {
             filter: SampleFilter::new(&query.selection, recording),
             totals: vec![Weight::default(); recording.events.len()],
-            slots: Slots { wanted, verdicts: Vec::new(), indexes: HashMap::default(), slots: Vec::new() },
+            slots: Slots::new(wanted),
             frames: wanted.callers.then(FrameCache::for_worker),
-            samples: 0,
         }
     }
 
     fn count_own(&mut self, event: usize, location: &Location, weight: Weight, locator: &Locator<'_>) {
         self.totals[event] += weight;
-        self.samples += 1;
-        if let Some(index) = self.slots.index_of(event, location, locator) {
-            let slot = &mut self.slots.slots[index as usize];
-            slot.own += weight;
-            let within = slot.within;
-            self.slots.charge_once(within, weight, self.samples);
-        }
+        let index = self.slots.index_of(event, location, locator);
+        self.slots.charge_own(index, weight);
     }
 }
 
@@ -268,7 +304,7 @@ impl Sink for Counter<'_> {
         let resolve = |slots: &mut Slots<'_>, frame| slots.index_of(event, &locator.locate(sample, frame), locator);
         frames.for_each_frame(sample, event as u32, &mut self.slots, resolve, |slots, index| {
             if !std::mem::take(&mut is_own) {
-                slots.charge_once(index, weight, self.samples);
+                slots.charge_once(index, weight);
             }
         });
     }

@@ -17,6 +17,7 @@
 //!
 //! This crate is internal to fastreport and has no stable API.
 
+mod address_sums;
 pub mod annotation;
 pub mod archive;
 pub mod build_ids;

@@ -11,7 +11,7 @@ mod diff;
 mod intern;
 mod merge;
 mod model;
-mod open_table;
+pub mod open_table;
 #[cfg(feature = "parquet")]
 mod saved;
 mod stack_queue;

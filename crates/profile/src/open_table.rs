@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, Hash};
 use foldhash::fast::RandomState;
 use prefetch_index::prefetch_index;
 
-pub(crate) trait Entry: Copy {
+pub trait Entry: Copy {
     type Key: Hash + Eq;
     /// Fills the slots that are not in use.
     const VACANT: Self;
@@ -17,7 +17,7 @@ pub(crate) trait Entry: Copy {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct OpenTable<T> {
+pub struct OpenTable<T> {
     /// A power of two, of which at most five eighths are in use.
     slots: Vec<T>,
     len: usize,
@@ -33,6 +33,10 @@ impl<T: Entry> Default for OpenTable<T> {
 impl<T: Entry> OpenTable<T> {
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
     }
 
     #[inline(always)]
@@ -52,6 +56,13 @@ impl<T: Entry> OpenTable<T> {
             self.len += 1;
         }
         &mut self.slots[at]
+    }
+
+    /// Takes all entries out, and keeps the room for as many.
+    pub fn drain(&mut self, take: impl FnMut(T)) {
+        self.len = 0;
+        let slots = self.slots.iter_mut().map(|slot| std::mem::replace(slot, T::VACANT));
+        slots.filter(|entry| !entry.is_vacant()).for_each(take);
     }
 
     pub fn into_entries(self) -> impl Iterator<Item = T> {

@@ -62,7 +62,11 @@ impl Annotation {
         wanted: &HistogramQuery,
         group: Option<bool>,
     ) -> Result<Self, Error> {
-        let Histogram { functions: mut counted, totals, trust } = Histogram::new(recording, query, wanted)?;
+        Ok(Self::of(recording, Histogram::new(recording, query, wanted)?, group))
+    }
+
+    pub(super) fn of(recording: &Recording, histogram: Histogram, group: Option<bool>) -> Self {
+        let Histogram { functions: mut counted, totals, trust } = histogram;
         let machine = &recording.machine;
         let groups = event_groups(recording, &totals, group);
         let no_costs = |&index: &usize| {
@@ -112,7 +116,7 @@ impl Annotation {
             let symbol = &catalog.function(function.function).symbol;
             (function.events[0].index, Reverse(costs), symbol, path, function.span.start, function.object)
         });
-        Ok(Self { functions, trust })
+        Self { functions, trust }
     }
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use fastreport_disassemble::Syntax;
-use fastreport_passes::model::{Error, EventInfo};
+use fastreport_passes::model::EventInfo;
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{FrameName, Profile, Row, Weight};
 use foldhash::HashMap;
@@ -13,9 +13,9 @@ use rayon::prelude::*;
 use super::functions::{AnnotatedFunction, Annotation};
 use super::listing::Listing;
 use super::sources::SourceFiles;
-use crate::histogram::{Functions, HistogramQuery};
+use crate::address_sums::AddressSums;
+use crate::histogram::{Functions, Histogram, HistogramQuery};
 use crate::labels::valid_text;
-use crate::query::Query;
 
 /// For each event.
 const MOST_FUNCTIONS: usize = 20;
@@ -32,19 +32,19 @@ pub struct HotFunction {
 }
 
 impl HotFunction {
-    /// `profile` is what `query` made of `recording`. It takes one more pass, which reads no stacks.
+    /// `profile` and `addresses` are what one reading made of `recording`.
     pub fn list(
         recording: &Recording,
-        query: &Query,
         profile: &Profile,
+        addresses: AddressSums,
         syntax: Syntax,
         sources: Option<&SourceFiles>,
-    ) -> Result<Vec<Self>, Error> {
+    ) -> Vec<Self> {
         let hottest = hottest(profile);
         let names = hottest.iter().map(|function| function.name.to_owned()).collect();
         let wanted = HistogramQuery { functions: Functions::AnyOf(names), callers: false, lines: true };
-        let query = Query { judge_stacks: false, ..query.clone() };
-        let functions = Annotation::new(recording, &query, &wanted, Some(false))?.functions;
+        let functions =
+            Annotation::of(recording, Histogram::of_sums(recording, addresses, &wanted), Some(false)).functions;
 
         let catalog = &recording.machine.catalog;
         let events = EventInfo::distinct_names(&recording.events);
@@ -58,7 +58,7 @@ impl HotFunction {
             }
             Some(Self { event, object, name, listing: Listing::new(recording, function, syntax, sources) })
         };
-        Ok(functions.into_par_iter().with_max_len(1).filter_map(list).collect())
+        functions.into_par_iter().with_max_len(1).filter_map(list).collect()
     }
 }
 

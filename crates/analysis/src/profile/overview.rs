@@ -11,6 +11,7 @@ use fastreport_units::{Pid, Tid, TimeRange, Timestamp};
 
 use super::placing::{Placing, Steps};
 use super::query::{ProfileQuery, describe};
+use crate::address_sums::AddressSums;
 use crate::labels::valid_text;
 use crate::query::Query;
 use crate::selection::Selection;
@@ -25,6 +26,8 @@ pub struct Overview {
     pub profile: Profile,
     /// One for each of the profile's recordings, in their order.
     pub runs: Vec<Run>,
+    /// Only from [`Self::read_with_addresses`].
+    pub addresses: Option<AddressSums>,
 }
 
 #[derive(Default)]
@@ -56,18 +59,43 @@ impl Overview {
 
     /// `recordings` must not be empty.
     pub fn read(recordings: &[Recording], query: &Query, most_placed: u64) -> Result<Self, Error> {
+        Self::read_beside(recordings, query, most_placed, None)
+    }
+
+    /// It also sums the addresses, if there is just one recording. With `ignore_callees` it does not, as a sample that
+    /// is charged to a caller has no instruction there.
+    pub fn read_with_addresses(recordings: &[Recording], query: &Query, most_placed: u64) -> Result<Self, Error> {
+        let addressed = match recordings {
+            [only] if only.capabilities.addresses && query.selection.ignore_callees.is_none() => Some(only),
+            _ => None,
+        };
+        Self::read_beside(recordings, query, most_placed, addressed)
+    }
+
+    fn read_beside(
+        recordings: &[Recording],
+        query: &Query,
+        most_placed: u64,
+        addressed: Option<&Recording>,
+    ) -> Result<Self, Error> {
+        let placing = |one_in| Self::placing(recordings, query, one_in, addressed.map(AddressSums::new));
         let live = recordings.iter().filter(|recording| recording.capabilities.times);
         let recorded = live.fold(0, |sum, recording| recording.counts.samples().saturating_add(sum));
         if recorded <= most_placed {
-            return Self::placing(recordings, query, 1);
+            return placing(1);
         }
-        let overview = Self::placing(recordings, query, recorded.div_ceil((most_placed / PICKED_PART).max(1)))?;
+        let overview = placing(recorded.div_ceil((most_placed / PICKED_PART).max(1)))?;
         // Only now is it known how many samples the filters leave.
         let kept = overview.profile.rows().iter().fold(0, |sum, row| row.weight.samples.saturating_add(sum));
-        if kept <= most_placed && kept < recorded { Self::placing(recordings, query, 1) } else { Ok(overview) }
+        if kept <= most_placed && kept < recorded { placing(1) } else { Ok(overview) }
     }
 
-    fn placing(recordings: &[Recording], query: &Query, one_in: u64) -> Result<Self, Error> {
+    fn placing(
+        recordings: &[Recording],
+        query: &Query,
+        one_in: u64,
+        addresses: Option<AddressSums>,
+    ) -> Result<Self, Error> {
         let mut builder = Builder::default();
         let mut runs = BTreeMap::<profile::Recording, Run>::new();
         for recording in recordings {
@@ -76,7 +104,7 @@ impl Overview {
                     return ProfileQuery { query, detail: Detail::SAVED }.read_into(&mut builder, recording);
                 }
                 let run = runs.entry(describe(recording)).or_default();
-                run.read(&mut builder, recording, query, one_in)
+                run.read(&mut builder, recording, query, one_in, addresses.as_ref())
             })?;
         }
         let profile = recordings[0].session.progress.phase_on_pool("profile", || builder.finish());
@@ -90,7 +118,7 @@ impl Overview {
             run.keep_processes(contexts, &query.selection);
             run
         });
-        Ok(Self { runs: runs.collect(), profile })
+        Ok(Self { runs: runs.collect(), profile, addresses })
     }
 
     /// Whether a context is the idle task's. A merged profile may have only its name to go by.
@@ -100,7 +128,14 @@ impl Overview {
 }
 
 impl Run {
-    fn read(&mut self, to: &mut Builder, recording: &Recording, query: &Query, one_in: u64) -> Result<(), Error> {
+    fn read(
+        &mut self,
+        to: &mut Builder,
+        recording: &Recording,
+        query: &Query,
+        one_in: u64,
+        addresses: Option<&AddressSums>,
+    ) -> Result<(), Error> {
         let names = EventInfo::distinct_names(&recording.events);
         let with_stacks = recording.events.iter().filter(|event| event.attr.samples(field::CALLCHAIN));
         self.events_with_stacks = with_stacks.map(|event| names[event.index].clone()).collect();
@@ -110,7 +145,8 @@ impl Run {
 
         let placing = self.steps.map(|steps| Placing::new(steps, one_in));
         let detail = Detail { times: placing.is_some(), activity: false, ..Detail::SAVED };
-        ProfileQuery { query, detail }.read_beside(to, recording, &query.pass(true), placing.as_ref(), || ())?;
+        let sink = || addresses.map(|addresses| addresses.sink(recording, query));
+        ProfileQuery { query, detail }.read_beside(to, recording, &query.pass(true), placing.as_ref(), sink)?;
         for ((event, cpu), periods) in placing.map(Placing::into_loads).unwrap_or_default() {
             let sums = self.loads.entry((names[event].clone(), cpu.known())).or_default();
             sums.resize(periods.len(), 0);

@@ -1,4 +1,4 @@
-//! What the page of a report shows beyond the recorded stacks. Each part takes a further reading.
+//! What the page of a report shows beyond the recorded stacks.
 
 use fastreport_analysis::Query;
 use fastreport_analysis::annotation::{HotFunction, SourceFiles, Syntax};
@@ -28,18 +28,10 @@ pub fn add_waits(
 }
 
 /// Adds the lines and instructions of the hottest functions. Only with `sources` do the lines have their text.
-pub fn add_code(
-    page: &mut ReportPage,
-    recordings: &[Recording],
-    query: &Query,
-    syntax: Syntax,
-    sources: Option<&SourceFiles>,
-) -> Result<(), Failure> {
-    let [recording] = recordings else { return Ok(()) };
-    // A sample that is charged to a caller has no instruction there.
-    if recording.capabilities.addresses && query.selection.ignore_callees.is_none() {
-        let functions = HotFunction::list(recording, query, &page.overviews[0].profile, syntax, sources)?;
+pub fn add_code(page: &mut ReportPage, recordings: &[Recording], syntax: Syntax, sources: Option<&SourceFiles>) {
+    let recorded = &mut page.overviews[0];
+    if let ([recording], Some(addresses)) = (recordings, recorded.addresses.take()) {
+        let functions = HotFunction::list(recording, &recorded.profile, addresses, syntax, sources);
         page.code = HotCode { functions, has_source: sources.is_some() };
     }
-    Ok(())
 }

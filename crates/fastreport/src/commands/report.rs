@@ -86,7 +86,7 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
         let mut report = Results::read(&recordings, &table, &query, &formats)?;
         if let Some(page) = &mut report.page {
             let sources = args.html_source.then(|| SourceFiles::new(&session.options.symbols, args.code.prefix()));
-            page::add_code(page, &recordings, &query, args.code.syntax(), sources.as_ref())?;
+            page::add_code(page, &recordings, args.code.syntax(), sources.as_ref());
             if inputs.iter().all(|input| inputs::can_be_read_again(input)) {
                 page::add_waits(page, &recordings, &query, |session| inputs::open_all(session, &inputs))?;
             }

@@ -56,7 +56,7 @@ impl Results {
         } else {
             Self::read_without_page(recordings, table, query, &others)?
         };
-        let overview = Overview::read(recordings, query, Overview::MOST_PLACED)?;
+        let overview = Overview::read_with_addresses(recordings, query, Overview::MOST_PLACED)?;
         results.trust = overview.profile.trust().clone();
         Ok(Self { page: Some(ReportPage::new(overview, query)), ..results })
     }

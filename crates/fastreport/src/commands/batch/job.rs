@@ -102,7 +102,7 @@ impl Job<'_> {
         let query = self.args.select.fit(&self.settings.query, &recordings)?;
         let mut results = Results::read(&recordings, &self.settings.table, &query, &self.settings.formats)?;
         if let Some(page) = &mut results.page {
-            page::add_code(page, &recordings, &query, Syntax::Att, None)?;
+            page::add_code(page, &recordings, Syntax::Att, None);
             page::add_waits(page, &recordings, &query, open)?;
         }
         if results.profile().is_some_and(|profile| profile.rows().is_empty()) {

@@ -25,6 +25,9 @@ const COMMON_SCRIPTS: [&str; 6] = [
 const PIECE_BYTES: usize = 256 << 10;
 const COMPRESSION: Compression = Compression::new(2);
 
+/// Bytes in any number of parts, which the page joins.
+pub(super) type Block = Vec<Vec<u8>>;
+
 /// What an event's periods are.
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -53,11 +56,14 @@ pub(super) fn write(
     body: &str,
     scripts: &[&str],
     description: &impl Serialize,
-    blocks: Vec<Vec<u8>>,
+    blocks: Vec<Block>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let blocks = Vec::from_iter([serde_json::to_vec(description)?].into_iter().chain(blocks));
-    let pack = |block: &Vec<u8>| block.par_chunks(PIECE_BYTES).map(pack_piece).collect::<io::Result<Vec<_>>>();
+    let blocks = Vec::from_iter([vec![serde_json::to_vec(description)?]].into_iter().chain(blocks));
+    let pack = |block: &Block| {
+        let pieces = Vec::from_iter(block.iter().flat_map(|part| part.chunks(PIECE_BYTES)));
+        pieces.into_par_iter().with_max_len(1).map(pack_piece).collect::<io::Result<Vec<_>>>()
+    };
     let packed = blocks.par_iter().map(pack).collect::<io::Result<Vec<_>>>()?;
     write!(out, "{HEAD}<style>\n{STYLE}</style>\n{body}<script type=\"application/json\" id=\"data\">")?;
     serde_json::to_writer(&mut *out, &packed)?;

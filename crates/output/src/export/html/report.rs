@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::code::Code;
 use super::filters::filter_flags;
 use super::names::{self, Name, Names, Thread};
-use super::page::{self, Unit};
+use super::page::{self, Block, Unit};
 use super::stacks::{Stacks, share_out};
 use crate::export::visible;
 use crate::trust::FRAME_POINTER_REMEDY;
@@ -193,7 +193,7 @@ impl ReportPage {
 
 impl<'a> Sorted<'a> {
     /// An event's description, and the block of its stacks, whole and by command.
-    fn event(&self, index: usize, block: usize, most_nodes: usize, code: &HotCode) -> (Event<'a>, Vec<u8>) {
+    fn event(&self, index: usize, block: usize, most_nodes: usize, code: &HotCode) -> (Event<'a>, Block) {
         let (name, stacks) = &self.events[index];
         let runs = &self.overview.runs;
         let loads = runs.iter().enumerate().flat_map(|(index, run)| {
@@ -222,7 +222,7 @@ impl<'a> Sorted<'a> {
     }
 
     fn describe(&'a self, events: Vec<Event<'a>>) -> Part<'a> {
-        let Overview { profile, runs } = self.overview;
+        let Overview { profile, runs, .. } = self.overview;
         let remedy = |reason: &'a String| Some((reason.as_str(), CutReason::from_name(reason)?.remedy()?));
         Part {
             names: &self.names.all,

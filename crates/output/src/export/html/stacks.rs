@@ -1,10 +1,11 @@
 //! One event's samples as a page holds them: a tree of stacks, and *cells* that say who ran each, where and when.
 
+mod build;
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
 
-use fastreport_profile::{Context, Profile, Row, StackId, Weight};
+use fastreport_profile::Weight;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
@@ -19,96 +20,41 @@ pub(super) struct Stacks {
 
 #[derive(Clone, Copy)]
 struct Node {
-    parent: u32,
     name: u32,
     depth: u32,
 }
 
-#[derive(Clone, Copy)]
-struct Cell<Stack = u32> {
-    node: Stack,
+#[derive(Clone, Copy, Default)]
+struct Cell {
+    node: u32,
     place: Placement,
     weight: Weight,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Placement {
     thread: u32,
-    cpu: Option<u32>,
-    /// The code of a placement.
-    step: Option<NonZeroU64>,
+    /// One more than the CPU, or zero.
+    cpu: u32,
+    /// The code of a placement, or zero.
+    step: u32,
 }
 
-const JOB_ITEMS: usize = 1 << 14;
-const ROOT: Node = Node { parent: 0, name: 0, depth: 0 };
+const ROOT: Node = Node { name: 0, depth: 0 };
 
 /// Adds a child, and returns its number.
 fn push(nodes: &mut Vec<Node>, parent: u32, name: u32) -> u32 {
-    nodes.push(Node { parent, name, depth: nodes[parent as usize].depth + 1 });
+    nodes.push(Node { name, depth: nodes[parent as usize].depth + 1 });
     nodes.len() as u32 - 1
 }
 
 impl Stacks {
-    /// `threads` has the thread of each context.
-    pub fn new(profile: &Profile, event: &str, names: &Names, threads: &[u32]) -> Self {
-        let mut commands = BTreeMap::<u32, Vec<_>>::new();
-        for (context, rows) in profile.by_context().filter(|(context, _)| &*context.event == event) {
-            commands.entry(names.of_contexts[rows[0].context.index()]).or_default().push((context, rows));
-        }
-        let of_command = |(command, contexts): (u32, Vec<(&Context, &[Row])>)| {
-            let mut cells = Vec::with_capacity(contexts.iter().map(|(_, rows)| rows.len()).sum());
-            for (context, rows) in contexts {
-                let thread = threads[rows[0].context.index()];
-                let place = |step| Placement { thread, cpu: context.cpu, step };
-                cells.extend(rows.iter().map(|row| Cell {
-                    node: row.stack,
-                    place: place(row.time),
-                    weight: row.weight,
-                }));
-            }
-            // Those of each context are in order already, so this only merges.
-            cells.par_sort_by(|a, b| a.node.cmp(&b.node).then_with(|| a.place.cmp(&b.place)));
-            Self::of_command(profile, names, command, cells)
-        };
-        let mut all = Self { nodes: vec![ROOT], cells: Vec::new() };
-        Vec::from_par_iter(commands.into_par_iter().map(of_command)).into_iter().for_each(|part| all.append(part));
-        all
-    }
-
-    /// `cells` are in order. A profile's stacks are numbered depth first, so the new nodes are too.
-    fn of_command(profile: &Profile, names: &Names, command: u32, cells: Vec<Cell<StackId>>) -> Self {
-        let mut nodes = vec![ROOT];
-        let mut path = vec![push(&mut nodes, 0, command)];
-        let mut cursor = profile.cursor();
-        let placed = |Cell { node: stack, place, weight }| {
-            let (kept, new) = cursor.move_to(stack);
-            path.truncate(1 + kept);
-            let mut node = path[kept];
-            for frame in new {
-                node = *path.push_mut(push(&mut nodes, node, names.of_frames[frame.index()]));
-            }
-            Cell { node, place, weight }
-        };
-        let cells = cells.into_iter().map(placed).collect();
-        Self { nodes, cells }
-    }
-
-    /// Hangs the commands of `other` under the root, after its own.
-    fn append(&mut self, other: Self) {
-        let shift = self.nodes.len() as u32 - 1;
-        let moved = |node: &Node| Node { parent: if node.parent == 0 { 0 } else { node.parent + shift }, ..*node };
-        self.nodes.par_extend(other.nodes[1..].par_iter().with_min_len(JOB_ITEMS).map(moved));
-        self.cells.par_extend(
-            other.cells.par_iter().with_min_len(JOB_ITEMS).map(|cell| Cell { node: cell.node + shift, ..*cell }),
-        );
-    }
-
     pub fn node_count(&self) -> usize {
         self.nodes.len()
     }
 
     pub fn total(&self) -> Weight {
-        self.cells.iter().map(|cell| cell.weight).sum()
+        self.cells.par_iter().with_min_len(1 << 16).map(|cell| cell.weight).sum()
     }
 
     /// Whether any function has a caller.
@@ -116,14 +62,26 @@ impl Stacks {
         self.nodes.iter().any(|node| node.depth > 2 && names.all[node.name as usize].kind != Kind::Inlined)
     }
 
+    /// The root is its own.
+    fn parents(&self) -> Vec<u32> {
+        let mut path = Vec::new();
+        let parent = |(index, node): (u32, &Node)| {
+            path.truncate(node.depth as usize);
+            let parent = path.last().copied().unwrap_or(0);
+            path.push(index);
+            parent
+        };
+        (0..).zip(&self.nodes).map(parent).collect()
+    }
+
     /// The period of each node with its descendants.
-    fn periods(&self) -> Vec<u64> {
+    fn periods(&self, parents: &[u32]) -> Vec<u64> {
         let mut periods = vec![0u64; self.nodes.len()];
         for cell in &self.cells {
             periods[cell.node as usize] = periods[cell.node as usize].saturating_add(cell.weight.period);
         }
-        for (index, node) in self.nodes.iter().enumerate().skip(1).rev() {
-            periods[node.parent as usize] = periods[node.parent as usize].saturating_add(periods[index]);
+        for (index, &parent) in parents.iter().enumerate().skip(1).rev() {
+            periods[parent as usize] = periods[parent as usize].saturating_add(periods[index]);
         }
         periods
     }
@@ -133,7 +91,7 @@ impl Stacks {
         let mut totals = vec![0u64; names.all.len()];
         let mut times_on_path = vec![0u32; names.all.len()];
         let mut path = Vec::new();
-        for (node, period) in self.nodes.iter().zip(self.periods()).skip(1) {
+        for (node, period) in self.nodes.iter().zip(self.periods(&self.parents())).skip(1) {
             path.drain(node.depth as usize - 1..).for_each(|name: usize| times_on_path[name] -= 1);
             let name = node.name as usize;
             if times_on_path[name] == 0 {
@@ -148,27 +106,28 @@ impl Stacks {
     /// The same samples in at most so many nodes, or else in one for each command's function. Where a stack leaves the
     /// heavy part of the tree, it goes on with the pruned frame and the sampled function, which keeps Self exact.
     pub fn pruned(&self, most: usize, names: &Names) -> Self {
-        let periods = self.periods();
+        let parents = self.parents();
+        let periods = self.periods(&parents);
         let mut ranked = Vec::from_iter(periods.iter().copied().map(Reverse));
         let mut kept = most.min(ranked.len() - 1);
         loop {
             kept /= 2;
             let Reverse(too_light) = *ranked.select_nth_unstable(kept).1;
-            let pruned = self.keeping(|node| self.nodes[node].depth <= 1 || periods[node] > too_light, names);
+            let pruned = self.keeping(|node| self.nodes[node].depth <= 1 || periods[node] > too_light, &parents, names);
             if pruned.nodes.len() <= most || kept == 0 {
                 return pruned;
             }
         }
     }
 
-    fn keeping(&self, is_kept: impl Fn(usize) -> bool, names: &Names) -> Self {
+    fn keeping(&self, is_kept: impl Fn(usize) -> bool, parents: &[u32], names: &Names) -> Self {
         // For each node, its nearest kept ancestor, and the name of its function if that is not kept.
         let mut ends = Vec::<(usize, Option<u32>)>::with_capacity(self.nodes.len());
         for (index, node) in self.nodes.iter().enumerate() {
             ends.push(match names.all[node.name as usize].kind {
                 _ if is_kept(index) => (index, None),
-                Kind::Inlined => ends[node.parent as usize],
-                _ => (ends[node.parent as usize].0, Some(node.name)),
+                Kind::Inlined => ends[parents[index] as usize],
+                _ => (ends[parents[index] as usize].0, Some(node.name)),
             });
         }
         let mut sorted = Vec::from_iter(self.cells.iter().map(|cell| (ends[cell.node as usize], *cell)));
@@ -179,7 +138,7 @@ impl Stacks {
         let mut cells = Vec::new();
         let mut renumbered = vec![0; self.nodes.len()];
         for (index, old) in self.nodes.iter().enumerate().skip(1).filter(|&(index, _)| is_kept(index)) {
-            let kept = push(&mut nodes, renumbered[old.parent as usize], old.name);
+            let kept = push(&mut nodes, renumbered[parents[index] as usize], old.name);
             renumbered[index] = kept;
             let mut pruned = None;
             while let Some(group) = groups.next_if(|group| matches!(group[0], ((end, _), _) if end == index)) {
@@ -224,12 +183,15 @@ impl Stacks {
     /// - for each node, how far to climb from the node before to reach its parent; its name; its number of cells;
     /// - for each cell, its thread; one more than its CPU; the code of its placement; its samples; one more than its
     ///   period. Zero stands for no CPU, no placement and the usual period.
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<Vec<u8>> {
         let Self { nodes, cells } = self;
         let total = self.total();
         let usual = total.period / total.samples.max(1);
-        let mut cell_counts = vec![0u32; nodes.len()];
-        cells.iter().for_each(|cell| cell_counts[cell.node as usize] += 1);
+        let cell_counts = || {
+            let mut counts = vec![0u32; nodes.len()];
+            cells.iter().for_each(|cell| counts[cell.node as usize] += 1);
+            counts
+        };
         let climbs = nodes.windows(2).map(|pair| u64::from(pair[0].depth + 1 - pair[1].depth));
         let period = |Weight { samples, period }| match samples.checked_mul(usual) {
             Some(expected) if expected == period => 0,
@@ -239,14 +201,14 @@ impl Stacks {
             &|| column([usual].into_iter()),
             &|| column([0].into_iter().chain(climbs.clone())),
             &|| column(nodes.iter().map(|node| node.name.into())),
-            &|| column(cell_counts.iter().map(|&count| count.into())),
+            &|| column(cell_counts().iter().map(|&count| count.into())),
             &|| column(cells.iter().map(|cell| cell.place.thread.into())),
-            &|| column(cells.iter().map(|cell| cell.place.cpu.map_or(0, |cpu| u64::from(cpu) + 1))),
-            &|| column(cells.iter().map(|cell| cell.place.step.map_or(0, NonZeroU64::get))),
+            &|| column(cells.iter().map(|cell| cell.place.cpu.into())),
+            &|| column(cells.iter().map(|cell| cell.place.step.into())),
             &|| column(cells.iter().map(|cell| cell.weight.samples)),
             &|| column(cells.iter().map(|cell| period(cell.weight))),
         ];
-        Vec::from_par_iter(columns.par_iter().map(|make| make())).concat()
+        columns.par_iter().with_max_len(1).map(|make| make()).collect()
     }
 }
 

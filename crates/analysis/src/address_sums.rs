@@ -1,0 +1,201 @@
+//! The samples at each address of each function. They are summed beside another result, so that the functions which
+//! turn out to be hot need no reading of their own.
+
+use std::hash::BuildHasher;
+use std::num::NonZeroU32;
+use std::sync::{Mutex, PoisonError};
+
+use fastreport_image::ObjectId;
+use fastreport_passes::model::{FunctionId, Location, Sample};
+use fastreport_passes::pass2::{SampleBatch, Sink};
+use fastreport_passes::recording::Recording;
+use fastreport_passes::resolve::Locator;
+use fastreport_profile::Weight;
+use fastreport_profile::open_table::{Entry, OpenTable};
+use fastreport_units::ObjectAddr;
+use foldhash::fast::RandomState;
+
+use crate::query::Query;
+use crate::selection::{FilterResult, SampleFilter};
+use crate::shards::{Shards, lock};
+
+/// The addresses that all workers together keep to themselves, and the least and the most for each.
+const ALL_LOCAL_SUMS: usize = 160_000;
+const LOCAL_SUMS: std::ops::RangeInclusive<usize> = 2_500..=40_000;
+/// So many are fetched ahead.
+const WAITING_SUMS: usize = 32;
+
+/// The samples at one address.
+#[derive(Clone, Copy)]
+pub(crate) struct AddressSum {
+    pub address: ObjectAddr,
+    pub object: ObjectId,
+    pub function: FunctionId,
+    /// An index into the recording's events.
+    pub event: u32,
+    pub weight: Weight,
+}
+
+impl Entry for AddressSum {
+    type Key = (ObjectAddr, ObjectId, u32);
+    const VACANT: Self = Self {
+        address: ObjectAddr(0),
+        object: ObjectId::UNMAPPED,
+        function: FunctionId(NonZeroU32::MAX),
+        event: u32::MAX,
+        weight: Weight { samples: 0, period: 0 },
+    };
+
+    /// These decide the function.
+    #[inline(always)]
+    fn key(&self) -> Self::Key {
+        (self.address, self.object, self.event)
+    }
+
+    #[inline(always)]
+    fn is_vacant(&self) -> bool {
+        self.event == Self::VACANT.event
+    }
+}
+
+#[inline(never)]
+fn add_all(table: &mut OpenTable<AddressSum>, sums: &[AddressSum]) {
+    for sums in sums.chunks(WAITING_SUMS) {
+        sums.iter().for_each(|sum| table.prefetch(sum));
+        for &sum in sums {
+            table.find_or_add(AddressSum { weight: Weight::default(), ..sum }).weight += sum.weight;
+        }
+    }
+}
+
+pub struct AddressSums {
+    hasher: RandomState,
+    shards: Shards<OpenTable<AddressSum>>,
+    /// For each event, the samples that were shown, in a function or not.
+    totals: Mutex<Vec<Weight>>,
+}
+
+impl AddressSums {
+    pub(crate) fn new(recording: &Recording) -> Self {
+        let totals = Mutex::new(vec![Weight::default(); recording.events.len()]);
+        Self { hasher: RandomState::default(), shards: Shards::default(), totals }
+    }
+
+    pub(crate) fn sink<'a>(&'a self, recording: &'a Recording, query: &'a Query) -> impl Sink {
+        Counter {
+            shared: self,
+            filter: SampleFilter::new(&query.selection, recording),
+            sums: OpenTable::default(),
+            waiting: Vec::new(),
+            most_sums: (ALL_LOCAL_SUMS / rayon::current_num_threads()).clamp(*LOCAL_SUMS.start(), *LOCAL_SUMS.end()),
+            totals: vec![Weight::default(); recording.events.len()],
+        }
+    }
+
+    /// The sums, in parts that share no function, and the totals.
+    pub(crate) fn into_parts(self) -> (Vec<OpenTable<AddressSum>>, Vec<Weight>) {
+        (self.shards.into_inner().collect(), self.totals.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+struct Counter<'a> {
+    shared: &'a AddressSums,
+    filter: SampleFilter<'a>,
+    sums: OpenTable<AddressSum>,
+    waiting: Vec<AddressSum>,
+    most_sums: usize,
+    totals: Vec<Weight>,
+}
+
+impl Counter<'_> {
+    #[inline(always)]
+    fn count(&mut self, event: usize, location: &Location, weight: Weight, locator: &Locator<'_>) {
+        self.totals[event] += weight;
+        let Some(function) = location.function else { return };
+        let address = locator.object_address(location);
+        self.waiting.push(AddressSum { address, object: location.object, function, event: event as u32, weight });
+        if self.waiting.len() == WAITING_SUMS {
+            self.add_waiting();
+        }
+    }
+
+    #[inline(never)]
+    fn add_waiting(&mut self) {
+        add_all(&mut self.sums, &self.waiting);
+        self.waiting.clear();
+        if self.sums.len() >= self.most_sums {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        let AddressSums { hasher, shards, .. } = self.shared;
+        let mut parts = Vec::from_iter((0..shards.count()).map(|number| (number, Vec::new())));
+        self.sums.drain(|sum| parts[shards.number_of(hasher.hash_one(sum.function))].1.push(sum));
+        parts.retain(|(_, sums)| !sums.is_empty());
+        shards.fill(parts, true, |shard, sums| add_all(shard, sums));
+    }
+}
+
+impl Sink for Counter<'_> {
+    fn sample(&mut self, sample: &Sample<'_>, locator: &mut Locator<'_>) {
+        if self.filter.shows(sample, locator) {
+            let weight = Weight { samples: sample.count, period: sample.period };
+            self.count(sample.event.index, &sample.location, weight, locator);
+        }
+    }
+
+    #[inline(never)]
+    fn batch(&mut self, batch: &mut SampleBatch<'_>, locator: &mut Locator<'_>) {
+        match self.filter.judge_batch(batch) {
+            Some(FilterResult::Shown) => {
+                for (index, location) in batch.locations.iter().enumerate() {
+                    self.count(batch.first.event.index, location, batch.weight(index), locator);
+                }
+            }
+            Some(_) => {}
+            None => batch.each(|sample| self.sample(sample, locator)),
+        }
+    }
+
+    fn finish(&mut self) {
+        self.add_waiting();
+        self.flush();
+        lock(&self.shared.totals).iter_mut().zip(&self.totals).for_each(|(sum, &part)| *sum += part);
+    }
+}
+
+#[test]
+fn more_addresses_than_a_worker_keeps_give_the_histogram_of_a_reading_of_its_own() {
+    use fastreport_passes::open;
+    use fastreport_passes::session::{Options, Session};
+    use fastreport_testkit::elf::{FUNCTION, write_object};
+    use fastreport_testkit::recording::{self, Shape};
+
+    use crate::histogram::{Histogram, HistogramQuery};
+
+    const BYTES: u64 = 3 * *LOCAL_SUMS.end() as u64;
+    let folder = tempfile::TempDir::new().unwrap();
+    write_object(folder.path(), "/bin/large", BYTES / FUNCTION);
+    let mut made_up = recording::Recording::default();
+    made_up.exec(9, "large").mmap(9, 0x40_1000, BYTES, "/bin/large");
+    (0..2 * BYTES).for_each(|step| _ = made_up.sample((9, 9), 0x40_1000 + step * 7919 % (BYTES + 500)));
+    let mut options = Options::default();
+    options.symbols.symfs = Some(folder.path().into());
+    let recording = open::recording(&Session::new(options), &made_up.write(folder.path(), Shape::File)).unwrap();
+
+    let query = Query::default();
+    let wanted = HistogramQuery::default();
+    let sums = AddressSums::new(&recording);
+    let alone = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
+    alone.install(|| query.run(&recording, &query.pass(false), || sums.sink(&recording, &query))).unwrap();
+    let costs = |Histogram { functions, totals, .. }| {
+        let mut functions =
+            Vec::from_iter(functions.into_iter().map(|it| (it.id.function.index(), it.total, it.addresses)));
+        functions.sort_by_key(|&(function, ..)| function);
+        (functions, totals)
+    };
+    let expected = costs(Histogram::new(&recording, &query, &wanted).unwrap());
+    assert!(expected.0.iter().map(|(.., addresses)| addresses.len()).sum::<usize>() > 2 * LOCAL_SUMS.end());
+    assert!(costs(Histogram::of_sums(&recording, sums, &wanted)) == expected);
+}
