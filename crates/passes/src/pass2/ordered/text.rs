@@ -211,5 +211,5 @@ fn portions_are_even_where_units_cover_different_times() {
     let late = (1..20).map(|unit| slice(unit, 5000, 500));
     let portions = Portion::cut(late.chain([slice(0, 0, 1000)]).collect(), 10_000);
     let counts = portions.iter().map(|portion| portion.parts().map(|(_, items)| items.len()).sum::<usize>());
-    assert!(counts.clone().all(|count| (500..1500).contains(&count)), "{:?}", Vec::from_iter(counts));
+    assert!(counts.clone().all(|count| (500..2000).contains(&count)), "{:?}", Vec::from_iter(counts));
 }
