@@ -9,6 +9,9 @@ use std::ptr;
 use crate::out_of_memory;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// Before so large a block is taken, glibc's heaps give back their free pages. One small block can pin many megabytes.
+#[cfg(target_env = "gnu")]
+const TRIMMING_BYTES: usize = 40 << 20;
 const LEAST_PAGE_BYTES: usize = 4 << 10;
 
 struct Allocator;
@@ -88,6 +91,11 @@ fn checked(block: *mut u8) -> *mut u8 {
 
 #[cold]
 fn map(size: usize) -> *mut u8 {
+    #[cfg(target_env = "gnu")]
+    if size >= TRIMMING_BYTES {
+        // SAFETY: it takes only a number, and any thread may call it.
+        unsafe { libc::malloc_trim(0) };
+    }
     let access = libc::PROT_READ | libc::PROT_WRITE;
     // SAFETY: the mapping is new, and the advice changes nothing that the program can see.
     unsafe {
