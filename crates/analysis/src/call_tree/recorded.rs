@@ -15,6 +15,7 @@ use crate::table::layout::RowKey;
 /// So many rows are worth a trie of their own.
 const LEAST_PART_ROWS: usize = 1 << 13;
 const PARTS_PER_THREAD: usize = 4;
+const ROWS_AHEAD: usize = 4;
 const RARE: Token = Token { node: NodeId::RARE, tree: None };
 
 /// What the recorded words stand for, now that it is known which candidates are large.
@@ -43,10 +44,8 @@ impl Forecast {
         let tokens = Tokens::new(slots, &trees, unnamed.into_values(), nodes, catalog);
         let counted = Counted::sum(stacks.into_parts());
 
-        let own = Vec::from_iter(counted.rows().iter().copied().filter(|row| tokens.root(row).is_some()));
-        let mut all = counted.rows().to_vec();
-        all.par_sort_unstable_by_key(|row| row.stack);
-        let part_rows = all.len().div_ceil(PARTS_PER_THREAD * rayon::current_num_threads()).max(LEAST_PART_ROWS);
+        let part_rows =
+            counted.rows().len().div_ceil(PARTS_PER_THREAD * rayon::current_num_threads()).max(LEAST_PART_ROWS);
         let trie = |add: &dyn Fn(&mut Filler<'_, &[Token]>)| {
             let mut trie = Trie::with_room(slots, 0);
             let mut filler = trie.filler(&tokens.all[..]);
@@ -54,13 +53,19 @@ impl Forecast {
             filler.finish();
             trie
         };
-        let called =
-            all.par_chunks(part_rows).with_max_len(1).map(|rows| trie(&|filler| add_stacks(filler, &counted, rows)));
-        let own = own
-            .par_chunks(part_rows)
-            .with_max_len(1)
-            .map(|rows| trie(&|filler| add_own_stacks(filler, &counted, rows, &tokens)));
-        (trees, Forest(called.chain(own).collect()))
+        let called = || {
+            let mut all = counted.rows().to_vec();
+            all.par_sort_unstable_by_key(|row| row.stack);
+            let parts = all.par_chunks(part_rows).with_max_len(1);
+            Vec::from_par_iter(parts.map(|rows| trie(&|filler| add_stacks(filler, &counted, rows))))
+        };
+        let own = || {
+            let parts = counted.rows().par_chunks(part_rows).with_max_len(1);
+            Vec::from_par_iter(parts.map(|rows| trie(&|filler| add_own_stacks(filler, &counted, rows, &tokens))))
+        };
+        let (mut tries, own) = rayon::join(called, own);
+        tries.extend(own);
+        (trees, Forest(tries))
     }
 }
 
@@ -113,9 +118,13 @@ fn add_stacks(filler: &mut Filler<'_, &[Token]>, counted: &Counted, rows: &[Row]
 /// Adds stacks to the trees of their own rows, each up to its first rare frame.
 fn add_own_stacks(filler: &mut Filler<'_, &[Token]>, counted: &Counted, rows: &[Row], tokens: &Tokens) {
     for rows in rows.chunk_by(|a, b| a.context == b.context) {
-        filler.add(0, tokens.root(&rows[0]), Default::default());
+        let Some(root) = tokens.root(&rows[0]) else { continue };
+        filler.add(0, [root], Default::default());
         let mut cursor = counted.cursor();
-        for row in rows {
+        for (index, row) in rows.iter().enumerate() {
+            if let Some(later) = rows.get(index + ROWS_AHEAD) {
+                cursor.prefetch(later.stack);
+            }
             let (kept, new) = cursor.move_to(row.stack);
             // A rare frame that ended the stack before may be among those kept.
             let shown = filler.depth() - 1;

@@ -2,11 +2,14 @@
 
 use fastreport_passes::model::Interner;
 use fastreport_profile::Weight;
+use prefetch_index::prefetch_index;
 
 use super::ids::{NodeId, Token, TreeId, Word};
 
 /// Its frame, and its entry among the starts.
 const NODE_BYTES: usize = size_of::<NodeId>() + size_of::<u32>();
+/// So many nodes of a level are fetched ahead together.
+const FETCHED_NODES: usize = 32;
 
 /// Nodes that follow one another without a branch or the end of a stack between them.
 #[derive(Clone, Copy, Default)]
@@ -267,7 +270,13 @@ impl<'a> Level<'a> {
 
     pub fn below(tries: &'a [Trie], frontier: &Frontier) -> Self {
         let mut level = Self { tries, nodes: Vec::with_capacity(frontier.nodes.len()) };
-        frontier.nodes.iter().for_each(|&node| level.add_children(node));
+        for nodes in frontier.nodes.chunks(FETCHED_NODES) {
+            for &Node { trie, index, run } in nodes {
+                prefetch_index(&tries[trie as usize].runs, run as usize);
+                prefetch_index(&tries[trie as usize].frames, index as usize + 1);
+            }
+            nodes.iter().for_each(|&node| level.add_children(node));
+        }
         level.sorted()
     }
 

@@ -62,15 +62,14 @@ impl Root {
         self.start = self.room.len();
     }
 
-    /// Puts `new` ones in place of all but the outermost `kept`.
+    /// Leaves the outermost `kept`, and returns the places of so many `new` ones before them.
     #[inline(always)]
-    fn replace(&mut self, new: impl ExactSizeIterator<Item = RuntimeAddr>, kept: usize) {
-        let length = new.len() + kept;
-        if length > self.room.len() {
-            self.grow(length);
+    fn replace(&mut self, kept: usize, new: usize) -> &mut [RuntimeAddr] {
+        if kept + new > self.room.len() {
+            self.grow(kept + new);
         }
-        self.start = self.room.len() - length;
-        self.room[self.start..].iter_mut().zip(new).for_each(|(slot, address)| *slot = address);
+        self.start = self.room.len() - kept - new;
+        &mut self.room[self.start..][..new]
     }
 
     #[cold]
@@ -158,16 +157,16 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
             }
             let run = self.start_run(batch.spaces(index).user, CpuMode::User);
             let kept = self.shared(run, callers, address);
-            let new = &callers[..callers.len() - kept];
-            if new.iter().all(|&word| u64::from_le_bytes(word) < FIRST_MARKER) {
-                self.set_root(run, callers, kept, address);
-                self.push_callers(run, new, address);
+            let start = self.frames.len();
+            if self.push_root(run, callers, kept, address).0 < FIRST_MARKER {
                 if known != Some(leaf) {
                     self.frames.push(NewFrame { address: leaf.address, ..run });
                 }
                 self.end_stack(kept);
                 return Some(leaf);
             }
+            self.frames.truncate(start);
+            self.root.replace(kept, 0);
         }
         self.add_runs(batch, index, known)
     }
@@ -223,13 +222,12 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
         let mut kept = None;
         for (number, Run { mode, addresses }) in stack.runs().enumerate().rev() {
             let run = self.start_run(spaces.of(mode), mode);
-            let mut callers = &addresses[1..];
+            let callers = &addresses[1..];
             if kept.is_none() {
-                let shared = *kept.insert(self.shared(run, callers, identity));
-                self.set_root(run, callers, shared, identity);
-                callers = &callers[..callers.len() - shared];
+                self.push_root(run, callers, *kept.insert(self.shared(run, callers, identity)), identity);
+            } else {
+                self.push_callers(run, callers);
             }
-            self.push_callers(run, callers, identity);
             if number > 0 || known != Some(first) {
                 self.frames.push(NewFrame { address: addresses[0], ..run });
             }
@@ -274,19 +272,38 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
         count + rest.take_while(|&(&new, &old)| address(new) == old).count()
     }
 
+    /// Adds those of an outermost run's `callers` that are not `shared`, and returns the highest. It does all in one loop,
+    /// as the end of each is a branch that cannot be predicted.
     #[inline(always)]
-    fn set_root<W: Copy>(&mut self, run: NewFrame, callers: &[W], shared: usize, address: impl Fn(W) -> RuntimeAddr) {
-        self.root.replace(callers[..callers.len() - shared].iter().map(|&word| address(word)), shared);
+    fn push_root<W: Copy>(
+        &mut self,
+        run: NewFrame,
+        callers: &[W],
+        shared: usize,
+        address: impl Fn(W) -> RuntimeAddr,
+    ) -> RuntimeAddr {
+        let new = &callers[..callers.len() - shared];
+        let tag = run.tag.of_callers();
+        let prefetch = self.cache.prefetcher(tag);
+        let mut highest = RuntimeAddr(0);
         self.root_tag = run.tag;
+        self.frames.extend(new.iter().zip(self.root.replace(shared, new.len())).rev().map(|(&word, place)| {
+            let address = address(word);
+            *place = address;
+            highest = highest.max(address);
+            prefetch(address);
+            NewFrame { address, tag, ..run }
+        }));
+        highest
     }
 
     #[inline(always)]
-    fn push_callers<W: Copy>(&mut self, run: NewFrame, callers: &[W], address: impl Fn(W) -> RuntimeAddr) {
+    fn push_callers(&mut self, run: NewFrame, callers: &[RuntimeAddr]) {
         let tag = run.tag.of_callers();
         let prefetch = self.cache.prefetcher(tag);
-        self.frames.extend(callers.iter().rev().map(move |&word| {
-            prefetch(address(word));
-            NewFrame { address: address(word), tag, ..run }
+        self.frames.extend(callers.iter().rev().map(move |&address| {
+            prefetch(address);
+            NewFrame { address, tag, ..run }
         }));
     }
 
