@@ -21,7 +21,7 @@ use crate::shards::{Shards, lock};
 
 /// The addresses that all workers together keep to themselves, and the least and the most for each.
 const ALL_LOCAL_SUMS: usize = 160_000;
-const LOCAL_SUMS: std::ops::RangeInclusive<usize> = 2_500..=40_000;
+pub(crate) const LOCAL_SUMS: std::ops::RangeInclusive<usize> = 2_500..=40_000;
 /// So many are fetched ahead.
 const WAITING_SUMS: usize = 32;
 
@@ -163,39 +163,4 @@ impl Sink for Counter<'_> {
         self.flush();
         lock(&self.shared.totals).iter_mut().zip(&self.totals).for_each(|(sum, &part)| *sum += part);
     }
-}
-
-#[test]
-fn more_addresses_than_a_worker_keeps_give_the_histogram_of_a_reading_of_its_own() {
-    use fastreport_passes::open;
-    use fastreport_passes::session::{Options, Session};
-    use fastreport_testkit::elf::{FUNCTION, write_object};
-    use fastreport_testkit::recording::{self, Shape};
-
-    use crate::histogram::{Histogram, HistogramQuery};
-
-    const BYTES: u64 = 3 * *LOCAL_SUMS.end() as u64;
-    let folder = tempfile::TempDir::new().unwrap();
-    write_object(folder.path(), "/bin/large", BYTES / FUNCTION);
-    let mut made_up = recording::Recording::default();
-    made_up.exec(9, "large").mmap(9, 0x40_1000, BYTES, "/bin/large");
-    (0..2 * BYTES).for_each(|step| _ = made_up.sample((9, 9), 0x40_1000 + step * 7919 % (BYTES + 500)));
-    let mut options = Options::default();
-    options.symbols.symfs = Some(folder.path().into());
-    let recording = open::recording(&Session::new(options), &made_up.write(folder.path(), Shape::File)).unwrap();
-
-    let query = Query::default();
-    let wanted = HistogramQuery::default();
-    let sums = AddressSums::new(&recording);
-    let alone = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
-    alone.install(|| query.run(&recording, &query.pass(false), || sums.sink(&recording, &query))).unwrap();
-    let costs = |Histogram { functions, totals, .. }| {
-        let mut functions =
-            Vec::from_iter(functions.into_iter().map(|it| (it.id.function.index(), it.total, it.addresses)));
-        functions.sort_by_key(|&(function, ..)| function);
-        (functions, totals)
-    };
-    let expected = costs(Histogram::new(&recording, &query, &wanted).unwrap());
-    assert!(expected.0.iter().map(|(.., addresses)| addresses.len()).sum::<usize>() > 2 * LOCAL_SUMS.end());
-    assert!(costs(Histogram::of_sums(&recording, sums, &wanted)) == expected);
 }
