@@ -167,6 +167,16 @@ const DIGITS: [u8; 256] = {
 /// Splits off a hexadecimal number, with or without `0x`, and the blanks that must follow it.
 pub(crate) fn hex_field(text: &[u8]) -> Option<(u64, &[u8])> {
     let text = text.strip_prefix(b"0x").or_else(|| text.strip_prefix(b"0X")).unwrap_or(text);
+    // The kernel writes sixteen digits, which are read without a branch.
+    if let Some((sixteen, rest @ [b' ' | b'\t', ..])) = text.split_first_chunk::<16>() {
+        let digits = sixteen.map(|byte| DIGITS[usize::from(byte)]);
+        if digits.iter().fold(0, |any, digit| any | digit) < 16 {
+            return Some((
+                digits.iter().fold(0, |value, &digit| value << 4 | u64::from(digit)),
+                rest.trim_ascii_start(),
+            ));
+        }
+    }
     let mut value = 0u64;
     for (at, &byte) in text.iter().enumerate() {
         let digit = DIGITS[usize::from(byte)];

@@ -170,16 +170,16 @@ impl Cluster {
         self.spans.shrink_to_fit();
         let extent = self.spans.last().map_or(0, |span| u64::from(span.offset));
         self.shift = (extent / (BUCKETS_PER_SPAN * self.spans.len() as u64) + 1).next_power_of_two().trailing_zeros();
+        // Each span marks the first bucket that starts in it or later, and the others take the mark before them.
+        self.buckets = vec![0; (extent >> self.shift) as usize + 2];
+        for (index, span) in (0..).zip(&self.spans) {
+            self.buckets[u64::from(span.offset).div_ceil(1 << self.shift) as usize] = index;
+        }
         let mut holder = 0;
-        self.buckets = (0..(extent >> self.shift) + 2)
-            .map(|bucket| {
-                let begun = |span: &Span| u64::from(span.offset) <= bucket << self.shift;
-                while self.spans.get(holder + 1).is_some_and(begun) {
-                    holder += 1;
-                }
-                holder as u32
-            })
-            .collect();
+        for bucket in &mut self.buckets {
+            holder = holder.max(*bucket);
+            *bucket = holder;
+        }
     }
 }
 
@@ -187,29 +187,42 @@ impl Cluster {
 fn for_each_span(count: u32, entry: impl Fn(u32) -> Range<u64>, mut visit: impl FnMut(u64, u32)) {
     let mut order: Vec<u32> = (0..count).collect();
     order.sort_by_key(|&index| entry(index).start);
-    let mut waiting = order.into_iter().peekable();
+    let mut waiting = &order[..];
     let mut open = BinaryHeap::new();
     let mut current = GAP;
-    loop {
-        let next_start = waiting.peek().map(|&index| entry(index).start);
-        let next_end = open.peek().map(|&index| entry(index).end);
-        let Some(address) = next_start.into_iter().chain(next_end).min() else { return };
-        let close = |open: &mut BinaryHeap<u32>| {
-            while open.peek().is_some_and(|&index| entry(index).end <= address) {
-                open.pop();
-            }
-        };
-        // Closing before opening keeps the heap small when symbols follow each other.
-        close(&mut open);
-        while let Some(index) = waiting.next_if(|&index| entry(index).start == address) {
-            open.push(index);
-        }
-        close(&mut open);
-        let winner = open.peek().copied().unwrap_or(GAP);
-        if winner != current {
+    let mut show = |address, winner| {
+        if std::mem::replace(&mut current, winner) != winner {
             visit(address, winner);
-            current = winner;
         }
+    };
+    let close = |open: &mut BinaryHeap<u32>, address| {
+        while open.peek().is_some_and(|&index| entry(index).end <= address) {
+            open.pop();
+        }
+    };
+    loop {
+        let next_start = waiting.first().map(|&index| entry(index).start);
+        let next_end = open.peek().map(|&index| entry(index).end);
+        let Some(mut address) = next_start.into_iter().chain(next_end).min() else { return };
+        close(&mut open, address);
+        // Most entries overlap no other, and need no heap.
+        while open.is_empty()
+            && let &[first, next, ..] = waiting
+            && let Range { start, end } = entry(first)
+            && (start == address && start < end && end <= entry(next).start)
+        {
+            show(start, first);
+            waiting = &waiting[1..];
+            address = entry(next).start;
+            if end < address {
+                show(end, GAP);
+            }
+        }
+        let starting = waiting.iter().take_while(|&&index| entry(index).start == address).count();
+        open.extend(&waiting[..starting]);
+        waiting = &waiting[starting..];
+        close(&mut open, address);
+        show(address, open.peek().copied().unwrap_or(GAP));
     }
 }
 
