@@ -6,10 +6,15 @@ use crossbeam_channel::{Receiver, unbounded};
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
 const STARTED_BY_EACH: usize = 8;
+/// The last that the usual limit allows.
+const LAST_DESCRIPTOR: i32 = 1023;
 
 /// Sets up rayon's global pool, with a thread for each CPU if `threads` is zero. It returns once the first has started.
 /// Any that cannot be started leave their share to the others.
 pub fn start(threads: usize) -> io::Result<()> {
+    // A recording has a file for each CPU. Once there are threads, Linux waits 10 ms or so each time that it has to double
+    // the table of descriptors.
+    _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), LAST_DESCRIPTOR);
     let (announce, unstarted) = unbounded();
     // If no thread is left to start a worker, the pool must still be made.
     let put_off = move |worker| announce.send(worker).or(Ok(()));
