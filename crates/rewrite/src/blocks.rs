@@ -35,7 +35,7 @@ struct Packed {
 
 pub(crate) struct BlockWriter {
     files: Vec<ShardFile>,
-    compressor: Option<Compressor>,
+    pub compressor: Option<Compressor>,
     chores: Chores,
     packing: Backlog<Packed>,
     writing: Backlog<Vec<u8>>,

@@ -130,11 +130,11 @@ impl<'a> MappingFinder<'a> {
         }
         let range = &self.ranges[slot];
         let is_required = requires_all && frame.mode == CpuMode::User;
-        let is_unmapped = range.found.mapping.is_none() && frame.mode == CpuMode::User;
-        if range.found.mapping.is_none() && !self.plan.ever_mapped.contains(address) {
-            return;
-        }
-        if is_required || is_unmapped || range.is_ambiguous || range.found.route != Route::Exact {
+        let may_need_hint = match range.found.mapping {
+            Some(_) => is_required || range.is_ambiguous || range.found.route != Route::Exact,
+            None => frame.mode == CpuMode::User && self.plan.ever_mapped.contains(address),
+        };
+        if may_need_hint {
             let required = self.required(sample, frame, range, is_required, locator);
             self.required_mappings.extend(required.filter(|required| !self.required_mappings.contains(required)));
         }

@@ -28,7 +28,6 @@ pub(crate) struct Shards<'a> {
     directory: &'a Path,
     open: Vec<OpenBlock>,
     marker: Marker,
-    compressor: Option<Compressor>,
     writer: BlockWriter,
     chunk_bytes: u32,
     block_bytes: usize,
@@ -66,7 +65,6 @@ impl<'a> Shards<'a> {
             directory,
             open: vec![OpenBlock::default(); count],
             marker: Marker { samples: vec![0; plan.events.len()], ..Marker::default() },
-            compressor,
             writer: BlockWriter::new(directory, count, block_bytes, compressor, chores)?,
             chunk_bytes,
             block_bytes,
@@ -107,6 +105,7 @@ impl<'a> Shards<'a> {
     /// Writes what is left, and the marker. Returns the feature sections that `data` must have.
     pub fn finish(mut self) -> io::Result<Vec<(u32, Vec<u8>)>> {
         let modified = self.plan.container.modified;
+        let compressor = self.writer.compressor;
         let files = self.writer.finish(self.open)?;
         files.par_iter().try_for_each(|file| seal(&reopen(&file.path)?, modified))?;
         // The file system may keep coarser times than it is given.
@@ -121,7 +120,7 @@ impl<'a> Shards<'a> {
         let plain: u64 = blocks().flat_map(|block| &block.chunks).map(|chunk| u64::from(chunk.length)).sum();
         let ratio = plain / blocks().map(Block::stored_bytes).sum::<u64>().max(1);
         let mut sections = vec![(feature::DIR_FORMAT, Writer::collect(self.plan.endian, |to| _ = to.u64(1)))];
-        sections.extend(self.compressor.map(|compressor| (feature::COMPRESSED, compressor.section(ratio as u32))));
+        sections.extend(compressor.map(|compressor| (feature::COMPRESSED, compressor.section(ratio as u32))));
         Ok(sections)
     }
 }
