@@ -82,6 +82,8 @@ impl<'a> Printer<'a> {
         }
         let script = self.script;
         let unwound = sample.stack.unwound_from.is_some();
+        let context = 2 * layout.frame_style + u32::from(unwound);
+        self.frames.prefetch_callers(sample, context);
         out.push(b'\n');
         let own = &sample.location;
         let leaf = sample.stack.runs().next().map(|run| Frame::exact(run.addresses[0], run.mode));
@@ -100,19 +102,12 @@ impl<'a> Printer<'a> {
             let ends = frame_lines(text, script, self.query, layout.fields, &locator.locate(sample, frame), locator);
             Kept { start: start as u32, length: 2 * (text.len() - start) as u32 + u32::from(ends) }
         };
-        self.frames.for_frames(
-            sample,
-            has_own_leaf,
-            2 * layout.frame_style + u32::from(unwound),
-            &mut self.frame_text,
-            keep,
-            |text, kept| {
-                if !ended {
-                    out.extend_from_slice(&text[kept.start as usize..][..kept.length as usize / 2]);
-                    ended = kept.length % 2 == 1;
-                }
-            },
-        );
+        self.frames.for_frames(sample, has_own_leaf, context, &mut self.frame_text, keep, |text, kept| {
+            if !ended {
+                out.extend_from_slice(&text[kept.start as usize..][..kept.length as usize / 2]);
+                ended = kept.length % 2 == 1;
+            }
+        });
     }
 
     /// The sample's own address, or its stack.

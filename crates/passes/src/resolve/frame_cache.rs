@@ -13,7 +13,7 @@ use fastreport_units::{AddressKind, RuntimeAddr};
 use foldhash::fast::FixedState;
 use prefetch_index::prefetch_index;
 
-use crate::model::{Frame, Sample};
+use crate::model::{Frame, Run, Sample};
 
 const SCOPES: usize = 512;
 
@@ -140,6 +140,15 @@ impl<T: Copy + Default> FrameCache<T> {
                 visit(state, slot.value);
                 tag = callers;
             }
+        }
+    }
+
+    /// Makes the start of a later [`Self::for_frames`] quicker. The innermost callers repeat least.
+    #[inline(always)]
+    pub fn prefetch_callers(&mut self, sample: &Sample<'_>, context: u32) {
+        if let Some(Run { mode, addresses: [_, first, later @ ..] }) = sample.stack.runs().next() {
+            let tag = self.tag(Scope { maps: sample.spaces.of(mode), mode, context }, None);
+            [*first, *later.first().unwrap_or(first)].into_iter().for_each(self.prefetcher(tag.of_callers()));
         }
     }
 
