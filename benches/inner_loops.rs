@@ -34,6 +34,7 @@ fn image(criterion: &mut Criterion) {
                     object: ObjectId(1),
                     class: MappingClass::File,
                     is_executable: true,
+                    is_inferred: false,
                 },
             );
             if forks {

@@ -33,6 +33,11 @@ impl<T> Shards<T> {
         (hash >> 40) as usize & (self.0.len() - 1)
     }
 
+    pub fn get_mut(&mut self, hash: u64) -> &mut T {
+        let number = self.number_of(hash);
+        self.0[number].get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Calls `fill` with each of the `parts` and the shard whose number it comes with. Unless the worker is to `wait`,
     /// the parts whose shards are in use are returned, for it to bring again next time.
     pub fn fill<P>(

@@ -172,7 +172,7 @@ impl<'a> Words<'a> {
 }
 
 pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
-    &bytes[..bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len())]
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
 }
 
 #[test]

@@ -139,7 +139,7 @@ impl Decoder {
     }
 
     /// The trailer of a record that is not a sample.
-    #[inline]
+    #[inline(always)]
     pub fn trailer(&self, record: &Record<'_>) -> Stamp {
         self.read_trailer(record).unwrap_or(Stamp::NONE)
     }

@@ -127,7 +127,8 @@ impl<'a, R: ReadAt> Scanner<'a, R> {
         let reserve = if self.at_end { 1 } else { Record::MAX_SIZE + Record::HEADER };
         while *at < until {
             // These need no reserve, so little of a window is left to be moved to the next.
-            if endian == Endian::Little {
+            let may_be_ordinary = |record: Record<'_>| record.kind == kind::SAMPLE || record.is_switch();
+            if endian == Endian::Little && Record::parse(rest, Endian::Little).is_some_and(may_be_ordinary) {
                 let room = (until - *at).min(rest.len() as u64) as usize;
                 if let length @ 1.. = ordinary_records(decoder, *at, rest, room, last_time, visitor) {
                     *at += length as u64;

@@ -110,6 +110,7 @@ impl Ksymbol<'_> {
 
 impl<'a> SideBand<'a> {
     /// `None` for other types of record, and for one that is too short.
+    #[inline(always)]
     pub fn parse(record: &Record<'a>) -> Option<Self> {
         let mut from = record.reader();
         Some(match record.kind {
@@ -155,6 +156,7 @@ impl<'a> SideBand<'a> {
     }
 }
 
+#[inline(always)]
 fn mmap<'a>(record: &Record<'a>) -> Option<Mmap<'a>> {
     let mut from = record.reader();
     let ids = from.task_ids()?;

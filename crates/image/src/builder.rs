@@ -1,10 +1,10 @@
 //! Turns side-band changes into an image.
 
+use fastreport_parallel::append_all;
 use fastreport_units::{Moment, Pid, TaskIds, Tid};
 
 use crate::clock::Clock;
 use crate::mapping::Mapping;
-use crate::parallel::append_all;
 use crate::spaces::{Cause, SpaceLog, Spaces};
 use crate::tasks::{CpuKey, Name, TaskEvent, TaskEventKind, Tasks};
 

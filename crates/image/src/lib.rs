@@ -6,17 +6,15 @@
 
 mod builder;
 mod clock;
-mod id_map;
+mod histories;
 mod lists;
 mod mapping;
 mod mapping_index;
-pub mod parallel;
 mod spaces;
 mod tasks;
 
 pub use builder::{Builder, Change, Image, Log};
 pub use clock::{Clock, EXEC_GRACE_NS, GRACE_NS};
-pub use id_map::IdMap;
 pub use mapping::{Mapping, MappingClass, MappingId, ObjectId};
-pub use spaces::{Lookup, MapsSnapshot, Route, SpaceId, Spaces};
+pub use spaces::{Lookup, MapsSnapshot, Route, SpaceId, Spaces, Survivors};
 pub use tasks::{CpuKey, Name, NamedTask, Task, TaskId, Tasks};

@@ -49,6 +49,8 @@ pub struct Mapping {
     pub object: ObjectId,
     pub class: MappingClass,
     pub is_executable: bool,
+    /// Whether no record made it, but it must have been there before the recording began.
+    pub is_inferred: bool,
 }
 
 impl Mapping {

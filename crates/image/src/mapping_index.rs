@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use fastreport_parallel::JOB_ITEMS;
 use fastreport_units::{RuntimeAddr, Span};
 use foldhash::HashMap;
 use rayon::prelude::*;
 
 use crate::lists::Lists;
 use crate::mapping::{Mapping, MappingId};
-use crate::parallel::JOB_ITEMS;
 
 /// Up to this many mappings, looking at each is quicker than the tree.
 const LINEAR: usize = 64;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use fastreport_image::{
     Builder, Change, Clock, CpuKey, EXEC_GRACE_NS, GRACE_NS, Image, Mapping, MappingClass, Name, ObjectId, Route,
+    Survivors,
 };
 use fastreport_testkit::Dice;
 use fastreport_units::{FileOffset, Moment, Pid, RuntimeAddr, Span, TaskIds, Tid};
@@ -20,7 +21,15 @@ struct Process {
 
 fn mapping(pages: std::ops::Range<u64>, made: u64, object: u32, class: MappingClass) -> Mapping {
     let span = Span { start: RuntimeAddr(pages.start << 12), end: RuntimeAddr(pages.end << 12) };
-    Mapping { span, offset: FileOffset(0), made: Moment(made), object: ObjectId(object), class, is_executable: true }
+    Mapping {
+        span,
+        offset: FileOffset(0),
+        made: Moment(made),
+        object: ObjectId(object),
+        class,
+        is_executable: true,
+        is_inferred: false,
+    }
 }
 
 fn leader(pid: u32) -> TaskIds {
@@ -210,4 +219,46 @@ fn changes_that_fill_many_jobs_give_each_process_its_own_and_its_parents() {
         assert_eq!(tasks.at(leader(pid), time, &mut { Span::ALL }).name, program.map(Name), "{pid}");
         assert_eq!(tasks.reaped(cpu(pid), Pid::NONE, time).map(|task| task.ids), Some(leader(pid)));
     }
+}
+
+#[test]
+fn a_mapping_is_held_by_its_process_or_by_a_copy_that_outlives_that() {
+    let mut builder = Builder::new(Clock::Nanoseconds, Name(0));
+    let map = |builder: &mut Builder, pid, time| {
+        builder.map(Some(Pid::new(pid)), mapping(1..2, time, time as u32, MappingClass::File));
+    };
+    // Nothing announces 1, and it lives. 2 leaves a daemon, 4, by way of 3.
+    map(&mut builder, 1, 1);
+    builder.comm(Moment(2), leader(2), Name(1), true);
+    map(&mut builder, 2, 3);
+    for (time, pid) in [(4, 3), (5, 4)] {
+        builder.fork(Moment(time), leader(pid), leader(pid - 1), false);
+        builder.exit(Moment(time), leader(pid - 1), None);
+    }
+    // 5 leaves a child that execs, and its id is then used again.
+    builder.comm(Moment(6), leader(5), Name(1), true);
+    map(&mut builder, 5, 7);
+    builder.fork(Moment(8), leader(6), leader(5), false);
+    builder.comm(Moment(9), leader(6), Name(2), true);
+    builder.exit(Moment(10), leader(5), None);
+    builder.fork(Moment(11), leader(5), leader(1), false);
+    map(&mut builder, 5, 12);
+    // A second thread execs in 7 and in 8, which ends their first. Only 8 then exits.
+    for (time, pid) in [(20, 7), (30, 8)] {
+        builder.comm(Moment(time), leader(pid), Name(1), true);
+        map(&mut builder, pid, time + 1);
+        builder.exit(Moment(time + 2), leader(pid), None);
+        builder.comm(Moment(time + 3), leader(pid), Name(1), true);
+        map(&mut builder, pid, time + 4);
+    }
+    builder.exit(Moment(40), leader(8), None);
+
+    let Image { tasks, spaces } = builder.finish();
+    let survivors = Survivors::of(&tasks, &spaces);
+    let held = survivors.mappings(3).flatten().map(|(mapping, holder)| (mapping.made.0, holder.map(Pid::raw)));
+    let expected =
+        [(1, Some(1)), (3, Some(4)), (7, None), (12, Some(5)), (21, None), (24, Some(7)), (31, None), (34, None)];
+    assert_eq!(BTreeMap::from_iter(held), expected.into());
+    assert!((1..=8).filter(|&pid| survivors.include(Pid::new(pid))).eq([1, 4, 5, 6, 7]));
+    assert!(survivors.forebears(Pid::new(4)).eq([3, 2].map(Pid::new)));
 }

@@ -19,4 +19,3 @@ pub mod resolve;
 pub mod schedule;
 pub mod session;
 mod sources;
-mod workers;

@@ -1,7 +1,6 @@
 //! From a path to a recording.
 
 use std::path::Path;
-use std::thread::JoinHandle;
 
 use fastreport_format::{AttrFlag, Container, Damage, feature, kind, shown};
 use fastreport_profile::{self as profile, Trust};
@@ -22,7 +21,7 @@ pub fn recording(session: &Session, path: &Path) -> Result<Recording, Error> {
 pub fn rotated(session: &Session, path: &Path, inheritance: &Inheritance) -> Result<Recording, Error> {
     let container = Container::open(path)?;
     let progress = &session.progress;
-    let mut registry = Registry::new(session, &container, true);
+    let registry = Registry::new(session, &container, true);
     let mut notes = Vec::new();
     let split = split::Verdict::on(&container, &mut notes);
     let files = split.files_to_walk(&container);
@@ -33,11 +32,11 @@ pub fn rotated(session: &Session, path: &Path, inheritance: &Inheritance) -> Res
     inheritance.add_to(&registry, &session.catalog, &mut found.changes, &mut notes);
 
     let events = EventInfo::of(&container, &session.catalog, &mut notes);
-    let kernel_loader = registry.take_kernel_loader();
+    let kernel = registry.early_kernel();
     let machine =
         progress.phase_on_pool("image", || pass1::build_machine(session, &container, registry, &mut found, &mut notes));
-    // What it has to warn of must be known before any pass ends. A panic of its would recur in the pass.
-    _ = kernel_loader.map(JoinHandle::join);
+    // What there is to warn of must be known before any pass ends.
+    kernel.inspect(|kernel| _ = kernel.symbols());
     let counts = std::mem::take(&mut found.counts);
     notes.extend(unknown_parts(&container, &counts));
     notes.extend(unfinished_scans(&counts));

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use fastreport_parallel::map_all;
 use hashbrown::HashMap;
-use rayon::prelude::*;
 
 use crate::counts::{Counted, StackCounts};
 use crate::intern::{Interner, ranked};
@@ -72,7 +72,7 @@ impl Builder {
     ) {
         self.compact();
         let contexts = Vec::from_iter(contexts.into_iter().map(|context| self.context(context)));
-        parts.par_iter_mut().for_each(|part| part.renumber(frames, &contexts));
+        map_all(&mut parts, |part| part.renumber(frames, &contexts));
         self.parts.append(&mut parts);
     }
 
@@ -149,13 +149,13 @@ impl Builder {
     pub fn finish(self) -> Profile {
         let contexts = self.contexts.into_items();
         let mut frames = self.frames.into_items();
-        let parts = self.parts.into_par_iter().chain([self.own.finish()]);
-        let (mut paths, mut rows): (Vec<_>, Vec<_>) = parts.map(Counted::into_paths).unzip();
+        let parts = self.parts.into_iter().chain([self.own.finish()]);
+        let (mut paths, mut rows): (Vec<_>, Vec<_>) = map_all(parts, Counted::into_paths).into_iter().unzip();
 
         let used_frames = Used::none_of(frames.len());
         let used_contexts = Used::none_of(contexts.len());
         let used_objects = Used::none_of(self.objects.len());
-        paths.par_iter_mut().zip(&rows).for_each(|(paths, rows)| {
+        map_all(paths.iter_mut().zip(&rows), |(paths, rows)| {
             paths.items().for_each(|frame| used_frames.add(*frame));
             rows.iter().for_each(|row| used_contexts.add(row.context.0));
         });
@@ -169,7 +169,7 @@ impl Builder {
         frames.iter_mut().for_each(|frame| frame.object.0 = object_ranks[frame.object.index()]);
         let (frames, frame_ranks) = used_frames.ranked(frames);
         let (contexts, context_ranks) = used_contexts.ranked(contexts);
-        paths.par_iter_mut().zip(&mut rows).for_each(|(paths, rows)| {
+        map_all(paths.iter_mut().zip(&mut rows), |(paths, rows)| {
             paths.items().for_each(|frame| *frame = frame_ranks[*frame as usize]);
             rows.iter_mut().for_each(|row| row.context.0 = context_ranks[row.context.index()]);
         });

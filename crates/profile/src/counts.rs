@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use rayon::prelude::*;
+use fastreport_parallel::{map_all, regroup};
 
 use crate::merge::{Paths, merge};
 use crate::model::Node;
@@ -128,7 +128,7 @@ pub struct Counted {
 impl Counted {
     /// Its stacks are numbered depth first, and its rows are distinct and sorted by context, stack and time.
     pub fn sum(parts: Vec<Self>) -> Self {
-        let (paths, rows) = parts.into_par_iter().map(Self::into_paths).unzip();
+        let (paths, rows) = map_all(parts, Self::into_paths).into_iter().unzip();
         Self::sum_paths(paths, rows)
     }
 
@@ -138,6 +138,18 @@ impl Counted {
 
     pub fn cursor(&self) -> StackCursor<'_> {
         StackCursor::new(&self.stacks)
+    }
+
+    /// How many stacks it has, the empty one included.
+    pub fn stack_count(&self) -> usize {
+        self.stacks.len()
+    }
+
+    /// The index of a stack without its last frame, and that frame.
+    #[inline]
+    pub fn split_last(&self, stack: usize) -> (usize, FrameId) {
+        let Node { parent, item } = self.stacks[stack];
+        (parent as usize, FrameId(item))
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -160,7 +172,7 @@ impl Counted {
         let merged = merge(&paths);
         drop(paths);
         let mut rows = rows;
-        rows.par_iter_mut().enumerate().for_each(|(trie, rows)| {
+        map_all(rows.iter_mut().enumerate(), |(trie, rows)| {
             rows.iter_mut().for_each(|row| row.stack = StackId(merged.end(trie, row.stack.0)));
             rows.sort_unstable_by_key(order);
         });
@@ -174,19 +186,9 @@ fn order(row: &Row) -> u128 {
     u128::from(row.context.0) << 96 | u128::from(row.stack.0) << 64 | u128::from(row.time.map_or(0, NonZeroU64::get))
 }
 
-/// Merges sorted lists of rows. Each job takes one range of the order from all of them.
+/// Merges sorted lists of rows.
 fn add_up(lists: Vec<Vec<Row>>) -> Vec<Row> {
-    const PICKS_PER_JOB: usize = 16;
-    const ROWS_PER_PICK: usize = 1 << 10;
-    let mut picks = Vec::from_iter(lists.iter().flat_map(|rows| rows.iter().step_by(ROWS_PER_PICK).map(order)));
-    picks.sort_unstable();
-    let starts = Vec::from_iter(picks.into_iter().step_by(PICKS_PER_JOB));
-    let sum_of = |job: usize| {
-        let position = |rows: &[Row], job: usize| {
-            starts.get(job).map_or(rows.len(), |&start| rows.partition_point(|row| order(row) < start))
-        };
-        let parts = Vec::from_iter(lists.iter().map(|rows| &rows[position(rows, job)..position(rows, job + 1)]));
-        let mut rows = parts.concat();
+    let sums = regroup(&lists, order, |mut rows| {
         rows.sort_by_key(order);
         rows.dedup_by(|next, kept| {
             let is_same = order(next) == order(kept);
@@ -197,8 +199,7 @@ fn add_up(lists: Vec<Vec<Row>>) -> Vec<Row> {
         });
         rows.shrink_to_fit();
         rows
-    };
-    let sums = Vec::from_par_iter((0..starts.len()).into_par_iter().map(sum_of));
+    });
     drop(lists);
     let mut all = Vec::with_capacity(sums.iter().map(Vec::len).sum());
     sums.into_iter().for_each(|rows| all.extend(rows));

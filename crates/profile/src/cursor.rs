@@ -1,7 +1,5 @@
 //! Going from one stack to the next, at the cost of the frames in which they differ.
 
-use prefetch_index::prefetch_index;
-
 use crate::model::Node;
 use crate::{FrameId, StackId};
 
@@ -17,13 +15,6 @@ pub struct StackCursor<'a> {
 impl<'a> StackCursor<'a> {
     pub(crate) fn new(stacks: &'a [Node]) -> Self {
         Self { stacks, prefixes: Vec::new(), frames: Vec::new() }
-    }
-
-    /// Makes a later move to the stack quicker. Its nearest prefixes mostly lie just before it.
-    #[inline]
-    pub fn prefetch(&self, stack: StackId) {
-        prefetch_index(self.stacks, stack.index());
-        prefetch_index(self.stacks, stack.index().saturating_sub(8));
     }
 
     /// Returns how many frames the stack shares with the latest, and its other frames.

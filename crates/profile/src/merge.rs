@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use fastreport_parallel::map_all;
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
@@ -98,6 +99,7 @@ impl Merged {
 }
 
 /// Groups that are siblings, and that follow each other in the result.
+#[derive(Default)]
 struct Job {
     /// The job whose only node is their parent. The root is the first.
     parent: usize,
@@ -139,7 +141,7 @@ struct Merger<'a> {
 impl Merger<'_> {
     fn merge(&self, job_nodes: u64) -> Merged {
         let jobs = self.jobs(job_nodes);
-        let results: Vec<_> = jobs.par_iter().map(|job| self.run(job)).collect();
+        let results = map_all(&jobs, |job| self.run(job));
         let mut starts = Vec::with_capacity(jobs.len());
         let mut count = 0;
         for result in &results {
@@ -147,11 +149,11 @@ impl Merger<'_> {
             count = u32::try_from(count as usize + result.nodes.len()).expect("fewer than 2^32 stacks fit in memory");
         }
         let zeros = |trie: &Paths| trie.links.iter().map(|_| AtomicU32::new(0)).collect();
-        let ends: Vec<Vec<_>> = self.tries.par_iter().map(zeros).collect();
+        let ends: Vec<Vec<_>> = map_all(self.tries, zeros);
         let mut nodes = Vec::from_par_iter(rayon::iter::repeat_n(Node::ROOT, count as usize));
         let mut rest = &mut nodes[..];
         let places = Vec::from_iter(results.iter().filter_map(|result| rest.split_off_mut(..result.nodes.len())));
-        (results, places, &jobs, &starts).into_par_iter().for_each(|(result, place, job, &start)| {
+        map_all(results.into_iter().zip(places).zip(jobs.iter().zip(&starts)), |((result, place), (job, &start))| {
             let number = |local: u32| local.checked_sub(1).map_or(starts[job.parent], |index| start + index);
             for (to, from) in place.iter_mut().zip(result.nodes) {
                 *to = Node { parent: number(from.parent), item: from.item };
@@ -166,30 +168,43 @@ impl Merger<'_> {
     /// Cuts the result into jobs of about `job_nodes`, in its own order.
     fn jobs(&self, job_nodes: u64) -> Vec<Job> {
         let roots = (0..self.tries.len() as u32).map(|trie| self.member(trie, 0));
-        let mut pending = vec![Job { parent: 0, members: roots.collect(), with_descendants: false }];
+        // They are found a level at a time. Each comes with the numbers of those below it.
+        let mut found = vec![(Job { members: roots.collect(), ..Job::default() }, 0..0)];
+        let mut level = 0..1;
+        while !level.is_empty() {
+            let large = Vec::from_iter(level.clone().filter(|&number| !found[number].0.with_descendants));
+            let below = map_all(&large, |&number| self.jobs_below(&found[number].0.members, job_nodes));
+            for (number, jobs) in large.into_iter().zip(below) {
+                found[number].1 = found.len()..found.len() + jobs.len();
+                found.extend(jobs.into_iter().map(|job| (job, 0..0)));
+            }
+            level = level.end..found.len();
+        }
         let mut jobs = Vec::new();
-        while let Some(job) = pending.pop() {
-            if !job.with_descendants {
-                let parent = jobs.len();
-                let mut room = 0;
-                for group in self.sorted_children(&job.members).chunk_by(|a, b| a.member.item == b.member.item) {
-                    let size: u64 = group.iter().map(|child| u64::from(child.size)).sum();
-                    let members = group.iter().map(|child| child.member);
-                    match pending.last_mut() {
-                        Some(last) if size <= room => last.members.extend(members),
-                        _ => {
-                            pending.push(Job {
-                                parent,
-                                members: members.collect(),
-                                with_descendants: size <= job_nodes,
-                            });
-                            room = job_nodes;
-                        }
-                    }
-                    room = room.saturating_sub(size);
+        let mut pending = vec![(0, 0)];
+        while let Some((number, parent)) = pending.pop() {
+            let (job, below) = std::mem::take(&mut found[number]);
+            pending.extend(below.map(|number| (number, jobs.len())));
+            jobs.push(Job { parent, ..job });
+        }
+        jobs
+    }
+
+    /// The children of a large group, by falling item. Their parent is yet to be set.
+    fn jobs_below(&self, group: &[Member], job_nodes: u64) -> Vec<Job> {
+        let mut jobs = Vec::<Job>::new();
+        let mut room = 0;
+        for group in self.sorted_children(group).chunk_by(|a, b| a.member.item == b.member.item) {
+            let size: u64 = group.iter().map(|child| u64::from(child.size)).sum();
+            let members = group.iter().map(|child| child.member);
+            match jobs.last_mut() {
+                Some(last) if size <= room => last.members.extend(members),
+                _ => {
+                    jobs.push(Job { parent: 0, members: members.collect(), with_descendants: size <= job_nodes });
+                    room = job_nodes;
                 }
             }
-            jobs.push(job);
+            room = room.saturating_sub(size);
         }
         jobs
     }

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
+use fastreport_parallel::map_all;
 use rayon::prelude::*;
 
 use crate::merge::{Paths, merge};
@@ -38,7 +39,7 @@ impl CallTree {
         }
         let groups = groups.iter().flat_map(|(&key, rows)| rows.iter().map(move |&rows| (key, rows)));
         let jobs = split_rows(groups, profile.rows().len());
-        let (paths, ends): (Vec<_>, Vec<_>) = jobs.par_iter().map(|job| paths_of(profile, keys, job)).unzip();
+        let (paths, ends): (Vec<_>, Vec<_>) = map_all(&jobs, |job| paths_of(profile, keys, job)).into_iter().unzip();
         let merged = merge(&paths);
         drop(paths);
 

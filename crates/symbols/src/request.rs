@@ -107,11 +107,10 @@ pub struct Inode {
 /// Where a process had a part of an object.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct Mapping {
-    pub pid: Pid,
+    /// A process that still had it when the recording ended.
+    pub holder: Option<Pid>,
     pub span: Span<RuntimeAddr>,
     pub offset: FileOffset,
-    /// The process ended before the recording did.
-    pub has_exited: bool,
 }
 
 /// A program or library.

@@ -66,9 +66,9 @@ impl CallTrees {
     /// [`Self::of_rows`], for a table that is asked many times.
     pub fn of_query(recordings: &[Recording], table: &Table, rows: &[RowId], wanted: TreeQuery) -> Result<Self, Error> {
         let TreeQuery { options, own_samples_only, cancel } = wanted;
-        let keys = rows.iter().map(|&id| (table.row(id).key, None));
+        let rows = rows.iter().map(|&id| (table.row(id), None));
         let reach = if own_samples_only { Reach::OwnSamples } else { Reach::FromTheRow };
-        Self::collect(recordings, table, keys, options, reach, Frequent::Any, &Pass { cancel, ..table.spec.pass(true) })
+        Self::collect(recordings, table, rows, options, reach, Frequent::Any, &Pass { cancel, ..table.spec.pass(true) })
     }
 
     /// perf's graphs, for the rows that are above the threshold.
@@ -108,14 +108,15 @@ impl CallTrees {
         let large = Vec::from_par_iter(rows.filter(|row| is_large(&row.key, row.weight(children).period)));
         let large = large.into_iter().map(|row| {
             let least = least[&contexts.total_key(row.key.context)];
-            (row.key, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
+            (row, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
         });
-        let keys = HashSet::from_iter(large.clone().map(|(key, _)| key));
+        let keys = HashSet::from_iter(large.clone().map(|(row, _)| row.key));
         if let Some(forecast) = forecast.filter(|forecast| forecast.holds(&keys)) {
             let catalog = table.catalog.clone();
             let nodes = Interner::default();
             let progress = &recordings[0].session.progress;
-            let (trees, forest) = progress.phase_on_pool("graphs", || forecast.into_trees(&keys, &nodes, &catalog));
+            let (trees, forest) =
+                progress.phase_on_pool("graphs", || forecast.into_trees(&keys, smallest, &nodes, &catalog));
             return Ok(Self {
                 options,
                 order: Order::CallersFirst,
@@ -128,14 +129,14 @@ impl CallTrees {
         }
         let reach = if children { Reach::OwnSamplesAndChildren } else { Reach::OwnSamples };
         let pass = Pass { memo, ..table.spec.pass(true) };
-        Ok(Self { least_period: smallest, ..Self::collect(recordings, table, large, options, reach, frequent, &pass)? })
+        Self::collect(recordings, table, large, options, reach, frequent, &pass)
     }
 
     /// If each of the `rows` comes with the share of it that a path must have, memory is bounded.
-    fn collect(
+    fn collect<'r>(
         recordings: &[Recording],
         table: &Table,
-        rows: impl Iterator<Item = (RowKey, Option<Share>)>,
+        rows: impl Iterator<Item = (&'r Row, Option<Share>)>,
         options: GraphOptions,
         reach: Reach,
         frequent: Frequent,
@@ -145,7 +146,9 @@ impl CallTrees {
         let mut trees = HashMap::default();
         let mut ids = TreeId::all();
         let mut shares = Vec::new();
-        for (key, share) in rows {
+        let mut least_period = u64::MAX;
+        for (row @ &Row { key, .. }, share) in rows {
+            least_period = least_period.min(larger_period(row));
             if !trees.contains_key(&key) {
                 trees.extend(ids.next().map(|id| (key, id)));
                 shares.push(share);
@@ -182,7 +185,7 @@ impl CallTrees {
             order,
             catalog: table.catalog.clone(),
             trees,
-            least_period: 0,
+            least_period,
             frames,
             forest: Forest(vec![trie]),
         })
@@ -190,7 +193,7 @@ impl CallTrees {
 
     #[inline]
     pub fn has_tree(&self, row: &Row) -> bool {
-        row.sums.children.period.max(row.sums.own.period) >= self.least_period && self.trees.contains_key(&row.key)
+        larger_period(row) >= self.least_period && self.trees.contains_key(&row.key)
     }
 
     /// A row's tree, without what is under the threshold. `total` is what its section's shares are taken of.
@@ -231,6 +234,10 @@ impl CallTrees {
             }
         }
     }
+}
+
+fn larger_period(row: &Row) -> u64 {
+    row.sums.children.period.max(row.sums.own.period)
 }
 
 /// The extra rows to count beside a table's own, if those do not tell how often each function appears.

@@ -114,11 +114,6 @@ impl TokenTable for &Interner<Token> {
 }
 
 impl<Tokens: TokenTable> Filler<'_, Tokens> {
-    /// How many words the latest piece has.
-    pub fn depth(&self) -> usize {
-        self.path.len()
-    }
-
     /// A piece that has `shared` words of the one before, and then the `rest`.
     pub fn add(&mut self, shared: usize, rest: impl IntoIterator<Item = Word>, weight: Weight) {
         self.close_down_to(shared);

@@ -1,11 +1,11 @@
 //! The frames of a profile, which all workers share. They are spelled out once, at the end.
 
 use fastreport_format::CpuMode;
+use fastreport_parallel::map_all;
 use fastreport_passes::model::{Catalog, FunctionId, Interner, ModuleId, TextId};
 use fastreport_profile::{self as profile, Builder, FrameId, Mode, Site};
 use fastreport_units::ObjectAddr;
 use foldhash::HashMap;
-use rayon::prelude::*;
 
 use crate::labels::valid_text;
 
@@ -78,7 +78,7 @@ impl FrameTable {
             source: key.source.map(|(file, line)| (text(file), line)),
             site: key.site,
         };
-        let frames = Vec::from_par_iter(keys.into_par_iter().with_min_len(1 << 10).map(frame));
-        frames.into_iter().map(|frame| builder.frame(frame)).collect()
+        let frames = map_all(keys.chunks(1 << 10), |keys| Vec::from_iter(keys.iter().copied().map(frame)));
+        frames.into_iter().flatten().map(|frame| builder.frame(frame)).collect()
     }
 }

@@ -16,10 +16,10 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
+use fastreport_parallel::map_all;
 use fastreport_profile::{ContextId, Counted, FrameId, StackCounts, Weight};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
-use rayon::prelude::*;
 
 use self::recent::{Recent, Sum};
 use crate::shards::{Shards, lock};
@@ -27,7 +27,7 @@ use crate::shards::{Shards, lock};
 /// A worker goes to the shards with so many sums at once.
 const EVICTED_SUMS: usize = 1 << 11;
 /// So many short stacks are worth a trie of their own.
-const PART_SUMS: usize = 1 << 14;
+const PART_SUMS: usize = 1 << 13;
 /// A worker tells the others of its growth in steps of this.
 const STEP_BYTES: usize = 64 << 10;
 
@@ -48,18 +48,18 @@ impl StackSums {
 
     /// Once all workers have [finished](LocalSums::finish). A stack may be in several parts.
     pub fn into_parts(self) -> Vec<Counted> {
-        let shards = Vec::from_iter(self.short.into_inner());
+        let mut shards = Vec::from_iter(self.short.into_inner());
         let parts = shards.iter().map(HashTable::len).sum::<usize>() / PART_SUMS + 1;
         let shards_each = shards.len().div_ceil(parts);
-        let count = |shards: Vec<HashTable<Sum>>| {
+        let count = |shards: &mut [HashTable<Sum>]| {
             let mut counts = StackCounts::of_distinct_rows();
-            for sum in shards.into_iter().flatten() {
+            for sum in shards.iter_mut().flat_map(std::mem::take) {
                 counts.add(sum.context(), sum.frames(), None, sum.weight);
             }
             counts.finish()
         };
         let mut parts = self.long.into_inner().unwrap_or_else(PoisonError::into_inner);
-        parts.par_extend(shards.into_par_iter().chunks(shards_each).map(count));
+        parts.extend(map_all(shards.chunks_mut(shards_each), count));
         parts
     }
 
@@ -125,16 +125,16 @@ impl<'a> LocalSums<'a> {
 
     /// Hands in all that it has, and starts afresh.
     pub fn finish(&mut self) {
-        let Self { shared, recent, mut evicted, long, .. } = std::mem::replace(self, Self::new(self.shared));
-        for sum in recent.into_sums() {
-            evicted.push(sum);
-            if evicted.len() >= EVICTED_SUMS {
-                shared.absorb(&mut evicted, true);
-            }
+        let Self { shared, recent, mut evicted, mut long, .. } = std::mem::replace(self, Self::new(self.shared));
+        let mut sums = recent.into_sums().peekable();
+        while sums.peek().is_some() || !evicted.is_empty() {
+            evicted.extend(sums.by_ref().take(EVICTED_SUMS));
+            shared.absorb(&mut evicted, false);
+            // All workers finish at about the same time, and would queue for the shards.
+            evicted.drain(..).for_each(|sum| long.add(sum.context(), sum.frames(), None, sum.weight));
         }
         let long = long.finish();
         lock(&shared.long).push(long);
-        shared.absorb(&mut evicted, true);
     }
 
     #[inline(never)]
@@ -168,7 +168,7 @@ fn each_stack_has_the_sum_of_all_workers() {
     let mut expected = BTreeMap::new();
     (0..200_000).for_each(|number| *expected.entry(sample(number)).or_insert(0) += u64::from(number));
     let sums = StackSums::default();
-    (0..4).into_par_iter().for_each(|worker| {
+    map_all(0..4, |worker| {
         let mut local = LocalSums::new(&sums);
         for number in (worker..200_000).step_by(4) {
             let (context, frames) = sample(number);

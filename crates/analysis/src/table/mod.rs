@@ -10,6 +10,7 @@ mod key;
 pub(crate) mod keyer;
 pub(crate) mod layout;
 mod options;
+mod order;
 mod result;
 mod row_set;
 mod rows;

@@ -55,6 +55,12 @@ impl RowSet {
         self.rows.len() - 1
     }
 
+    #[inline(always)]
+    pub fn add(&mut self, hash: u32, key: RowKey, sums: Sums) {
+        let at = self.find_or_add(hash, key);
+        self.rows[at].1.add(sums);
+    }
+
     /// The first step towards a quick lookup of `hash`.
     #[inline(always)]
     pub fn prefetch_slot(&self, hash: u32) {

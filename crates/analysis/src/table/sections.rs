@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use fastreport_format::CpuMode;
-use fastreport_image::parallel::move_all;
+use fastreport_parallel::move_all;
 use fastreport_passes::model::{Catalog, EventKey};
 use fastreport_passes::recording::Recording;
 use fastreport_profile::Weight;

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use fastreport_parallel::{job_items, map_all};
 use fastreport_passes::model::Catalog;
 use fastreport_profile::Weight;
 use foldhash::HashMap;
@@ -9,6 +10,7 @@ use rayon::prelude::*;
 
 use super::key::{Column, Key, Measure};
 use super::layout::Layout;
+use super::order::Order;
 use super::rows::{Row, Rows};
 use super::spec::TableSpec;
 
@@ -55,19 +57,7 @@ pub(super) fn trim_and_sort(spec: &TableSpec, layout: &Layout, catalog: &Catalog
     let (ranked, rest) = rest.split_at(rest.iter().take_while(has_few_values).count());
     let by_symbol = rest.first() == Some(&&Column::Key(Key::Symbol));
     rank(&mut rows, by_symbol, |a, b| compare(ranked, a, b));
-    let children_mask = u64::from(by_children).wrapping_neg();
-    let own_mask = u64::from(by_own).wrapping_neg();
-    let by_rest: &(dyn Fn(&Row, &Row) -> Ordering + Sync) = &|a, b| compare(rest, a, b);
-    let address = |row: &Row| row.key.symbol.to_words()[1] * u64::from(row.rank % 2);
-    let wide = |high: u64, low: u64| u128::from(high) << 64 | u128::from(low);
-    let figures = move |row: &Row| wide(row.sums.children.period & children_mask, row.sums.own.period & own_mask);
-    let place = move |row: &Row| wide(row.rank.into(), address(row));
-    rows.par_sort_unstable_by(move |a, b| {
-        // Both are compared at once, as no processor can predict which of them decides.
-        let sign = 2 * figures(b).cmp(&figures(a)) as i8 + place(a).cmp(&place(b)) as i8;
-        if sign == 0 { by_rest(a, b) } else { sign.cmp(&0) }
-    });
-    table.rows = rows;
+    table.rows = Order::new(by_children, by_own, &|a, b| compare(rest, a, b)).sort(rows);
 }
 
 /// Ranks rows by an order that depends only on their context and object. Ranks are even, except that `by_symbol` adds
@@ -79,10 +69,11 @@ fn rank(rows: &mut [Row], by_symbol: bool, compare: impl Fn(&Row, &Row) -> Order
         rows.iter().for_each(|row| _ = examples.entry(class(row)).or_insert_with(|| *row));
         examples.into_values()
     };
-    let mut examples: Vec<Row> = rows.par_chunks(1 << 16).flat_map_iter(examples).collect();
+    let length = job_items(rows.len());
+    let mut examples = Vec::from_iter(map_all(rows.chunks(length), examples).into_iter().flatten());
     examples.par_sort_unstable_by(&compare);
     let runs = examples.chunk_by(|a, b| compare(a, b).is_eq()).zip(0..);
     let ranks: HashMap<_, u32> = runs.flat_map(|(run, rank)| run.iter().map(move |row| (class(row), rank))).collect();
-    rows.par_iter_mut()
-        .for_each(|row| row.rank = 2 * ranks[&class(row)] + u32::from(by_symbol && !row.key.symbol.is_named()));
+    let rank = |row: &mut Row| row.rank = 2 * ranks[&class(row)] + u32::from(by_symbol && !row.key.symbol.is_named());
+    map_all(rows.chunks_mut(length), |rows| rows.iter_mut().for_each(rank));
 }

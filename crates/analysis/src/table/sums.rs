@@ -51,12 +51,20 @@ pub(crate) struct Counts<'a> {
     pub layout: &'a Layout,
     hasher: RandomState,
     shards: Shards<RowSet>,
+    /// Those that found their shards in use as their workers finished. All do at about the same time, and would queue.
+    late: Mutex<ShardRows>,
     totals: Mutex<HashMap<TotalKey, Totals>>,
 }
 
 impl<'a> Counts<'a> {
     pub fn new(layout: &'a Layout) -> Self {
-        Self { layout, hasher: RandomState::default(), shards: Shards::default(), totals: Mutex::default() }
+        Self {
+            layout,
+            hasher: RandomState::default(),
+            shards: Shards::default(),
+            late: Mutex::default(),
+            totals: Mutex::default(),
+        }
     }
 
     pub fn add_totals(&self, totals: impl Iterator<Item = (TotalKey, Totals)>) {
@@ -68,7 +76,11 @@ impl<'a> Counts<'a> {
         }
     }
 
-    pub fn finish(self) -> (Vec<ShardRows>, HashMap<TotalKey, Totals>) {
+    pub fn finish(mut self) -> (Vec<ShardRows>, HashMap<TotalKey, Totals>) {
+        for (key, sums) in self.late.into_inner().unwrap_or_else(PoisonError::into_inner) {
+            let hash = self.hasher.hash_one(key);
+            self.shards.get_mut(hash).add(hash as u32, key, sums);
+        }
         let shards = self.shards.into_inner().map(|shard| shard.rows);
         (shards.collect(), self.totals.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
@@ -239,7 +251,7 @@ impl<'a> Local<'a> {
         }
     }
 
-    /// Empties the table. Only the `last` time must every row reach its shard.
+    /// Empties the table. Some rows may stay in the backlog, unless it is the `last` time.
     #[inline(never)]
     pub fn flush(&mut self, last: bool) {
         self.move_to::<()>(0, &[]);
@@ -253,13 +265,12 @@ impl<'a> Local<'a> {
             let called = self.called[index as usize];
             (key, Sums { own: sums.own, children: Weight { samples: called.samples, period: called.period } })
         };
-        let wait = last || self.backlog.iter().map(Vec::len).sum::<usize>() > self.most_rows;
+        let wait = self.backlog.iter().map(Vec::len).sum::<usize>() > self.most_rows;
         let parts = self.by_shard.iter().zip(&mut self.backlog).enumerate();
         let parts = parts.filter(|(_, (rows, backlog))| !rows.is_empty() || !backlog.is_empty()).collect();
         let left = self.counts.shards.fill(parts, wait, |shard, (rows, backlog)| {
             for (hash, key, sums) in std::mem::take(*backlog) {
-                let at = shard.find_or_add(hash, key);
-                shard.rows[at].1.add(sums);
+                shard.add(hash, key, sums);
             }
             for batch in rows.chunks(BATCH) {
                 for &(hash, index) in batch {
@@ -271,8 +282,7 @@ impl<'a> Local<'a> {
                 batch.iter().for_each(|&(hash, _)| shard.prefetch_row(hash));
                 for &(hash, index) in batch {
                     let (key, sums) = row(index);
-                    let at = shard.find_or_add(hash, key);
-                    shard.rows[at].1.add(sums);
+                    shard.add(hash, key, sums);
                 }
             }
         });
@@ -281,6 +291,10 @@ impl<'a> Local<'a> {
                 let (key, sums) = row(index);
                 (hash, key, sums)
             }));
+        }
+        if last {
+            let left = self.backlog.iter_mut().flat_map(std::mem::take);
+            lock(&self.counts.late).extend(left.map(|(_, key, sums)| (key, sums)));
         }
         self.by_shard.iter_mut().for_each(Vec::clear);
         self.table.clear();

@@ -84,3 +84,23 @@ fn stacks_that_outgrow_their_memory_take_a_second_reading() {
     let (expected, _) = report(&recording, &[]);
     assert_eq!(report(&recording, &["--chunk-bytes=64", "-j1"]), (expected, false));
 }
+
+#[test]
+fn callers_that_look_the_same_reach_the_threshold_together() {
+    const CALLER: u64 = 0x40_0000 + 17 * FUNCTION;
+    let mut recording = Recording::default();
+    // The caller has one address in both processes, but is a row for each of its offsets in the file.
+    let base = |pid: u32| 0x40_0000 - FUNCTION * u64::from(pid);
+    for pid in [1, 2] {
+        recording.exec(pid, "app").mmap(pid, base(pid), 24 * FUNCTION, "/bin/app");
+    }
+    for number in 0..SAMPLES {
+        let pid = 1 + number % 2;
+        let leaf = base(pid) + FUNCTION * if number % 199 < 6 { 2 } else { 3 };
+        recording.sample_with((pid, pid), leaf, |sample| sample.callchain = vec![marker::USER, leaf, CALLER]);
+    }
+    let (expected, _) = report(&recording, &[]);
+    let graph = expected.split_once("[.] app_2\n").unwrap().1;
+    assert!(graph.lines().nth(1).unwrap().ends_with(&format!("---{CALLER:#x}")), "{expected}");
+    assert_eq!(report(&recording, &[SMALL_CHUNKS]), (expected, true));
+}

@@ -1,16 +1,16 @@
 //! From forks, execs and mappings to address spaces. Their numbers follow from their order alone, so once they are
 //! listed by process each can be placed without waiting for the others.
 
+use fastreport_parallel::{JOB_ITEMS, append_all};
 use fastreport_units::{Moment, Pid};
 use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::{Layer, Lineage, Origin, Space, SpaceId, Spaces};
 use crate::clock::Clock;
-use crate::lists::Histories;
+use crate::histories::Histories;
 use crate::mapping::{Mapping, MappingClass, MappingId};
 use crate::mapping_index::MappingIndexes;
-use crate::parallel::{JOB_ITEMS, append_all};
 
 /// [`SpaceId::EMPTY`] and [`SpaceId::KERNEL`]. Those that were announced follow in order, and then the others.
 const BUILT_IN: u32 = 2;
@@ -79,7 +79,7 @@ impl SpaceLog {
 
         let announced = |(index, start): (usize, Start)| {
             let own = BUILT_IN + index as u32;
-            let latest = |pid| processes.latest(&pid, |space| space.0 < own).or_else(|| unannounced.get(&pid)).copied();
+            let latest = |pid| processes.latest(pid, |space| space.0 < own).or_else(|| unannounced.get(&pid)).copied();
             let origin = match start.cause {
                 Cause::Exec => Origin::Exec(latest(start.pid)),
                 Cause::Fork(parent) => {
@@ -104,7 +104,7 @@ impl SpaceLog {
     /// The space of each mapping, or the empty one if none had been announced for its process.
     fn announced_owners(&self, processes: &Histories<Pid, SpaceId>) -> Vec<SpaceId> {
         let owner = |(index, pid): (usize, &Option<Pid>)| {
-            let Some(pid) = pid else { return SpaceId::KERNEL };
+            let Some(pid) = *pid else { return SpaceId::KERNEL };
             let has_begun = |space: &SpaceId| self.starts[(space.0 - BUILT_IN) as usize].next_mapping.index() <= index;
             processes.latest(pid, has_begun).copied().unwrap_or(SpaceId::EMPTY)
         };

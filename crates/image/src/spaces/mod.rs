@@ -9,13 +9,15 @@
 //! O(log n) lineages.
 
 mod build;
+mod survivors;
 
 use fastreport_units::{Moment, Pid, RuntimeAddr, Span};
 use foldhash::HashMap;
 
 pub(crate) use self::build::{Cause, SpaceLog};
+pub use self::survivors::Survivors;
 use crate::clock::{Clock, EXEC_GRACE_NS, GRACE_NS};
-use crate::lists::Histories;
+use crate::histories::Histories;
 use crate::mapping::{Mapping, MappingClass, MappingId};
 use crate::mapping_index::{MappingIndex, MappingIndexes};
 
@@ -177,7 +179,7 @@ impl Spaces {
 
     /// The space of `pid` at `time`. Narrows `valid` to the times for which the snapshot is the same.
     pub fn process_at(&self, pid: Pid, time: Moment, valid: &mut Span<Moment>) -> MapsSnapshot {
-        let history = self.processes.get(&pid);
+        let history = self.processes.get(pid);
         let begun = valid.count_until(time, history, |&id| self.space(id).since);
         let space = match history[..begun].last().or_else(|| self.unannounced.get(&pid)) {
             None if self.clock == Clock::Unordered => history.first(),

@@ -1,13 +1,13 @@
 //! From forks, new names and exits to tasks. Only the handing down of names has to go in order.
 
-use fastreport_units::{Moment, TaskIds, Tid};
+use fastreport_parallel::JOB_ITEMS;
+use fastreport_units::{Moment, TaskIds};
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use super::{CpuKey, Name, Task, TaskId, Tasks, belongs};
 use crate::clock::Clock;
-use crate::lists::Histories;
-use crate::parallel::{JOB_ITEMS, Keyed, KeyedTables, groups};
+use crate::histories::{Entry, Histories, groups, sort_by_id};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TaskEvent {
@@ -35,7 +35,14 @@ impl Tasks {
         let births = births(events);
         let newborn = |&birth: &u32| {
             let event = &events[birth as usize];
-            Task { ids: event.ids, born: event.time, forked: event.is_fork(), died: None, names: SmallVec::new() }
+            Task {
+                ids: event.ids,
+                born: event.time,
+                forked: event.is_fork(),
+                died: None,
+                is_gone: false,
+                names: SmallVec::new(),
+            }
         };
         let mut tasks = Vec::from_par_iter(births.par_iter().with_min_len(JOB_ITEMS).map(newborn));
         let by_tid = Histories::of(&tasks, |task| Some(task.ids.tid), TaskId);
@@ -46,7 +53,7 @@ impl Tasks {
                 TaskEventKind::Fork { parent } => (parent, index),
                 _ => (event.ids, index + 1),
             };
-            let &task = by_tid.latest(&ids.tid, |task| (births[task.0 as usize] as usize) < born_before)?;
+            let &task = by_tid.latest(ids.tid, |task| (births[task.0 as usize] as usize) < born_before)?;
             belongs(tasks[task.0 as usize].ids, ids.pid).then_some(task)
         };
         let subjects = Vec::from_par_iter(events.par_iter().enumerate().with_min_len(JOB_ITEMS).map(subject));
@@ -65,11 +72,11 @@ impl Tasks {
 
 /// The positions of the events that begin a task: forks, and whatever else is first heard of one.
 fn births(events: &[TaskEvent]) -> Vec<u32> {
-    let births_in_shard = |keyed: &[Keyed<Tid>]| {
+    let births_among = |entries: &[Entry]| {
         let mut births = Vec::new();
-        for group in groups(keyed) {
+        for group in groups(entries) {
             let mut current = None;
-            for &Keyed { at: index, .. } in group {
+            for &Entry { at: index, .. } in group {
                 let event = &events[index as usize];
                 if event.is_fork() || !current.is_some_and(|task| belongs(task, event.ids.pid)) {
                     current = Some(event.ids);
@@ -79,7 +86,7 @@ fn births(events: &[TaskEvent]) -> Vec<u32> {
         }
         births
     };
-    let mut births = KeyedTables::of(events, |event| Some(event.ids.tid), births_in_shard).tables().concat();
+    let mut births = sort_by_id(events, |event| Some(event.ids.tid), births_among).concat();
     births.par_sort_unstable();
     births
 }
@@ -95,9 +102,16 @@ fn name_and_end(tasks: &mut [Task], events: &[TaskEvent], subjects: &[Option<Tas
                     tasks[born - 1].names.push((event.time, name));
                 }
             }
-            TaskEventKind::Rename(name) if subject.last_name() == Some(name) => {}
-            TaskEventKind::Rename(name) => subject.names.push((event.time, name)),
-            TaskEventKind::Exit(_) => _ = subject.died.get_or_insert(event.time),
+            TaskEventKind::Rename(name) => {
+                subject.is_gone = false;
+                if subject.last_name() != Some(name) {
+                    subject.names.push((event.time, name));
+                }
+            }
+            TaskEventKind::Exit(_) => {
+                subject.is_gone = true;
+                subject.died.get_or_insert(event.time);
+            }
         }
     }
 }

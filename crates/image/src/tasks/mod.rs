@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::build::{TaskEvent, TaskEventKind};
 use crate::clock::{Clock, GRACE_NS};
-use crate::lists::Histories;
+use crate::histories::{BLOCK_IDS, Histories, Id};
 
 /// The caller's number for a command name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,6 +31,17 @@ impl CpuKey {
     }
 }
 
+impl Id for CpuKey {
+    /// There are few, with long lists, so each has a block to itself and can be sorted by another worker.
+    fn number(self) -> u32 {
+        let number = match self {
+            Self::Number(cpu) => cpu.raw(),
+            Self::RingBuffer(index) => !index,
+        };
+        number.rotate_left(BLOCK_IDS.ilog2())
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Task {
     pub ids: TaskIds,
@@ -39,6 +50,8 @@ pub struct Task {
     pub forked: bool,
     /// Its first EXIT. An exec from a second thread brings a leader's id back to life after that.
     pub died: Option<Moment>,
+    /// Whether an EXIT is the last that is known of it.
+    pub(crate) is_gone: bool,
     /// Each name and when it was given. The first also covers all earlier times.
     pub names: SmallVec<[(Moment, Name); 2]>,
 }
@@ -73,9 +86,14 @@ impl Tasks {
         &self.tasks
     }
 
+    /// All that have had a thread id, in order.
+    pub(crate) fn with_id(&self, tid: Tid) -> impl DoubleEndedIterator<Item = &Task> {
+        self.by_tid.get(tid).iter().map(|&id| self.get(id))
+    }
+
     /// The task that had `tid` at `time`. Narrows `valid` to the times for which the answer is the same.
     pub fn at(&self, TaskIds { pid, tid }: TaskIds, time: Moment, valid: &mut Span<Moment>) -> NamedTask {
-        let history = self.by_tid.get(&tid);
+        let history = self.by_tid.get(tid);
         let born = valid.count_until(time, history, |&id| self.get(id).born);
         let current = born.checked_sub(1).map(|index| history[index]);
         let unannounced =
@@ -90,7 +108,7 @@ impl Tasks {
 
     /// The task that a sample without a tid came from: the last to exit on that CPU, if it has only just done so.
     pub fn reaped(&self, cpu: CpuKey, pid: Pid, time: Moment) -> Option<&Task> {
-        let &(at, id) = self.exits.latest(&cpu, |&(at, _)| at <= time)?;
+        let &(at, id) = self.exits.latest(cpu, |&(at, _)| at <= time)?;
         Some(self.get(id)).filter(|task| time <= at.saturating_add(GRACE_NS) && belongs(task.ids, pid))
     }
 }

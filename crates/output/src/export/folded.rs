@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
+use fastreport_parallel::map_all;
 use fastreport_profile::{CallTree, Profile, UNKNOWN, Weight, ranked};
-use rayon::prelude::*;
 
 use super::visible;
 use crate::in_order;
@@ -21,10 +21,11 @@ pub(super) struct Folded {
 
 impl Folded {
     pub fn new(profile: &Profile, event: &str) -> Self {
-        let frames: Vec<_> = profile.frames().par_iter().map(|frame| frame_text(&profile.label(frame))).collect();
+        let text = |frame| frame_text(&profile.label(frame));
+        let frames = map_all(profile.frames().chunks(1 << 10), |frames| Vec::from_iter(frames.iter().map(text)));
         // Other collapsers write commands without spaces too, and a line that starts with "# " is a comment.
         let comms = profile.contexts().iter().map(|context| frame_text(&context.comm).replace(' ', "_"));
-        let (names, keys) = ranked(frames.into_iter().chain(comms).map(Some));
+        let (names, keys) = ranked(frames.into_iter().flatten().chain(comms).map(Some));
         let (frame_keys, comm_keys) = keys.split_at(profile.frames().len());
         let tree =
             CallTree::new(profile, frame_keys, |id, context| (&*context.event == event).then(|| comm_keys[id.index()]));

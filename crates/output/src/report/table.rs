@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use fastreport_analysis::Report;
 use fastreport_analysis::table::{Column, Key, Measure, Mode, Row, RowId, Section, Symbol, Table};
+use fastreport_parallel::map_all;
 use fastreport_profile::Weight;
 use rayon::prelude::*;
 
@@ -100,7 +101,7 @@ impl<'a> Printer<'a> {
                 |row| width(&mut text, self.table.value(level, row, key), &self.table.catalog, self.style.nanoseconds);
             rows.chunk_by(Row::differs_only_in_address).map(|alike| width_of(&alike[0])).max().unwrap_or(0)
         };
-        self.section.levels[level].rows.par_chunks(BLOCK).map(widest_of).max().unwrap_or(0)
+        map_all(self.section.levels[level].rows.chunks(BLOCK), widest_of).into_iter().max().unwrap_or(0)
     }
 
     fn heading(&self, column: &'a Column) -> &'a str {

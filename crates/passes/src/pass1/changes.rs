@@ -31,6 +31,7 @@ pub(crate) struct NewMapping {
     pub object: ObjectId,
     pub class: MappingClass,
     pub is_executable: bool,
+    pub is_inferred: bool,
 }
 
 impl Change {
@@ -43,10 +44,12 @@ impl Change {
             }
             ChangeKind::Comm { ids, name, exec } => image::Change::Comm { time, task: ids, name: Name(name.0), exec },
             ChangeKind::Exit { ids, cpu } => image::Change::Exit { time, task: ids, cpu },
-            ChangeKind::Map(NewMapping { pid, span, offset, object, class, is_executable }) => image::Change::Map {
-                pid: (!pid.is_none()).then_some(pid),
-                mapping: Mapping { span, offset, made: time, object, class, is_executable },
-            },
+            ChangeKind::Map(NewMapping { pid, span, offset, object, class, is_executable, is_inferred }) => {
+                image::Change::Map {
+                    pid: (!pid.is_none()).then_some(pid),
+                    mapping: Mapping { span, offset, made: time, object, class, is_executable, is_inferred },
+                }
+            }
         }
     }
 }

@@ -77,6 +77,8 @@ pub struct Chunk {
     /// The time of its own last timed record, if it has one.
     pub(super) last_time: Timestamp,
     pub(super) starts_untimed: bool,
+    /// Whether any of its samples takes its time from an earlier record.
+    pub has_untimed_samples: bool,
 }
 
 const _: () = assert!(size_of::<Chunk>() == 72);
@@ -92,5 +94,6 @@ impl Chunk {
         time_before: Timestamp::NONE,
         last_time: Timestamp::NONE,
         starts_untimed: false,
+        has_untimed_samples: false,
     };
 }

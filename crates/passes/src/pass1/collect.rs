@@ -127,6 +127,7 @@ impl<'a> Collector<'a> {
         }
     }
 
+    #[inline(always)]
     fn side_band(&mut self, record: &Record<'_>, stamp: Stamp, moment: Moment) -> Option<()> {
         let kind = match SideBand::parse(record)? {
             SideBand::Mmap(mmap) => {
@@ -139,7 +140,7 @@ impl<'a> Collector<'a> {
             SideBand::Fork(change) => ChangeKind::Fork(change),
             SideBand::Comm(comm) => ChangeKind::Comm {
                 ids: comm.ids,
-                name: self.known.text(comm.name, &self.session.catalog),
+                name: self.known.texts.get(comm.name, &self.session.catalog).id,
                 exec: comm.exec,
             },
             SideBand::Exit(task) => {
@@ -174,6 +175,9 @@ impl Visitor for Collector<'_> {
         self.add_to_chunk(offset, record, time);
         self.samples[event] += 1;
         self.chunk.samples += 1;
+        if !time.is_known() {
+            self.chunk.has_untimed_samples = true;
+        }
         match self.chunk.last_time {
             Timestamp::NONE => self.chunk.starts_untimed = true,
             time => self.chunk.sample_times.include(time),

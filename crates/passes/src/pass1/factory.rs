@@ -10,7 +10,7 @@ use foldhash::HashMap;
 
 use super::findings::Findings;
 use super::mappings::SomeMappings;
-use super::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name};
+use super::object_key::{ObjectKey, ObjectKind, base_name};
 use crate::model::{Module, TextId};
 use crate::resolve::{Addressing, Listed, Names, Object};
 use crate::session::Session;
@@ -25,7 +25,6 @@ pub(super) struct Factory<'a> {
     build_ids: HashMap<TextId, Option<BuildId>>,
     pub kernel: Request,
     kernel_module: Module,
-    mappings: SomeMappings,
 }
 
 impl<'a> Factory<'a> {
@@ -78,13 +77,11 @@ impl<'a> Factory<'a> {
             build_ids,
             kernel: Request::Kernel { build_id, reference },
             kernel_module,
-            mappings: SomeMappings::default(),
         }
     }
 
     /// Adds what is known once all records have been walked.
-    pub fn complete(&mut self, container: &Container, found: &Findings, keys: &ObjectKeys) {
-        self.mappings = SomeMappings::of(&found.changes, keys);
+    pub fn complete(&mut self, container: &Container, found: &Findings) {
         let times = found.chunks.iter().map(|chunk| chunk.sample_times).fold(TimeRange::EMPTY, TimeRange::hull);
         let last_change = || found.changes.iter().map(|change| change.moment).max().unwrap_or_default().time();
         let landmark = if times.first.is_known() { times.first } else { last_change() };
@@ -112,13 +109,9 @@ impl<'a> Factory<'a> {
         )
     }
 
-    pub fn perf_map(&self, pid: Pid) -> Object {
+    pub fn perf_map(&self, pid: Pid, mappings: &SomeMappings<'_>) -> Object {
         let module = self.generated_code(pid, format!("/tmp/perf-{pid}.map").as_bytes());
-        self.with_table(
-            module,
-            Addressing::Absolute,
-            Request::PerfMap { pid, code: self.mappings.of_generated_code(pid) },
-        )
+        self.with_table(module, Addressing::Absolute, Request::PerfMap { pid, code: mappings.of_generated_code(pid) })
     }
 
     pub fn generated_code(&self, pid: Pid, path: &[u8]) -> Module {
@@ -141,18 +134,18 @@ impl<'a> Factory<'a> {
         key.build_id.or_else(of_other_width).or_else(|| listed(key.path))
     }
 
-    pub fn file(&self, id: ObjectId, key: &ObjectKey) -> FileRequest {
+    pub fn file(&self, id: ObjectId, key: &ObjectKey, mappings: &SomeMappings<'_>) -> FileRequest {
         FileRequest {
             path: self.session.catalog.text(key.path).bytes().to_vec(),
             build_id: self.build_id(key),
             build_id_is_by_path: false,
             inode: key.inode,
-            mappings: self.mappings.of_file(id),
+            mappings: mappings.of_file(id),
         }
     }
 
     /// `shared_path` says that the recording has other files at the same path.
-    pub fn object(&self, id: ObjectId, key: &ObjectKey, shared_path: bool) -> Object {
+    pub fn object(&self, id: ObjectId, key: &ObjectKey, mappings: &SomeMappings<'_>, shared_path: bool) -> Object {
         let catalog = &self.session.catalog;
         let options = &self.session.options;
         let path = catalog.text(key.path).bytes();
@@ -160,7 +153,7 @@ impl<'a> Factory<'a> {
         let module = |name: &[u8]| Module { name: catalog.add_text(name), path: key.path, build_id };
         let (mut object, demangle) = match key.kind {
             ObjectKind::Kernel { .. } => return self.kernel(),
-            ObjectKind::Generated { pid } => (self.perf_map(pid), false),
+            ObjectKind::Generated { pid } => (self.perf_map(pid, mappings), false),
             ObjectKind::Data => {
                 (Object::new(catalog, module(base_name(path)), Addressing::Absolute, Names::None), false)
             }
@@ -187,7 +180,7 @@ impl<'a> Factory<'a> {
             }
             ObjectKind::File | ObjectKind::NamedMemory { .. } => {
                 let build_id_is_by_path = shared_path && key.build_id.is_none();
-                let request = Request::File(FileRequest { build_id_is_by_path, ..self.file(id, key) });
+                let request = Request::File(FileRequest { build_id_is_by_path, ..self.file(id, key, mappings) });
                 (self.with_table(module(base_name(path)), Addressing::File, request), options.demangle)
             }
         };

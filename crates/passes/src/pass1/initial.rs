@@ -1,7 +1,7 @@
 //! What was there before the recording began.
 
 use fastreport_image::MappingClass;
-use fastreport_image::parallel::JOB_ITEMS;
+use fastreport_parallel::JOB_ITEMS;
 use fastreport_units::{FileOffset, Moment, Pid};
 use rayon::prelude::*;
 
@@ -41,8 +41,14 @@ fn restore_moved_text(changes: &mut Vec<Change>, keys: &ObjectKeys) {
             let (file, ObjectKey { kind: ObjectKind::File, .. }) = initial(neighbour)? else { return None };
             let span = file.span.hull(copy.span);
             let offset = FileOffset(file.offset.0.checked_sub(file.span.start.offset_from(span.start))?);
-            let kind =
-                ChangeKind::Map(NewMapping { span, offset, class: MappingClass::File, is_executable: true, ..file });
+            let kind = ChangeKind::Map(NewMapping {
+                span,
+                offset,
+                class: MappingClass::File,
+                is_executable: true,
+                is_inferred: true,
+                ..file
+            });
             let adjoins = file.span.end == copy.span.start || file.span.start == copy.span.end;
             (file.pid == copy.pid && adjoins).then_some((index, Change { moment: Moment::START, kind }))
         })

@@ -95,7 +95,15 @@ impl Announced {
             let (pid, since) = forks.birth(writer, pid).map_or((pid, moment), |birth| (writer, birth));
             let span = span_of(load);
             let offset = FileOffset((index as u64) << LISTED_SHIFT);
-            let mapping = NewMapping { pid, span, offset, object, class: MappingClass::Jitted, is_executable: true };
+            let mapping = NewMapping {
+                pid,
+                span,
+                offset,
+                object,
+                class: MappingClass::Jitted,
+                is_executable: true,
+                is_inferred: false,
+            };
             Change { moment: Moment::at(time).max(since), kind: ChangeKind::Map(mapping) }
         });
         let changes = changes.collect();

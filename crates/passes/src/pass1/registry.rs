@@ -1,20 +1,23 @@
 //! Turns mapping records into changes, and numbers the objects that they map.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, OnceLock};
+use std::thread;
 
 use fastreport_format::{AttrFlag, Cause, Container, CpuMode, FileId, Ksymbol, Mmap, field, limits};
 use fastreport_image::{MappingClass, ObjectId};
-use fastreport_symbols::{BuildId, Device, Inode};
+use fastreport_symbols::{BuildId, Device, Inode, Object};
 use fastreport_units::{FileOffset, Pid, RuntimeAddr, Span};
-use foldhash::HashMap;
+use hashbrown::HashMap;
 
 use super::changes::{ChangeKind, NewMapping};
 use super::factory::Factory;
 use super::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name, is_anonymous, is_named_memory, perf_map_owner};
 use crate::model::{Catalog, Interner, InterruptEntries, TextId};
 use crate::session::Session;
+
+/// How many texts, and how many objects, a worker remembers.
+const MOST_KNOWN: usize = 1 << 10;
 
 /// Numbers the distinct things that are mapped. All threads of pass one share it.
 pub(crate) struct Registry<'a> {
@@ -23,7 +26,7 @@ pub(crate) struct Registry<'a> {
     keys: Interner<ObjectKey>,
     pub(super) kernel: OnceLock<ObjectKey>,
     kernel_wanted: AtomicBool,
-    kernel_loader: OnceLock<JoinHandle<()>>,
+    early_kernel: OnceLock<Arc<Object>>,
     kept_bytes: AtomicU64,
 }
 
@@ -38,7 +41,7 @@ impl<'a> Registry<'a> {
             keys: Interner::default(),
             kernel: OnceLock::new(),
             kernel_wanted,
-            kernel_loader: OnceLock::new(),
+            early_kernel: OnceLock::new(),
             kept_bytes: AtomicU64::new(0),
         }
     }
@@ -50,6 +53,7 @@ impl<'a> Registry<'a> {
         limits::check("the size in bytes of the task and mapping records", kept, limits::side_band_bytes(stored))
     }
 
+    #[inline(always)]
     pub(super) fn mapping(&self, mmap: &Mmap<'_>, mode: CpuMode, known: &mut Known) -> Option<ChangeKind> {
         let path = mmap.path;
         let pid = mmap.ids.pid;
@@ -82,8 +86,8 @@ impl<'a> Registry<'a> {
             _ => (ObjectKind::File, MappingClass::File),
         };
         let writable = class == MappingClass::Anonymous && mmap.is_executable() && mmap.is_writable();
-        let mut key =
-            ObjectKey { path: known.text(path, &self.session.catalog), kind, build_id: None, inode: None, writable };
+        let text = known.texts.get(path, &self.session.catalog);
+        let mut key = ObjectKey { path: text.id, kind, build_id: None, inode: None, writable };
         match mmap.file {
             _ if matches!(kind, ObjectKind::Generated { .. }) => key.path = TextId::EMPTY,
             FileId::BuildId(id) => key.build_id = BuildId::new(id),
@@ -98,8 +102,11 @@ impl<'a> Registry<'a> {
         let pid = if mode == CpuMode::Kernel { Pid::NONE } else { pid };
         let offset = if matches!(kind, ObjectKind::Vdso { .. }) { FileOffset(0) } else { mmap.offset };
         let is_executable = mmap.is_executable();
-        let object = known.object(key, self);
-        Some(ChangeKind::Map(NewMapping { pid, span, offset, object, class, is_executable }))
+        let object = match text.object {
+            Some((latest, object)) if latest == key => object,
+            _ => text.object.insert((key, self.known_object(key, &mut known.objects))).1,
+        };
+        Some(ChangeKind::Map(NewMapping { pid, span, offset, object, class, is_executable, is_inferred: false }))
     }
 
     pub(super) fn kernel_symbol(&self, symbol: &Ksymbol<'_>) -> ChangeKind {
@@ -119,6 +126,7 @@ impl<'a> Registry<'a> {
             object,
             class,
             is_executable: true,
+            is_inferred: false,
         })
     }
 
@@ -130,7 +138,8 @@ impl<'a> Registry<'a> {
         }
         let factory =
             Factory::new(self.session, self.container, self.kernel.get(), self.container.features.build_ids());
-        let kernel = self.session.store.object(&factory.origin, factory.kernel.clone());
+        let kernel =
+            self.early_kernel.get_or_init(|| self.session.store.object(&factory.origin, factory.kernel)).clone();
         let has_stacks = self.container.events.iter().any(|event| event.attr.samples(field::CALLCHAIN));
         let load = move || {
             if let (Ok(table), true) = (kernel.symbols(), has_stacks) {
@@ -138,18 +147,24 @@ impl<'a> Registry<'a> {
             }
         };
         // Without the thread, they are read when they are first needed.
-        if let Ok(thread) = thread::Builder::new().spawn(load) {
-            self.kernel_loader.get_or_init(|| thread);
-        }
+        _ = thread::Builder::new().spawn(load);
     }
 
-    /// The thread that is reading the kernel's symbols, if one is.
-    pub fn take_kernel_loader(&mut self) -> Option<JoinHandle<()>> {
-        self.kernel_loader.take()
+    /// The kernel, if its symbols are being read.
+    pub fn early_kernel(&self) -> Option<Arc<Object>> {
+        self.early_kernel.get().cloned()
     }
 
     pub(super) fn into_keys(self) -> ObjectKeys {
         ObjectKeys(self.keys.into_values())
+    }
+
+    #[inline(never)]
+    fn known_object(&self, key: ObjectKey, known: &mut HashMap<ObjectKey, ObjectId>) -> ObjectId {
+        if known.len() > MOST_KNOWN {
+            known.clear();
+        }
+        *known.entry(key).or_insert_with(|| self.object(&key))
     }
 
     pub(super) fn object(&self, key: &ObjectKey) -> ObjectId {
@@ -160,27 +175,25 @@ impl<'a> Registry<'a> {
 /// The numbers that one worker has been given lately, which spare it the locks that all share.
 #[derive(Default)]
 pub(super) struct Known {
-    texts: HashMap<Box<[u8]>, TextId>,
+    pub texts: KnownTexts,
     objects: HashMap<ObjectKey, ObjectId>,
 }
 
-impl Known {
-    const MOST: usize = 1 << 10;
+#[derive(Default)]
+pub(super) struct KnownTexts(HashMap<Vec<u8>, KnownText>);
 
-    pub fn text(&mut self, text: &[u8], catalog: &Catalog) -> TextId {
-        if let Some(&id) = self.texts.get(text) {
-            return id;
-        }
-        if self.texts.len() == Self::MOST {
-            self.texts.clear();
-        }
-        *self.texts.entry(text.into()).or_insert(catalog.add_text(text))
-    }
+pub(super) struct KnownText {
+    pub id: TextId,
+    /// What was last mapped under this name.
+    object: Option<(ObjectKey, ObjectId)>,
+}
 
-    fn object(&mut self, key: ObjectKey, registry: &Registry<'_>) -> ObjectId {
-        if self.objects.len() == Self::MOST {
-            self.objects.clear();
+impl KnownTexts {
+    #[inline]
+    pub fn get(&mut self, text: &[u8], catalog: &Catalog) -> &mut KnownText {
+        if self.0.len() > MOST_KNOWN {
+            self.0.clear();
         }
-        *self.objects.entry(key).or_insert_with(|| registry.object(&key))
+        self.0.entry_ref(text).or_insert_with(|| KnownText { id: catalog.add_text(text), object: None })
     }
 }

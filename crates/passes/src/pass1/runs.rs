@@ -1,15 +1,13 @@
 //! A long list in the runs that it was collected in. Sorting does not join them: each job takes one range of the order
 //! from all runs.
 
-use rayon::prelude::*;
+use fastreport_parallel::{JOB_ITEMS, Ranges, map_all};
 
 /// The longest run.
 const RUN_ITEMS: usize = 1 << 15;
-/// A job of sorting gets about so many items, or more where there would be too many jobs to look into each run.
-const JOB_ITEMS: usize = 1 << 12;
+const SHORT_RUN_ITEMS: usize = 1 << 11;
+/// Each job of sorting looks into every run.
 const MOST_JOBS: usize = 1 << 12;
-/// So many keys for each job help to choose where it ends.
-const PICKS_PER_JOB: usize = 8;
 /// Sorting goes in waves of at least so many items, and frees the runs that each has used up.
 const WAVE_ITEMS: usize = 1 << 19;
 const MOST_WAVES: usize = 6;
@@ -31,12 +29,25 @@ impl<T> FromIterator<T> for Runs<T> {
 }
 
 impl<T> Runs<T> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, item: T) {
         match self.0.last_mut() {
-            Some(last) if last.len() < RUN_ITEMS => last.push(item),
-            _ => self.0.push(vec![item]),
+            Some(last) if last.len() < last.capacity() => last,
+            _ => self.make_room(),
         }
+        .push(item);
+    }
+
+    /// Most runs stay short. The others get all their room at once.
+    #[cold]
+    fn make_room(&mut self) -> &mut Vec<T> {
+        if self.0.last().is_none_or(|last| last.len() >= RUN_ITEMS) {
+            return self.0.push_mut(Vec::with_capacity(SHORT_RUN_ITEMS));
+        }
+        let last = self.0.len() - 1;
+        let run = &mut self.0[last];
+        run.reserve_exact(RUN_ITEMS - run.len());
+        run
     }
 
     /// Gives back the room for more.
@@ -66,24 +77,10 @@ impl<T> Runs<T> {
 }
 
 impl<T: Send + Sync> Runs<T> {
-    /// All items, in successive parts of about `least` or more. Those do not depend on the number of threads.
-    pub fn jobs(&self, least: usize) -> impl ParallelIterator<Item = impl Iterator<Item = &T>> {
-        let mut length = 0;
-        let jobs = self.0.split_inclusive(|run| {
-            length += run.len();
-            let is_full = length >= least;
-            if is_full {
-                length = 0;
-            }
-            is_full
-        });
-        Vec::from_iter(jobs).into_par_iter().map(|runs| runs.iter().flatten())
-    }
-
     /// Removes the items for which `is_wanted` holds, and returns them in order.
     pub fn extract(&mut self, is_wanted: impl Fn(&T) -> bool + Sync) -> Vec<T> {
-        let wanted = self.0.par_iter_mut().flat_map_iter(|run| run.extract_if(.., |item| is_wanted(item)));
-        wanted.collect()
+        let wanted = map_all(&mut self.0, |run| Vec::from_iter(run.extract_if(.., |item| is_wanted(item))));
+        wanted.into_iter().flatten().collect()
     }
 
     /// A stable sort. Successive parts of the result go to `make` on any core, and what it returns goes to `take` in
@@ -92,7 +89,7 @@ impl<T: Send + Sync> Runs<T> {
         self,
         key: impl Fn(&T) -> K + Sync,
         make: impl Fn(&mut dyn Iterator<Item = &T>) -> R + Sync,
-        take: impl FnMut(Vec<R>),
+        take: impl FnMut(Vec<R>) + Send,
     ) {
         let count = self.count();
         self.sort_in_steps(JOB_ITEMS.max(count / MOST_JOBS), WAVE_ITEMS.max(count / MOST_WAVES), key, make, take);
@@ -104,34 +101,26 @@ impl<T: Send + Sync> Runs<T> {
         wave_items: usize,
         key: impl Fn(&T) -> K + Sync,
         make: impl Fn(&mut dyn Iterator<Item = &T>) -> R + Sync,
-        mut take: impl FnMut(Vec<R>),
+        mut take: impl FnMut(Vec<R>) + Send,
     ) {
         let mut runs = self.0;
-        runs.par_iter_mut().for_each(|run| run.sort_by_key(&key));
-        let mut picks = Vec::from_iter(runs.iter().flatten().step_by(job_items / PICKS_PER_JOB).map(&key));
-        picks.sort_unstable();
-        // Each job goes from its start up to the next one's.
-        let starts = Vec::from_iter(picks.into_iter().step_by(PICKS_PER_JOB));
-        let position = |run: &[T], job: usize| match (starts.get(job), run) {
-            (Some(&start), [first, ..]) if job == 0 || start <= key(first) => 0,
-            (Some(&start), [.., last]) if start <= key(last) => run.partition_point(|item| key(item) < start),
-            _ => run.len(),
-        };
+        map_all(&mut runs, |run| run.sort_by_key(&key));
+        let ranges = Ranges::of(&runs, job_items, &key);
         let wave_jobs = wave_items / job_items;
-        for first in (0..starts.len()).step_by(wave_jobs) {
-            let end = starts.len().min(first + wave_jobs);
+        let mut made = Vec::new();
+        for first in (0..ranges.count()).step_by(wave_jobs) {
+            let end = ranges.count().min(first + wave_jobs);
             let sort = |job| {
-                let parts = runs.iter().map(|run| &run[position(run, job)..position(run, job + 1)]);
+                let parts = runs.iter().map(|run| ranges.part(job, run, &key));
                 let mut keyed = Vec::with_capacity(2 * job_items);
                 parts.for_each(|part| keyed.extend(part.iter().map(|item| (key(item), item))));
                 keyed.sort_by_key(|&(key, _)| key);
                 make(&mut keyed.into_iter().map(|(_, item)| item))
             };
-            let made = (first..end).into_par_iter().map(sort).collect();
-            let used_up = Vec::from_iter(runs.extract_if(.., |run| position(run, end) == run.len()));
-            used_up.into_par_iter().for_each(drop);
-            take(made);
+            (made, ()) = rayon::join(|| map_all(first..end, sort), || take(made));
+            map_all(runs.extract_if(.., |run| ranges.count_before(end, run, &key) == run.len()), drop);
         }
+        take(made);
     }
 }
 
@@ -141,8 +130,6 @@ fn sorting_is_stable_however_the_runs_jobs_and_waves_are_cut() {
         let items =
             Vec::from_iter((0..3000u32).map(|index| (index.wrapping_mul(2_654_435_761) % keys + index / 500, index)));
         let mut runs = Runs(items.chunks(run_items).map(<[_]>::to_vec).collect());
-        let in_jobs: Vec<_> = runs.jobs(200).flatten_iter().copied().collect();
-        assert_eq!(in_jobs, items);
         let (first, mut expected): (Vec<_>, Vec<_>) = items.iter().partition(|item| item.1 < 150);
         assert_eq!(runs.extract(|item| item.1 < 150), first);
         expected.sort_by_key(|item| item.0);

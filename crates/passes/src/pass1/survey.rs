@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fastreport_format::{self as format, Container, Damage, Defect, Inflater, Piece, Scanner};
-use rayon::prelude::*;
+use fastreport_parallel::map_all;
 
 use super::chunk::RecordStream;
 use super::collect::Collector;
@@ -16,7 +16,6 @@ use super::findings::Findings;
 use super::registry::Registry;
 use crate::model::Error;
 use crate::session::Session;
-use crate::workers::on_workers;
 
 /// A span is this many chunks long.
 const SPAN_CHUNKS: u64 = 32;
@@ -40,10 +39,9 @@ pub(crate) fn survey(
     let mut streams = Vec::new();
     let mut found = Findings::default();
     let plain = surveyor.plain_streams(files)?;
-    let packed: Vec<_> = plain.iter().enumerate().filter(|(_, plain)| !plain.pieces.is_empty()).collect();
-    let inflated =
-        packed.into_par_iter().with_max_len(1).map(|(stream, plain)| surveyor.compressed_stream(stream, plain));
-    let inflated = inflated.collect::<Result<Vec<_>, _>>()?;
+    let packed = plain.iter().enumerate().filter(|(_, plain)| !plain.pieces.is_empty());
+    let inflated = map_all(packed, |(stream, plain)| surveyor.compressed_stream(stream, plain));
+    let inflated = inflated.into_iter().collect::<Result<Vec<_>, _>>()?;
     session.cancel.check()?;
     let mut inflated = inflated.into_iter().peekable();
     registry.reserve(0).map_err(|cause| format::Error::new(&container.path, cause))?;
@@ -116,7 +114,7 @@ impl Surveyor<'_> {
             }
         };
         let workers = rayon::current_num_threads().min(stretches.len());
-        let mut scanned: Vec<_> = on_workers(workers, work).flatten().collect();
+        let mut scanned = Vec::from_iter(map_all(0..workers, work).into_iter().flatten());
         self.session.cancel.check()?;
         scanned.sort_unstable_by_key(|(index, _)| *index);
 

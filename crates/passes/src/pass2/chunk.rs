@@ -82,6 +82,9 @@ impl ChunkReader {
         let mut room = [PlainSample::default(); MAX_SAMPLES];
         while let Some((at, record)) = records.next() {
             if record.kind != kind::SAMPLE {
+                if !resolver.pass.side_band && !chunk.has_untimed_samples {
+                    continue;
+                }
                 let mut stamp = decoder.common_fields(&record, &bytes[at..]).ok_or_else(changed)?.stamp;
                 match stamp.time {
                     Timestamp::MAX => stamp.time = time,

@@ -3,8 +3,8 @@
 use std::convert::identity;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use fastreport_parallel::map_all;
 use fastreport_profile::Trust;
-use rayon::prelude::*;
 
 use super::memo::{Kept, Log};
 use super::pass::Pass;
@@ -14,7 +14,6 @@ use super::tally::summarize;
 use super::units::{Queue, Worker};
 use crate::model::Error;
 use crate::recording::Recording;
-use crate::workers::on_workers;
 
 /// Gives every sample of `pass` to one of the sinks that `make` makes, at most one for each thread.
 pub fn run<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + Sync) -> Result<(Vec<S>, Trust), Error> {
@@ -58,7 +57,7 @@ fn run_and<S: Sink, T: Send>(
             (keep(sink), worker.resolver.tally, worker.resolver.log)
         }))
     };
-    let run_all = || on_workers(workers, work).collect::<Result<Vec<_>, Error>>();
+    let run_all = || map_all(0..workers, work).into_iter().collect::<Result<Vec<_>, Error>>();
     let name = if pass.glimpses.is_some() { "forecast" } else { "samples" };
     let done = recording.session.progress.phase(name, queue.len() as u64, run_all)?;
     let (sinks, tallies, logs): (Vec<_>, Vec<_>, Vec<_>) = done.into_iter().flatten().collect();
@@ -80,5 +79,5 @@ fn replay<S: Sink>(recording: &Recording, pass: &Pass, logs: &[Log], make: impl 
         sink.finish();
         sink
     };
-    logs.par_iter().with_max_len(1).map(work).collect()
+    map_all(logs, work)
 }

@@ -124,7 +124,7 @@ impl<'a> Search<'a> {
     /// the host's files at the same paths.
     fn may_have_hosts_id(&self) -> bool {
         let request = self.request;
-        let is_gone = !request.mappings.is_empty() && request.mappings.iter().all(|mapping| mapping.has_exited);
+        let is_gone = !request.mappings.is_empty() && request.mappings.iter().all(|mapping| mapping.holder.is_none());
         let has_given_id = |found: Found| found.elf.build_id == request.build_id && self.is_hosts_own(&found);
         is_gone && self.inode.is_some() && self.context.try_open(self.path.to_owned()).is_some_and(has_given_id)
     }

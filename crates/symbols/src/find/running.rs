@@ -38,11 +38,8 @@ impl Context {
     }
 
     fn process_of(&self, recorded: &Mapping) -> Option<Arc<Process>> {
-        if recorded.has_exited || !HOST.made(&self.origin) {
-            return None;
-        }
-        let process =
-            self.findings.processes.get(recorded.pid, || Process::in_container(recorded.pid).map(Arc::new))?;
+        let pid = recorded.holder.filter(|_| HOST.made(&self.origin))?;
+        let process = self.findings.processes.get(pid, || Process::in_container(pid).map(Arc::new))?;
         let is_old_enough = process.started <= self.origin.recorded_until?.checked_add(CLOCK_SLACK)?;
         (is_old_enough && !host::booted_since(&self.origin)).then_some(process)
     }

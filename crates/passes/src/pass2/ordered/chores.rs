@@ -4,8 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 
 use crossbeam_channel::{Receiver, Sender, bounded, select_biased, unbounded};
-
-use crate::workers::on_workers;
+use fastreport_parallel::map_all;
 
 pub(super) type Chore = Box<dyn FnOnce() + Send>;
 
@@ -27,7 +26,7 @@ impl Chores {
     /// For those that are left once the pass is over.
     pub fn do_on_pool(&self) {
         let workers = rayon::current_num_threads().min(self.waiting.len());
-        on_workers(workers, |_| self.waiting.try_iter().for_each(|chore| chore())).for_each(drop);
+        map_all(0..workers, |_| self.waiting.try_iter().for_each(|chore| chore()));
     }
 }
 

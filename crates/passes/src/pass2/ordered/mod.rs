@@ -21,6 +21,7 @@ mod writer;
 use std::io::{self, Write};
 
 use crossbeam_channel::{bounded, never};
+use fastreport_parallel::map_all;
 use fastreport_profile::Trust;
 use fastreport_units::Timestamp;
 
@@ -37,7 +38,6 @@ use super::tally::{Tally, summarize};
 use super::units::Queue;
 use crate::model::Error;
 use crate::recording::Recording;
-use crate::workers::on_workers;
 
 /// Formats the samples of `pass`, and calls `write` with the time and bytes of each, in order of time. It is called
 /// on the pool, and must not start jobs there.
@@ -113,6 +113,6 @@ fn run_window<F: Formatter>(
     let writer =
         SharedWriter::start(Writer::new(&window.queue.units, schedule, workers, give_format, give_merge), write);
     let work = |_| window.work(make, &formats, &merges, &|done| writer.deliver(done));
-    let tallies = on_workers(workers, work).flatten().collect();
+    let tallies = map_all(0..workers, work).into_iter().flatten().collect();
     writer.into_outcome().map(|()| tallies)
 }

@@ -1,0 +1,67 @@
+//! Cutting work into jobs, and starting them.
+
+use rayon::prelude::*;
+
+/// Fewer items than this are not worth a job of their own.
+pub const JOB_ITEMS: usize = 1 << 12;
+const MOST_JOBS: usize = 256;
+
+/// How many of so many `items` make a job. It does not depend on the number of threads.
+pub fn job_items(items: usize) -> usize {
+    JOB_ITEMS.max(items / MOST_JOBS)
+}
+
+/// Calls `work` with each of the `jobs` on the pool, and returns the results in order.
+///
+/// All are offered at once. A parallel iterator would halve them step by step, and each step waits for the worker that
+/// it woke to get a core, which on a busy machine takes milliseconds.
+pub fn map_all<T: Send, R: Send>(jobs: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    let jobs = Vec::from_iter(jobs);
+    let mut results = Vec::from_iter(jobs.iter().map(|_| None));
+    let run = &|(job, result): (T, &mut Option<R>)| *result = Some(work(job));
+    let mut slots = jobs.into_iter().zip(&mut results);
+    rayon::scope(move |scope| {
+        let own = slots.next_back();
+        slots.for_each(|slot| scope.spawn(move |_| run(slot)));
+        own.map(run);
+    });
+    results.into_iter().flatten().collect()
+}
+
+/// Appends `parts` to `all`. Most of the time goes to the first touch of each page, so that is spread too.
+pub fn append_all<T: Copy + Send + Sync>(all: &mut Vec<T>, parts: &[&[T]]) {
+    append_mapped(all, parts, |&item| item);
+}
+
+/// The same, with what `map` makes of each item. The parts are freed a few at a time, so that little is held twice.
+pub fn move_all<S: Sync, T: Send>(all: &mut Vec<T>, parts: Vec<Vec<S>>, map: impl Fn(&S) -> T + Sync) {
+    const STEP_BYTES: usize = 8 << 20;
+    let count = parts.iter().map(Vec::len).sum::<usize>();
+    all.reserve(count);
+    let steps = (count * size_of::<S>() / STEP_BYTES).clamp(1, 8);
+    let at_once = parts.len().div_ceil(steps);
+    let mut parts = parts.into_iter();
+    while parts.len() > 0 {
+        let some = Vec::from_iter(parts.by_ref().take(at_once));
+        append_mapped(all, &Vec::from_iter(some.iter().map(Vec::as_slice)), &map);
+    }
+}
+
+fn append_mapped<'a, S: Sync, T: Send>(all: &mut Vec<T>, parts: &[&'a [S]], map: impl Fn(&S) -> T + Sync) {
+    let count = parts.iter().map(|part| part.len()).sum::<usize>();
+    let ends = Vec::from_iter(parts.iter().scan(0, |end, part| {
+        *end += part.len();
+        Some(*end)
+    }));
+    // A job goes through its positions in order, so it keeps what is left of the part that it is in.
+    let item = |rest: &mut &'a [S], position: usize| {
+        if rest.is_empty() {
+            let number = ends.partition_point(|&end| end <= position);
+            *rest = &parts[number][parts[number].len() - (ends[number] - position)..];
+        }
+        let item = map(&rest[0]);
+        *rest = &rest[1..];
+        item
+    };
+    all.par_extend((0..count).into_par_iter().with_min_len(JOB_ITEMS).map_init(|| &[][..], item));
+}

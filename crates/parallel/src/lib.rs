@@ -1,0 +1,9 @@
+//! Spreading work over the pool, where rayon's iterators would leave most of a large machine idle.
+//!
+//! This crate is internal to fastreport and has no stable API.
+
+mod jobs;
+mod ranges;
+
+pub use jobs::{JOB_ITEMS, append_all, job_items, map_all, move_all};
+pub use ranges::{Ranges, regroup};
