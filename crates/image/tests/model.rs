@@ -252,13 +252,22 @@ fn a_mapping_is_held_by_its_process_or_by_a_copy_that_outlives_that() {
         map(&mut builder, pid, time + 4);
     }
     builder.exit(Moment(40), leader(8), None);
+    // The daemon that 9 leaves has nothing from before its exec.
+    map(&mut builder, 9, 41);
+    builder.comm(Moment(42), leader(9), Name(1), true);
+    builder.fork(Moment(43), leader(10), leader(9), false);
+    builder.exit(Moment(44), leader(9), None);
+    // The files of 11 cannot be reached once its first thread is gone.
+    builder.comm(Moment(45), leader(11), Name(1), true);
+    builder.exit(Moment(46), leader(11), None);
+    map(&mut builder, 11, 47);
 
     let Image { tasks, spaces } = builder.finish();
     let survivors = Survivors::of(&tasks, &spaces);
     let held = survivors.mappings(3).flatten().map(|(mapping, holder)| (mapping.made.0, holder.map(Pid::raw)));
     let expected =
         [(1, Some(1)), (3, Some(4)), (7, None), (12, Some(5)), (21, None), (24, Some(7)), (31, None), (34, None)];
-    assert_eq!(BTreeMap::from_iter(held), expected.into());
+    assert_eq!(BTreeMap::from_iter(held), expected.into_iter().chain([(41, None), (47, None)]).collect());
     assert!((1..=8).filter(|&pid| survivors.include(Pid::new(pid))).eq([1, 4, 5, 6, 7]));
     assert!(survivors.forebears(Pid::new(4)).eq([3, 2].map(Pid::new)));
 }

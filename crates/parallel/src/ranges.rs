@@ -11,7 +11,7 @@ pub struct Ranges<K>(Vec<K>);
 impl<K: Ord + Copy> Ranges<K> {
     /// Each holds about so many `items` of the `lists`, or more if their keys are equal.
     pub fn of<T>(lists: &[Vec<T>], items: usize, key: impl Fn(&T) -> K) -> Self {
-        let mut picks = Vec::from_iter(lists.iter().flatten().step_by(items / PICKS_PER_RANGE).map(key));
+        let mut picks = Vec::from_iter(lists.iter().flatten().step_by(items.div_ceil(PICKS_PER_RANGE)).map(key));
         picks.sort_unstable();
         let mut starts = Vec::from_iter(picks.into_iter().step_by(PICKS_PER_RANGE));
         starts.dedup();

@@ -45,7 +45,7 @@ impl<'a> Line<'a> {
             return None;
         };
         let rest = rest.trim_ascii_start();
-        let (name, module) = match rest.strip_suffix(b"]").and_then(|rest| memchr::memrchr(b'[', rest)) {
+        let (name, module) = match memchr::memrchr(b'[', rest) {
             Some(at) if at > 0 && rest[at - 1].is_ascii_whitespace() => rest.split_at(at),
             _ => (rest, &[][..]),
         };

@@ -107,7 +107,7 @@ pub struct Inode {
 /// Where a process had a part of an object.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub struct Mapping {
-    /// A process that still had it when the recording ended.
+    /// A process that outlived the recording, and may still have it.
     pub holder: Option<Pid>,
     pub span: Span<RuntimeAddr>,
     pub offset: FileOffset,

@@ -6,7 +6,7 @@
 use fastreport_profile::{Counted, Row, Weight};
 
 use super::ids::{NodeId, TreeId};
-use super::tokens::Tokens;
+use super::tokens::{LargeTree, Tokens};
 use super::trie::Trie;
 
 pub(super) struct OwnStacks<'a> {
@@ -16,14 +16,27 @@ pub(super) struct OwnStacks<'a> {
     least: u64,
     /// By stack, the first later one that does not start with it.
     ends: Vec<u32>,
-    reaches: Vec<Reach>,
+    depths: Vec<Depth>,
     /// The stacks of one frame.
     roots: Vec<u32>,
 }
 
-/// Twice the number of frames before a stack's first rare one, and one more if it has such.
+/// How many frames precede a stack's first rare one. The top bit tells whether it has such.
 #[derive(Clone, Copy)]
-struct Reach(u32);
+struct Depth(u32);
+
+impl Depth {
+    const CUT: u32 = 1 << 31;
+
+    /// That of the stack with one more frame.
+    fn with(self, frame: NodeId) -> Self {
+        Self(if self.0 & Self::CUT != 0 || frame == NodeId::RARE { self.0 | Self::CUT } else { self.0 + 1 })
+    }
+
+    fn frames(self) -> usize {
+        (self.0 & !Self::CUT) as usize
+    }
+}
 
 /// A node that is being added, and what is left of the rows below it.
 struct Open<'r> {
@@ -49,20 +62,17 @@ impl<'a> OwnStacks<'a> {
             }
             ends
         };
-        let reaches = || {
-            let mut reaches = vec![Reach(0); count];
+        let depths = || {
+            let mut depths = vec![Depth(0); count];
             for stack in 1..count {
                 let (caller, frame) = counted.split_last(stack);
-                let Reach(before) = reaches[caller];
-                let is_cut = before % 2 == 1 || tokens.of(frame).node == NodeId::RARE;
-                reaches[stack] = Reach(if is_cut { before | 1 } else { before + 2 });
+                depths[stack] = depths[caller].with(tokens.of(frame).node);
             }
-            reaches
+            depths
         };
-        let (ends, reaches) = rayon::join(ends, reaches);
+        let (ends, depths) = rayon::join(ends, depths);
         let roots = std::iter::successors(Some(1), |&root| ends.get(root as usize).copied()).collect();
-        // Paths that look the same are added up as they are read.
-        Self { counted, tokens, least: if tokens.are_distinct { least } else { 0 }, ends, reaches, roots }
+        Self { counted, tokens, least, ends, depths, roots }
     }
 
     /// `rows` hold all those of some contexts.
@@ -70,8 +80,8 @@ impl<'a> OwnStacks<'a> {
         let mut trie = Trie::with_room(self.tokens.trees.len(), 0);
         for rows in rows.chunk_by(|a, b| a.context == b.context) {
             if let Some(tree) = self.tokens.trees[rows[0].context.index()] {
-                let frames = rows.iter().map(|row| self.reaches[row.stack.index()].0 as usize / 2).max();
-                trie.depths[TreeId::slot(Some(tree))] = 1 + frames.unwrap_or(0);
+                let frames = rows.iter().map(|row| self.depths[row.stack.index()].frames()).max();
+                trie.depths[TreeId::slot(Some(tree.id))] = 1 + frames.unwrap_or(0);
                 self.add(&mut trie, tree, rows);
             }
         }
@@ -79,7 +89,7 @@ impl<'a> OwnStacks<'a> {
         trie
     }
 
-    fn add(&self, trie: &mut Trie, tree: TreeId, rows: &[Row]) {
+    fn add(&self, trie: &mut Trie, LargeTree { id: tree, has_twins }: LargeTree, rows: &[Row]) {
         let mut sums = vec![0];
         sums.extend(rows.iter().scan(0, |sum, row| {
             *sum += u128::from(row.weight.period);
@@ -87,7 +97,9 @@ impl<'a> OwnStacks<'a> {
         }));
         let node = trie.open(NodeId::ROOT, Some(tree));
         let weight = Weight::default();
-        let mut path = vec![Open { node, stack: 0, next_child: 1, rows, sums: &sums, least: self.least, weight }];
+        // Paths that look the same are added up as they are read, and may reach the threshold together.
+        let least = if has_twins { 0 } else { self.least };
+        let mut path = vec![Open { node, stack: 0, next_child: 1, rows, sums: &sums, least, weight }];
         while let Some(open) = path.last_mut() {
             let Some(first) = open.rows.first() else {
                 let Open { node, weight, .. } = *open;

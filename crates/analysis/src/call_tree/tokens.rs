@@ -14,10 +14,15 @@ const RARE: Token = Token { node: NodeId::RARE, tree: None };
 pub(super) struct Tokens {
     /// By number.
     pub all: Vec<Token>,
-    /// By slot, each tree that is large.
-    pub trees: Vec<Option<TreeId>>,
-    /// Whether no two rows of one context show as the same frame, as those of one function in two modes do.
-    pub are_distinct: bool,
+    /// By slot.
+    pub trees: Vec<Option<LargeTree>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct LargeTree {
+    pub id: TreeId,
+    /// Whether two rows of its context show as the same frame, as do those of one address in different mappings.
+    pub has_twins: bool,
 }
 
 impl Tokens {
@@ -40,13 +45,14 @@ impl Tokens {
         let unnamed =
             unnamed.into_iter().map(|(tree, shown)| Some((rows[TreeId::slot(Some(tree))]?.0.context, tree, shown)));
         let mut frames = HashSet::default();
-        let mut are_distinct = true;
+        let mut with_twins = HashSet::default();
         let all = Vec::from_iter(named.chain(unnamed).map(|shown| {
             let Some((context, tree, shown)) = shown else { return RARE };
-            are_distinct &= frames.insert((context, shown));
+            with_twins.extend((!frames.insert((context, shown))).then_some(context));
             Token { node: NodeId(nodes.intern(&shown)), tree: Some(tree) }
         }));
-        Self { all, trees: rows.into_iter().map(|row| Some(row?.1)).collect(), are_distinct }
+        let tree = |(key, id): (&RowKey, _)| LargeTree { id, has_twins: with_twins.contains(&key.context) };
+        Self { all, trees: rows.into_iter().map(|row| row.map(tree)).collect() }
     }
 
     #[inline]

@@ -51,7 +51,7 @@ pub(crate) struct Counts<'a> {
     pub layout: &'a Layout,
     hasher: RandomState,
     shards: Shards<RowSet>,
-    /// Those that found their shards in use as their workers finished. All do at about the same time, and would queue.
+    /// Rows whose shards were in use when their worker finished. Workers finish together, and would queue.
     late: Mutex<ShardRows>,
     totals: Mutex<HashMap<TotalKey, Totals>>,
 }

@@ -94,7 +94,7 @@ fn callers_that_look_the_same_reach_the_threshold_together() {
     for pid in [1, 2] {
         recording.exec(pid, "app").mmap(pid, base(pid), 24 * FUNCTION, "/bin/app");
     }
-    for number in 0..SAMPLES {
+    for number in 0..2 * SAMPLES {
         let pid = 1 + number % 2;
         let leaf = base(pid) + FUNCTION * if number % 199 < 6 { 2 } else { 3 };
         recording.sample_with((pid, pid), leaf, |sample| sample.callchain = vec![marker::USER, leaf, CALLER]);

@@ -52,7 +52,7 @@ impl<'a> Survivors<'a> {
         copied_spaces(self.spaces, pid).map(|id| self.spaces.space(id).pid)
     }
 
-    /// All mappings, each with the survivor that has it, if any. They come in parts of so many `spaces`.
+    /// All mappings, each with the survivor that may still have it, if any. They come in parts of so many `spaces`.
     pub fn mappings(&self, spaces: usize) -> impl Iterator<Item = impl Iterator<Item = (&Mapping, Option<Pid>)>> {
         let made_in = move |(id, &holder)| {
             let made = self.spaces.own_indexes(SpaceId(id)).into_iter().flat_map(|index| index.ids);

@@ -77,7 +77,8 @@ pub struct Chunk {
     /// The time of its own last timed record, if it has one.
     pub(super) last_time: Timestamp,
     pub(super) starts_untimed: bool,
-    /// Whether any of its samples takes its time from an earlier record.
+    /// Whether any of its samples takes its time from an earlier record. Split files, which hold only samples, leave it
+    /// unset.
     pub has_untimed_samples: bool,
 }
 

@@ -40,11 +40,13 @@ impl Jitdumps<'_> {
         if dumps.is_empty() {
             return objects;
         }
-        // A dump may have to be reached through a process that still has it, and the whole image must wait for its code.
+        // A dump may be reachable only through a process that still maps it. The image needs the dumps' code, so a sketch
+        // without the other mappings finds those processes.
         let files = HashSet::from_iter(dumps.iter().map(|dump| dump.object));
-        let tells = |change: &Change| !matches!(change.kind, ChangeKind::Map(new) if !files.contains(&new.object));
+        let is_sketched =
+            |change: &Change| !matches!(change.kind, ChangeKind::Map(new) if !files.contains(&new.object));
         let (sketch, _) =
-            replay(changes.iter().copied().filter(tells).collect(), self.keys, self.session, self.container);
+            replay(changes.iter().copied().filter(is_sketched).collect(), self.keys, self.session, self.container);
         let mappings = SomeMappings::of(&sketch, self.keys);
         let endian = self.container.decoder.endian;
         let same_clock = clock_of(self.container) == Clock::Nanoseconds
