@@ -3,7 +3,9 @@
 //! This crate is internal to fastreport and has no stable API.
 
 mod jobs;
+mod once_table;
 mod ranges;
 
 pub use jobs::{JOB_ITEMS, append_all, job_items, map_all, move_all};
+pub use once_table::OnceTable;
 pub use ranges::{Ranges, regroup};

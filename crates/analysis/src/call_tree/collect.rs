@@ -161,8 +161,7 @@ impl<'a> Collector<'a> {
                 Frequent::WithTrees => tree.is_none(),
                 _ => plan.is_rare(RowKey { context, symbol: by_function.key(location, location.function, None) }),
             };
-            let known = if is_rare { symbols.own_frame(location, locator) } else { None };
-            let is_skipped = self.walker.add(batch, index, known) == known && known.is_some();
+            let is_skipped = self.walker.add(batch, index, is_rare && symbols.has_one_level(location, locator));
             self.leaves.push(Leaf { tree, is_skipped, weight: weigh(batch, index) });
         }
         self.collect(locator, context);

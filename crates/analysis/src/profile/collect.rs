@@ -15,6 +15,7 @@ use foldhash::HashMap;
 
 use super::frame_table::FrameTable;
 use super::frames::{Frames, Levels};
+use super::met_frames::MetFrames;
 use super::placing::{Placer, Placing};
 use crate::labels::valid_text;
 use crate::query::Query;
@@ -53,6 +54,7 @@ struct Pending {
 #[derive(Default)]
 pub(super) struct Collected {
     pub frames: FrameTable,
+    pub met: MetFrames,
     pub contexts: Interner<Context>,
     pub stacks: StackSums,
     pub activity: Mutex<Activity>,
@@ -100,7 +102,7 @@ impl<'a> Collector<'a> {
             walker: StackWalker::new(&recording.machine),
             leaves: Vec::new(),
             stack: InlinedStack::default(),
-            frames: Frames::new(query, detail, &shared.frames, recording),
+            frames: Frames::new(query, detail, &shared.frames, &shared.met, recording),
             counts: LocalSums::new(&shared.stacks),
             activity: Activity::default(),
             pending: vec![Pending::default(); recording.events.len()],
@@ -170,18 +172,19 @@ impl<'a> Collector<'a> {
         self.leaves.clear();
         batch.locations.iter().for_each(|location| self.frames.prefetch(location));
         for (index, location) in batch.locations.iter().enumerate() {
-            let first = if detail.stacks {
-                self.walker.add(batch, index, Some(location.frame))
+            let starts_there = if detail.stacks {
+                self.walker.add(batch, index, true)
             } else {
                 self.walker.add_empty();
-                None
+                false
             };
             // A chain mostly starts where the sample was taken. A precise event's may start a little further on, and one
             // that was recorded for a single mode starts elsewhere altogether.
-            let levels = if first == Some(location.frame) {
+            let levels = if starts_there {
                 Some(self.frames.levels(location, locator))
             } else {
                 let own = self.frames.host(location, locator);
+                let first = if detail.stacks { batch.first_frame(index) } else { None };
                 let first = first.map(|first| batch.locate(index, first, locator));
                 let is_missing = first.is_none_or(|first| self.frames.host(&first, locator) != own);
                 is_missing.then(|| self.frames.alone(own, location, locator))

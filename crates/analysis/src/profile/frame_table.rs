@@ -2,7 +2,7 @@
 
 use fastreport_format::CpuMode;
 use fastreport_parallel::map_all;
-use fastreport_passes::model::{Catalog, FunctionId, Interner, ModuleId, TextId};
+use fastreport_passes::model::{Catalog, FunctionId, Interner, Location, ModuleId, TextId};
 use fastreport_profile::{self as profile, Builder, FrameId, Mode, Site};
 use fastreport_units::ObjectAddr;
 use foldhash::HashMap;
@@ -39,11 +39,18 @@ pub(super) struct FrameKey {
     pub site: Site,
 }
 
+impl FrameKey {
+    /// It says only in which function a location is.
+    pub fn of(at: &Location, code: Code) -> Self {
+        Self { module: at.module, mode: at.frame.mode, code, source: None, site: Site::default() }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct FrameTable(Interner<FrameKey>);
 
 impl FrameTable {
-    /// It takes a lock, and so belongs behind a worker's own cache.
+    /// It takes a lock, and so belongs behind a cache.
     pub(super) fn add(&self, key: FrameKey) -> FrameId {
         FrameId::new(self.0.intern(&key))
     }

@@ -8,9 +8,9 @@ use fastreport_passes::resolve::Locator;
 use fastreport_profile::{Address, Detail, FrameId, Site};
 use fastreport_units::ObjectAddr;
 use foldhash::HashMap;
-use prefetch_index::prefetch_index;
 
 use super::frame_table::{Code, FrameKey, FrameTable};
+use super::met_frames::MetFrames;
 use crate::query::Query;
 
 /// The frames at one address: a function, and the calls inlined into it as a range of `Frames::inlined`.
@@ -28,30 +28,35 @@ impl Levels {
 
 pub(super) struct Frames<'a> {
     table: &'a FrameTable,
+    met: &'a MetFrames,
     catalog: &'a Catalog,
     no_inline: bool,
     /// Whether each address is a frame of its own, with its source line.
     with_sites: bool,
     sites: HashMap<(FrameId, ObjectId, Address, bool), Levels>,
+    /// What `met` has no room for: by function, and for those that have no name, by start.
     known: HashMap<(ModuleId, CpuMode, Option<FunctionId>), FrameId>,
-    /// By the catalog's number, the frame that each function had last. It nearly always has just one.
-    by_function: Vec<Option<(ModuleId, CpuMode, FrameId)>>,
-    /// The functions that have no name, by their starts.
     unnamed: HashMap<(ModuleId, CpuMode, ObjectAddr), FrameId>,
     inline_stacks: HashMap<(FrameId, InlineStackId), Levels>,
     inlined: Vec<FrameId>,
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(query: &Query, detail: Detail, table: &'a FrameTable, recording: &'a Recording) -> Self {
+    pub fn new(
+        query: &Query,
+        detail: Detail,
+        table: &'a FrameTable,
+        met: &'a MetFrames,
+        recording: &'a Recording,
+    ) -> Self {
         Self {
             table,
+            met,
             catalog: &recording.machine.catalog,
             no_inline: query.no_inline,
             with_sites: detail.lines && recording.capabilities.addresses,
             sites: HashMap::default(),
             known: HashMap::default(),
-            by_function: Vec::new(),
             unnamed: HashMap::default(),
             inline_stacks: HashMap::default(),
             inlined: Vec::new(),
@@ -70,40 +75,30 @@ impl<'a> Frames<'a> {
     /// Makes a later [`Self::host`] quicker.
     #[inline(always)]
     pub fn prefetch(&self, at: &Location) {
-        prefetch_index(&self.by_function, at.function.map_or(0, |id| id.index() as usize));
+        self.met.prefetch(at);
     }
 
     /// The function at a location. Code without symbols is grouped by the functions that its unwind data describes.
     #[inline(always)]
     pub fn host(&mut self, at: &Location, locator: &Locator<'_>) -> FrameId {
-        match at.function.and_then(|id| *self.by_function.get(id.index() as usize)?) {
-            Some((module, mode, frame)) if (module, mode) == (at.module, at.frame.mode) => frame,
-            _ => self.find_host(at, locator),
+        match at.function.and_then(|function| self.met.named(at, function)) {
+            Some(frame) => frame,
+            None => self.find_host(at, locator),
         }
     }
 
     #[inline(never)]
     fn find_host(&mut self, at: &Location, locator: &Locator<'_>) -> FrameId {
-        let key = |code| FrameKey { module: at.module, mode: at.frame.mode, code, source: None, site: Site::default() };
-        if let Some(function) = at.function {
-            let id = function.index();
-            // One that is seen in several objects or modes would otherwise take the table's lock again and again.
-            let frame = match self.by_function.get(id as usize) {
-                Some(Some(_)) => self.named(at, at.function),
-                _ => self.table.add(key(Code::of(function, self.catalog))),
-            };
-            self.by_function.resize(self.by_function.len().max(id as usize + 1), None);
-            self.by_function[id as usize] = Some((at.module, at.frame.mode, frame));
+        if at.function.is_some() || at.module == ModuleId::UNKNOWN {
+            return self.named(at, at.function);
+        }
+        if let Some(frame) = self.met.unnamed(at) {
             return frame;
         }
-        if at.module == ModuleId::UNKNOWN {
-            return self.named(at, None);
-        }
-        let Some(start) = locator.function_start(at) else { return self.named(at, None) };
-        *self
-            .unnamed
-            .entry((at.module, at.frame.mode, start))
-            .or_insert_with(|| self.table.add(key(Code::Unnamed(start))))
+        let Some(code) = locator.stripped_function(at) else { return self.named(at, None) };
+        let add = || self.table.add(FrameKey::of(at, Code::Unnamed(code.start)));
+        let shared = if code.contains(at.lookup_offset()) { self.met.add_unnamed(at, code, add) } else { None };
+        shared.unwrap_or_else(|| *self.unnamed.entry((at.module, at.frame.mode, code.start)).or_insert_with(add))
     }
 
     #[inline(always)]
@@ -157,7 +152,7 @@ impl<'a> Frames<'a> {
         let stack = if self.no_inline || at.function.is_none() { None } else { locator.inline_stack(at) };
         let start_lines = stack.and(object.source()).map(|source| source.start_lines(locator.object_address(at)));
         let mut start_lines = start_lines.into_iter().flatten();
-        let frame_key = |code, source, site| FrameKey { module: at.module, mode: at.frame.mode, code, source, site };
+        let frame_key = |code, source, site| FrameKey { source, site, ..FrameKey::of(at, code) };
         let mut own_source = None;
         let mut own_site = Site { address: Some(address), start_line: 0 };
         let start = self.inlined.len() as u32;
@@ -179,7 +174,7 @@ impl<'a> Frames<'a> {
         }
         let code = match at.function {
             Some(function) => Code::of(function, self.catalog),
-            None => locator.function_start(at).map_or(Code::Unknown, Code::Unnamed),
+            None => locator.stripped_function(at).map_or(Code::Unknown, |code| Code::Unnamed(code.start)),
         };
         let host = self.table.add(frame_key(code, own_source, own_site));
         *self.sites.entry(key).or_insert(Levels { host, inlined: (start, self.inlined.len() as u32) })
@@ -187,15 +182,10 @@ impl<'a> Frames<'a> {
 
     #[inline]
     fn named(&mut self, at: &Location, function: Option<FunctionId>) -> FrameId {
-        *self.known.entry((at.module, at.frame.mode, function)).or_insert_with(|| {
-            let code = function.map_or(Code::Unknown, |function| Code::of(function, self.catalog));
-            self.table.add(FrameKey {
-                module: at.module,
-                mode: at.frame.mode,
-                code,
-                source: None,
-                site: Site::default(),
-            })
-        })
+        let code = || function.map_or(Code::Unknown, |function| Code::of(function, self.catalog));
+        let add = || self.table.add(FrameKey::of(at, code()));
+        let shared = |function| self.met.named(at, function).or_else(|| self.met.add_named(at, function, add));
+        let own = || *self.known.entry((at.module, at.frame.mode, function)).or_insert_with(add);
+        function.and_then(shared).unwrap_or_else(own)
     }
 }

@@ -5,6 +5,7 @@ mod collect;
 mod frame_table;
 mod frames;
 mod mappings;
+mod met_frames;
 mod overview;
 mod placing;
 mod query;

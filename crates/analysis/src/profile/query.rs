@@ -55,7 +55,7 @@ impl ProfileQuery<'_> {
         let collector = || Collector::new(self.query, self.detail, &shared, recording, placing);
         let trust = self.query.run(recording, pass, || (make(), collector()))?;
         recording.session.progress.phase_on_pool("profile", || {
-            let Collected { frames, contexts, stacks, activity } = shared;
+            let Collected { frames, contexts, stacks, activity, .. } = shared;
             let (frames, parts) = rayon::join(|| frames.add_to(to, &recording.machine.catalog), || stacks.into_parts());
             to.add_counted(parts, &frames, contexts.into_values());
             self.add_activity(to, recording, &lock(&activity));

@@ -94,7 +94,7 @@ impl<'a> Names<'a> {
         if at.module == ModuleId::UNKNOWN {
             return TextId::UNKNOWN;
         }
-        let start = locator.function_start(at);
+        let start = locator.stripped_function(at).map(|code| code.start);
         *self.unnamed.entry((at.module, start)).or_insert_with(|| {
             let object = valid_text(self.catalog.text(self.catalog.module(at.module).name).bytes());
             let name = match start {

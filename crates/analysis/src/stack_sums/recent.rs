@@ -55,13 +55,19 @@ fn hash_of(context: ContextId, frames: &[FrameId]) -> usize {
     frames.iter().fold(mix(context.index() as u64), |hash, frame| mix(hash ^ frame.index() as u64)) as usize
 }
 
-#[derive(Clone, Debug, Default)]
 pub(super) struct Recent {
     /// Direct-mapped. It grows as it proves too small.
     slots: Vec<Sum>,
     evictions: usize,
-    /// Sums whose slots are being fetched, each with its hash.
-    waiting: Vec<(usize, Sum)>,
+    /// Sums whose slots are being fetched, and their hashes. The first has room to spare.
+    waiting: Box<[Sum; WAITING]>,
+    hashes: Vec<usize>,
+}
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self { slots: Vec::new(), evictions: 0, waiting: Box::new([Sum::EMPTY; _]), hashes: Vec::new() }
+    }
 }
 
 impl Recent {
@@ -72,14 +78,18 @@ impl Recent {
     pub fn push(&mut self, context: ContextId, frames: &[FrameId], weight: Weight) -> bool {
         let hash = hash_of(context, frames);
         prefetch_index(&self.slots, hash & self.slots.len().wrapping_sub(1));
-        let (_, Sum { key: [first, rest @ ..], .. }) = self.waiting.push_mut((hash, Sum { weight, ..Sum::EMPTY }));
+        let sum = &mut self.waiting[self.hashes.len()];
+        sum.weight = weight;
+        sum.key = Sum::EMPTY.key;
+        let [first, rest @ ..] = &mut sum.key;
         *first = FrameId::new(context.index() as u32);
         // A call to `memcpy` would take longer.
         for (index, word) in rest.iter_mut().enumerate() {
             let Some(&frame) = frames.get(index) else { break };
             *word = frame;
         }
-        self.waiting.len() == WAITING
+        self.hashes.push(hash);
+        self.hashes.len() == WAITING
     }
 
     /// Pushes the sums that have to make room onto `evicted`.
@@ -95,7 +105,7 @@ impl Recent {
             self.evictions = 0;
         }
         let mask = self.slots.len() - 1;
-        for (hash, new) in &self.waiting {
+        for (hash, new) in self.hashes.iter().zip(&*self.waiting) {
             let slot = &mut self.slots[hash & mask];
             if slot.has_key_of(new) {
                 slot.weight += new.weight;
@@ -107,10 +117,10 @@ impl Recent {
             }
             *slot = *new;
         }
-        self.waiting.clear();
+        self.hashes.clear();
     }
 
     pub fn into_sums(self) -> impl Iterator<Item = Sum> {
-        self.slots.into_iter().chain(self.waiting.into_iter().map(|(_, sum)| sum)).filter(Sum::is_used)
+        self.slots.into_iter().chain(self.waiting.into_iter().take(self.hashes.len())).filter(Sum::is_used)
     }
 }

@@ -206,8 +206,8 @@ impl<Reader: StackReader> Sink for Counter<'_, Reader> {
         self.local.add_own(RowKey { context, symbol }, weight);
         if let Some(walker) = &mut self.walker {
             walker.begin(context.0);
-            let known = self.keyer.symbols.own_frame(&sample.location, locator);
-            let is_left_out = walker.add(&mut SampleBatch::of(sample), 0, known) == known && known.is_some();
+            let knows_own = self.keyer.symbols.has_one_level(&sample.location, locator);
+            let is_left_out = walker.add(&mut SampleBatch::of(sample), 0, knows_own);
             self.reader.sample(RowKey { context, symbol }, &sample.location, is_left_out, weight);
             self.count_stacks(locator, context);
         }
@@ -239,8 +239,7 @@ impl<Reader: StackReader> Sink for Counter<'_, Reader> {
         if let Some(walker) = &mut self.walker {
             walker.begin(context.0);
             for (index, location) in batch.locations.iter().enumerate() {
-                let known = symbols.own_frame(location, locator);
-                let is_left_out = walker.add(batch, index, known) == known && known.is_some();
+                let is_left_out = walker.add(batch, index, symbols.has_one_level(location, locator));
                 let (own, weight) = self.local.waiting_sample(index);
                 self.reader.sample(own, location, is_left_out, weight);
             }

@@ -8,7 +8,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use fastreport_format::CpuMode;
-use fastreport_passes::model::{Catalog, EventKey, Frame, FunctionId, InlineFrame, Interner, Location, TextId};
+use fastreport_passes::model::{Catalog, EventKey, FunctionId, InlineFrame, Interner, Location, TextId};
 use fastreport_passes::resolve::Locator;
 
 use super::cell::Cell;
@@ -186,12 +186,6 @@ impl SymbolKeyMaker<'_> {
     #[inline(always)]
     pub fn has_one_level(&self, location: &Location, locator: &Locator<'_>) -> bool {
         self.spec.query.no_inline || !locator.may_have_inline_stack(location)
-    }
-
-    /// The frame of a sample's own location, if in a stack it would make the sample's own key and no other.
-    #[inline(always)]
-    pub fn own_frame(&self, location: &Location, locator: &Locator<'_>) -> Option<Frame> {
-        self.has_one_level(location, locator).then_some(location.frame)
     }
 
     /// Calls `each` with the function and source position of each level of a stack frame, innermost first.

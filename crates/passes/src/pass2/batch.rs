@@ -3,11 +3,11 @@
 //! What they have in common is worked out once. The rest is done for all of them a step at a time, so that the cache
 //! misses of one overlap with those of the others.
 
-use fastreport_format::{PlainSample, Words};
+use fastreport_format::{CpuMode, PlainSample, Words};
 use fastreport_profile::Weight;
-use fastreport_units::{Moment, Timestamp};
+use fastreport_units::{Moment, RuntimeAddr, Timestamp};
 
-use crate::model::stack::USER_MARKER;
+use crate::model::stack::{FIRST_MARKER, USER_MARKER};
 use crate::model::{AddressSpaces, Frame, Location, RawSample, Sample, Stack};
 use crate::resolve::{Locator, Machine};
 
@@ -63,6 +63,14 @@ impl<'a> SampleBatch<'a> {
     /// What lies at a frame of a sample.
     pub fn locate(&self, index: usize, frame: Frame, locator: &mut Locator<'_>) -> Location {
         locator.locate_in(self.spaces(index).of(frame.mode), frame)
+    }
+
+    /// The innermost frame of a sample's stack.
+    pub fn first_frame(&mut self, index: usize) -> Option<Frame> {
+        match self.user_chain(index).and_then(<[_]>::first).copied().map(u64::from_le_bytes) {
+            Some(leaf @ ..FIRST_MARKER) => Some(Frame::exact(RuntimeAddr(leaf), CpuMode::User)),
+            _ => self.stack(index).runs().next().map(|run| Frame::exact(run.addresses[0], run.mode)),
+        }
     }
 
     /// Calls `visit` with each sample in full.

@@ -21,6 +21,9 @@ impl<L> InlinedStack<L> {
     pub fn apply<T: Copy>(&mut self, delta: StackDelta<'_, T>, mut expand: impl FnMut(T, &mut Vec<L>)) {
         self.levels.truncate(self.starts.get(delta.kept).copied().unwrap_or(self.levels.len()));
         self.starts.truncate(delta.kept);
+        if delta.new.is_empty() {
+            return;
+        }
         // A vector of the function's own stays in registers.
         let mut levels = std::mem::take(&mut self.levels);
         self.starts.extend(delta.new.iter().map(|&frame| {

@@ -30,6 +30,22 @@ struct NewFrame {
 
 const _: () = assert!(size_of::<NewFrame>() == 16);
 
+/// What the frames of a run have in common. The default stands for no run.
+#[derive(Clone, Copy, Default)]
+struct RunId {
+    tag: Tag,
+    /// Into `StackWalker::runs`.
+    index: u32,
+}
+
+impl RunId {
+    /// Its innermost frame.
+    #[inline(always)]
+    fn frame(self, address: RuntimeAddr) -> NewFrame {
+        NewFrame { address, tag: self.tag, run: self.index }
+    }
+}
+
 #[derive(Clone, Copy)]
 struct TaggedRun {
     maps: MapsSnapshot,
@@ -97,6 +113,8 @@ pub struct StackWalker<'a, T> {
     root_tag: Tag,
     deltas: Vec<DeltaBounds>,
     runs: Vec<TaggedRun>,
+    /// That of all the batch's samples in user mode, once one has needed it.
+    user_run: RunId,
     frames: Vec<NewFrame>,
     values: Vec<T>,
     /// The frames that the cache lacks, by their indexes, and their locations and values. The first has room to spare.
@@ -115,6 +133,7 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
             root_tag: Tag::default(),
             deltas: Vec::new(),
             runs: Vec::new(),
+            user_run: RunId::default(),
             frames: Vec::new(),
             values: Vec::new(),
             missed: Vec::new(),
@@ -138,37 +157,44 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
         self.context = context;
         self.deltas.clear();
         self.runs.clear();
+        self.user_run = RunId::default();
         self.frames.clear();
     }
 
-    /// Adds the stack of one of a batch's samples, and returns its first frame. That is left out if it is `known`: leaves
-    /// repeat far less than callers do, so a sink that has the value of the sample's own location keeps it out of the cache.
+    /// Adds the stack of one of the batch's samples. Leaves repeat far less than callers do, so a sink that `knows_own`,
+    /// the value of the sample's own location, keeps it out of the cache. Returns whether the stack started there, and
+    /// that frame was left out.
     #[inline(always)]
-    pub fn add(&mut self, batch: &mut SampleBatch<'_>, index: usize, known: Option<Frame>) -> Option<Frame> {
+    pub fn add(&mut self, batch: &mut SampleBatch<'_>, index: usize, knows_own: bool) -> bool {
         let address = |word| RuntimeAddr(u64::from_le_bytes(word));
+        let own = &batch.locations[index].frame;
         // Most stacks lie wholly in user mode, and are read where they are.
         if let Some([leaf, callers @ ..]) = batch.user_chain(index)
-            && let leaf = Frame::exact(address(*leaf), CpuMode::User)
-            && leaf.address.0 < FIRST_MARKER
+            && let leaf = address(*leaf)
+            && (leaf.0 < FIRST_MARKER) & (own.mode == CpuMode::User)
         {
-            if callers.is_empty() && known == Some(leaf) {
+            let is_left_out = knows_own & (own.address == leaf);
+            if callers.is_empty() & is_left_out {
                 self.add_empty();
-                return known;
+                return true;
             }
-            let run = self.start_run(batch.spaces(index).user, CpuMode::User);
+            if self.user_run.tag == Tag::default() {
+                self.user_run = self.start_run(batch.spaces(index).user, CpuMode::User);
+            }
+            let run = self.user_run;
             let kept = self.shared(run, callers, address);
             let start = self.frames.len();
             if self.push_root(run, callers, kept, address).0 < FIRST_MARKER {
-                if known != Some(leaf) {
-                    self.frames.push(NewFrame { address: leaf.address, ..run });
+                if !is_left_out {
+                    self.frames.push(run.frame(leaf));
                 }
                 self.end_stack(kept);
-                return Some(leaf);
+                return is_left_out;
             }
             self.frames.truncate(start);
             self.root.replace(kept, 0);
         }
-        self.add_runs(batch, index, known)
+        self.add_runs(batch, index, knows_own)
     }
 
     /// Adds a stack that has no frames.
@@ -212,13 +238,15 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
     }
 
     #[inline(never)]
-    fn add_runs(&mut self, batch: &mut SampleBatch<'_>, index: usize, known: Option<Frame>) -> Option<Frame> {
+    fn add_runs(&mut self, batch: &mut SampleBatch<'_>, index: usize, knows_own: bool) -> bool {
+        let own = batch.locations[index].frame;
         let spaces = batch.spaces(index);
         let stack = batch.stack(index);
         let Some(first) = stack.runs().next().map(|run| Frame::exact(run.addresses[0], run.mode)) else {
             self.add_empty();
-            return None;
+            return false;
         };
+        let is_left_out = knows_own && first == own;
         let mut kept = None;
         for (number, Run { mode, addresses }) in stack.runs().enumerate().rev() {
             let run = self.start_run(spaces.of(mode), mode);
@@ -228,12 +256,12 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
             } else {
                 self.push_callers(run, callers);
             }
-            if number > 0 || known != Some(first) {
-                self.frames.push(NewFrame { address: addresses[0], ..run });
+            if number > 0 || !is_left_out {
+                self.frames.push(run.frame(addresses[0]));
             }
         }
         self.end_stack(kept.unwrap_or(0));
-        Some(first)
+        is_left_out
     }
 
     #[inline(always)]
@@ -241,27 +269,26 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
         self.deltas.push(DeltaBounds { kept: kept as u32, end: self.frames.len() as u32 });
     }
 
-    /// What the frames of a run have in common.
     #[inline(always)]
-    fn start_run(&mut self, maps: MapsSnapshot, mode: CpuMode) -> NewFrame {
+    fn start_run(&mut self, maps: MapsSnapshot, mode: CpuMode) -> RunId {
         match self.runs.last() {
             Some(last) if last.maps == maps && last.mode == mode => {
-                NewFrame { address: RuntimeAddr(0), tag: last.tag, run: self.runs.len() as u32 - 1 }
+                RunId { tag: last.tag, index: self.runs.len() as u32 - 1 }
             }
             _ => self.start_other_run(maps, mode),
         }
     }
 
     #[inline(never)]
-    fn start_other_run(&mut self, maps: MapsSnapshot, mode: CpuMode) -> NewFrame {
+    fn start_other_run(&mut self, maps: MapsSnapshot, mode: CpuMode) -> RunId {
         let tag = self.cache.tag(Scope { maps, mode, context: self.context }, Some(self.spaces));
         self.runs.push(TaggedRun { maps, mode, tag });
-        NewFrame { address: RuntimeAddr(0), tag, run: self.runs.len() as u32 - 1 }
+        RunId { tag, index: self.runs.len() as u32 - 1 }
     }
 
     /// How many of an outermost run's `callers`, from the root, the latest stack has too.
     #[inline(always)]
-    fn shared<W: Copy>(&self, run: NewFrame, callers: &[W], address: impl Fn(W) -> RuntimeAddr) -> usize {
+    fn shared<W: Copy>(&self, run: RunId, callers: &[W], address: impl Fn(W) -> RuntimeAddr) -> usize {
         let root = if self.root_tag == run.tag { self.root.addresses() } else { &[] };
         let all_equal = |(new, old): &(&[W; 4], &[RuntimeAddr; 4])| {
             (0..4).fold(0, |differ, at| differ | (address(new[at]).0 ^ old[at].0)) == 0
@@ -277,7 +304,7 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
     #[inline(always)]
     fn push_root<W: Copy>(
         &mut self,
-        run: NewFrame,
+        run: RunId,
         callers: &[W],
         shared: usize,
         address: impl Fn(W) -> RuntimeAddr,
@@ -292,18 +319,18 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
             *place = address;
             highest = highest.max(address);
             prefetch(address);
-            NewFrame { address, tag, ..run }
+            NewFrame { address, tag, run: run.index }
         }));
         highest
     }
 
     #[inline(always)]
-    fn push_callers(&mut self, run: NewFrame, callers: &[RuntimeAddr]) {
+    fn push_callers(&mut self, run: RunId, callers: &[RuntimeAddr]) {
         let tag = run.tag.of_callers();
         let prefetch = self.cache.prefetcher(tag);
         self.frames.extend(callers.iter().rev().map(move |&address| {
             prefetch(address);
-            NewFrame { address, tag, ..run }
+            NewFrame { address, tag, run: run.index }
         }));
     }
 

@@ -223,26 +223,27 @@ impl<'a> Locator<'a> {
         }
     }
 
-    /// Where the function around a location that has no symbol starts, as the object's unwind data gives it.
+    /// The function around a location that has no symbol, as the object's unwind data gives it.
     #[inline]
-    pub fn function_start(&self, location: &Location) -> Option<ObjectAddr> {
+    pub fn stripped_function(&self, location: &Location) -> Option<Span<ObjectAddr>> {
         if !self.machine.is_live() {
-            // A profile keeps nothing else of such a function.
-            return (location.offset != ObjectAddr::default()).then_some(location.offset);
+            // A profile keeps only where it starts.
+            return (location.offset != ObjectAddr::default()).then_some(Span::with_length(location.offset, 0));
         }
         let address = location.lookup_offset();
         let slots = self.stripped.get_or_init(|| vec![Cell::default(); FUNCTION_SLOTS].into());
         let slot = &slots[((address.0 >> 8) as usize ^ location.object.index() << 8) % FUNCTION_SLOTS];
         let StrippedFunction { start, length, object } = slot.get();
-        if object == location.object && Span::with_length(start, length.into()).contains(address) {
-            return Some(start);
+        let known = Span::with_length(start, length.into());
+        if object == location.object && known.contains(address) {
+            return Some(known);
         }
         let (table, file_start) = self.machine.object(location.object).unwind_table(address)?;
         let range = table.function_range(FileOffset(address.offset_from(file_start)))?;
         let start = file_start.wrapping_add(range.start.0);
         let length = u32::try_from(range.end.0.wrapping_sub(range.start.0)).unwrap_or(0);
         slot.set(StrippedFunction { start, length, object: location.object });
-        Some(start)
+        Some(Span::with_length(start, length.into()))
     }
 
     /// The unwind data for an address.

@@ -6,19 +6,23 @@ use std::io;
 use crossbeam_channel::{Receiver, Sender, bounded, select_biased, unbounded};
 use fastreport_parallel::map_all;
 
-pub(super) type Chore = Box<dyn FnOnce() + Send>;
+use super::bell::Bell;
+
+type Chore = Box<dyn FnOnce() + Send>;
 
 /// The chores that no worker has begun. Clones share them.
 #[derive(Clone)]
 pub struct Chores {
     give: Sender<Chore>,
     pub(super) waiting: Receiver<Chore>,
+    /// It rings for the other jobs of the pass too.
+    pub(super) bell: Bell,
 }
 
 impl Default for Chores {
     fn default() -> Self {
         let (give, waiting) = unbounded();
-        Self { give, waiting }
+        Self { give, waiting, bell: Bell::default() }
     }
 }
 
@@ -45,6 +49,7 @@ impl<T: Send + 'static> Backlog<T> {
     pub fn start(&mut self, work: impl FnOnce() -> io::Result<T> + Send + 'static) {
         let (send, result) = bounded(1);
         _ = self.chores.give.send(Box::new(move || _ = send.send(work())));
+        self.chores.bell.ring();
         self.results.push_back(result);
     }
 

@@ -11,6 +11,7 @@
 //!
 //! So memory follows the number of units that overlap in time, which is about the number of CPUs recorded.
 
+mod bell;
 mod chores;
 mod schedule;
 mod shared_writer;
@@ -20,7 +21,7 @@ mod writer;
 
 use std::io::{self, Write};
 
-use crossbeam_channel::{bounded, never};
+use crossbeam_channel::bounded;
 use fastreport_parallel::map_all;
 use fastreport_profile::Trust;
 use fastreport_units::Timestamp;
@@ -47,7 +48,9 @@ pub fn run_ordered<F: Formatter>(
     make: impl Fn() -> F + Sync,
     mut write: impl FnMut(Timestamp, &[u8]) -> io::Result<()> + Send,
 ) -> Result<Trust, Error> {
-    run(recording, pass, true, None, make, |text| text.iter().try_for_each(|(time, bytes)| write(time, bytes)))
+    run(recording, pass, true, &Chores::default(), make, |text| {
+        text.iter().try_for_each(|(time, bytes)| write(time, bytes))
+    })
 }
 
 /// The same for many items at once. `write` may exchange their text for a used one, and the workers do any `chores`
@@ -59,7 +62,7 @@ pub fn run_ordered_texts<F: Formatter>(
     make: impl Fn() -> F + Sync,
     write: impl FnMut(&mut Text) -> io::Result<()> + Send,
 ) -> Result<Trust, Error> {
-    run(recording, pass, true, Some(chores), make, write)
+    run(recording, pass, true, chores, make, write)
 }
 
 /// The same for bytes that only need to follow each other, which spares the writer a step for each sample.
@@ -69,28 +72,21 @@ pub fn write_ordered<F: Formatter>(
     make: impl Fn() -> F + Sync,
     out: &mut (dyn Write + Send),
 ) -> Result<Trust, Error> {
-    run(recording, pass, false, None, make, |text| out.write_all(&text.bytes))
+    run(recording, pass, false, &Chores::default(), make, |text| out.write_all(&text.bytes))
 }
 
 fn run<F: Formatter>(
     recording: &Recording,
     pass: &Pass,
     with_items: bool,
-    chores: Option<&Chores>,
+    chores: &Chores,
     make: impl Fn() -> F + Sync,
     mut write: impl FnMut(&mut Text) -> io::Result<()> + Send,
 ) -> Result<Trust, Error> {
     recording.check_open()?;
     let mut tallies = Vec::new();
     for times in windows(recording, pass) {
-        let window = Window {
-            recording,
-            pass,
-            queue: Queue::new(recording, pass),
-            times,
-            with_items,
-            chores: chores.map_or_else(never, |chores| chores.waiting.clone()),
-        };
+        let window = Window { recording, pass, queue: Queue::new(recording, pass), times, with_items, chores };
         let schedule = schedule(recording, &window.queue);
         // Every window sees every sample, so the counts of any one are whole.
         tallies = recording
@@ -110,8 +106,8 @@ fn run_window<F: Formatter>(
     let workers = rayon::current_num_threads().min(schedule.len());
     let (give_format, formats) = bounded(Writer::most_formats(workers));
     let (give_merge, merges) = bounded(Writer::most_merges(workers));
-    let writer =
-        SharedWriter::start(Writer::new(&window.queue.units, schedule, workers, give_format, give_merge), write);
+    let writer = Writer::new(&window.queue.units, schedule, workers, give_format, give_merge, &window.chores.bell);
+    let writer = SharedWriter::start(writer, write);
     let work = |_| window.work(make, &formats, &merges, &|done| writer.deliver(done));
     let tallies = map_all(0..workers, work).into_iter().flatten().collect();
     writer.into_outcome().map(|()| tallies)

@@ -1,9 +1,10 @@
 //! The jobs of an ordered pass, and a worker's loop.
 
-use crossbeam_channel::{Receiver, select_biased};
+use crossbeam_channel::{Receiver, TryRecvError};
 use fastreport_units::{TimeRange, Timestamp};
 
-use super::chores::Chore;
+use super::bell::Bell;
+use super::chores::Chores;
 use super::text::{Item, Portion, Text, merge};
 use crate::model::{Error, Location, Sample, SideBandEvent};
 use crate::pass2::batch::SampleBatch;
@@ -46,14 +47,20 @@ pub(super) enum Done {
     Panicked,
 }
 
-/// Tells the writer if its worker panics, as the job at hand will then never be done.
-struct PanicGuard<'a>(&'a dyn Fn(Done));
+/// What a worker does as it leaves.
+struct Farewell<'a> {
+    deliver: &'a dyn Fn(Done),
+    bell: &'a Bell,
+}
 
-impl Drop for PanicGuard<'_> {
+impl Drop for Farewell<'_> {
     fn drop(&mut self) {
+        // The job at hand will then never be done.
         if std::thread::panicking() {
-            self.0(Done::Panicked);
+            (self.deliver)(Done::Panicked);
         }
+        // Those that wait have yet to find the queues closed.
+        (0..rayon::current_num_threads()).for_each(|_| self.bell.ring());
     }
 }
 
@@ -65,7 +72,7 @@ pub(super) struct Window<'a> {
     pub times: TimeRange,
     /// Whether the writer needs to know where each item lies.
     pub with_items: bool,
-    pub chores: Receiver<Chore>,
+    pub chores: &'a Chores,
 }
 
 impl Window<'_> {
@@ -77,7 +84,7 @@ impl Window<'_> {
         merges: &Receiver<MergeJob>,
         deliver: &dyn Fn(Done),
     ) -> Option<Tally> {
-        let _guard = PanicGuard(deliver);
+        let _farewell = Farewell { deliver, bell: &self.chores.bell };
         let mut state = None;
         let mut format = |FormatJob { job, text }| {
             let (worker, sink) = state.get_or_insert_with(|| {
@@ -92,21 +99,19 @@ impl Window<'_> {
             sink.text.items.sort_by_key(|item| (item.time, item.is_sample));
             unit.map_or_else(Done::Failed, |unit| Done::Formatted { unit, text: std::mem::take(&mut sink.text) })
         };
-        let merge = |mut job: MergeJob| {
-            merge(&job.portion, self.with_items, &mut job.text);
-            Done::Merged(job)
-        };
         loop {
-            let result = select_biased! {
-                recv(self.chores) -> chore => {
-                    chore.into_iter().for_each(|chore| chore());
-                    continue;
+            if let Ok(chore) = self.chores.waiting.try_recv() {
+                chore();
+            } else if let Ok(mut job) = merges.try_recv() {
+                merge(&job.portion, self.with_items, &mut job.text);
+                deliver(Done::Merged(job));
+            } else {
+                match formats.try_recv() {
+                    Ok(job) => deliver(format(job)),
+                    Err(TryRecvError::Empty) => self.chores.bell.wait(),
+                    Err(TryRecvError::Disconnected) => return state.map(|(worker, _)| worker.resolver.tally),
                 }
-                recv(merges) -> job => job.map(merge),
-                recv(formats) -> job => job.map(&mut format),
-            };
-            let Ok(done) = result else { return state.map(|(worker, _)| worker.resolver.tally) };
-            deliver(done);
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 
+use super::bell::Bell;
 use super::text::{Portion, Rank, Slice, Text};
 use super::worker::{Done, FormatJob, MergeJob};
 use crate::model::Error;
@@ -30,6 +31,7 @@ pub(super) struct Writer<'a> {
     schedule: &'a [Rank],
     formats: Sender<FormatJob>,
     merges: Sender<MergeJob>,
+    bell: &'a Bell,
     workers: usize,
     /// How many of the schedule's units have been started, and how many of those taken into `open`.
     started: usize,
@@ -57,12 +59,14 @@ impl<'a> Writer<'a> {
         workers: usize,
         formats: Sender<FormatJob>,
         merges: Sender<MergeJob>,
+        bell: &'a Bell,
     ) -> Self {
         Self {
             units,
             schedule,
             formats,
             merges,
+            bell,
             workers,
             started: 0,
             opened: 0,
@@ -129,6 +133,7 @@ impl<'a> Writer<'a> {
             let unit = self.schedule[self.started].unit as usize;
             let job = self.units[unit].sequence.map_or(Job::Unit(unit), Job::NextOf);
             _ = self.formats.send(FormatJob { job, text: self.spare_formatted.pop().unwrap_or_default() });
+            self.bell.ring();
             self.started += 1;
         }
     }
@@ -163,6 +168,7 @@ impl<'a> Writer<'a> {
             let Some(portion) = self.portions.pop_front() else { return true };
             let text = self.spare_merged.pop().unwrap_or_default();
             _ = self.merges.send(MergeJob { number: self.merges_started, portion, text });
+            self.bell.ring();
             self.merges_started += 1;
         }
         false
