@@ -26,6 +26,7 @@ pub mod census;
 pub mod explain;
 pub mod histogram;
 pub mod labels;
+mod levels;
 pub mod profile;
 mod query;
 mod report;

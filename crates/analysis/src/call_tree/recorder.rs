@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::forecast::Forecast;
 use super::ids::{TreeId, Word};
+use crate::levels::{LevelLists, Levels};
 use crate::stack_sums::LocalSums;
 use crate::table::SymbolKey;
 use crate::table::count::StackReader;
@@ -16,14 +17,6 @@ use crate::table::layout::{ContextId, RowKey, SymbolKeyMaker};
 
 /// The token of any number of levels in a row that are no candidates.
 const GAP: u32 = 0;
-
-/// The tokens of one frame: the only one, or else, with the top bit set, where in `Recorder::lists` they are listed.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct FrameTokens(u32);
-
-impl FrameTokens {
-    const LIST: u32 = 1 << 31;
-}
 
 struct Leaf {
     /// The tree of the sample's own row.
@@ -43,7 +36,7 @@ struct Start {
 /// Turns tokens into the words of a stack, marking where each tree starts.
 struct Speller<'a> {
     forecast: &'a Forecast,
-    lists: &'a [u32],
+    lists: &'a LevelLists,
     /// By the slot of each tree, where it last started. It is on the stack if that word still stands there.
     starts: &'a mut [Start],
 }
@@ -57,12 +50,11 @@ impl Speller<'_> {
     }
 
     #[inline(always)]
-    fn push_frame(&mut self, FrameTokens(tokens): FrameTokens, words: &mut Vec<FrameId>) {
-        if tokens & FrameTokens::LIST == 0 {
-            return self.push_token(tokens, words);
+    fn push_frame(&mut self, tokens: Levels, words: &mut Vec<FrameId>) {
+        if let Some(token) = tokens.only() {
+            return self.push_token(token, words);
         }
-        let start = (tokens & !FrameTokens::LIST) as usize;
-        for &token in self.lists[start + 1..][..self.lists[start] as usize].iter().rev() {
+        for &token in self.lists.get(tokens).iter().rev() {
             self.push_token(token, words);
         }
     }
@@ -112,8 +104,8 @@ pub(crate) struct Recorder<'a> {
     forecast: &'a Forecast,
     symbols: SymbolKeyMaker<'a>,
     unnamed: HashMap<(TreeId, SymbolKey), u32>,
-    /// For frames with inlined levels or with none to show: a count, then that many tokens, innermost first.
-    lists: Vec<u32>,
+    /// Of tokens, innermost first.
+    lists: LevelLists,
     /// One for each stack in the walker.
     leaves: Vec<Leaf>,
     stack: InlinedStack<FrameId>,
@@ -131,7 +123,7 @@ impl<'a> Recorder<'a> {
             forecast,
             symbols,
             unnamed: HashMap::default(),
-            lists: Vec::new(),
+            lists: LevelLists::default(),
             leaves: Vec::new(),
             stack: InlinedStack::default(),
             starts: vec![Start { index: 0, word: FrameId::default() }; forecast.trees.len() + 1],
@@ -166,25 +158,19 @@ impl<'a> Recorder<'a> {
     }
 
     #[inline(never)]
-    fn listed_levels(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>) -> FrameTokens {
-        let start = self.lists.len();
-        self.lists.push(0);
+    fn listed_levels(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>) -> Levels {
+        let mut lists = std::mem::take(&mut self.lists);
         let symbols = self.symbols;
-        symbols.levels(location, locator, false, |function, _| {
-            let token = self.level(context, location, function);
-            self.lists.push(token);
+        let tokens = lists.add(|tokens| {
+            symbols.levels(location, locator, false, |function, _| tokens.push(self.level(context, location, function)))
         });
-        if let [_, only] = self.lists[start..] {
-            self.lists.truncate(start);
-            return FrameTokens(only);
-        }
-        self.lists[start] = (self.lists.len() - start - 1) as u32;
-        FrameTokens(FrameTokens::LIST | start as u32)
+        self.lists = lists;
+        tokens
     }
 }
 
 impl StackReader for Recorder<'_> {
-    type Frame = FrameTokens;
+    type Frame = Levels;
 
     #[inline(always)]
     fn sample(&mut self, own: RowKey, location: &Location, is_left_out: bool, weight: Weight) {
@@ -194,16 +180,16 @@ impl StackReader for Recorder<'_> {
     }
 
     #[inline(always)]
-    fn frame(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>, is_plain: bool) -> FrameTokens {
+    fn frame(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>, is_plain: bool) -> Levels {
         if is_plain {
-            FrameTokens(self.level(context, location, location.function))
+            Levels::one(self.level(context, location, location.function))
         } else {
             self.listed_levels(context, location, locator)
         }
     }
 
     #[inline(never)]
-    fn stacks<'d, T: Copy + 'd>(&mut self, deltas: impl Iterator<Item = StackDelta<'d, (T, FrameTokens)>>) {
+    fn stacks<'d, T: Copy + 'd>(&mut self, deltas: impl Iterator<Item = StackDelta<'d, (T, Levels)>>) {
         if self.forecast.is_given_up() {
             self.sums = None;
         }

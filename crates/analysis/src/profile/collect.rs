@@ -14,10 +14,11 @@ use fastreport_units::{Cpu, TaskIds, Tid, Timestamp};
 use foldhash::HashMap;
 
 use super::frame_table::FrameTable;
-use super::frames::{Frames, Levels};
+use super::frames::Frames;
 use super::met_frames::MetFrames;
 use super::placing::{Placer, Placing};
 use crate::labels::valid_text;
+use crate::levels::Levels;
 use crate::query::Query;
 use crate::selection::{FilterResult, SampleFilter};
 use crate::shards::lock;

@@ -11,20 +11,8 @@ use foldhash::HashMap;
 
 use super::frame_table::{Code, FrameKey, FrameTable};
 use super::met_frames::MetFrames;
+use crate::levels::{LevelLists, Levels};
 use crate::query::Query;
-
-/// The frames at one address: a function, and the calls inlined into it as a range of `Frames::inlined`.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Levels {
-    host: FrameId,
-    inlined: (u32, u32),
-}
-
-impl Levels {
-    fn of(host: FrameId) -> Self {
-        Self { host, inlined: (0, 0) }
-    }
-}
 
 pub(super) struct Frames<'a> {
     table: &'a FrameTable,
@@ -38,7 +26,8 @@ pub(super) struct Frames<'a> {
     known: HashMap<(ModuleId, CpuMode, Option<FunctionId>), FrameId>,
     unnamed: HashMap<(ModuleId, CpuMode, ObjectAddr), FrameId>,
     inline_stacks: HashMap<(FrameId, InlineStackId), Levels>,
-    inlined: Vec<FrameId>,
+    /// Of frames, innermost first. The last is the function that the others are inlined into.
+    lists: LevelLists,
 }
 
 impl<'a> Frames<'a> {
@@ -59,16 +48,16 @@ impl<'a> Frames<'a> {
             known: HashMap::default(),
             unnamed: HashMap::default(),
             inline_stacks: HashMap::default(),
-            inlined: Vec::new(),
+            lists: LevelLists::default(),
         }
     }
 
     /// Pushes the frames at one address, outermost first.
     #[inline(always)]
-    pub fn expand(&self, Levels { host, inlined: (start, end) }: Levels, stack: &mut Vec<FrameId>) {
-        stack.push(host);
-        if start < end {
-            stack.extend(self.inlined[start as usize..end as usize].iter().rev());
+    pub fn expand(&self, levels: Levels, stack: &mut Vec<FrameId>) {
+        match levels.only() {
+            Some(frame) => stack.push(FrameId::new(frame)),
+            None => stack.extend(self.lists.get(levels).iter().rev().copied().map(FrameId::new)),
         }
     }
 
@@ -107,7 +96,7 @@ impl<'a> Frames<'a> {
         if self.with_sites {
             self.at_site(host, at, locator, true)
         } else if self.no_inline || !locator.may_have_inline_stack(at) {
-            Levels::of(host)
+            only(host)
         } else {
             self.inlined_in(host, at, locator)
         }
@@ -116,20 +105,17 @@ impl<'a> Frames<'a> {
     /// The function at a location, without the calls inlined there.
     #[inline(always)]
     pub fn alone(&mut self, host: FrameId, at: &Location, locator: &Locator<'_>) -> Levels {
-        if self.with_sites { self.at_site(host, at, locator, false) } else { Levels::of(host) }
+        if self.with_sites { self.at_site(host, at, locator, false) } else { only(host) }
     }
 
     #[inline(never)]
     fn inlined_in(&mut self, host: FrameId, at: &Location, locator: &Locator<'_>) -> Levels {
         let stack = at.function.and_then(|_| locator.inlined_calls(at));
-        let Some(stack) = stack else { return Levels::of(host) };
+        let Some(stack) = stack else { return only(host) };
         self.inline_stacks.get(&(host, stack)).copied().unwrap_or_else(|| {
-            let start = self.inlined.len() as u32;
-            for function in self.catalog.inline_stack(stack).iter().filter_map(|frame| frame.inlined) {
-                let frame = self.named(at, Some(function));
-                self.inlined.push(frame);
-            }
-            let levels = Levels { host, inlined: (start, self.inlined.len() as u32) };
+            let functions = self.catalog.inline_stack(stack).iter().filter_map(|frame| frame.inlined);
+            let inlined = Vec::from_iter(functions.map(|function| self.named(at, Some(function))));
+            let levels = self.list(inlined, host);
             *self.inline_stacks.entry((host, stack)).or_insert(levels)
         })
     }
@@ -138,7 +124,7 @@ impl<'a> Frames<'a> {
     #[inline(never)]
     fn at_site(&mut self, host: FrameId, at: &Location, locator: &Locator<'_>, with_calls: bool) -> Levels {
         if at.module == ModuleId::UNKNOWN {
-            return Levels::of(host);
+            return only(host);
         }
         let object = locator.machine.object(at.object);
         let address = match object.file() {
@@ -155,15 +141,14 @@ impl<'a> Frames<'a> {
         let frame_key = |code, source, site| FrameKey { source, site, ..FrameKey::of(at, code) };
         let mut own_source = None;
         let mut own_site = Site { address: Some(address), start_line: 0 };
-        let start = self.inlined.len() as u32;
+        let mut calls = Vec::new();
         for &InlineFrame { inlined, file, line } in stack.map_or(&[][..], |stack| self.catalog.inline_stack(stack)) {
             let source = (line > 0).then_some((file, line));
             let start_line = start_lines.next().unwrap_or(0);
             match inlined {
                 Some(function) if with_calls => {
                     let site = Site { address: None, start_line };
-                    let frame = self.table.add(frame_key(Code::of(function, self.catalog), source, site));
-                    self.inlined.push(frame);
+                    calls.push(self.table.add(frame_key(Code::of(function, self.catalog), source, site)));
                 }
                 Some(_) => {}
                 None => {
@@ -177,7 +162,12 @@ impl<'a> Frames<'a> {
             None => locator.stripped_function(at).map_or(Code::Unknown, |code| Code::Unnamed(code.start)),
         };
         let host = self.table.add(frame_key(code, own_source, own_site));
-        *self.sites.entry(key).or_insert(Levels { host, inlined: (start, self.inlined.len() as u32) })
+        let levels = self.list(calls, host);
+        *self.sites.entry(key).or_insert(levels)
+    }
+
+    fn list(&mut self, inlined: Vec<FrameId>, host: FrameId) -> Levels {
+        self.lists.add(|frames| frames.extend(inlined.into_iter().chain([host]).map(|frame| frame.index() as u32)))
     }
 
     #[inline]
@@ -188,4 +178,9 @@ impl<'a> Frames<'a> {
         let own = || *self.known.entry((at.module, at.frame.mode, function)).or_insert_with(add);
         function.and_then(shared).unwrap_or_else(own)
     }
+}
+
+#[inline(always)]
+fn only(host: FrameId) -> Levels {
+    Levels::one(host.index() as u32)
 }

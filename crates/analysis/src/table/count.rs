@@ -12,7 +12,8 @@ use super::keyer::Keyer;
 use super::layout::{ContextId, RowKey, SymbolKeyMaker, TotalKey};
 use super::options::Mode;
 use super::spec::TableSpec;
-use super::sums::{Counts, FrameRows, Local, Totals};
+use super::sums::{Counts, Local, Totals};
+use crate::levels::Levels;
 use crate::selection::FilterResult;
 
 /// Events take turns from sample to sample, as those of one SPE record do, so each has a slot.
@@ -48,7 +49,7 @@ pub(crate) struct Counter<'a, Reader: StackReader = ()> {
     keyer: Keyer<'a>,
     local: Local<'a>,
     /// Set if Children are counted.
-    walker: Option<StackWalker<'a, (FrameRows, Reader::Frame)>>,
+    walker: Option<StackWalker<'a, (Levels, Reader::Frame)>>,
     reader: Reader,
     splits_modes: bool,
     /// The totals that the latest samples were added to, by event, and the others.

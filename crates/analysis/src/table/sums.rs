@@ -11,6 +11,7 @@ use prefetch_index::prefetch_index;
 
 use super::layout::{Layout, RowKey, TotalKey};
 use super::row_set::{RowSet, Sums};
+use crate::levels::{LevelLists, Levels};
 use crate::shards::{Shards, lock};
 
 /// How many lookups are prefetched at once.
@@ -21,21 +22,6 @@ const MIN_LOCAL_ROWS: usize = 5_000;
 const MAX_LOCAL_ROWS: usize = 20_000;
 /// Where stacks are counted, emptying the table empties the frame cache too.
 const MAX_LOCAL_ROWS_WITH_CHILDREN: usize = 40_000;
-
-/// The rows that one frame counts for: the index of its only row, or else, with the top bit set, where in
-/// `Local::lists` they are listed.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct FrameRows(u32);
-
-impl FrameRows {
-    const LIST: u32 = 1 << 31;
-
-    /// Either of the two numbers, without the mark.
-    #[inline(always)]
-    fn index(self) -> usize {
-        (self.0 & !Self::LIST) as usize
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
@@ -115,9 +101,9 @@ pub(super) struct Local<'a> {
     /// The samples with stacks since the last flush, and their period. They wrap.
     total: Weight,
     /// The rows of the latest stack, from its root.
-    path: Vec<FrameRows>,
-    /// For frames with inlined levels or with none to show: a count, then that many rows.
-    lists: Vec<u32>,
+    path: Vec<Levels>,
+    /// A level is the index of the row that it counts for.
+    lists: LevelLists,
     /// Samples wait here until there are enough to look their rows up together.
     waiting: Vec<(u32, RowKey, Weight)>,
     /// The rows and weights of those that waited last.
@@ -139,7 +125,7 @@ impl<'a> Local<'a> {
             called: Vec::new(),
             total: Weight::default(),
             path: Vec::new(),
-            lists: Vec::new(),
+            lists: LevelLists::default(),
             waiting: Vec::new(),
             found: Vec::new(),
             by_shard: vec![Vec::new(); counts.shards.count()],
@@ -152,7 +138,7 @@ impl<'a> Local<'a> {
     pub fn is_too_full_for(&self, weight: Weight) -> bool {
         let would_wrap =
             self.total.samples.checked_add(weight.samples).and(self.total.period.checked_add(weight.period)).is_none();
-        self.called.len() >= self.most_rows || self.lists.len() >= 8 * self.most_rows || would_wrap
+        self.called.len() >= self.most_rows || self.lists.words() >= 8 * self.most_rows || would_wrap
     }
 
     pub fn waiting(&self) -> usize {
@@ -171,34 +157,25 @@ impl<'a> Local<'a> {
 
     /// The row of one of those that waited last.
     #[inline(always)]
-    pub fn found(&self, index: usize) -> FrameRows {
-        FrameRows(self.found[index].0)
+    pub fn found(&self, index: usize) -> Levels {
+        Levels::one(self.found[index].0)
     }
 
     /// The rows of one frame, which `keys` gives.
     #[inline(never)]
-    pub fn rows(&mut self, keys: impl FnOnce(&mut dyn FnMut(RowKey))) -> FrameRows {
-        let start = self.lists.len();
-        self.lists.push(0);
-        keys(&mut |key| {
-            let row = self.table.find_or_add(self.counts.hasher.hash_one(key) as u32, key);
-            self.lists.push(row as u32);
-        });
+    pub fn rows(&mut self, keys: impl FnOnce(&mut dyn FnMut(RowKey))) -> Levels {
+        let mut row = |key| self.table.find_or_add(self.counts.hasher.hash_one(key) as u32, key) as u32;
+        let rows = self.lists.add(|rows| keys(&mut |key| rows.push(row(key))));
         self.called.resize(self.table.rows.len(), Called::default());
-        if let [_, only] = self.lists[start..] {
-            self.lists.truncate(start);
-            return FrameRows(only);
-        }
-        self.lists[start] = (self.lists.len() - start - 1) as u32;
-        FrameRows(FrameRows::LIST | start as u32)
+        rows
     }
 
     /// Adds to the Children of the rows in the walker's stacks. Their samples must be the first of those that waited last.
     #[inline(always)]
-    pub fn add_stacks<T: Copy + Default>(&mut self, walker: &StackWalker<'_, (FrameRows, T)>) {
+    pub fn add_stacks<T: Copy + Default>(&mut self, walker: &StackWalker<'_, (Levels, T)>) {
         let own_rows = self.found.iter().map(|&(row, _)| row as usize);
         own_rows
-            .chain(walker.values().iter().map(|(rows, _)| rows.index()))
+            .chain(walker.values().iter().map(|(rows, _)| rows.unmarked()))
             .for_each(|row| prefetch_index(&self.called, row));
         for (index, StackDelta { kept, new }) in walker.deltas().enumerate() {
             self.move_to(kept, new);
@@ -233,10 +210,10 @@ impl<'a> Local<'a> {
 
     /// Leaves all but the outermost `kept` frames of the latest stack, and enters `new` ones.
     #[inline(always)]
-    fn move_to<T>(&mut self, kept: usize, new: &[(FrameRows, T)]) {
+    fn move_to<T>(&mut self, kept: usize, new: &[(Levels, T)]) {
         let Weight { samples, period } = self.total;
         let called = &mut self.called[..];
-        let lists = &self.lists[..];
+        let lists = &self.lists;
         each_row(called, lists, &self.path[kept..], |called| {
             called.depth -= 1;
             called.add_unless_on_stack(samples, period);
@@ -306,14 +283,11 @@ impl<'a> Local<'a> {
 
 /// Calls `each` for the row or the list of rows of each frame.
 #[inline(always)]
-fn each_row(called: &mut [Called], lists: &[u32], frames: &[FrameRows], each: impl Fn(&mut Called)) {
+fn each_row(called: &mut [Called], lists: &LevelLists, frames: &[Levels], each: impl Fn(&mut Called)) {
     for &rows in frames {
-        match called.get_mut(rows.0 as usize) {
+        match called.get_mut(rows.only_or_beyond()) {
             Some(only) => each(only),
-            None => {
-                let start = rows.index();
-                lists[start + 1..][..lists[start] as usize].iter().for_each(|&row| each(&mut called[row as usize]));
-            }
+            None => lists.get(rows).iter().for_each(|&row| each(&mut called[row as usize])),
         }
     }
 }
