@@ -6,7 +6,7 @@ use std::process::Command;
 
 use fastreport_testkit::elf::{FUNCTION, TEXT, X86_64, shared_object, write_object};
 use fastreport_testkit::recording::{Compression, Recording, Shape};
-use fastreport_testkit::records::Body;
+use fastreport_testkit::records::{Body, Event};
 use fastreport_testkit::skip;
 
 use crate::binary::{Binary, Map, PAGE, run_at, shell};
@@ -154,6 +154,32 @@ fn stripped_code_is_grouped_by_function_on_request() {
     assert!(warnings(&mut report(&folder)).contains("is stripped"));
     let function = format!("function@{:#x}", app.at("hidden") - app.map().span.start + app.map().offset);
     assert_eq!(symbols(report(&folder).arg("--group-stripped")), expect(&[(&function, 3), ("shown", 1)]));
+}
+
+#[test]
+fn tiny_stripped_functions_that_lie_side_by_side_stay_apart_in_stacks() {
+    let folder = Folder::new();
+    let names = Vec::from_iter((100..200).map(|number| format!("tiny{number}")));
+    let source: String = names.iter().map(|name| format!("static void {name}(void) {{}}\n")).collect();
+    let Some(path) = folder.compile("gcc", "lib", &source, &["-shared", "-fPIC", "-Wl,--build-id"]) else { return };
+    let library = Binary::load(path, BASE);
+    let map = library.map_by_build_id();
+    let starts = Vec::from_iter(names.iter().map(|name| library.at(name)));
+    let mut recording = made_here();
+    map.add(&mut recording, 1);
+    for step in 0..2 {
+        starts.iter().zip(1..).for_each(|(start, count)| run_at(&mut recording, 1, &[(start + step, count)]));
+    }
+    recording.write(folder.path(), Shape::File);
+    let Some(_) = shell(&folder, &["strip"], "strip lib") else { return };
+    let frames = starts.iter().map(|start| format!("lib+{:#x}", start - map.span.start + map.offset));
+    let expected = BTreeMap::from_iter(frames.zip((1..).map(|count| 2 * count * Event::PERIOD)));
+    for threads in ["-j1", "-j4"] {
+        let folded = stdout(report(&folder).args(["--format", "folded", "--chunk-bytes", "4096", threads]));
+        let lines = folded.lines().map(|line| line.rsplit_once(';').unwrap().1.split_once(' ').unwrap());
+        let found = lines.map(|(frame, period)| (frame.to_owned(), period.parse::<u64>().unwrap()));
+        assert_eq!(BTreeMap::from_iter(found), expected, "{threads}");
+    }
 }
 
 #[test]
