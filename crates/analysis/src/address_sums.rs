@@ -130,10 +130,9 @@ impl Counter<'_> {
 
     fn flush(&mut self) {
         let AddressSums { hasher, shards, .. } = self.shared;
-        let mut parts = Vec::from_iter((0..shards.count()).map(|number| (number, Vec::new())));
-        self.sums.drain(|sum| parts[shards.number_of(hasher.hash_one(sum.function))].1.push(sum));
-        parts.retain(|(_, sums)| !sums.is_empty());
-        shards.fill(parts, true, |shard, sums| add_all(shard, sums));
+        let mut sums = Vec::with_capacity(self.sums.len());
+        self.sums.drain(|sum| sums.push(sum));
+        shards.fill(&sums, |sum| hasher.hash_one(sum.function), true, add_all);
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-/// With this many for each worker, a shard that one wants is mostly free.
-const SHARDS_PER_THREAD: usize = 8;
+/// With this many for each worker, a shard that one wants is mostly free, and gets enough items to fetch ahead for.
+const SHARDS_PER_THREAD: usize = 2;
 const SHARDS: std::ops::RangeInclusive<usize> = 16..=512;
 
 pub(crate) struct Shards<T>(Vec<Mutex<T>>);
@@ -29,7 +29,7 @@ impl<T> Shards<T> {
 
     /// It goes by bits that the tables within do not use.
     #[inline(always)]
-    pub fn number_of(&self, hash: u64) -> usize {
+    fn number_of(&self, hash: u64) -> usize {
         (hash >> 40) as usize & (self.0.len() - 1)
     }
 
@@ -38,23 +38,41 @@ impl<T> Shards<T> {
         self.0[number].get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Calls `fill` with each of the `parts` and the shard whose number it comes with. Unless the worker is to `wait`,
-    /// the parts whose shards are in use are returned, for it to bring again next time.
-    pub fn fill<P>(
+    /// Calls `fill` with each shard and those of the `items` that belong to it. Unless the worker is to `wait`, the
+    /// items whose shards are in use are returned, for it to bring again next time.
+    pub fn fill<I: Copy>(
         &self,
-        mut parts: Vec<(usize, P)>,
+        items: &[I],
+        hash: impl Fn(&I) -> u64,
         wait: bool,
-        mut fill: impl FnMut(&mut T, &mut P),
-    ) -> Vec<(usize, P)> {
+        mut fill: impl FnMut(&mut T, &[I]),
+    ) -> Vec<I> {
+        let (sorted, starts) = self.sort(items, hash);
+        let parts = self.0.iter().zip(starts.windows(2).map(|ends| &sorted[ends[0]..ends[1]]));
+        let mut parts = Vec::from_iter(parts.filter(|(_, part)| !part.is_empty()));
         // Workers start at different shards, so that they do not follow each other from lock to lock.
         let first = rayon::current_thread_index().unwrap_or(0) * parts.len() / rayon::current_num_threads();
         let first = first.min(parts.len());
         parts.rotate_left(first);
-        parts.retain_mut(|(number, part)| self.0[*number].try_lock().map(|mut shard| fill(&mut shard, part)).is_err());
+        parts.retain(|(shard, part)| shard.try_lock().map(|mut shard| fill(&mut shard, part)).is_err());
         if wait {
-            parts.drain(..).for_each(|(number, mut part)| fill(&mut lock(&self.0[number]), &mut part));
+            parts.drain(..).for_each(|(shard, part)| fill(&mut lock(shard), part));
         }
-        parts
+        parts.into_iter().flat_map(|(_, part)| part).copied().collect()
+    }
+
+    /// A counting sort by shard. It also gives where each shard's items start, and where the last end.
+    fn sort<I: Copy>(&self, items: &[I], hash: impl Fn(&I) -> u64) -> (Vec<I>, Vec<usize>) {
+        let mut places = vec![0; self.count() + 1];
+        items.iter().for_each(|item| places[self.number_of(hash(item))] += 1);
+        (1..places.len()).for_each(|number| places[number] += places[number - 1]);
+        let mut sorted = items.to_vec();
+        for item in items.iter().rev() {
+            let place = &mut places[self.number_of(hash(item))];
+            *place -= 1;
+            sorted[*place] = *item;
+        }
+        (sorted, places)
     }
 
     /// Stops all workers that come to fill any.
@@ -69,4 +87,16 @@ impl<T> Shards<T> {
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[test]
+fn each_item_goes_to_its_shard_or_comes_back() {
+    let shards = Shards::from_iter(vec![Vec::new(); 4]);
+    let fill = |items: &[u64], wait| shards.fill(items, |item| item << 40, wait, |shard, items| shard.extend(items));
+    let in_use = lock(&shards.0[1]);
+    let left = fill(&[9, 3, 4, 1, 0, 7, 5], false);
+    assert_eq!(left, [9, 1, 5]);
+    drop(in_use);
+    assert!(fill(&left, true).is_empty());
+    assert_eq!(Vec::<Vec<u64>>::from_iter(shards.into_inner()), [vec![4, 0], vec![9, 1, 5], vec![], vec![3, 7]]);
 }

@@ -132,23 +132,26 @@ impl Pieces {
 
     /// Takes a worker's own pieces. Unless it is the `last` time, those whose shards are in use may be left.
     pub fn absorb(&self, local: &mut PieceSet, last: bool, tokens: &Interner<Token>) {
-        let shard_of = |piece: &Piece| self.shards.number_of(piece.hash);
-        local.pieces.sort_unstable_by_key(shard_of);
-        let runs = local.pieces.chunk_by(|a, b| shard_of(a) == shard_of(b)).map(|run| (shard_of(&run[0]), run));
+        let pieces = Vec::from_iter(&local.pieces);
         let mut added = 0;
         let share = self.most_bytes.load(Relaxed) / size_of::<Word>() / self.shards.count();
-        let left = self.shards.fill(runs.collect(), last || local.is_held_up, |shard, run| {
-            // Doubling all the way would leave as much again in freed blocks.
-            if (share / 8..share).contains(&shard.words.len()) {
-                shard.words.reserve_exact(share - shard.words.len());
-            }
-            let before = shard.bytes();
-            run.iter().for_each(|piece| shard.add(piece.hash, &local.words[piece.words.clone()], piece.weight));
-            added += shard.bytes() - before;
-        });
+        let left = self.shards.fill(
+            &pieces,
+            |piece| piece.hash,
+            last || local.is_held_up,
+            |shard, run| {
+                // Doubling all the way would leave as much again in freed blocks.
+                if (share / 8..share).contains(&shard.words.len()) {
+                    shard.words.reserve_exact(share - shard.words.len());
+                }
+                let before = shard.bytes();
+                run.iter().for_each(|piece| shard.add(piece.hash, &local.words[piece.words.clone()], piece.weight));
+                added += shard.bytes() - before;
+            },
+        );
         self.bytes.fetch_add(added, Relaxed);
         let mut kept = PieceSet::default();
-        for piece in left.into_iter().flat_map(|(_, run)| run) {
+        for piece in left {
             kept.add(piece.hash, &local.words[piece.words.clone()], piece.weight);
         }
         local.is_held_up = 2 * kept.words.len() > local.words.len();

@@ -66,24 +66,26 @@ impl StackSums {
     /// Takes `sums`. Unless the worker is to `wait`, those whose shards are in use are left.
     fn absorb(&self, sums: &mut Vec<Sum>, wait: bool) {
         let hash = |sum: &Sum| self.hasher.hash_one(sum.key());
-        let mut hashed = Vec::from_iter(sums.iter().map(|sum| (hash(sum), sum)));
-        let shard_of = |&(hash, _): &(u64, &Sum)| self.short.number_of(hash);
-        hashed.sort_unstable_by_key(shard_of);
-        let runs = hashed.chunk_by(|a, b| shard_of(a) == shard_of(b)).map(|run| (shard_of(&run[0]), run));
+        let hashed = Vec::from_iter(sums.iter().map(|sum| (hash(sum), sum)));
         let mut added = 0;
-        let left = self.short.fill(runs.collect(), wait, |shard, run| {
-            for &(own_hash, sum) in *run {
-                match shard.find_mut(own_hash, |known| known.has_key_of(sum)) {
-                    Some(known) => known.weight += sum.weight,
-                    None => {
-                        shard.insert_unique(own_hash, *sum, hash);
-                        added += 2 * size_of::<Sum>();
+        let left = self.short.fill(
+            &hashed,
+            |&(hash, _)| hash,
+            wait,
+            |shard, run| {
+                for &(own_hash, sum) in run {
+                    match shard.find_mut(own_hash, |known| known.has_key_of(sum)) {
+                        Some(known) => known.weight += sum.weight,
+                        None => {
+                            shard.insert_unique(own_hash, *sum, hash);
+                            added += 2 * size_of::<Sum>();
+                        }
                     }
                 }
-            }
-        });
+            },
+        );
         self.bytes.fetch_add(added, Relaxed);
-        let left = Vec::from_iter(left.into_iter().flat_map(|(_, run)| run).map(|&(_, sum)| *sum));
+        let left = Vec::from_iter(left.into_iter().map(|(_, sum)| *sum));
         sums.clear();
         sums.extend(left);
     }

@@ -108,10 +108,8 @@ pub(super) struct Local<'a> {
     waiting: Vec<(u32, RowKey, Weight)>,
     /// The rows and weights of those that waited last.
     found: Vec<(u32, Weight)>,
-    /// Scratch space: for each shard, the hashes and indexes of the rows that belong to it.
-    by_shard: Vec<Vec<(u32, u32)>>,
-    /// For each shard, the rows that found it in use, with their hashes.
-    backlog: Vec<Vec<(u32, RowKey, Sums)>>,
+    /// The rows that found their shards in use.
+    backlog: ShardRows,
 }
 
 impl<'a> Local<'a> {
@@ -128,8 +126,7 @@ impl<'a> Local<'a> {
             lists: LevelLists::default(),
             waiting: Vec::new(),
             found: Vec::new(),
-            by_shard: vec![Vec::new(); counts.shards.count()],
-            backlog: vec![Vec::new(); counts.shards.count()],
+            backlog: Vec::new(),
         }
     }
 
@@ -233,47 +230,28 @@ impl<'a> Local<'a> {
     pub fn flush(&mut self, last: bool) {
         self.move_to::<()>(0, &[]);
         self.add_waiting();
-        for (index, (key, _)) in self.table.rows.iter().enumerate() {
-            let hash = self.counts.hasher.hash_one(key);
-            self.by_shard[self.counts.shards.number_of(hash)].push((hash as u32, index as u32));
+        for ((_, sums), called) in self.table.rows.iter_mut().zip(&self.called) {
+            sums.children = Weight { samples: called.samples, period: called.period };
         }
-        let row = |index: u32| {
-            let (key, sums) = self.table.rows[index as usize];
-            let called = self.called[index as usize];
-            (key, Sums { own: sums.own, children: Weight { samples: called.samples, period: called.period } })
-        };
-        let wait = self.backlog.iter().map(Vec::len).sum::<usize>() > self.most_rows;
-        let parts = self.by_shard.iter().zip(&mut self.backlog).enumerate();
-        let parts = parts.filter(|(_, (rows, backlog))| !rows.is_empty() || !backlog.is_empty()).collect();
-        let left = self.counts.shards.fill(parts, wait, |shard, (rows, backlog)| {
-            for (hash, key, sums) in std::mem::take(*backlog) {
-                shard.add(hash, key, sums);
-            }
+        let wait = self.backlog.len() > self.most_rows;
+        let rows = self.table.rows.iter().chain(&self.backlog);
+        let rows = Vec::from_iter(rows.map(|row| (self.counts.hasher.hash_one(row.0), row)));
+        let add = |shard: &mut RowSet, rows: &[(u64, &(RowKey, Sums))]| {
             for batch in rows.chunks(BATCH) {
-                for &(hash, index) in batch {
-                    shard.prefetch_slot(hash);
-                    prefetch_index(&self.table.rows, index as usize);
-                    prefetch_index(&self.table.rows, index as usize + 1);
-                    prefetch_index(&self.called, index as usize);
+                for &(hash, row) in batch {
+                    shard.prefetch_slot(hash as u32);
+                    // It lies across two cache lines.
+                    (0..2).for_each(|index| prefetch_index(std::slice::from_ref(row), index));
                 }
-                batch.iter().for_each(|&(hash, _)| shard.prefetch_row(hash));
-                for &(hash, index) in batch {
-                    let (key, sums) = row(index);
-                    shard.add(hash, key, sums);
-                }
+                batch.iter().for_each(|&(hash, _)| shard.prefetch_row(hash as u32));
+                batch.iter().for_each(|&(hash, &(key, sums))| shard.add(hash as u32, key, sums));
             }
-        });
-        for (_, (rows, backlog)) in left {
-            backlog.extend(rows.iter().map(|&(hash, index)| {
-                let (key, sums) = row(index);
-                (hash, key, sums)
-            }));
-        }
+        };
+        let left = self.counts.shards.fill(&rows, |&(hash, _)| hash, wait, add);
+        self.backlog = Vec::from_iter(left.into_iter().map(|(_, row)| *row));
         if last {
-            let left = self.backlog.iter_mut().flat_map(std::mem::take);
-            lock(&self.counts.late).extend(left.map(|(_, key, sums)| (key, sums)));
+            lock(&self.counts.late).append(&mut self.backlog);
         }
-        self.by_shard.iter_mut().for_each(Vec::clear);
         self.table.clear();
         self.called.clear();
         self.lists.clear();
