@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use fastreport_parallel::{map_all, regroup};
+use fastreport_parallel::{map_all, move_all, regroup};
 
 use crate::merge::{Paths, merge};
 use crate::model::Node;
@@ -201,8 +201,8 @@ fn add_up(lists: Vec<Vec<Row>>) -> Vec<Row> {
         rows
     });
     drop(lists);
-    let mut all = Vec::with_capacity(sums.iter().map(Vec::len).sum());
-    sums.into_iter().for_each(|rows| all.extend(rows));
+    let mut all = Vec::new();
+    move_all(&mut all, sums, |&row| row);
     all
 }
 

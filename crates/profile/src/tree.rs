@@ -23,8 +23,6 @@ pub struct CallNode {
     pub depth: u32,
     /// Samples whose stack ends here.
     pub own: Weight,
-    /// Samples whose stack passes through here, or ends here.
-    pub total: Weight,
 }
 
 impl CallTree {
@@ -43,26 +41,32 @@ impl CallTree {
         let merged = merge(&paths);
         drop(paths);
 
-        let empty =
-            |node: &Node| CallNode { key: node.item, depth: 0, own: Weight::default(), total: Weight::default() };
-        let mut nodes = Vec::from_par_iter(merged.nodes.par_iter().map(empty));
+        let mut depths = vec![0; merged.nodes.len()];
+        (1..depths.len()).for_each(|index| depths[index] = depths[merged.nodes[index].parent as usize] + 1);
+        let empty = |(node, depth): (&Node, u32)| CallNode { key: node.item, depth, own: Weight::default() };
+        let mut nodes = Vec::from_par_iter(merged.nodes.par_iter().zip(depths).map(empty));
         for (trie, ends) in ends.iter().enumerate() {
             ends.iter().for_each(|&(end, weight)| nodes[merged.end(trie, end) as usize].own += weight);
-        }
-        for (index, node) in merged.nodes.iter().enumerate().skip(1) {
-            nodes[index].depth = nodes[node.parent as usize].depth + 1;
-        }
-        for (index, node) in merged.nodes.iter().enumerate().skip(1).rev() {
-            let CallNode { own, total, .. } = &mut nodes[index];
-            *total += *own;
-            let total = *total;
-            nodes[node.parent as usize].total += total;
         }
         Self { nodes }
     }
 
     pub fn total(&self) -> Weight {
-        self.nodes[0].total
+        self.nodes.iter().map(|node| node.own).sum()
+    }
+
+    /// For each node, the period of the samples whose stack passes through it, or ends there.
+    fn periods(&self) -> Vec<u64> {
+        let mut periods = vec![0; self.nodes.len()];
+        // By depth, the sum of the nodes that have yet to meet their parent.
+        let mut orphans = Vec::<u64>::new();
+        for (node, period) in self.nodes.iter().zip(&mut periods).rev() {
+            let depth = node.depth as usize;
+            orphans.resize(depth + 2, 0);
+            *period = node.own.period.saturating_add(std::mem::take(&mut orphans[depth + 1]));
+            orphans[depth] = orphans[depth].saturating_add(*period);
+        }
+        periods
     }
 
     /// The tree without frames of less than `least` period. Their weight becomes their callers' own.
@@ -70,9 +74,9 @@ impl CallTree {
     pub fn pruned(&self, least: u64) -> Self {
         let mut nodes: Vec<CallNode> = Vec::new();
         let mut path: Vec<usize> = Vec::new();
-        for node in &self.nodes {
+        for (node, period) in self.nodes.iter().zip(self.periods()) {
             path.truncate(node.depth as usize);
-            if node.depth <= 1 || node.total.period >= least {
+            if node.depth <= 1 || period >= least {
                 path.push(nodes.len());
                 nodes.push(*node);
             } else if let Some(&caller) = path.last() {

@@ -125,11 +125,19 @@ proptest! {
     fn pruning_a_tree_keeps_its_total(samples in samples(), least in 0..3000u64) {
         let profile = build(&samples);
         let keys: Vec<u32> = (0..profile.frames().len() as u32).map(|frame| frame % 3).collect();
-        let tree = CallTree::new(&profile, &keys, |_, context| (&*context.event == "e0").then_some(9)).pruned(least);
+        let whole = CallTree::new(&profile, &keys, |_, context| (&*context.event == "e0").then_some(9));
+        let tree = whole.pruned(least);
         let period: u64 = samples.iter().filter(|sample| sample.event == 0).map(|sample| sample.period).sum();
         prop_assert_eq!(tree.total().period, period);
-        prop_assert_eq!(tree.nodes.iter().map(|node| node.own).sum::<Weight>(), tree.total());
-        prop_assert!(tree.nodes.iter().all(|node| node.depth <= 1 || node.total.period >= least));
+        let with_periods = |tree: &CallTree| {
+            Vec::from_iter(tree.nodes.iter().enumerate().map(|(index, node)| {
+                let below = tree.nodes[index + 1..].iter().take_while(|later| later.depth > node.depth);
+                (node.key, node.depth, node.own.period + below.map(|later| later.own.period).sum::<u64>())
+            }))
+        };
+        let mut heavy = with_periods(&whole);
+        heavy.retain(|&(_, depth, period)| depth <= 1 || period >= least);
+        prop_assert_eq!(with_periods(&tree), heavy);
     }
 
     #[cfg(feature = "parquet")]

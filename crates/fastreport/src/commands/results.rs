@@ -117,9 +117,10 @@ impl Results {
 
     /// What a format leaves out of these results.
     pub fn warning(&self, format: Format) -> Option<String> {
-        let (profile, _) = self.profile.as_ref()?;
+        let holds_one_event = matches!(format, Format::Folded | Format::Svg | Format::Firefox);
+        let (profile, _) = self.profile.as_ref().filter(|_| holds_one_event)?;
         let events: Vec<_> = profile.events().into_iter().map(|(event, _)| event).collect();
-        if matches!(format, Format::Folded | Format::Svg | Format::Firefox) && events.len() > 1 {
+        if events.len() > 1 {
             let name = format.name();
             let others = events[1..].join(", ");
             return Some(format!("{name} holds one event, {}; --event chooses another of: {others}", events[0]));
