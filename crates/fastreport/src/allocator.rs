@@ -12,6 +12,8 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Before so large a block is taken, glibc's heaps give back their free pages. One small block can pin many megabytes.
 #[cfg(target_env = "gnu")]
 const TRIMMING_BYTES: usize = 40 << 20;
+/// Smaller blocks lie in glibc's heaps.
+const LEAST_MAPPED_BYTES: usize = 1 << 20;
 const LEAST_PAGE_BYTES: usize = 4 << 10;
 
 struct Allocator;
@@ -26,7 +28,7 @@ pub fn configure() {
     #[cfg(target_env = "gnu")]
     // SAFETY: no other thread is in the allocator.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES as libc::c_int);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
     }
 }
@@ -62,6 +64,10 @@ unsafe impl GlobalAlloc for Allocator {
         checked(unsafe {
             if is_large(layout.size().max(size), layout.align()) {
                 resize_large(block, layout, size)
+            } else if layout.size() < size.min(LEAST_MAPPED_BYTES) {
+                // glibc would grow it in the heap that it came from, and copy it under that heap's lock. All shards of
+                // a table start in one.
+                copy(block, layout, size)
             } else {
                 System.realloc(block, layout, size)
             }
@@ -111,11 +117,23 @@ fn map(size: usize) -> *mut u8 {
 /// As for [`GlobalAlloc::realloc`].
 #[cold]
 unsafe fn resize_large(block: *mut u8, old: Layout, size: usize) -> *mut u8 {
-    // SAFETY: the caller owns the block, and has promised that the new size makes a layout.
+    // SAFETY: the caller owns the block.
     unsafe {
         if is_large(old.size().min(size), old.align()) {
-            return aligned(size, |room| libc::mremap(block.cast(), old.size(), room, libc::MREMAP_MAYMOVE));
+            aligned(size, |room| libc::mremap(block.cast(), old.size(), room, libc::MREMAP_MAYMOVE))
+        } else {
+            copy(block, old, size)
         }
+    }
+}
+
+/// Resizes a block by moving it to a new one.
+///
+/// # Safety
+/// As for [`GlobalAlloc::realloc`].
+unsafe fn copy(block: *mut u8, old: Layout, size: usize) -> *mut u8 {
+    // SAFETY: the caller owns the block, and has promised that the new size makes a layout.
+    unsafe {
         let new = ALLOCATOR.alloc(Layout::from_size_align_unchecked(size, old.align()));
         ptr::copy_nonoverlapping(block, new, old.size().min(size));
         ALLOCATOR.dealloc(block, old);
@@ -143,7 +161,7 @@ unsafe fn aligned(size: usize, map: impl FnOnce(usize) -> *mut libc::c_void) -> 
 fn a_block_keeps_its_bytes_as_it_grows_and_shrinks_past_a_huge_page() {
     let byte = |index: usize| (index % 251) as u8;
     let mut bytes = Vec::new();
-    for pages in [0.1, 1.0, 1.3, 4.0, 4.1, 1.2, 0.9, 2.5] {
+    for pages in [0.1, 0.2, 0.6, 0.7, 1.0, 1.3, 4.0, 4.1, 1.2, 0.9, 2.5] {
         let length = (pages * HUGE_PAGE_BYTES as f64) as usize;
         bytes.truncate(length);
         bytes.shrink_to_fit();
