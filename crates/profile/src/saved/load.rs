@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 
 use bytes::Bytes;
-use parquet::column::reader::{ColumnReaderImpl, get_typed_column_reader};
+use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{ByteArrayType, DataType, Int32Type, Int64Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::FileMetaData;
@@ -14,6 +14,7 @@ use parquet::schema::parser::parse_message_type;
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 
+use super::pages::ScreenedPages;
 use super::{
     FRAMES_KEY, GROUP_ROWS, LoadError, OBJECTS_KEY, RECORDINGS_KEY, SCHEMA, SavedRecording, TRUST_KEY, VERSION,
     checksum, find_seal,
@@ -160,9 +161,10 @@ impl<T: DataType> Column<T> {
     fn open<const N: usize>(group: &dyn RowGroupReader, names: [&str; N]) -> Result<[Self; N]> {
         let open = |name| {
             let index = group.metadata().columns().iter().position(|column| column.column_path().parts()[0] == name);
-            let reader = group.get_column_reader(index.ok_or_else(|| damaged("a column is missing"))?)?;
+            let index = index.ok_or_else(|| damaged("a column is missing"))?;
+            let pages = ScreenedPages(group.get_column_page_reader(index)?);
             Ok(Self {
-                reader: get_typed_column_reader(reader),
+                reader: ColumnReaderImpl::new(group.metadata().column(index).column_descr_ptr(), Box::new(pages)),
                 values: Vec::new(),
                 starts: Vec::new(),
                 defined: Vec::new(),

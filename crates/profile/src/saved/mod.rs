@@ -5,6 +5,7 @@
 
 mod lists;
 mod load;
+mod pages;
 mod save;
 
 use serde::{Deserialize, Serialize};
