@@ -107,6 +107,18 @@ mod tests {
     }
 
     #[test]
+    fn a_psb_without_a_mode_does_not_inherit_one() {
+        const MODE_16: [u8; 2] = [0x99, 0x00];
+        let mut without_mode = period(&FUP);
+        without_mode.drain(packet::PSB.len() + 8..packet::PSB.len() + 10);
+        let in_16_bits = period(&[&MODE_16[..], &FUP].concat());
+        let packets = [in_16_bits.repeat(2), without_mode].concat();
+        let whole = branches(&packets, &JUMP_TO_ITSELF, usize::MAX);
+        assert!(whole >= 32, "{whole}");
+        assert_eq!(branches(&packets, &JUMP_TO_ITSELF, 1), whole);
+    }
+
+    #[test]
     fn an_endless_chain_of_jumps_is_cut_off() {
         let jump_to_next_mapping = [0xe9, 0xfb, 0xff, 0, 0];
         let count = branches(&period(&FUP).repeat(3), &jump_to_next_mapping, usize::MAX);

@@ -20,6 +20,11 @@ pub(super) struct Mode {
     pub is_guest: bool,
 }
 
+impl Mode {
+    /// What holds until a packet says otherwise.
+    pub const USUAL: Self = Self { width: Width::Bits64, is_guest: false };
+}
+
 pub(super) struct Surroundings<'a> {
     code: Fetcher<'a>,
     pub mode: Mode,
@@ -48,7 +53,7 @@ impl<'a> Surroundings<'a> {
         };
         Self {
             code: Fetcher::new(code),
-            mode: Mode { width: Width::Bits64, is_guest: false },
+            mode: Mode::USUAL,
             runner: Runner::default(),
             writer: Writer { end: 0, moment: Moment::START, cpu: Cpu::NONE, task: TaskIds::NONE },
             switches,

@@ -8,6 +8,7 @@ use crate::event::Kind;
 use crate::loss::Loss;
 use crate::pt::packet::{Packet, parse};
 use crate::pt::steps::Happening;
+use crate::pt::surroundings::Mode;
 use crate::sample::Flags;
 
 impl Flow<'_> {
@@ -78,7 +79,7 @@ impl Flow<'_> {
         self.missed_calls = None;
         self.awaiting = AwaitingFup::default();
         self.last_ip = NOWHERE;
-        self.next_mode.is_guest = false;
+        self.next_mode = Mode::USUAL;
         let mut address = None;
         let mut in_transaction = false;
         let mut has_overflowed = false;
