@@ -51,6 +51,7 @@ impl Profile {
 }
 
 fn decode(file: Bytes) -> Result<Profile> {
+    let file_bytes = file.len();
     let file = SerializedFileReader::new(file)?;
     let footer = file.metadata().file_metadata();
     if *footer.schema() != parse_message_type(SCHEMA)? {
@@ -58,7 +59,7 @@ fn decode(file: Bytes) -> Result<Profile> {
     }
     let contexts = Mutex::new(Interner::default());
     let number = |context| ContextId(contexts.lock().unwrap_or_else(PoisonError::into_inner).intern(context));
-    let decode_group = |group| decode_group(&*file.get_row_group(group)?, &number);
+    let decode_group = |group| decode_group(Group { reader: &*file.get_row_group(group)?, file_bytes }, &number);
     let groups = (0..file.num_row_groups()).into_par_iter().with_max_len(1);
     let (described, counted) =
         rayon::join(|| decode_footer(footer), || groups.map(decode_group).collect::<Result<Vec<_>>>());
@@ -94,9 +95,16 @@ fn json<T: DeserializeOwned>(footer: &FileMetaData, key: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| damaged(format!("{key}: {error}")))
 }
 
+#[derive(Clone, Copy)]
+struct Group<'a> {
+    reader: &'a dyn RowGroupReader,
+    file_bytes: usize,
+}
+
 /// The rows of a group. They are sorted by context, so `number_of` is called once for each context in a batch.
-fn decode_group(group: &dyn RowGroupReader, number_of: &dyn Fn(Context) -> ContextId) -> Result<Counted> {
-    if group.metadata().num_rows() > GROUP_ROWS as i64 {
+fn decode_group(group: Group<'_>, number_of: &dyn Fn(Context) -> ContextId) -> Result<Counted> {
+    let rows = group.reader.metadata().num_rows().max(0) as usize;
+    if rows > GROUP_ROWS {
         return Err(damaged("a group has too many rows"));
     }
     let mut counts = StackCounts::of_distinct_rows();
@@ -107,7 +115,6 @@ fn decode_group(group: &dyn RowGroupReader, number_of: &dyn Fn(Context) -> Conte
     let [mut stacks] = Column::<Int32Type>::open(group, ["frames"])?;
     let mut context = ContextId::default();
     let mut stack = Vec::new();
-    let rows = group.metadata().num_rows().max(0) as usize;
     for first in (0..rows).step_by(BATCH_ROWS) {
         let count = BATCH_ROWS.min(rows - first);
         let mut starts_context = [false; BATCH_ROWS];
@@ -158,11 +165,11 @@ struct Column<T: DataType> {
 }
 
 impl<T: DataType> Column<T> {
-    fn open<const N: usize>(group: &dyn RowGroupReader, names: [&str; N]) -> Result<[Self; N]> {
+    fn open<const N: usize>(Group { reader: group, file_bytes }: Group<'_>, names: [&str; N]) -> Result<[Self; N]> {
         let open = |name| {
             let index = group.metadata().columns().iter().position(|column| column.column_path().parts()[0] == name);
             let index = index.ok_or_else(|| damaged("a column is missing"))?;
-            let pages = ScreenedPages(group.get_column_page_reader(index)?);
+            let pages = ScreenedPages::new(group.get_column_page_reader(index)?, file_bytes);
             Ok(Self {
                 reader: ColumnReaderImpl::new(group.metadata().column(index).column_descr_ptr(), Box::new(pages)),
                 values: Vec::new(),

@@ -7,35 +7,53 @@ use parquet::errors::{ParquetError, Result};
 /// A number, or the length of a text.
 const LEAST_VALUE_BYTES: usize = 4;
 
-pub(super) struct ScreenedPages(pub Box<dyn PageReader>);
+/// The most values that a column may have for each byte of the file, and however small that is. Run-length codes let a
+/// few bytes stand for billions.
+const VALUES_PER_BYTE: u64 = 8192;
+const ALLOWED_VALUES: u64 = 1 << 26;
 
-fn screen(page: Page) -> Result<Page> {
-    let refuse = |cause: &str| Err(ParquetError::General(cause.into()));
-    if page.is_dictionary_page() && page.num_values() as usize > page.buffer().len() / LEAST_VALUE_BYTES {
-        return refuse("a dictionary claims more values than it holds");
+pub(super) struct ScreenedPages {
+    pages: Box<dyn PageReader>,
+    values_left: u64,
+}
+
+impl ScreenedPages {
+    pub fn new(pages: Box<dyn PageReader>, file_bytes: usize) -> Self {
+        Self { pages, values_left: ALLOWED_VALUES.max(VALUES_PER_BYTE.saturating_mul(file_bytes as u64)) }
     }
-    // The others have counts of their own.
-    if !matches!(page.encoding(), Encoding::PLAIN | Encoding::RLE_DICTIONARY) {
-        return refuse("a page has an encoding that no profile uses");
+
+    fn screen(&mut self, page: Page) -> Result<Page> {
+        let refuse = |cause: &str| Err(ParquetError::General(cause.into()));
+        if page.is_dictionary_page() && page.num_values() as usize > page.buffer().len() / LEAST_VALUE_BYTES {
+            return refuse("a dictionary claims more values than it holds");
+        }
+        // The others have counts of their own.
+        if !matches!(page.encoding(), Encoding::PLAIN | Encoding::RLE_DICTIONARY) {
+            return refuse("a page has an encoding that no profile uses");
+        }
+        let Some(left) = self.values_left.checked_sub(page.num_values().into()) else {
+            return refuse("a column claims more values than a file of this size may have");
+        };
+        self.values_left = left;
+        Ok(page)
     }
-    Ok(page)
 }
 
 impl PageReader for ScreenedPages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        self.0.get_next_page()?.map(screen).transpose()
+        self.pages.get_next_page()?.map(|page| self.screen(page)).transpose()
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        self.0.peek_next_page()
+        self.pages.peek_next_page()
     }
 
     fn skip_next_page(&mut self) -> Result<()> {
-        self.0.skip_next_page()
+        self.pages.skip_next_page()
     }
 
     fn at_record_boundary(&mut self) -> Result<bool> {
-        self.0.at_record_boundary()
+        self.pages.at_record_boundary()
     }
 }
 
@@ -66,5 +84,39 @@ fn a_false_page_header_is_refused_although_the_checksum_is_right() {
         file[digits..digits + 8].copy_from_slice(checksum.as_bytes());
         let error = Profile::load(file).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_column_may_claim_only_so_many_values_for_the_size_of_its_file() {
+    use std::sync::Arc;
+
+    use bytes::Bytes;
+    use parquet::basic::Type;
+    use parquet::column::page::{CompressedPage, PageWriter};
+    use parquet::file::metadata::ColumnChunkMetaData;
+    use parquet::file::reader::SerializedPageReader;
+    use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
+    use parquet::schema::types::{ColumnDescriptor, Type as Field};
+
+    let mut written = TrackedWrite::new(Vec::new());
+    for _ in 0..4 {
+        let page = Page::DataPage {
+            buf: Bytes::from_static(&[0; 8]),
+            num_values: 25_000_000,
+            encoding: Encoding::RLE_DICTIONARY,
+            def_level_encoding: Encoding::RLE,
+            rep_level_encoding: Encoding::RLE,
+            statistics: None,
+        };
+        SerializedPageWriter::new(&mut written).write_page(CompressedPage::new(page, 8)).unwrap();
+    }
+    let bytes = Arc::new(Bytes::from(written.into_inner().unwrap()));
+    let field = Field::primitive_type_builder("frames", Type::INT32).build().unwrap();
+    let column = ColumnChunkMetaData::builder(ColumnDescriptor::new(field.into(), 1, 1, "frames".into()).into());
+    let column = column.set_total_compressed_size(bytes.len() as i64).build().unwrap();
+    for (file_bytes, pages) in [(200, 2), (10_000, 3), (20_000, 4)] {
+        let reader = SerializedPageReader::new(bytes.clone(), &column, 1, None).unwrap();
+        assert_eq!(ScreenedPages::new(Box::new(reader), file_bytes).take_while(Result::is_ok).count(), pages);
     }
 }
