@@ -1,5 +1,6 @@
 //! A table that all workers share without a lock.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 
 const PAGE_SLOTS: usize = 256;
@@ -28,19 +29,21 @@ impl<T> OnceTable<T> {
         }
     }
 
-    /// Whether the table has this slot, and it is empty.
-    pub fn has_room_at(&self, index: usize) -> bool {
-        index / PAGE_SLOTS < self.0.len() && self.get(index).is_none()
-    }
-
-    /// Fills a slot, if there is [room](Self::has_room_at).
-    pub fn offer(&self, index: usize, value: T) {
-        let Some(page) = self.0.get(index / PAGE_SLOTS) else { return };
+    /// Fills the first of the `slots` that is empty, if the table has any, and returns a copy of what `make` gave.
+    pub fn add(&self, mut slots: Range<usize>, make: impl FnOnce() -> T) -> Option<T>
+    where
+        T: Copy,
+    {
+        let index = slots.find(|&index| self.get(index).is_none())?;
+        let page = self.0.get(index / PAGE_SLOTS)?;
         if page.get().is_none() {
             // No other worker is to wait while this one allocates.
             _ = page.set(Box::new([const { OnceLock::new() }; PAGE_SLOTS]));
         }
+        let value = make();
+        // If another worker has been quicker, the slot keeps its value.
         _ = page.wait()[index % PAGE_SLOTS].set(value);
+        Some(value)
     }
 
     #[inline(always)]
@@ -53,11 +56,11 @@ impl<T> OnceTable<T> {
 fn a_slot_keeps_its_first_value_and_there_are_none_past_the_end() {
     let table = OnceTable::new(2 * PAGE_SLOTS);
     let indexes = [0, PAGE_SLOTS + 1, 2 * PAGE_SLOTS];
-    assert_eq!(indexes.map(|index| table.has_room_at(index)), [true, true, false]);
-    for value in ["first", "second"] {
-        indexes.into_iter().for_each(|index| table.offer(index, value));
-    }
+    let add = |value| indexes.map(|index| table.add(index..index + 1, || value));
+    assert_eq!(add("first"), [Some("first"), Some("first"), None]);
+    assert_eq!(add("second"), [None; 3]);
     assert_eq!(indexes.map(|index| table.get(index)), [Some(&"first"), Some(&"first"), None]);
-    assert_eq!(indexes.map(|index| table.has_room_at(index)), [false; 3]);
     assert_eq!(table.get(1), None);
+    table.add(0..3, || "next");
+    assert_eq!([1, 2].map(|index| table.get(index)), [Some(&"next"), None]);
 }

@@ -14,12 +14,14 @@ const UNNAMED_BITS: u32 = 16;
 const BLOCK_BYTES: u64 = 256;
 const SLOTS_PER_BLOCK: usize = 8;
 
+#[derive(Clone, Copy)]
 struct Named {
     module: ModuleId,
     mode: CpuMode,
     frame: FrameId,
 }
 
+#[derive(Clone, Copy)]
 struct Unnamed {
     code: Span<ObjectAddr>,
     object: ObjectId,
@@ -72,9 +74,8 @@ impl MetFrames {
         frame: impl FnOnce() -> FrameId,
     ) -> Option<FrameId> {
         let slot = function.index() as usize;
-        let frame = self.named.has_room_at(slot).then(frame)?;
-        self.named.offer(slot, Named { module: at.module, mode: at.frame.mode, frame });
-        Some(frame)
+        let named = || Named { module: at.module, mode: at.frame.mode, frame: frame() };
+        Some(self.named.add(slot..slot + 1, named)?.frame)
     }
 
     /// The same for the function without a name whose `code` is around a location.
@@ -84,10 +85,8 @@ impl MetFrames {
         code: Span<ObjectAddr>,
         frame: impl FnOnce() -> FrameId,
     ) -> Option<FrameId> {
-        let slot = slots_of(at).find(|&slot| self.unnamed.has_room_at(slot))?;
-        let frame = frame();
-        self.unnamed.offer(slot, Unnamed { code, object: at.object, mode: at.frame.mode, frame });
-        Some(frame)
+        let unnamed = || Unnamed { code, object: at.object, mode: at.frame.mode, frame: frame() };
+        Some(self.unnamed.add(slots_of(at), unnamed)?.frame)
     }
 }
 
