@@ -47,6 +47,12 @@ impl Stack {
         })
     }
 
+    /// The innermost.
+    #[inline]
+    pub fn first_frame(&self) -> Option<Frame> {
+        self.starts.first().map(|&(start, mode)| Frame::exact(self.addresses[start], mode))
+    }
+
     pub fn frames(&self) -> impl Iterator<Item = Frame> {
         self.runs().flat_map(|Run { mode, addresses }| {
             addresses.iter().enumerate().map(move |(index, &address)| Frame {

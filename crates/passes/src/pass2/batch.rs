@@ -69,7 +69,7 @@ impl<'a> SampleBatch<'a> {
     pub fn first_frame(&mut self, index: usize) -> Option<Frame> {
         match self.user_chain(index).and_then(<[_]>::first).copied().map(u64::from_le_bytes) {
             Some(leaf @ ..FIRST_MARKER) => Some(Frame::exact(RuntimeAddr(leaf), CpuMode::User)),
-            _ => self.stack(index).runs().next().map(|run| Frame::exact(run.addresses[0], run.mode)),
+            _ => self.stack(index).first_frame(),
         }
     }
 

@@ -242,7 +242,7 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
         let own = batch.locations[index].frame;
         let spaces = batch.spaces(index);
         let stack = batch.stack(index);
-        let Some(first) = stack.runs().next().map(|run| Frame::exact(run.addresses[0], run.mode)) else {
+        let Some(first) = stack.first_frame() else {
             self.add_empty();
             return false;
         };

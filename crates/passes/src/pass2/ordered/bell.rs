@@ -29,6 +29,13 @@ impl Bell {
         }
     }
 
+    /// Has every worker look at the queues.
+    pub fn ring_for_all(&self) {
+        let mut state = self.lock();
+        state.unanswered_rings = rayon::current_num_threads();
+        self.wake(state, WOKEN_BY_EACH);
+    }
+
     /// For a worker that has found all queues empty. They may still be when it returns.
     pub fn wait(&self) {
         let mut state = self.lock();
@@ -59,10 +66,11 @@ fn every_ring_lets_one_worker_go_whenever_it_began_to_wait() {
     const WORKERS: usize = 8;
     let pool = rayon::ThreadPoolBuilder::new().num_threads(WORKERS).build().unwrap();
     let bell = Bell::default();
-    for early in (0..=WORKERS).cycle().take(200) {
+    let ring_for_each = || (0..WORKERS).for_each(|_| bell.ring());
+    for (early, at_once) in (0..=WORKERS).cycle().zip([false, true].repeat(100)) {
         std::thread::scope(|scope| {
             (0..early).for_each(|_| _ = scope.spawn(|| bell.wait()));
-            pool.install(|| (0..WORKERS).for_each(|_| bell.ring()));
+            pool.install(|| if at_once { bell.ring_for_all() } else { ring_for_each() });
             (early..WORKERS).for_each(|_| _ = scope.spawn(|| bell.wait()));
         });
         let state = bell.lock();

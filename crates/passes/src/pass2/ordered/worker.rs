@@ -60,7 +60,7 @@ impl Drop for Farewell<'_> {
             (self.deliver)(Done::Panicked);
         }
         // Those that wait have yet to find the queues closed.
-        (0..rayon::current_num_threads()).for_each(|_| self.bell.ring());
+        self.bell.ring_for_all();
     }
 }
 
