@@ -193,11 +193,12 @@ impl Spaces {
         let space = self.space(id);
         let own = self.own_indexes(id);
         let mut first_after = |lead: u64| {
-            let next = own.map(|index| {
+            let mut first = MappingId::END;
+            for index in own.iter().filter(|index| !index.ids.is_empty()) {
                 let made = valid.count_until(time, index.ids, |&id| self.mapping(id).made.saturating_sub(lead));
-                index.ids.get(made).copied().unwrap_or(MappingId::END)
-            });
-            next[0].min(next[1])
+                first = index.ids.get(made).map_or(first, |&next| next.min(first));
+            }
+            first
         };
         let now = first_after(0);
         let soon = match self.clock {
@@ -295,12 +296,8 @@ impl Spaces {
         address: RuntimeAddr,
         range: &mut Span<RuntimeAddr>,
     ) -> Option<(MappingId, Option<MappingId>)> {
-        let mut newest = |layer| {
-            let mut indexes = self.indexes(space, before, layer);
-            indexes.find_map(|(index, before)| index.newest(&self.mappings, address, before, range))
-        };
-        let named = newest(Layer::Named);
-        let anonymous = newest(Layer::Anonymous);
+        let named = self.newest(space, before, Layer::Named, address, range);
+        let anonymous = self.newest(space, before, Layer::Anonymous, address, range);
         let class = named.map(|id| self.mapping(id).class);
         let file = if class == Some(MappingClass::Hole) { None } else { named };
         if anonymous > named && class != Some(MappingClass::Jitted) {
@@ -310,32 +307,38 @@ impl Spaces {
         }
     }
 
-    /// The indexes that make up a layer of a space, newest first, each with the first mapping that does not count.
-    fn indexes(
+    /// The newest mapping at `address` in one layer of a space and of all that it inherited.
+    #[inline(always)]
+    fn newest(
         &self,
-        space: SpaceId,
-        before: MappingId,
+        mut id: SpaceId,
+        mut before: MappingId,
         layer: Layer,
-    ) -> impl Iterator<Item = (MappingIndex<'_>, MappingId)> {
-        let steps = std::iter::successors(Some((space, before)), move |&(id, _)| {
+        address: RuntimeAddr,
+        range: &mut Span<RuntimeAddr>,
+    ) -> Option<MappingId> {
+        loop {
+            if let found @ Some(_) = self.own.get(layer.of(id.0)).newest(&self.mappings, address, before, range) {
+                return found;
+            }
             let space = self.space(id);
-            space.lineage.map_or(space.parent(), |lineage| self.lineages[lineage as usize].parent)
-        });
-        steps.flat_map(move |(id, before)| {
-            let space = self.space(id);
-            let inherited = space
-                .lineage
-                .zip(space.parent())
-                .map(|(lineage, (_, fork))| (self.handed_down.get(layer.of(lineage)), fork));
-            std::iter::once((self.own.get(layer.of(id.0)), before)).chain(inherited)
-        })
+            (id, before) = space.parent()?;
+            if let Some(lineage) = space.lineage {
+                let inherited = self.handed_down.get(layer.of(lineage));
+                if let found @ Some(_) = inherited.newest(&self.mappings, address, before, range) {
+                    return found;
+                }
+                (id, before) = self.lineages[lineage as usize].parent?;
+            }
+        }
     }
 
     fn space(&self, id: SpaceId) -> &Space {
         &self.spaces[id.0 as usize]
     }
 
+    #[inline(always)]
     fn own_indexes(&self, id: SpaceId) -> [MappingIndex<'_>; 2] {
-        Layer::BOTH.map(|layer| self.own.get(layer.of(id.0)))
+        [self.own.get(Layer::Named.of(id.0)), self.own.get(Layer::Anonymous.of(id.0))]
     }
 }

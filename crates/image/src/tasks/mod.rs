@@ -95,10 +95,10 @@ impl Tasks {
     pub fn at(&self, TaskIds { pid, tid }: TaskIds, time: Moment, valid: &mut Span<Moment>) -> NamedTask {
         let history = self.by_tid.get(tid);
         let born = valid.count_until(time, history, |&id| self.get(id).born);
-        let current = born.checked_sub(1).map(|index| history[index]);
-        let unannounced =
-            history.get(born).copied().filter(|&id| !self.get(id).forked || self.clock == Clock::Unordered);
-        let task = current.into_iter().chain(unannounced).find(|&id| belongs(self.get(id).ids, pid));
+        let belongs = |&&id: &&TaskId| belongs(self.get(id).ids, pid);
+        let is_unannounced = |&&id: &&TaskId| !self.get(id).forked || self.clock == Clock::Unordered;
+        let current = history[..born].last().filter(belongs);
+        let task = current.or_else(|| history.get(born).filter(is_unannounced).filter(belongs)).copied();
         let name = task.and_then(|id| {
             let names = &self.get(id).names;
             names.get(valid.count_until(time, names, |&(since, _)| since).saturating_sub(1)).map(|&(_, name)| name)
