@@ -16,8 +16,9 @@ use crate::table::keyer::Keyer;
 use crate::table::layout::{ContextId, FrameKeys, Layout, RowKey, SymbolKeyMaker};
 use crate::table::{GraphKey, GraphKind, GraphOptions, Order, SymbolKey, TableSpec};
 
-/// How much a worker keeps to itself.
-const LOCAL_WORDS: usize = 1 << 16;
+/// The words that all workers together keep to themselves, and the least and the most for each.
+const ALL_LOCAL_WORDS: usize = 1 << 20;
+const LOCAL_WORDS: std::ops::RangeInclusive<usize> = 1 << 14..=1 << 16;
 
 /// The functions that appear often enough to be shown.
 pub(super) enum Frequent {
@@ -144,7 +145,7 @@ impl<'a> Collector<'a> {
         if !plan.contexts.contains(&context) {
             return;
         }
-        if self.listed.len() > LOCAL_WORDS {
+        if self.listed.len() > self.cutter.most_words {
             self.listed.clear();
             self.walker.clear();
         }
@@ -255,6 +256,7 @@ struct Cutter<'a> {
     stamp: u64,
     piece: Vec<Word>,
     local: PieceSet,
+    most_words: usize,
 }
 
 impl<'a> Cutter<'a> {
@@ -271,6 +273,8 @@ impl<'a> Cutter<'a> {
             stamp: 0,
             piece: Vec::new(),
             local: PieceSet::default(),
+            most_words: (ALL_LOCAL_WORDS / rayon::current_num_threads())
+                .clamp(*LOCAL_WORDS.start(), *LOCAL_WORDS.end()),
         }
     }
 
@@ -315,7 +319,7 @@ impl<'a> Cutter<'a> {
         }
         self.local.add(self.pieces.hash(&self.piece), &self.piece, weight);
         self.piece.clear();
-        if self.local.word_count() > LOCAL_WORDS {
+        if self.local.word_count() > self.most_words {
             self.pieces.absorb(&mut self.local, false, &self.plan.tokens);
         }
     }
