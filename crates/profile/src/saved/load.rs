@@ -10,6 +10,7 @@ use parquet::data_type::{ByteArrayType, DataType, Int32Type, Int64Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::FileMetaData;
 use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
+use parquet::file::statistics::Statistics;
 use parquet::schema::parser::parse_message_type;
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
@@ -156,6 +157,8 @@ fn context_at(row: usize, texts: &[Column<ByteArrayType>; 6], ids: &[Column<Int3
 /// One column, read a batch of rows at a time.
 struct Column<T: DataType> {
     reader: ColumnReaderImpl<T>,
+    /// Whether its statistics say that all rows have one value. Only the first is read then.
+    is_constant: bool,
     values: Vec<T::T>,
     /// Where the values of each row start, and then where the last ones end.
     starts: Vec<usize>,
@@ -170,8 +173,11 @@ impl<T: DataType> Column<T> {
             let index = group.metadata().columns().iter().position(|column| column.column_path().parts()[0] == name);
             let index = index.ok_or_else(|| damaged("a column is missing"))?;
             let pages = ScreenedPages::new(group.get_column_page_reader(index)?, file_bytes);
+            let column = group.metadata().column(index);
             Ok(Self {
-                reader: ColumnReaderImpl::new(group.metadata().column(index).column_descr_ptr(), Box::new(pages)),
+                reader: ColumnReaderImpl::new(column.column_descr_ptr(), Box::new(pages)),
+                is_constant: column.column_descr().max_rep_level() == 0
+                    && column.statistics().is_some_and(has_one_value),
                 values: Vec::new(),
                 starts: Vec::new(),
                 defined: Vec::new(),
@@ -184,6 +190,7 @@ impl<T: DataType> Column<T> {
 
     #[inline]
     fn list(&self, row: usize) -> &[T::T] {
+        let row = if self.is_constant { 0 } else { row };
         &self.values[self.starts[row]..self.starts[row + 1]]
     }
 
@@ -205,7 +212,11 @@ impl<T: DataType> Column<T> {
 
     /// Reads the next `count` rows.
     fn read(&mut self, count: usize) -> Result<()> {
-        let Self { reader, values, starts, defined, repeated } = self;
+        let Self { reader, is_constant, values, starts, defined, repeated } = self;
+        if *is_constant && !starts.is_empty() {
+            return Ok(());
+        }
+        let count = if *is_constant { 1 } else { count };
         values.clear();
         starts.clear();
         defined.clear();
@@ -229,6 +240,11 @@ impl<T: DataType> Column<T> {
             Err(damaged("a column has too few or too many values"))
         }
     }
+}
+
+fn has_one_value(statistics: &Statistics) -> bool {
+    let is_exact = statistics.min_is_exact() && statistics.max_is_exact();
+    is_exact && statistics.null_count_opt() == Some(0) && statistics.min_bytes_opt() == statistics.max_bytes_opt()
 }
 
 fn leading_ones(levels: &[i16]) -> usize {
