@@ -103,7 +103,13 @@ impl AsRef<[u8]> for Slice {
 }
 
 pub(crate) fn map(path: &Path) -> io::Result<Slice> {
-    Slice::of_file(&open(path)?, path)
+    FileVersion::at(path)?;
+    map_seen(path)
+}
+
+/// [`map`], for a path whose [`FileVersion`] has just been taken.
+pub(crate) fn map_seen(path: &Path) -> io::Result<Slice> {
+    Slice::of_file(&version::open_seen(path)?, path)
 }
 
 pub(crate) fn as_path(bytes: &[u8]) -> &Path {

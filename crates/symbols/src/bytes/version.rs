@@ -58,9 +58,14 @@ impl FileVersion {
 /// Opens a regular file. Opening a FIFO can block, and opening a device can act on it.
 pub(crate) fn open(path: &Path) -> io::Result<File> {
     FileVersion::at(path)?;
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    let file = open_seen(path)?;
     FileVersion::of(&file)?;
     Ok(file)
+}
+
+/// Opens what has just been seen to be a regular file. Something else may have taken its place since.
+pub(super) fn open_seen(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
 }
 
 pub(crate) fn changed() -> io::Error {

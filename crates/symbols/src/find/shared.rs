@@ -85,7 +85,7 @@ impl Shared {
             if key.size() < elf::SMALLEST {
                 return Err(io::Error::other("not an ELF file"));
             }
-            let bytes = bytes::map(path)?;
+            let bytes = bytes::map_seen(path)?;
             let elf = Elf::parse(bytes.clone());
             if bytes.is_intact() { elf.map(Arc::new) } else { Err(bytes::changed()) }
         })
