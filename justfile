@@ -38,11 +38,12 @@ bench-many-cores folder="target/workloads":
 bench-loops:
     cargo bench -p fastreport-benches
 
-# Count the instructions that a sample takes, and hold them to the baseline; --update moves it
+# Count the instructions and locks that a sample takes, and hold them to their limits; --update moves the baseline
 instructions *flags:
     cargo build --release --locked
     cargo build -p fastreport-benches --bin generate
     benches/instructions {{flags}}
+    benches/locks
 
 # Fuzz each parser for so many seconds
 fuzz seconds="600" *targets:

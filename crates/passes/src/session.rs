@@ -26,6 +26,16 @@ pub struct Options {
     pub view: View,
     /// Whether [`View::Samples`] is to be [`View::Parallelism`] for the recordings that have switches.
     pub prefers_parallelism: bool,
+    pub read_ahead: ReadAhead,
+}
+
+/// What is read of the most sampled files during pass one, as it is going to be needed. Results do not depend on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadAhead {
+    Nothing,
+    Symbols,
+    /// Their DWARF too, if samples have stacks.
+    Inlines,
 }
 
 impl Default for Options {
@@ -41,6 +51,7 @@ impl Default for Options {
             itrace_defaults: Command::Report,
             view: View::Samples,
             prefers_parallelism: false,
+            read_ahead: ReadAhead::Nothing,
         }
     }
 }

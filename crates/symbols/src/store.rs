@@ -7,8 +7,10 @@ use dashmap::DashMap;
 use fastreport_units::Pid;
 use foldhash::fast::RandomState;
 
+use crate::build_id::BuildId;
+use crate::bytes::as_path;
 use crate::find::jit::UsedDump;
-use crate::find::{self, Context, Findings, Shared};
+use crate::find::{self, Context, Files, Findings, Shared};
 use crate::jitdump::JitDump;
 use crate::missing::Missing;
 use crate::object::Object;
@@ -35,6 +37,19 @@ impl Store {
         let context = self.context(origin.clone());
         let object = Arc::new(Object::new(context, key.1.clone()));
         self.objects.entry(key).or_insert(object).clone()
+    }
+
+    /// Reads the symbols of a program or library, and perhaps its DWARF, so that an object which turns out to have the
+    /// same files finds them read. Nothing is unpacked, downloaded or warned of.
+    pub fn read_ahead(&self, origin: Arc<Origin>, path: &[u8], build_id: Option<BuildId>, with_dwarf: bool) {
+        let context = Context { shared: self.shared.clone(), origin, findings: Arc::default() };
+        let Some(files) = Files::at_hand(&context, as_path(path), build_id) else { return };
+        _ = files.symbols(&context);
+        // Without a supplement that only the real search finds, all objects would lack names.
+        let is_whole = || files.with_dwarf(&context).is_some_and(|found| found.elf.supplement_link().is_none());
+        if with_dwarf && is_whole() {
+            files.dwarf_search(&context).inspect(|search| _ = search.debug_info());
+        }
     }
 
     /// Reads the `jit-PID.dump` that process `pid` mapped.

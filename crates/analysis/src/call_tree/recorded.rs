@@ -36,7 +36,7 @@ impl Forecast {
         let Self { mut trees, unnamed, stacks, .. } = self;
         let slots = trees.len() + 1;
         trees.retain(|key, _| large.contains(key));
-        let tokens = Tokens::new(slots, &trees, unnamed.into_values(), nodes, catalog);
+        let tokens = Tokens::new(slots, &trees, unnamed.into_keys(), nodes, catalog);
         let counted = Counted::sum(stacks.into_parts());
 
         let part_rows =

@@ -123,7 +123,7 @@ impl CallTrees {
                 catalog,
                 trees,
                 least_period: smallest,
-                frames: nodes.into_values(),
+                frames: nodes.into_keys(),
                 forest,
             });
         }
@@ -179,7 +179,7 @@ impl CallTrees {
                 Collected::ReadAgain(emptied) => pieces = *emptied,
             }
         };
-        let frames = plan.nodes.into_values();
+        let frames = plan.nodes.into_keys();
         Ok(Self {
             options,
             order,

@@ -57,7 +57,7 @@ impl ProfileQuery<'_> {
         recording.session.progress.phase_on_pool("profile", || {
             let Collected { frames, contexts, stacks, activity, .. } = shared;
             let (frames, parts) = rayon::join(|| frames.add_to(to, &recording.machine.catalog), || stacks.into_parts());
-            to.add_counted(parts, &frames, contexts.into_values());
+            to.add_counted(parts, &frames, contexts.into_keys());
             self.add_activity(to, recording, &lock(&activity));
         });
         to.add_trust(&trust);

@@ -62,7 +62,7 @@ impl Contexts {
 
     /// The context, and its cells as they are stored.
     pub(super) fn intern(&self, cells: &[Cell]) -> (ContextId, Arc<[Cell]>) {
-        let number = self.0.intern_with(cells, || cells.into(), Arc::clone);
+        let number = self.0.intern_with(cells, || cells.into(), |_| ());
         (ContextId(number), self.0.get(number).clone())
     }
 

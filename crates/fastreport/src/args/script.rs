@@ -7,7 +7,7 @@ use clap::{ArgAction, Args, ValueEnum};
 use fastreport_analysis::Query;
 use fastreport_output::script::{FieldChoice, Settings, Shown, Times};
 use fastreport_passes::model::ItraceDefaults;
-use fastreport_passes::session::Options;
+use fastreport_passes::session::{Options, ReadAhead};
 
 use super::common::{NameArgs, RunArgs, SelectArgs};
 use super::samples::SampleOutputArgs;
@@ -137,7 +137,7 @@ impl ScriptArgs {
         let itrace = implied.and_then(|view| view.itrace.parse().ok()).or(options.itrace);
         let fields = self.fields()?;
         let itrace = itrace.map(|itrace| fields.iter().fold(itrace, |itrace, choice| choice.prepare(itrace)));
-        Ok(Options { itrace, itrace_defaults: ItraceDefaults::Script, ..options })
+        Ok(Options { itrace, itrace_defaults: ItraceDefaults::Script, read_ahead: ReadAhead::Symbols, ..options })
     }
 
     pub fn input(&self) -> PathBuf {

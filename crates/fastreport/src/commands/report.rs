@@ -8,7 +8,7 @@ use fastreport_output::header;
 use fastreport_passes::model::Error;
 use fastreport_passes::recording::Recording;
 use fastreport_passes::schedule::View;
-use fastreport_passes::session::{Options, Session};
+use fastreport_passes::session::{Options, ReadAhead, Session};
 use fastreport_profile::{Damage, Trust};
 
 use super::empty::Asked;
@@ -64,7 +64,9 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
     options.symbols.group_stripped |= is_browsing;
     // The counts of records are those of the recorded events.
     let view = if args.stats { View::Samples } else { options.view };
-    let session = args.run.start(Options { merge_by_name: inputs.len() > 1, view, ..options })?;
+    let formats: Vec<_> = targets.iter().map(|target| target.format).collect();
+    let read_ahead = if args.stats { ReadAhead::Nothing } else { Results::read_ahead(&table, &query, &formats) };
+    let session = args.run.start(Options { merge_by_name: inputs.len() > 1, view, read_ahead, ..options })?;
     let open = || inputs::open_all(&session, &inputs);
     if args.stats {
         return print_stats(&session, &args, &with_progress(&session.progress, args.quiet, open)?);
@@ -79,7 +81,6 @@ pub fn run(mut args: ReportArgs) -> Result<(), Failure> {
         return trust.map_or(Ok(()), |trust| args.checks.judge(&trust, trust.samples));
     }
 
-    let formats: Vec<_> = targets.iter().map(|target| target.format).collect();
     let (recordings, query, report) = with_progress(&session.progress, args.quiet, || {
         let recordings = open()?;
         let query = args.select.fit(&query, &recordings)?;

@@ -9,6 +9,7 @@ use fastreport_output::export::{self, ReportPage};
 use fastreport_output::report::{self, Style, plain_table};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::schedule::ThreadState;
+use fastreport_passes::session::ReadAhead;
 use fastreport_profile::{Detail, Profile, Trust};
 
 use crate::args::output::Format;
@@ -40,6 +41,13 @@ pub struct Results {
 }
 
 impl Results {
+    /// What [`Self::read`] is going to need of the most sampled files.
+    pub fn read_ahead(table: &TableQuery, query: &Query, formats: &[Format]) -> ReadAhead {
+        let has_stacks = |&format: &Format| format == Format::Html || detail(format).is_some();
+        let shows_frames = table.children != Some(false) || formats.iter().any(has_stacks);
+        if shows_frames && !query.no_inline { ReadAhead::Inlines } else { ReadAhead::Symbols }
+    }
+
     pub fn read(
         recordings: &[Recording],
         table: &TableQuery,

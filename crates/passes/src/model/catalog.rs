@@ -95,9 +95,9 @@ pub struct Catalog {
     texts: Interner<Arc<[u8]>, Text>,
     modules: Interner<Module>,
     /// Each with the name to show, once that has been asked for.
-    functions: Interner<Function, (Function, OnceLock<Text>)>,
+    functions: Interner<Function, OnceLock<Text>>,
     inline_stacks: Interner<Arc<[InlineFrame]>>,
-    events: Interner<(String, usize), ()>,
+    events: Interner<(String, usize)>,
     merge_by_name: bool,
 }
 
@@ -131,23 +131,22 @@ impl Catalog {
             function.start = ObjectAddr::default();
             function.size = 0;
         }
-        let index = self.functions.intern_with(&function, || function.clone(), |key| (key.clone(), OnceLock::new()));
+        let index = self.functions.intern_with(&function, || function.clone(), |_| OnceLock::new());
         FunctionId::from_index(index)
     }
 
     pub fn add_inline_stack(&self, frames: &[InlineFrame]) -> InlineStackId {
-        InlineStackId::from_index(self.inline_stacks.intern_with(frames, || frames.into(), Arc::clone))
+        InlineStackId::from_index(self.inline_stacks.intern_with(frames, || frames.into(), |_| ()))
     }
 
     /// `ordinal` counts the earlier events of the same name in the recording.
     pub fn add_event(&self, name: &str, ordinal: usize) -> EventKey {
-        let key = (name.to_owned(), ordinal);
-        EventKey(self.events.intern_with(&key, || key.clone(), |_| ()))
+        EventKey(self.events.intern(&(name.to_owned(), ordinal)))
     }
 
     #[inline]
     pub fn text(&self, id: TextId) -> &Text {
-        self.texts.get(id.0)
+        self.texts.value(id.0)
     }
 
     #[inline]
@@ -156,14 +155,14 @@ impl Catalog {
     }
 
     pub fn function(&self, id: FunctionId) -> &Function {
-        &self.functions.get(id.index()).0
+        self.functions.get(id.index())
     }
 
     /// The name to show. It is demangled when first asked for.
     #[inline]
     pub fn function_name(&self, id: FunctionId) -> &Text {
-        let (function, name) = self.functions.get(id.index());
-        name.get_or_init(|| {
+        self.functions.value(id.index()).get_or_init(|| {
+            let function = self.function(id);
             let demangled = function.demangle.then(|| fastreport_demangle::demangle(&function.symbol)).flatten();
             Text::new(demangled.map_or_else(|| function.symbol.clone(), |name| name.as_bytes().into()))
         })

@@ -1,71 +1,96 @@
 //! Numbering values from any thread.
 
 use std::borrow::Borrow;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 
-/// A map with enough shards for the workers, who may be more than the CPUs.
-pub(crate) fn shared_map<K: Hash + Eq, V>() -> DashMap<K, V, RandomState> {
-    DashMap::with_hasher_and_shard_amount(
-        RandomState::default(),
-        (4 * rayon::current_num_threads()).next_power_of_two(),
-    )
-}
+use super::shortcuts::Shortcuts;
 
-/// Gives each distinct key the next number, and stores a value under it.
+/// The workers may be more than the CPUs, which dashmap would go by.
+const SHARDS_PER_THREAD: usize = 4;
+
+/// Gives each distinct key the next number, and stores it under that, with a value.
 ///
-/// Numbers depend on which thread asks first, so output must never be ordered by them. Interning takes a shard's lock,
-/// and belongs behind a worker's own cache; reading by number takes none.
-pub struct Interner<K, V = K> {
+/// Numbers depend on which thread asks first, so output must never be ordered by them. A key takes a shard's lock the
+/// first few times that it is asked for, and none after that. Reading by number takes none.
+pub struct Interner<K, V = ()> {
     numbers: DashMap<K, u32, RandomState>,
-    values: boxcar::Vec<V>,
+    shortcuts: Shortcuts,
+    entries: boxcar::Vec<(K, V)>,
 }
 
 impl<K: Hash + Eq, V> Default for Interner<K, V> {
     fn default() -> Self {
-        Self { numbers: shared_map(), values: boxcar::Vec::new() }
+        let shards = (SHARDS_PER_THREAD * rayon::current_num_threads()).next_power_of_two();
+        Self {
+            numbers: DashMap::with_hasher_and_shard_amount(RandomState::default(), shards),
+            shortcuts: Shortcuts::default(),
+            entries: boxcar::Vec::new(),
+        }
     }
 }
 
-impl<K: Hash + Eq, V> Interner<K, V> {
+impl<K: Hash + Eq + Clone, V> Interner<K, V> {
+    /// The number of `key`, if it has one.
+    #[inline]
+    pub fn find<Q>(&self, key: &Q) -> Option<u32>
+    where
+        K: Borrow<Q>,
+        Q: Hash + Eq + ?Sized,
+    {
+        let hash = self.numbers.hasher().hash_one(key) as u32;
+        self.shortcuts.find(hash, |number| self.get(number).borrow() == key).or_else(|| {
+            let number = *self.numbers.get(key)?;
+            self.shortcuts.add(hash, number);
+            Some(number)
+        })
+    }
+
     /// The number of `key`. Only if it is new are `own` and `value` called, to make what is stored.
     pub fn intern_with<Q>(&self, key: &Q, own: impl FnOnce() -> K, value: impl FnOnce(&K) -> V) -> u32
     where
         K: Borrow<Q>,
         Q: Hash + Eq + ?Sized,
     {
-        if let Some(number) = self.numbers.get(key) {
-            return *number;
-        }
-        match self.numbers.entry(own()) {
+        self.find(key).unwrap_or_else(|| self.add(own(), value))
+    }
+
+    /// [`Self::intern_with`], for a key that has just not been found.
+    pub fn add(&self, key: K, value: impl FnOnce(&K) -> V) -> u32 {
+        match self.numbers.entry(key) {
             dashmap::Entry::Occupied(entry) => *entry.get(),
             dashmap::Entry::Vacant(entry) => {
-                let number = self.values.push(value(entry.key())) as u32;
+                let number = self.entries.push((entry.key().clone(), value(entry.key()))) as u32;
                 *entry.insert(number)
             }
         }
     }
 
     #[inline(always)]
-    pub fn get(&self, number: u32) -> &V {
-        &self.values[number as usize]
+    pub fn get(&self, number: u32) -> &K {
+        &self.entries[number as usize].0
+    }
+
+    #[inline(always)]
+    pub fn value(&self, number: u32) -> &V {
+        &self.entries[number as usize].1
     }
 
     /// How many numbers have been handed out.
     pub fn count(&self) -> u32 {
-        self.values.count() as u32
+        self.entries.count() as u32
     }
 
     /// By number.
-    pub fn into_values(self) -> Vec<V> {
-        self.values.into_iter().collect()
+    pub fn into_keys(self) -> Vec<K> {
+        self.entries.into_iter().map(|(key, _)| key).collect()
     }
 }
 
 impl<K: Hash + Eq + Clone> Interner<K> {
     pub fn intern(&self, key: &K) -> u32 {
-        self.intern_with(key, || key.clone(), K::clone)
+        self.intern_with(key, || key.clone(), |_| ())
     }
 }

@@ -7,6 +7,7 @@ mod exact_frames;
 mod interner;
 mod location;
 mod sample;
+mod shortcuts;
 pub mod stack;
 mod text;
 
@@ -19,7 +20,6 @@ pub use self::error::Error;
 pub use self::events::EventInfo;
 pub(crate) use self::exact_frames::{InterruptEntries, is_trampoline};
 pub use self::interner::Interner;
-pub(crate) use self::interner::shared_map;
 pub use self::location::{Attribution, Frame, Location, Rule, Unknown};
 pub use self::sample::{AddressSpaces, Provenance, RawSample, Sample, SideBandEvent};
 pub use self::stack::{Run, Stack};

@@ -12,6 +12,7 @@ use super::chunk::{Chunk, RecordStream, clock_of};
 use super::deferred::DeferredLog;
 use super::findings::{Findings, KeptRecord};
 use super::registry::{Known, Registry};
+use super::scout::{SPAN_SIGHTINGS, Sighting};
 use crate::session::Session;
 
 /// About what keeping a record or a chunk takes, beside the record's own bytes.
@@ -40,6 +41,7 @@ pub(super) struct Collector<'a> {
     records: [u64; kind::FIRST_USER as usize],
     /// What has been kept since the registry was last told.
     kept_bytes: u64,
+    sightings: Vec<Sighting>,
     found: Findings,
 }
 
@@ -71,6 +73,7 @@ impl<'a> Collector<'a> {
             samples: vec![0; container.events.len()],
             records: [0; _],
             kept_bytes: 0,
+            sightings: Vec::new(),
             found: Findings::default(),
         }
     }
@@ -85,14 +88,14 @@ impl<'a> Collector<'a> {
             *self.found.counts.records.entry(kind).or_default() += count;
         }
         self.found.changes.shrink_to_fit();
+        self.registry.read_ahead(&self.found.changes, self.sightings);
         self.found
     }
 
     #[inline(always)]
     fn add_to_chunk(&mut self, offset: u64, record: &Record<'_>, time: Timestamp) {
         if self.chunk.offset + u64::from(self.chunk.length) != offset || self.chunk.length >= self.chunk_bytes {
-            self.end_chunk();
-            self.chunk.offset = offset;
+            self.start_chunk(offset, *record);
         }
         self.chunk.length += record.size() as u32;
         if time.is_known() {
@@ -114,6 +117,18 @@ impl<'a> Collector<'a> {
         if let Some((_, attr, sample)) = self.container.decoder.sample(&record) {
             self.found.counters.note(attr, &sample);
             self.found.deferred.note(attr, &sample);
+        }
+    }
+
+    #[cold]
+    fn start_chunk(&mut self, offset: u64, first: Record<'_>) {
+        self.end_chunk();
+        self.chunk.offset = offset;
+        if first.kind == kind::SAMPLE
+            && self.sightings.len() < SPAN_SIGHTINGS
+            && let Some((_, _, sample)) = self.container.decoder.sample(&first)
+        {
+            self.sightings.push(Sighting { pid: sample.ids.pid, ip: sample.ip });
         }
     }
 

@@ -123,7 +123,7 @@ impl<'a> Factory<'a> {
         }
     }
 
-    fn build_id(&self, key: &ObjectKey) -> Option<BuildId> {
+    pub fn build_id(&self, key: &ObjectKey) -> Option<BuildId> {
         let listed = |path: TextId| *self.build_ids.get(&path)?;
         let named = |name: &[u8]| listed(self.session.catalog.add_text(name));
         // The kernel calls them all `[vdso]`, and perf lists those of other widths than its own under other names.

@@ -20,6 +20,7 @@ mod registry;
 mod replay;
 mod rotation;
 mod runs;
+mod scout;
 pub mod split;
 mod survey;
 

@@ -19,7 +19,6 @@ use crate::model::{
 const TASK_SLOTS: usize = 512;
 /// So many frames are named together. What more would fetch ahead would not stay in the nearest cache.
 const NAMED_AT_ONCE: usize = 64;
-const INLINE_SLOTS: usize = 1 << 14;
 const FUNCTION_SLOTS: usize = 1 << 13;
 
 /// A task and the address spaces that it sees, for as long as neither changes.
@@ -34,12 +33,15 @@ pub struct TaskContext {
     pub spaces: AddressSpaces,
 }
 
-/// The calls inlined at an address in an object.
-#[derive(Clone, Copy, Default)]
-struct InlinedCalls {
-    address: ObjectAddr,
-    object: ObjectId,
-    stack: Option<InlineStackId>,
+/// The kernel's address space, for as long as it does not change.
+#[derive(Clone, Copy)]
+struct KernelMaps {
+    maps: MapsSnapshot,
+    valid: Span<Moment>,
+}
+
+impl KernelMaps {
+    const NONE: Self = Self { maps: MapsSnapshot::EMPTY, valid: Span::EMPTY };
 }
 
 /// A function that has no symbol. It is empty by default.
@@ -62,12 +64,12 @@ struct UnwindRange<'a> {
 pub struct Locator<'a> {
     pub machine: &'a Machine,
     tasks: Box<[TaskContext; TASK_SLOTS]>,
+    /// The latest, which all tasks share.
+    kernel: KernelMaps,
     ranges: Ranges<'a>,
     namings: Vec<Naming<'a>>,
     /// That of the latest frame to be unwound, which its caller mostly shares.
     unwind_range: Option<UnwindRange<'a>>,
-    /// Unlike a sink's frame cache, it serves every process. That spares most visits to the object's shared map.
-    inlined_calls: OnceCell<Box<[Cell<InlinedCalls>]>>,
     /// By offset, the one that was last found near there.
     stripped: OnceCell<Box<[Cell<StrippedFunction>]>>,
 }
@@ -85,10 +87,10 @@ impl<'a> Locator<'a> {
         Self {
             machine,
             tasks: Box::new([none; TASK_SLOTS]),
+            kernel: KernelMaps::NONE,
             ranges: Ranges::new(machine),
             namings: Vec::new(),
             unwind_range: None,
-            inlined_calls: OnceCell::new(),
             stripped: OnceCell::new(),
         }
     }
@@ -102,7 +104,7 @@ impl<'a> Locator<'a> {
     pub fn task_context(&mut self, ids: TaskIds, moment: Moment) -> &TaskContext {
         let slot = &mut self.tasks[ids.tid.raw() as usize % TASK_SLOTS];
         if slot.ids != ids || !slot.valid.contains(moment) {
-            *slot = look_up_task(self.machine, ids, moment);
+            *slot = look_up_task(self.machine, ids, moment, &mut self.kernel);
         }
         slot
     }
@@ -197,15 +199,7 @@ impl<'a> Locator<'a> {
         }
         let object = self.machine.object(location.object);
         object.inline_stacks()?;
-        let address = self.object_address(location);
-        let hash = (address.0 ^ u64::from(location.object.0) << 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let slots = self.inlined_calls.get_or_init(|| vec![Cell::default(); INLINE_SLOTS].into());
-        let slot = &slots[(hash >> 48) as usize % INLINE_SLOTS];
-        if slot.get().address != address || slot.get().object != location.object {
-            let stack = object.inline_stack(self.catalog(), address, location.function, false);
-            slot.set(InlinedCalls { address, object: location.object, stack });
-        }
-        slot.get().stack
+        object.inline_stack(self.catalog(), self.object_address(location), location.function, false)
     }
 
     /// Whether [`Self::inline_stack`] could have anything to say about a location.
@@ -352,20 +346,23 @@ impl<'a> Locator<'a> {
 }
 
 #[inline(never)]
-fn look_up_task(machine: &Machine, ids: TaskIds, moment: Moment) -> TaskContext {
+fn look_up_task(machine: &Machine, ids: TaskIds, moment: Moment, kernel: &mut KernelMaps) -> TaskContext {
     let image = &machine.image;
-    let mut valid = Span::ALL;
+    if !kernel.valid.contains(moment) {
+        kernel.valid = Span::ALL;
+        kernel.maps = image.spaces.snapshot(SpaceId::KERNEL, moment, &mut kernel.valid);
+    }
+    let mut valid = kernel.valid;
     let named = image.tasks.at(ids, moment, &mut valid);
     let process = match named.task {
         Some(task) if ids.pid.is_none() => image.tasks.get(task).ids.pid,
         _ => ids.pid,
     };
     let user = image.spaces.process_at(process, moment, &mut valid);
-    let kernel = image.spaces.snapshot(SpaceId::KERNEL, moment, &mut valid);
     let comm = named.name.map_or_else(|| machine.placeholder_name(ids.tid), |name| TextId(name.0));
     let leader =
         if ids.is_leader() { named.task } else { image.tasks.at(TaskIds::leader_of(ids.pid), moment, &mut valid).task };
-    TaskContext { ids, valid, task: named.task, leader, comm, spaces: AddressSpaces { user, kernel } }
+    TaskContext { ids, valid, task: named.task, leader, comm, spaces: AddressSpaces { user, kernel: kernel.maps } }
 }
 
 /// The object that holds the code at some addresses, for some time.
@@ -378,7 +375,7 @@ pub struct MappedCode {
 
 /// What a task ran at an address of either mode. Nothing is cached.
 pub fn look_up_code(machine: &Machine, ids: TaskIds, moment: Moment, address: RuntimeAddr) -> Option<MappedCode> {
-    let TaskContext { spaces, valid, .. } = look_up_task(machine, ids, moment);
+    let TaskContext { spaces, valid, .. } = look_up_task(machine, ids, moment, &mut { KernelMaps::NONE });
     [spaces.user.in_user_mode(), spaces.kernel].into_iter().find_map(|maps| {
         let range = look_up_range(machine, maps, address);
         let target = range.code()?;

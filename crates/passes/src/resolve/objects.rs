@@ -4,17 +4,15 @@ use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use dashmap::DashMap;
 use fastreport_image::ObjectId;
 use fastreport_symbols::{self as symbols, JitCode, JitLine, Missing, SymbolTable};
 use fastreport_units::{FileOffset, ObjectAddr, Span};
 use fastreport_unwind::{Arch, Code, UnwindTable};
-use foldhash::fast::RandomState;
 
 use super::jit_unwind::JitUnwindData;
 use crate::model::{
-    Catalog, Frame, Function, FunctionId, InlineFrame, InlineStackId, Module, ModuleId, TextId, Unknown, is_trampoline,
-    shared_map,
+    Catalog, Frame, Function, FunctionId, InlineFrame, InlineStackId, Interner, Module, ModuleId, TextId, Unknown,
+    is_trampoline,
 };
 
 /// How a mapped address turns into the number that is shown for it, and the one that its symbol is found by.
@@ -51,7 +49,7 @@ pub struct Listed {
 type UnwindTables = Box<[(Span<ObjectAddr>, UnwindTable)]>;
 
 /// By address, and by whether lines were asked for.
-type InlineStacks = DashMap<(ObjectAddr, bool), Option<InlineStackId>, RandomState>;
+type InlineStacks = Interner<(ObjectAddr, bool), Option<InlineStackId>>;
 
 /// An address that lies in a function.
 #[derive(Clone, Copy)]
@@ -94,7 +92,7 @@ pub struct Object {
     /// Whether this is anonymous code that can be written to.
     pub writable: bool,
     symbols: OnceLock<Symbols>,
-    inline_stacks: OnceLock<Option<InlineStacks>>,
+    inline_stacks: OnceLock<Option<Box<InlineStacks>>>,
     unwind: OnceLock<UnwindTables>,
 }
 
@@ -219,7 +217,7 @@ impl Object {
             Names::Table(source) => source.has_debug_info(),
             Names::Listed(list) => list.iter().any(|listed| !listed.lines.is_empty()),
         };
-        self.inline_stacks.get_or_init(|| has_any().then(shared_map)).as_ref()
+        self.inline_stacks.get_or_init(|| has_any().then(Box::default)).as_deref()
     }
 
     /// The inline stack of `address`, which lies in `host`. It is worked out once. Unless `with_lines`, it holds only
@@ -233,8 +231,8 @@ impl Object {
     ) -> Option<InlineStackId> {
         let inline_stacks = self.inline_stacks()?;
         let key = (address, with_lines);
-        if let Some(known) = inline_stacks.get(&key) {
-            return *known;
+        if let Some(known) = inline_stacks.find(&key) {
+            return *inline_stacks.value(known);
         }
         let inline_stack = match &self.names {
             Names::Table(source) if with_lines => {
@@ -251,7 +249,7 @@ impl Object {
             }),
             _ => None,
         };
-        inline_stacks.insert(key, inline_stack);
+        inline_stacks.add(key, |_| inline_stack);
         inline_stack
     }
 

@@ -52,6 +52,17 @@ impl Files {
         }
     }
 
+    /// Those that this machine seems to have for a path. They are not checked, and turn to no bundle or server.
+    pub fn at_hand(context: &Context, path: &Path, build_id: Option<BuildId>) -> Option<Self> {
+        let at_path = context.try_open(context.rooted(path));
+        let found = match build_id {
+            Some(id) => Self::nearby(context, id, at_path),
+            None => at_path,
+        }?;
+        let layout = Layout::of_file(&found.elf);
+        Some(Self { fetched: OnceLock::from(None), ..Self::new(found, path, layout, Shift::NONE) })
+    }
+
     pub fn recorded_path(&self) -> &Path {
         &self.recorded
     }
@@ -126,6 +137,7 @@ impl Files {
             }
             let mut files: Vec<Found> = by_name
                 .into_iter()
+                .filter(|path| path.as_os_str() != self.first.path.as_os_str())
                 .filter_map(|path| context.try_open(path))
                 .chain(self.archived_as(context, |name| name == "elf"))
                 .filter(|other| other.elf.serial != first.serial)

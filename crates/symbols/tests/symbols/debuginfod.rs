@@ -67,7 +67,11 @@ fn a_stripped_program_gets_names_and_lines() {
     let resource = format!("/buildid/{}/debuginfo", id_of(&folder.path("app")));
     let server = serve(vec![(resource.clone(), fs::read(folder.path("app.debug")).unwrap())]);
     fs::remove_file(folder.path("app.debug")).unwrap();
-    let object = load(options(&folder, &server.url), file(folder.path("app"), None));
+    // A file that is read ahead may never be sampled, so nothing is fetched for it. Nor does that keep its names away.
+    let store = Store::new(options(&folder, &server.url));
+    store.read_ahead(Arc::default(), folder.path("app").as_os_str().as_encoded_bytes(), None, true);
+    assert!(server.asked.lock().unwrap().is_empty());
+    let object = store.object(&Arc::default(), file(folder.path("app"), None));
     let hidden = offset_of(&folder.path("full"), "hidden");
     assert_eq!((name(&object, hidden), object.source_frames(ObjectAddr(hidden))[0].line), ("hidden".into(), 4));
     assert_eq!(*server.asked.lock().unwrap(), [resource]);
