@@ -27,6 +27,10 @@ impl<K: Eq + Hash + Copy, V: Clone> Memo<K, V> {
         cell.get_or_init(compute).clone()
     }
 
+    pub fn forget_if(&self, key: K, is_stale: impl FnOnce(&V) -> bool) {
+        self.cells.remove_if(&key, |_, (cell, _)| cell.get().is_some_and(is_stale));
+    }
+
     pub fn values(&self) -> Vec<V> {
         self.cells.iter().filter_map(|entry| entry.0.get().cloned()).collect()
     }

@@ -58,7 +58,9 @@ impl Files {
         let found = match build_id {
             Some(id) => Self::nearby(context, id, at_path),
             None => at_path,
-        }?;
+        };
+        // Without the code, the layout of a table depends on which debug file is found first.
+        let found = found.filter(|found| found.elf.has_code())?;
         let layout = Layout::of_file(&found.elf);
         Some(Self { fetched: OnceLock::from(None), ..Self::new(found, path, layout, Shift::NONE) })
     }

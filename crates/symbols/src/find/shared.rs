@@ -107,11 +107,28 @@ impl Shared {
     }
 }
 
-fn read_once<V: Clone>(
-    memo: &FileMemo<V>,
-    path: &Path,
-    read: impl FnOnce(FileVersion) -> io::Result<V>,
-) -> io::Result<V> {
+/// A lack of descriptors or memory says nothing of the file, and may have been another thread's. So each asker tries again.
+fn read_once<V: Clone>(memo: &FileMemo<V>, path: &Path, read: impl Fn(FileVersion) -> io::Result<V>) -> io::Result<V> {
     let key = FileVersion::at(path)?;
-    memo.get(key, || read(key).map_err(Arc::new)).map_err(|error| io::Error::new(error.kind(), error))
+    let is_shortage = |outcome: &Result<V, Arc<io::Error>>| {
+        let code = outcome.as_ref().err().and_then(|error| error.raw_os_error());
+        matches!(code, Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+    };
+    let mut outcome = memo.get(key, || read(key).map_err(Arc::new));
+    if is_shortage(&outcome) {
+        memo.forget_if(key, is_shortage);
+        outcome = memo.get(key, || read(key).map_err(Arc::new));
+    }
+    outcome.map_err(|error| io::Error::new(error.kind(), error))
+}
+
+#[test]
+fn a_file_is_tried_again_after_a_lack_of_descriptors_but_not_after_a_fault_of_its_own() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (code, later) in [(libc::EMFILE, Some(7)), (libc::EIO, None)] {
+        let memo = FileMemo::default();
+        assert!(read_once(&memo, file.path(), |_| Err(io::Error::from_raw_os_error(code))).is_err());
+        assert_eq!(read_once(&memo, file.path(), |_| Ok(7)).ok(), later);
+        assert_eq!(read_once(&memo, file.path(), |_| Ok(8)).ok(), later);
+    }
 }

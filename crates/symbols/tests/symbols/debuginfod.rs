@@ -78,6 +78,26 @@ fn a_stripped_program_gets_names_and_lines() {
 }
 
 #[test]
+fn dwarf_whose_supplement_is_on_a_server_is_not_read_ahead_without_it() {
+    if !have(&["cc", "objcopy", "dwz"]) {
+        return;
+    }
+    let folder = Folder::new();
+    split_program(&folder, "");
+    folder.run("cp full twin; dwz -m common -r full twin");
+    let resource = format!("/buildid/{}/debuginfo", id_of(&folder.path("common")));
+    let server = serve(vec![(resource.clone(), fs::read(folder.path("common")).unwrap())]);
+    fs::remove_file(folder.path("common")).unwrap();
+    let store = Store::new(options(&folder, &server.url));
+    store.read_ahead(Arc::default(), folder.path("full").as_os_str().as_encoded_bytes(), None, true);
+    assert!(server.asked.lock().unwrap().is_empty());
+    let object = store.object(&Arc::default(), file(folder.path("full"), None));
+    let frames = object.source_functions(ObjectAddr(offset_of(&folder.path("full"), "hidden")));
+    assert_eq!(frames[0].function.as_deref(), Some(&b"hidden"[..]));
+    assert_eq!(*server.asked.lock().unwrap(), [resource]);
+}
+
+#[test]
 fn a_file_of_another_build_is_neither_used_nor_kept() {
     let folder = Folder::new();
     let server = serve(vec![(format!("/buildid/{}/executable", id(1)), ElfFile::with("wrong", Some(id(2))).bytes())]);
