@@ -131,7 +131,7 @@ fn each_id_has_its_own_items_in_order() {
         2 => Some(Tid::new((index / 12).wrapping_mul(2_654_435_761))),
         _ => Some(Tid::NONE),
     };
-    let sources = Vec::from_iter((0..60_000).map(id));
+    let sources = Vec::from_iter((0..8 * fastreport_parallel::JOB_ITEMS as u32).map(id));
     let mut expected = HashMap::<Tid, Vec<u32>>::default();
     (0..).zip(&sources).for_each(|(at, id)| id.iter().for_each(|&id| expected.entry(id).or_default().push(at)));
     let histories = Histories::of(&sources, |&id| id, |at| at);

@@ -183,7 +183,8 @@ fn a_thread_keeps_its_id_after_its_exit_until_another_takes_it() {
 
 #[test]
 fn changes_that_fill_many_jobs_give_each_process_its_own_and_its_parents() {
-    const PROCESSES: u32 = 30_000;
+    // A third of them map something, and those too must make several jobs.
+    const PROCESSES: u32 = 7 * fastreport_parallel::JOB_ITEMS as u32;
     // Each process is forked by that of half its number. The first was never announced, and every third one execs.
     let mut changes = vec![
         Change::Comm { time: Moment(0), task: leader(1), name: Name(1), exec: false },
@@ -208,7 +209,7 @@ fn changes_that_fill_many_jobs_give_each_process_its_own_and_its_parents() {
         changes.iter().for_each(|&change| log.add(change));
         log
     };
-    changes.chunks(50_000).for_each(|wave| builder.append(wave.chunks(3000).map(log).collect()));
+    changes.chunks(200_000).for_each(|wave| builder.append(wave.chunks(3000).map(log).collect()));
     let Image { tasks, spaces } = builder.finish();
     for pid in 2..=PROCESSES {
         let time = Moment(pid.into());

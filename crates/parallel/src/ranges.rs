@@ -55,7 +55,8 @@ pub fn regroup<T: Copy + Sync, K: Ord + Copy + Sync, R: Send>(
 fn groups_follow_each_other_and_keep_equal_keys_together_in_order() {
     let key = |item: &(u32, u32)| item.0;
     for keys in [1, 5, 100_000] {
-        let mut items = Vec::from_iter((0..50_000u32).map(|index| (index.wrapping_mul(2_654_435_761) % keys, index)));
+        let count = 12 * crate::JOB_ITEMS as u32;
+        let mut items = Vec::from_iter((0..count).map(|index| (index.wrapping_mul(2_654_435_761) % keys, index)));
         let mut lists = Vec::from_iter(items.chunks(7001).map(<[_]>::to_vec).chain([Vec::new()]));
         lists.iter_mut().for_each(|list| list.sort_by_key(key));
         let mut groups = regroup(&lists, key, |group| group);

@@ -50,7 +50,7 @@ impl FrameKey {
 pub(crate) struct FrameTable(Interner<FrameKey>);
 
 impl FrameTable {
-    /// It takes a lock, and so belongs behind a cache.
+    /// It hashes the whole key, and so belongs behind a cache.
     pub(super) fn add(&self, key: FrameKey) -> FrameId {
         FrameId::new(self.0.intern(&key))
     }
