@@ -32,8 +32,11 @@ pub fn rotated(session: &Session, path: &Path, inheritance: &Inheritance) -> Res
     inheritance.add_to(&registry, &session.catalog, &mut found.changes, &mut notes);
 
     let events = EventInfo::of(&container, &session.catalog, &mut notes);
+    let kernel = registry.early_kernel();
     let machine =
         progress.phase_on_pool("image", || pass1::build_machine(session, &container, registry, &mut found, &mut notes));
+    // What there is to warn of must be known before any pass ends.
+    kernel.inspect(|kernel| _ = kernel.symbols());
     let counts = std::mem::take(&mut found.counts);
     notes.extend(unknown_parts(&container, &counts));
     notes.extend(unfinished_scans(&counts));

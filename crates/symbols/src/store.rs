@@ -45,7 +45,7 @@ impl Store {
         let context = Context { shared: self.shared.clone(), origin, findings: Arc::default() };
         let Some(files) = Files::at_hand(&context, as_path(path), build_id) else { return };
         _ = files.symbols(&context);
-        // Without a supplement that only the real search finds, all objects would lack names.
+        // Only the real search may fetch a supplement, and what was read without it would be kept.
         let is_whole = || files.with_dwarf(&context).is_some_and(|found| found.elf.supplement_link().is_none());
         if with_dwarf && is_whole() {
             files.dwarf_search(&context).inspect(|search| _ = search.debug_info());

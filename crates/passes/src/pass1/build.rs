@@ -34,7 +34,6 @@ pub(crate) fn build_machine(
     let injected_ids = injected_ids.filter_map(|kept| BuildIdEntry::parse(&kept.record(container.decoder.endian)));
     let build_ids = container.features.build_ids().chain(injected_ids);
     let mut factory = Factory::new(session, container, registry.kernel.get(), build_ids);
-    let early_kernel = registry.early_kernel();
     let keys = registry.into_keys();
     factory.complete(container, found);
     let mut changes = std::mem::take(&mut found.changes);
@@ -55,7 +54,6 @@ pub(crate) fn build_machine(
         perf_maps,
         objects: objects.0,
         resolution: Resolution::Live,
-        early_kernel,
         interrupt_entries: Default::default(),
         cgroups: cgroups(&found.kept, container, &session.catalog),
         cgroup_namespaces: cgroup_namespaces(&found.kept, container),

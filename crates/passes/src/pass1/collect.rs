@@ -11,8 +11,7 @@ use super::changes::{Change, ChangeKind};
 use super::chunk::{Chunk, RecordStream, clock_of};
 use super::deferred::DeferredLog;
 use super::findings::{Findings, KeptRecord};
-use super::registry::{Known, Registry};
-use super::scout::{SPAN_SIGHTINGS, Sighting};
+use super::registry::{Known, Registry, SPAN_SIGHTINGS, Sighting};
 use crate::session::Session;
 
 /// About what keeping a record or a chunk takes, beside the record's own bytes.

@@ -20,7 +20,6 @@ mod registry;
 mod replay;
 mod rotation;
 mod runs;
-mod scout;
 pub mod split;
 mod survey;
 

@@ -1,22 +1,23 @@
 //! Turns mapping records into changes, and numbers the objects that they map.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
-use std::thread;
+mod ahead;
+mod scout;
 
-use fastreport_format::{AttrFlag, Cause, Container, CpuMode, FileId, Ksymbol, Mmap, field, limits};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use fastreport_format::{Cause, Container, CpuMode, FileId, Ksymbol, Mmap, limits};
 use fastreport_image::{MappingClass, ObjectId};
-use fastreport_symbols::{BuildId, Device, Inode, Object};
+use fastreport_symbols::{BuildId, Device, Inode};
 use fastreport_units::{FileOffset, Pid, RuntimeAddr, Span};
 use hashbrown::HashMap;
 
-use super::changes::{Change, ChangeKind, NewMapping};
-use super::factory::Factory;
+use self::ahead::Ahead;
+pub(super) use self::scout::{SPAN_SIGHTINGS, Sighting};
+use super::changes::{ChangeKind, NewMapping};
 use super::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name, is_anonymous, is_named_memory, perf_map_owner};
-use super::runs::Runs;
-use super::scout::{Scout, Sighting};
-use crate::model::{Catalog, Interner, InterruptEntries, TextId};
-use crate::session::{ReadAhead, Session};
+use crate::model::{Catalog, Interner, TextId};
+use crate::session::Session;
 
 /// How many texts, and how many objects, a worker remembers.
 const MOST_KNOWN: usize = 1 << 10;
@@ -27,26 +28,19 @@ pub(crate) struct Registry<'a> {
     container: &'a Container,
     keys: Interner<ObjectKey>,
     pub(super) kernel: OnceLock<ObjectKey>,
-    kernel_wanted: AtomicBool,
-    early_kernel: OnceLock<Arc<Object>>,
-    /// Set if sampled files are to be read ahead.
-    scout: Option<Scout>,
+    ahead: Ahead,
     kept_bytes: AtomicU64,
 }
 
 impl<'a> Registry<'a> {
     /// `names_wanted` says whether samples are going to be resolved.
     pub fn new(session: &'a Session, container: &'a Container, names_wanted: bool) -> Self {
-        let samples_kernel = container.events.iter().any(|event| !event.attr.is(AttrFlag::ExcludeKernel));
-        let may_be_early = names_wanted && rayon::current_num_threads() > 1;
         Self {
             session,
             container,
             keys: Interner::default(),
             kernel: OnceLock::new(),
-            kernel_wanted: AtomicBool::new(may_be_early && samples_kernel),
-            early_kernel: OnceLock::new(),
-            scout: (may_be_early && session.options.read_ahead != ReadAhead::Nothing).then(Scout::new),
+            ahead: if names_wanted { Ahead::new(session, container) } else { Ahead::default() },
             kept_bytes: AtomicU64::new(0),
         }
     }
@@ -133,55 +127,6 @@ impl<'a> Registry<'a> {
             is_executable: true,
             is_inferred: false,
         })
-    }
-
-    /// Reading the running kernel's symbols takes as long as all of pass one, so it starts as soon as the kernel is known.
-    /// It gets a thread of its own, because a worker that came late to a compressed file would hold up the whole pass.
-    pub(super) fn load_kernel_early(&self) {
-        if self.kernel.get().is_none() || !self.kernel_wanted.swap(false, Relaxed) {
-            return;
-        }
-        let factory = self.early_factory();
-        let kernel =
-            self.early_kernel.get_or_init(|| self.session.store.object(&factory.origin, factory.kernel)).clone();
-        let has_stacks = self.has_stacks();
-        let load = move || {
-            if let (Ok(table), true) = (kernel.symbols(), has_stacks) {
-                InterruptEntries::of(table);
-            }
-        };
-        // Without the thread, they are read when they are first needed.
-        _ = thread::Builder::new().spawn(load);
-    }
-
-    /// Starts to read the files that a span shows to be sampled often. Each gets a thread, as the kernel does.
-    pub(super) fn read_ahead(&self, changes: &Runs<Change>, sightings: Vec<Sighting>) {
-        let Some(scout) = &self.scout else { return };
-        let keys =
-            scout.add(changes.iter(), sightings).into_iter().map(|object| self.keys.get(ObjectKeys::index(object)));
-        for key in keys.filter(|key| key.kind == ObjectKind::File) {
-            let factory = self.early_factory();
-            let build_id = factory.build_id(key);
-            let origin = factory.origin;
-            let path = self.session.catalog.text(key.path).bytes().to_vec();
-            let with_dwarf = self.session.options.read_ahead == ReadAhead::Inlines && self.has_stacks();
-            let store = self.session.store.clone();
-            _ = thread::Builder::new().spawn(move || store.read_ahead(origin, &path, build_id, with_dwarf));
-        }
-    }
-
-    /// It knows only what the header says.
-    fn early_factory(&self) -> Factory<'a> {
-        Factory::new(self.session, self.container, self.kernel.get(), self.container.features.build_ids())
-    }
-
-    fn has_stacks(&self) -> bool {
-        self.container.events.iter().any(|event| event.attr.samples(field::CALLCHAIN))
-    }
-
-    /// The kernel, if its symbols are being read.
-    pub fn early_kernel(&self) -> Option<Arc<Object>> {
-        self.early_kernel.get().cloned()
     }
 
     pub(super) fn into_keys(self) -> ObjectKeys {

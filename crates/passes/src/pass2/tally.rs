@@ -103,8 +103,6 @@ pub(super) fn summarize(recording: &Recording, tallies: Vec<Tally>) -> Trust {
     }
     // These are estimates, which chance can push past the whole.
     trust.missing_frame_pointers.values_mut().for_each(|count| *count = trust.samples.min(*count));
-    // What there is to warn of must not depend on how far that thread has got.
-    recording.machine.early_kernel.iter().for_each(|kernel| _ = kernel.symbols());
     trust.notes.extend(recording.session.store.warnings().iter().map(ToString::to_string));
     super::doubts::add(recording, &uncovered, &mut trust);
     trust.normalize();

@@ -27,8 +27,6 @@ pub struct Machine {
     pub(crate) cgroup_namespaces: HashMap<Tid, Vec<(Moment, CgroupNamespace)>>,
     /// In a directory without times: for which processes each file, by its index, holds an exec or a mapping.
     pub(crate) anchored: HashSet<(usize, Pid)>,
-    /// The kernel, if pass one has begun to read its symbols. That may not be over yet.
-    pub(crate) early_kernel: Option<Arc<fastreport_symbols::Object>>,
     pub(crate) interrupt_entries: OnceLock<InterruptEntries>,
 }
 
@@ -80,7 +78,6 @@ impl Machine {
     pub(crate) fn clear(&mut self, empty: Image) {
         self.image = empty;
         self.objects = Vec::new();
-        self.early_kernel = None;
         self.resolution = Resolution::Live;
     }
 

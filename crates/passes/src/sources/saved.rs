@@ -65,7 +65,6 @@ pub fn saved_profile(session: &Session, name: String, profile: Profile) -> Recor
         cgroups: Default::default(),
         cgroup_namespaces: Default::default(),
         anchored: Default::default(),
-        early_kernel: None,
         interrupt_entries: Default::default(),
     };
     Recording {

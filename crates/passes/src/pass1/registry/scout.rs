@@ -1,4 +1,4 @@
-//! Guessing from the first spans which files are sampled most, and reading them while pass one goes on.
+//! Guessing from the first spans which files are sampled most, so that they can be read while pass one goes on.
 //!
 //! Otherwise all workers of pass two would wait for the program's symbols, then for a library's, and so on. The guess
 //! ignores times, forks and execs. It only fills caches, so a wrong one costs time and changes no result.
@@ -11,7 +11,7 @@ use fastreport_image::{MappingClass, ObjectId};
 use fastreport_units::{Pid, RuntimeAddr, Span};
 use foldhash::HashMap;
 
-use super::changes::{Change, ChangeKind, NewMapping};
+use crate::pass1::changes::{Change, ChangeKind, NewMapping};
 
 const SPANS: usize = 64;
 const MOST_MAPPINGS: usize = 1 << 14;
@@ -19,10 +19,10 @@ const MOST_FILES: usize = 6;
 /// A file is read once so many of the sightings lie in it.
 const LEAST_SIGHTINGS: u32 = 3;
 /// How many sightings a span may bring.
-pub(super) const SPAN_SIGHTINGS: usize = 64;
+pub(crate) const SPAN_SIGHTINGS: usize = 64;
 
 /// Where the first sample of a chunk was taken.
-pub(super) struct Sighting {
+pub(crate) struct Sighting {
     pub pid: Pid,
     pub ip: RuntimeAddr,
 }
