@@ -209,7 +209,9 @@ fn changes_that_fill_many_jobs_give_each_process_its_own_and_its_parents() {
         changes.iter().for_each(|&change| log.add(change));
         log
     };
-    changes.chunks(200_000).for_each(|wave| builder.append(wave.chunks(3000).map(log).collect()));
+    changes
+        .chunks(12 * fastreport_parallel::JOB_ITEMS)
+        .for_each(|wave| builder.append(wave.chunks(3000).map(log).collect()));
     let Image { tasks, spaces } = builder.finish();
     for pid in 2..=PROCESSES {
         let time = Moment(pid.into());

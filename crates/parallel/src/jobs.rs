@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 /// Fewer items than this are not worth a job of their own.
-pub const JOB_ITEMS: usize = 1 << 14;
+pub const JOB_ITEMS: usize = 1 << 12;
 const MOST_JOBS: usize = 256;
 
 /// How many of so many `items` make a job. It does not depend on the number of threads.
