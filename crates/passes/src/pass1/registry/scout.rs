@@ -65,8 +65,9 @@ impl Scout {
             ChangeKind::Map(new @ NewMapping { class: MappingClass::File, is_executable: true, .. }) => Some(new),
             _ => None,
         });
-        let code = Vec::from_iter(code.take(MOST_MAPPINGS.saturating_sub(self.mappings.load(Relaxed))));
-        self.mappings.fetch_add(code.len(), Relaxed);
+        let mut code = Vec::from_iter(code.take(MOST_MAPPINGS.saturating_sub(self.mappings.load(Relaxed))));
+        // Workers finish their first spans together, and have all seen the same room.
+        code.truncate(MOST_MAPPINGS.saturating_sub(self.mappings.fetch_add(code.len(), Relaxed)));
         _ = self.tell.send(News { code, sightings });
         let Ok(mut seen) = self.seen.try_lock() else { return Vec::new() };
         self.unread.try_iter().flat_map(|news| seen.add(news)).collect()
