@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use std::sync::{Mutex, PoisonError};
 
 use fastreport_image::ObjectId;
+use fastreport_parallel::worker_share;
 use fastreport_passes::model::{FunctionId, Location, Sample};
 use fastreport_passes::pass2::{SampleBatch, Sink};
 use fastreport_passes::recording::Recording;
@@ -87,7 +88,7 @@ impl AddressSums {
             filter: SampleFilter::new(&query.selection, recording),
             sums: OpenTable::default(),
             waiting: Vec::new(),
-            most_sums: (ALL_LOCAL_SUMS / rayon::current_num_threads()).clamp(*LOCAL_SUMS.start(), *LOCAL_SUMS.end()),
+            most_sums: worker_share(ALL_LOCAL_SUMS, LOCAL_SUMS),
             totals: vec![Weight::default(); recording.events.len()],
         }
     }

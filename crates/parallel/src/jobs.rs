@@ -1,5 +1,7 @@
 //! Cutting work into jobs, and starting them.
 
+use std::ops::RangeInclusive;
+
 use rayon::prelude::*;
 
 /// Fewer items than this are not worth a job of their own.
@@ -9,6 +11,11 @@ const MOST_JOBS: usize = 256;
 /// How many of so many `items` make a job. It does not depend on the number of threads.
 pub fn job_items(items: usize) -> usize {
     JOB_ITEMS.max(items / MOST_JOBS)
+}
+
+/// One worker's part of what `all` may keep to themselves, within `bounds`.
+pub fn worker_share(all: usize, bounds: RangeInclusive<usize>) -> usize {
+    (all / rayon::current_num_threads()).clamp(*bounds.start(), *bounds.end())
 }
 
 /// Calls `work` with each of the `jobs` on the pool, and returns the results in order.

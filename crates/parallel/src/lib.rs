@@ -6,6 +6,6 @@ mod jobs;
 mod once_table;
 mod ranges;
 
-pub use jobs::{JOB_ITEMS, append_all, job_items, map_all, move_all};
+pub use jobs::{JOB_ITEMS, append_all, job_items, map_all, move_all, worker_share};
 pub use once_table::OnceTable;
 pub use ranges::{Ranges, regroup};

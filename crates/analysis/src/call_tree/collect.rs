@@ -1,6 +1,7 @@
 //! The sink that cuts stacks into the pieces that can show in a tree, and counts the distinct ones.
 
 use fastreport_format::{Branch, CpuMode};
+use fastreport_parallel::worker_share;
 use fastreport_passes::model::{FunctionId, InlineFrame, Interner, Location, Sample};
 use fastreport_passes::pass2::{InlinedStack, SampleBatch, Sink, StackWalker};
 use fastreport_passes::recording::Recording;
@@ -273,8 +274,7 @@ impl<'a> Cutter<'a> {
             stamp: 0,
             piece: Vec::new(),
             local: PieceSet::default(),
-            most_words: (ALL_LOCAL_WORDS / rayon::current_num_threads())
-                .clamp(*LOCAL_WORDS.start(), *LOCAL_WORDS.end()),
+            most_words: worker_share(ALL_LOCAL_WORDS, LOCAL_WORDS),
         }
     }
 

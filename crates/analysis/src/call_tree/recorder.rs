@@ -5,7 +5,6 @@ use fastreport_passes::model::{FunctionId, Location};
 use fastreport_passes::pass2::{InlinedStack, StackDelta};
 use fastreport_passes::resolve::Locator;
 use fastreport_profile::{self as profile, FrameId, Weight};
-use foldhash::HashMap;
 
 use super::forecast::Forecast;
 use super::ids::{TreeId, Word};
@@ -103,7 +102,6 @@ impl Speller<'_> {
 pub(crate) struct Recorder<'a> {
     forecast: &'a Forecast,
     symbols: SymbolKeyMaker<'a>,
-    unnamed: HashMap<(TreeId, SymbolKey), u32>,
     /// Of tokens, innermost first.
     lists: LevelLists,
     /// One for each stack in the walker.
@@ -122,7 +120,6 @@ impl<'a> Recorder<'a> {
         Self {
             forecast,
             symbols,
-            unnamed: HashMap::default(),
             lists: LevelLists::default(),
             leaves: Vec::new(),
             stack: InlinedStack::default(),
@@ -138,7 +135,7 @@ impl<'a> Recorder<'a> {
     }
 
     #[inline(always)]
-    fn token(&mut self, tree: Option<TreeId>, location: &Location) -> u32 {
+    fn token(&self, tree: Option<TreeId>, location: &Location) -> u32 {
         match tree {
             Some(tree) if location.function.is_none() => self.unnamed_token(tree, location),
             _ => TreeId::slot(tree) as u32,
@@ -146,14 +143,13 @@ impl<'a> Recorder<'a> {
     }
 
     #[inline(never)]
-    fn unnamed_token(&mut self, tree: TreeId, location: &Location) -> u32 {
+    fn unnamed_token(&self, tree: TreeId, location: &Location) -> u32 {
         let shown = SymbolKey::in_object(location.module_name).unnamed(CpuMode::Unknown, location.frame.address.0);
-        let number = *self.unnamed.entry((tree, shown)).or_insert_with(|| self.forecast.unnamed.intern(&(tree, shown)));
-        self.starts.len() as u32 + number
+        self.starts.len() as u32 + self.forecast.unnamed.intern(&(tree, shown))
     }
 
     #[inline(always)]
-    fn level(&mut self, context: ContextId, location: &Location, function: Option<FunctionId>) -> u32 {
+    fn level(&self, context: ContextId, location: &Location, function: Option<FunctionId>) -> u32 {
         self.token(self.tree(RowKey { context, symbol: self.symbols.key(location, function, None) }), location)
     }
 
@@ -219,7 +215,6 @@ impl StackReader for Recorder<'_> {
 
     fn forget_frames(&mut self) {
         self.lists.clear();
-        self.unnamed.clear();
     }
 
     fn finish(&mut self) {

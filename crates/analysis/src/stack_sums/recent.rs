@@ -3,13 +3,15 @@
 //! Code without frame pointers has little else, and its stacks jump about. Adding a sample here takes one cache miss,
 //! which is fetched ahead, where a trie would take two for each frame.
 
+use fastreport_parallel::worker_share;
 use fastreport_profile::{ContextId, FrameId, Weight};
 use prefetch_index::prefetch_index;
 
 const WAITING: usize = 32;
 const FEWEST_SLOTS: usize = 1 << 8;
-/// For one worker, and for all together.
-const MOST_SLOTS: (usize, usize) = (1 << 16, 1 << 19);
+/// The most for one worker, and for all together.
+const MOST_SLOTS: usize = 1 << 16;
+const ALL_SLOTS: usize = 1 << 19;
 
 /// The samples of one stack, in one cache line.
 #[derive(Clone, Copy, Debug)]
@@ -94,7 +96,7 @@ impl Recent {
 
     /// Pushes the sums that have to make room onto `evicted`.
     pub fn add_waiting(&mut self, evicted: &mut Vec<Sum>) {
-        let most = || MOST_SLOTS.0.min(MOST_SLOTS.1 / rayon::current_num_threads());
+        let most = || worker_share(ALL_SLOTS, FEWEST_SLOTS..=MOST_SLOTS);
         if self.evictions >= self.slots.len() && 4 * self.slots.len() <= most() {
             let larger = vec![Sum::EMPTY; FEWEST_SLOTS.max(4 * self.slots.len())];
             for sum in std::mem::replace(&mut self.slots, larger).into_iter().filter(Sum::is_used) {

@@ -1,7 +1,5 @@
 //! Reads the values of the sort keys from a sample, and finds its context.
 
-use std::sync::Arc;
-
 use fastreport_format::{Branch, CpuMode, field};
 use fastreport_passes::model::{Frame, FunctionId, Location, Sample, TextId};
 use fastreport_passes::pass2::SampleBatch;
@@ -10,7 +8,6 @@ use fastreport_passes::resolve::{FrameCache, Locator};
 use fastreport_passes::schedule::{ThreadState, Waker};
 use fastreport_profile::Weight;
 use fastreport_units::{Moment, Span, Tid};
-use foldhash::HashMap;
 
 use super::cell::{Cell, Prediction};
 use super::key::{End, Key, Latency};
@@ -21,8 +18,6 @@ use super::symbol_key::SymbolKey;
 use crate::labels::{Traced, trace};
 use crate::selection::{FilterResult, SampleFilter};
 
-/// A worker forgets the contexts it has met once they are this many.
-const LOCAL_CONTEXTS: usize = 4096;
 const DEFAULT_TIME_QUANTUM: u64 = 100_000_000;
 
 /// One worker's means of finding contexts.
@@ -43,7 +38,6 @@ pub(crate) struct Keyer<'a> {
     /// The cells of the latest context, and its number once that is known.
     cells: Vec<Cell>,
     latest: Option<ContextId>,
-    known: HashMap<Arc<[Cell]>, ContextId>,
     text: Vec<u8>,
 }
 
@@ -67,7 +61,6 @@ impl<'a> Keyer<'a> {
             parents: spec.parent.as_ref().map(|_| FrameCache::new(12)),
             cells: vec![Cell::default(); Contexts::FIXED + layout.context_keys.len()],
             latest: None,
-            known: HashMap::default(),
             text: Vec::new(),
         }
     }
@@ -137,14 +130,7 @@ impl<'a> Keyer<'a> {
 
     #[inline(never)]
     fn intern(&mut self) -> ContextId {
-        let context = self.known.get(&self.cells[..]).copied().unwrap_or_else(|| {
-            if self.known.len() >= LOCAL_CONTEXTS {
-                self.known.clear();
-            }
-            let (context, cells) = self.layout.contexts.intern(&self.cells);
-            *self.known.entry(cells).or_insert(context)
-        });
-        *self.latest.insert(context)
+        *self.latest.insert(self.layout.contexts.intern(&self.cells))
     }
 
     /// A sample's value for a key. `branch` is the entry of its branch stack that is being counted.

@@ -60,10 +60,8 @@ impl Contexts {
         Cell([event.0.into(), mode.map_or(0, |mode| 1 + mode as u64)])
     }
 
-    /// The context, and its cells as they are stored.
-    pub(super) fn intern(&self, cells: &[Cell]) -> (ContextId, Arc<[Cell]>) {
-        let number = self.0.intern_with(cells, || cells.into(), |_| ());
-        (ContextId(number), self.0.get(number).clone())
+    pub(super) fn intern(&self, cells: &[Cell]) -> ContextId {
+        ContextId(self.0.intern_with(cells, || cells.into(), |_| ()))
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = ContextId> {

@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 use std::sync::{Mutex, PoisonError};
 
+use fastreport_parallel::worker_share;
 use fastreport_passes::pass2::{StackDelta, StackWalker};
 use fastreport_profile::Weight;
 use foldhash::HashMap;
@@ -115,7 +116,7 @@ pub(super) struct Local<'a> {
 impl<'a> Local<'a> {
     pub fn new(counts: &'a Counts<'a>) -> Self {
         let limit = if counts.layout.children { MAX_LOCAL_ROWS_WITH_CHILDREN } else { MAX_LOCAL_ROWS };
-        let most_rows = (ALL_LOCAL_ROWS / rayon::current_num_threads()).clamp(MIN_LOCAL_ROWS, limit);
+        let most_rows = worker_share(ALL_LOCAL_ROWS, MIN_LOCAL_ROWS..=limit);
         Self {
             counts,
             table: RowSet::default(),

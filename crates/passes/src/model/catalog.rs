@@ -131,7 +131,7 @@ impl Catalog {
             function.start = ObjectAddr::default();
             function.size = 0;
         }
-        let index = self.functions.intern_with(&function, || function.clone(), |_| OnceLock::new());
+        let index = self.functions.find(&function).unwrap_or_else(|| self.functions.add(function, |_| OnceLock::new()));
         FunctionId::from_index(index)
     }
 

@@ -11,7 +11,7 @@ use super::changes::{Change, ChangeKind};
 use super::chunk::{Chunk, RecordStream, clock_of};
 use super::deferred::DeferredLog;
 use super::findings::{Findings, KeptRecord};
-use super::registry::{Known, Registry, SPAN_SIGHTINGS, Sighting};
+use super::registry::{KnownTexts, Registry, SPAN_SIGHTINGS, Sighting};
 use crate::session::Session;
 
 /// About what keeping a record or a chunk takes, beside the record's own bytes.
@@ -25,7 +25,7 @@ pub(super) struct Collector<'a> {
     session: &'a Session,
     container: &'a Container,
     registry: &'a Registry<'a>,
-    known: Known,
+    known: KnownTexts,
     stream: &'a RecordStream,
     timed: bool,
     /// Whether any event's samples depend on earlier or later records.
@@ -57,7 +57,7 @@ impl<'a> Collector<'a> {
             session,
             container,
             registry,
-            known: Known::default(),
+            known: KnownTexts::default(),
             stream,
             timed: clock_of(container) == Clock::Nanoseconds,
             stateful: container.events.iter().any(stateful),
@@ -154,7 +154,7 @@ impl<'a> Collector<'a> {
             SideBand::Fork(change) => ChangeKind::Fork(change),
             SideBand::Comm(comm) => ChangeKind::Comm {
                 ids: comm.ids,
-                name: self.known.texts.get(comm.name, &self.session.catalog).id,
+                name: self.known.get(comm.name, &self.session.catalog).id,
                 exec: comm.exec,
             },
             SideBand::Exit(task) => {

@@ -59,13 +59,13 @@ impl ObjectKeys {
         ObjectId(Self::BUILT_IN + index)
     }
 
-    /// The reverse, for an object that has a key.
-    pub(super) fn index(object: ObjectId) -> u32 {
-        object.0 - Self::BUILT_IN
+    /// The reverse, unless the object is built in.
+    pub(super) fn index(object: ObjectId) -> Option<u32> {
+        object.0.checked_sub(Self::BUILT_IN)
     }
 
     pub fn get(&self, object: ObjectId) -> Option<&ObjectKey> {
-        self.0.get(object.0.checked_sub(Self::BUILT_IN)? as usize)
+        self.0.get(Self::index(object)? as usize)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (ObjectId, &ObjectKey)> {

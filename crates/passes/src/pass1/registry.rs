@@ -19,7 +19,7 @@ use super::object_key::{ObjectKey, ObjectKeys, ObjectKind, base_name, is_anonymo
 use crate::model::{Catalog, Interner, TextId};
 use crate::session::Session;
 
-/// How many texts, and how many objects, a worker remembers.
+/// How many texts a worker remembers.
 const MOST_KNOWN: usize = 1 << 10;
 
 /// Numbers the distinct things that are mapped. All threads of pass one share it.
@@ -53,7 +53,7 @@ impl<'a> Registry<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn mapping(&self, mmap: &Mmap<'_>, mode: CpuMode, known: &mut Known) -> Option<ChangeKind> {
+    pub(super) fn mapping(&self, mmap: &Mmap<'_>, mode: CpuMode, known: &mut KnownTexts) -> Option<ChangeKind> {
         let path = mmap.path;
         let pid = mmap.ids.pid;
         let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| path.starts_with(prefix.as_bytes()));
@@ -85,7 +85,7 @@ impl<'a> Registry<'a> {
             _ => (ObjectKind::File, MappingClass::File),
         };
         let writable = class == MappingClass::Anonymous && mmap.is_executable() && mmap.is_writable();
-        let text = known.texts.get(path, &self.session.catalog);
+        let text = known.get(path, &self.session.catalog);
         let mut key = ObjectKey { path: text.id, kind, build_id: None, inode: None, writable };
         match mmap.file {
             _ if matches!(kind, ObjectKind::Generated { .. }) => key.path = TextId::EMPTY,
@@ -103,7 +103,7 @@ impl<'a> Registry<'a> {
         let is_executable = mmap.is_executable();
         let object = match text.object {
             Some((latest, object)) if latest == key => object,
-            _ => text.object.insert((key, self.known_object(key, &mut known.objects))).1,
+            _ => text.object.insert((key, self.object(&key))).1,
         };
         Some(ChangeKind::Map(NewMapping { pid, span, offset, object, class, is_executable, is_inferred: false }))
     }
@@ -134,25 +134,12 @@ impl<'a> Registry<'a> {
     }
 
     #[inline(never)]
-    fn known_object(&self, key: ObjectKey, known: &mut HashMap<ObjectKey, ObjectId>) -> ObjectId {
-        if known.len() > MOST_KNOWN {
-            known.clear();
-        }
-        *known.entry(key).or_insert_with(|| self.object(&key))
-    }
-
     pub(super) fn object(&self, key: &ObjectKey) -> ObjectId {
         ObjectKeys::object(self.keys.intern(key))
     }
 }
 
-/// The numbers that one worker has been given lately, which spare it the locks that all share.
-#[derive(Default)]
-pub(super) struct Known {
-    pub texts: KnownTexts,
-    objects: HashMap<ObjectKey, ObjectId>,
-}
-
+/// The names that one worker has met lately.
 #[derive(Default)]
 pub(super) struct KnownTexts(HashMap<Vec<u8>, KnownText>);
 

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use fastreport_symbols::{Options, Reason, Store};
+use fastreport_symbols::{Object, Options, Reason, Store};
 use fastreport_units::ObjectAddr;
 
 use crate::elf_file::*;
@@ -42,6 +42,14 @@ fn options(folder: &Folder, urls: &str) -> Options {
     Options { debuginfod: Some(urls.into()), debuginfod_cache: Some(folder.path("downloads")), ..folder.options() }
 }
 
+/// A file that is read ahead may never be sampled, so nothing is fetched for it until its object is used.
+fn after_reading_ahead(folder: &Folder, name: &str, server: &Server) -> Arc<Object> {
+    let store = Store::new(options(folder, &server.url));
+    store.read_ahead(Arc::default(), folder.path(name).as_os_str().as_encoded_bytes(), None, true);
+    assert!(server.asked.lock().unwrap().is_empty());
+    store.object(&Arc::default(), file(folder.path(name), None))
+}
+
 #[test]
 fn a_download_and_an_absence_are_both_cached() {
     let folder = Folder::new();
@@ -67,11 +75,7 @@ fn a_stripped_program_gets_names_and_lines() {
     let resource = format!("/buildid/{}/debuginfo", id_of(&folder.path("app")));
     let server = serve(vec![(resource.clone(), fs::read(folder.path("app.debug")).unwrap())]);
     fs::remove_file(folder.path("app.debug")).unwrap();
-    // A file that is read ahead may never be sampled, so nothing is fetched for it. Nor does that keep its names away.
-    let store = Store::new(options(&folder, &server.url));
-    store.read_ahead(Arc::default(), folder.path("app").as_os_str().as_encoded_bytes(), None, true);
-    assert!(server.asked.lock().unwrap().is_empty());
-    let object = store.object(&Arc::default(), file(folder.path("app"), None));
+    let object = after_reading_ahead(&folder, "app", &server);
     let hidden = offset_of(&folder.path("full"), "hidden");
     assert_eq!((name(&object, hidden), object.source_frames(ObjectAddr(hidden))[0].line), ("hidden".into(), 4));
     assert_eq!(*server.asked.lock().unwrap(), [resource]);
@@ -88,10 +92,7 @@ fn dwarf_whose_supplement_is_on_a_server_is_not_read_ahead_without_it() {
     let resource = format!("/buildid/{}/debuginfo", id_of(&folder.path("common")));
     let server = serve(vec![(resource.clone(), fs::read(folder.path("common")).unwrap())]);
     fs::remove_file(folder.path("common")).unwrap();
-    let store = Store::new(options(&folder, &server.url));
-    store.read_ahead(Arc::default(), folder.path("full").as_os_str().as_encoded_bytes(), None, true);
-    assert!(server.asked.lock().unwrap().is_empty());
-    let object = store.object(&Arc::default(), file(folder.path("full"), None));
+    let object = after_reading_ahead(&folder, "full", &server);
     let frames = object.source_functions(ObjectAddr(offset_of(&folder.path("full"), "hidden")));
     assert_eq!(frames[0].function.as_deref(), Some(&b"hidden"[..]));
     assert_eq!(*server.asked.lock().unwrap(), [resource]);

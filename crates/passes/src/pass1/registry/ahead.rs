@@ -1,5 +1,6 @@
 //! Reading symbols while pass one goes on.
 
+use std::cell::LazyCell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread;
@@ -63,11 +64,11 @@ impl<'a> Registry<'a> {
     pub fn read_ahead(&self, changes: &Runs<Change>, sightings: Vec<Sighting>) {
         let Some(scout) = &self.ahead.scout else { return };
         let objects = scout.add(changes.iter(), sightings);
-        let keys = objects.into_iter().map(|object| self.keys.get(ObjectKeys::index(object)));
+        let keys = objects.into_iter().filter_map(ObjectKeys::index).map(|index| self.keys.get(index));
+        let factory = LazyCell::new(|| self.early_factory());
         for key in keys.filter(|key| key.kind == ObjectKind::File) {
-            let factory = self.early_factory();
             let build_id = factory.build_id(key);
-            let origin = factory.origin;
+            let origin = factory.origin.clone();
             let path = self.session.catalog.text(key.path).bytes().to_vec();
             let with_dwarf = self.session.options.read_ahead == ReadAhead::Inlines && self.has_stacks();
             let store = self.session.store.clone();
