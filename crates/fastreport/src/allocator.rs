@@ -14,6 +14,10 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 const TRIMMING_BYTES: usize = 40 << 20;
 /// Smaller blocks lie in glibc's heaps.
 const LEAST_MAPPED_BYTES: usize = 1 << 20;
+/// What each of those starts with, and keeps when it is free. Without it, a thread's heap grows a page at a time, each
+/// by a call that locks the whole address space.
+#[cfg(target_env = "gnu")]
+const HEAP_ROOM_BYTES: libc::c_int = 16 << 20;
 const LEAST_PAGE_BYTES: usize = 4 << 10;
 
 struct Allocator;
@@ -22,14 +26,13 @@ struct Allocator;
 static ALLOCATOR: Allocator = Allocator;
 
 /// Has glibc map each block of a megabyte by itself, so that it goes back to the system when it is freed. It would move
-/// them into its heaps once the first was freed. Each heap keeps a few free megabytes, which spares the next blocks
-/// their page faults. Call it before any thread is started.
+/// them into its heaps once the first was freed. Call it before any thread is started.
 pub fn configure() {
     #[cfg(target_env = "gnu")]
     // SAFETY: no other thread is in the allocator.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES as libc::c_int);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TOP_PAD, HEAP_ROOM_BYTES);
     }
 }
 
