@@ -87,9 +87,9 @@ impl<'a> Writer<'a> {
         2 * workers + 4
     }
 
-    /// The most merge jobs that may be started and not yet written.
+    /// The most merge jobs that may be started and not yet written. A unit has the text of about three.
     pub fn most_merges(workers: usize) -> usize {
-        2 * workers
+        4 * workers
     }
 
     /// Takes the jobs that are `done`, starts all that there is room for, and writes the next text if that is ready.
