@@ -67,6 +67,7 @@ impl<'a> Printer<'a> {
         let section = &table.sections[section_index];
         let mut printer =
             Self { report, table, style, section, section_index, columns: Vec::new(), ends_in_address: false };
+        let widest = printer.widest(columns);
         for (index, &column) in columns.iter().enumerate() {
             let given = style.widths.get(index).copied().filter(|&width| width > 0);
             let width = match column {
@@ -76,7 +77,7 @@ impl<'a> Printer<'a> {
                 }
                 Column::Measure(Measure::ChildrenLatency) => given.unwrap_or(7) * section.totals.len(),
                 Column::Measure(_) => given.unwrap_or(printer.heading(column).len().max(8)) * section.totals.len(),
-                Column::Key(key) => given.unwrap_or_else(|| printer.widest(key).max(column.heading().len())),
+                Column::Key(_) => given.unwrap_or(widest[index].max(column.heading().len())),
             };
             printer.columns.push((column, width, given.is_some()));
         }
@@ -89,19 +90,24 @@ impl<'a> Printer<'a> {
         printer
     }
 
-    fn widest(&self, key: &Key) -> usize {
-        let level = if self.table.spec.asked.hierarchy {
-            self.table.spec.keys().position(|own| own == key).unwrap_or(0)
-        } else {
-            0
-        };
-        let widest_of = |rows: &[Row]| {
+    /// For each of the `columns` that is a key's, its widest cell.
+    fn widest(&self, columns: &[&Column]) -> Vec<usize> {
+        let spec = &self.table.spec;
+        let level_of = |key: &Key| spec.keys().position(|own| own == key).filter(|_| spec.asked.hierarchy).unwrap_or(0);
+        let widest_in = |(level, rows): (usize, &[Row])| {
             let mut text = Vec::new();
-            let mut width_of =
-                |row| width(&mut text, self.table.value(level, row, key), &self.table.catalog, self.style.nanoseconds);
-            rows.chunk_by(Row::differs_only_in_address).map(|alike| width_of(&alike[0])).max().unwrap_or(0)
+            let distinct = Vec::from_iter(rows.chunk_by(Row::differs_only_in_address).map(|alike| &alike[0]));
+            let widest_of = |column: &&Column| {
+                let key = column.key().filter(|key| level_of(key) == level)?;
+                let values = distinct.iter().map(|row| self.table.value(level, row, key));
+                values.map(|value| width(&mut text, value, &self.table.catalog, self.style.nanoseconds)).max()
+            };
+            Vec::from_iter(columns.iter().map(widest_of))
         };
-        map_all(self.section.levels[level].rows.chunks(BLOCK), widest_of).into_iter().max().unwrap_or(0)
+        let levels = self.section.levels.iter().enumerate();
+        let blocks = levels.flat_map(|(level, rows)| rows.rows.chunks(BLOCK).map(move |block| (level, block)));
+        let widths = map_all(blocks, widest_in);
+        (0..columns.len()).map(|index| widths.iter().filter_map(|block| block[index]).max().unwrap_or(0)).collect()
     }
 
     fn heading(&self, column: &'a Column) -> &'a str {
