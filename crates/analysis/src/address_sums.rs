@@ -114,7 +114,8 @@ impl Counter<'_> {
         self.totals[event] += weight;
         let Some(function) = location.function else { return };
         let address = locator.object_address(location);
-        self.waiting.push(AddressSum { address, object: location.object, function, event: event as u32, weight });
+        let sum = AddressSum { address, object: location.object, function, event: event as u32, weight };
+        self.sums.prefetch(self.waiting.push_mut(sum));
         if self.waiting.len() == WAITING_SUMS {
             self.add_waiting();
         }

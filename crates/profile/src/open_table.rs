@@ -41,7 +41,10 @@ impl<T: Entry> OpenTable<T> {
 
     #[inline(always)]
     pub fn prefetch(&self, entry: &T) {
-        prefetch_index(&self.slots, self.home_of(entry));
+        // An entry can end in the next cache line, and the search often goes on.
+        let home = self.home_of(entry);
+        prefetch_index(&self.slots, home);
+        prefetch_index(&self.slots, home + 1);
     }
 
     /// The entry that has the key of `new`, which is added if there is none.
