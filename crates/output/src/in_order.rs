@@ -1,20 +1,30 @@
 //! Text that is made in parallel and written in order, in memory that does not depend on how long it is.
 
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, Scope};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
+use fastreport_parallel::worker_share;
 
-pub(crate) const BLOCK_BYTES: usize = 256 << 10;
+/// What the blocks that are being made may hold together, and the least and the most for each. Each block wakes the
+/// writer, which takes a core from a maker where there are few.
+const ALL_BLOCK_BYTES: usize = 4 << 20;
+const BLOCK_BYTES: RangeInclusive<usize> = 256 << 10..=768 << 10;
 /// What all parts together may hold, beyond a block each.
 const WAITING_BYTES: usize = 16 << 20;
 const MOST_THREADS: usize = 64;
 
+pub(crate) fn block_bytes() -> usize {
+    worker_share(ALL_BLOCK_BYTES, BLOCK_BYTES)
+}
+
 /// The text of one part, which is handed on a block at a time.
 pub(crate) struct Blocks<'a> {
     pub text: Vec<u8>,
+    block_bytes: usize,
     handed_on: u64,
     to: &'a mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>,
 }
@@ -23,9 +33,9 @@ impl Blocks<'_> {
     /// Hands the text on if there is enough of it. Positions in `text` then lose their meaning.
     #[inline]
     pub fn spill(&mut self) -> io::Result<()> {
-        if self.text.len() >= BLOCK_BYTES {
+        if self.text.len() >= self.block_bytes {
             self.hand_on()?;
-            self.text.reserve(BLOCK_BYTES + 1024);
+            self.text.reserve(self.block_bytes + 1024);
         }
         Ok(())
     }
@@ -58,8 +68,9 @@ fn write_on<T: Sync>(
     out: &mut dyn Write,
     make: impl Fn(&T, &mut Blocks<'_>) -> io::Result<()> + Sync,
 ) -> io::Result<()> {
+    let block_bytes = block_bytes();
     let make = |part: &T, to: &mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>| {
-        let mut blocks = Blocks { text: Vec::new(), handed_on: 0, to };
+        let mut blocks = Blocks { text: Vec::new(), block_bytes, handed_on: 0, to };
         make(part, &mut blocks)?;
         blocks.hand_on()
     };
@@ -68,7 +79,7 @@ fn write_on<T: Sync>(
         return parts.iter().try_for_each(|part| make(part, &mut |text| out.write_all(text).map(|()| text.clear())));
     }
     let (announce, announced) = bounded::<Receiver<Vec<u8>>>(2 * threads);
-    let blocks_each = (WAITING_BYTES / BLOCK_BYTES / (2 * threads)).max(1);
+    let blocks_each = (WAITING_BYTES / block_bytes / (2 * threads)).max(1);
     let stopped = AtomicBool::new(false);
     let unclaimed = Mutex::new(Some((parts.iter(), announce)));
     // Parts are announced as they are claimed, so the one that the writer waits for is always being made.

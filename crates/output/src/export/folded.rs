@@ -34,6 +34,7 @@ impl Folded {
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         // Each part makes about a block of text, and comes with the keys on the way to its first node.
+        let block_bytes = in_order::block_bytes();
         let mut parts = Vec::new();
         let mut path = Vec::new();
         let mut lengths = vec![0];
@@ -42,7 +43,7 @@ impl Folded {
             let callers = path[..first.depth as usize - 1].to_vec();
             let mut bytes = 0;
             let mut count = 0;
-            while let Some(node) = rest.get(count).filter(|_| bytes < in_order::BLOCK_BYTES) {
+            while let Some(node) = rest.get(count).filter(|_| bytes < block_bytes) {
                 let depth = node.depth as usize;
                 path.truncate(depth - 1);
                 path.push(node.key);
@@ -55,7 +56,7 @@ impl Folded {
             rest = &rest[count..];
         }
         in_order::write(&parts, out, |(callers, nodes), blocks| {
-            blocks.text.reserve(in_order::BLOCK_BYTES + in_order::BLOCK_BYTES / 8);
+            blocks.text.reserve(block_bytes + block_bytes / 8);
             let mut line = Vec::new();
             // Where the line ended at each depth of the current path.
             let mut ends = vec![0];
