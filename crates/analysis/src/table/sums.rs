@@ -39,7 +39,7 @@ pub(crate) struct Counts<'a> {
     hasher: RandomState,
     shards: Shards<RowSet>,
     /// Rows whose shards were in use when their worker finished. Workers finish together, and would queue.
-    late: Mutex<ShardRows>,
+    late: Mutex<Vec<ShardRows>>,
     totals: Mutex<HashMap<TotalKey, Totals>>,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Counts<'a> {
     }
 
     pub fn finish(mut self) -> (Vec<ShardRows>, HashMap<TotalKey, Totals>) {
-        for (key, sums) in self.late.into_inner().unwrap_or_else(PoisonError::into_inner) {
+        for (key, sums) in self.late.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().flatten() {
             let hash = self.hasher.hash_one(key);
             self.shards.get_mut(hash).add(hash as u32, key, sums);
         }
@@ -251,7 +251,7 @@ impl<'a> Local<'a> {
         let left = self.counts.shards.fill(&rows, |&(hash, _)| hash, wait, add);
         self.backlog = Vec::from_iter(left.into_iter().map(|(_, row)| *row));
         if last {
-            lock(&self.counts.late).append(&mut self.backlog);
+            lock(&self.counts.late).push(std::mem::take(&mut self.backlog));
         }
         self.table.clear();
         self.called.clear();

@@ -12,6 +12,9 @@ use fastreport_units::ObjectAddr;
 use super::interner::Interner;
 use super::text::Text;
 
+/// All workers meet the first thousands of functions at the same time.
+const SHARD_FUNCTIONS: usize = 100;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TextId(pub u32);
 
@@ -107,7 +110,7 @@ impl Catalog {
         let catalog = Self {
             texts: Interner::default(),
             modules: Interner::default(),
-            functions: Interner::default(),
+            functions: Interner::with_room(SHARD_FUNCTIONS),
             inline_stacks: Interner::default(),
             events: Interner::default(),
             merge_by_name,
