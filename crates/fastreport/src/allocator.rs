@@ -14,10 +14,11 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 const TRIMMING_BYTES: usize = 40 << 20;
 /// Smaller blocks lie in glibc's heaps.
 const LEAST_MAPPED_BYTES: usize = 1 << 20;
-/// What each of those starts with, and keeps when it is free. Without it, a thread's heap grows a page at a time, each
-/// by a call that locks the whole address space.
-#[cfg(target_env = "gnu")]
-const HEAP_ROOM_BYTES: libc::c_int = 16 << 20;
+/// What each of those starts with. A thread's heap would otherwise grow a page at a time, each by a call that locks the
+/// whole address space.
+const FIRST_HEAP_BYTES: usize = 16 << 20;
+/// What all heaps together keep of the pages that they have freed, which spares the next blocks their page faults.
+const KEPT_BYTES: usize = 32 << 20;
 const LEAST_PAGE_BYTES: usize = 4 << 10;
 
 struct Allocator;
@@ -32,7 +33,23 @@ pub fn configure() {
     // SAFETY: no other thread is in the allocator.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES as libc::c_int);
-        libc::mallopt(libc::M_TOP_PAD, HEAP_ROOM_BYTES);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
+    }
+    pad_heaps(FIRST_HEAP_BYTES);
+}
+
+/// Call it once so many `threads` have their heaps. One setting of glibc's decides both what a heap starts with and what
+/// it keeps.
+pub fn share_among(threads: usize) {
+    pad_heaps(FIRST_HEAP_BYTES.min(KEPT_BYTES / threads));
+}
+
+#[cfg_attr(not(target_env = "gnu"), expect(unused_variables))]
+fn pad_heaps(bytes: usize) {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it stores one word, and a thread that is in the allocator can use either value.
+    unsafe {
+        libc::mallopt(libc::M_TOP_PAD, bytes as libc::c_int);
     }
 }
 
