@@ -64,13 +64,14 @@ pub(super) fn trim_and_sort(spec: &TableSpec, layout: &Layout, catalog: &Catalog
 /// one for a row that has an address in place of a name.
 fn rank(rows: &mut [Row], by_symbol: bool, compare: impl Fn(&Row, &Row) -> Ordering + Sync) {
     let class = |row: &Row| (row.key.context, row.key.symbol.object_name());
-    let examples = |rows: &[Row]| {
+    let length = job_items(rows.len());
+    let examples_of = |rows: &[Row]| {
         let mut examples = HashMap::default();
         rows.iter().for_each(|row| _ = examples.entry(class(row)).or_insert_with(|| *row));
-        examples.into_values()
+        examples
     };
-    let length = job_items(rows.len());
-    let mut examples = Vec::from_iter(map_all(rows.chunks(length), examples).into_iter().flatten());
+    let examples = HashMap::from_iter(map_all(rows.chunks(length), examples_of).into_iter().flatten());
+    let mut examples = Vec::from_iter(examples.into_values());
     examples.par_sort_unstable_by(&compare);
     let runs = examples.chunk_by(|a, b| compare(a, b).is_eq()).zip(0..);
     let ranks: HashMap<_, u32> = runs.flat_map(|(run, rank)| run.iter().map(move |row| (class(row), rank))).collect();
