@@ -1,6 +1,6 @@
 //! Whether a file is still the one that an MMAP2 record describes.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use fastreport_units::RuntimeAddr;
 
+use super::shortage::alone_if_need_be;
 use crate::request::{Device, Inode};
 use crate::{bytes, host};
 
@@ -29,16 +30,18 @@ impl Verdict {
 }
 
 pub(super) fn compare(path: &Path, recorded: Inode, recorded_until: Option<SystemTime>) -> Verdict {
-    let Ok((status, file)) = bytes::open(path).and_then(|file| Ok((file.metadata()?, file))) else {
-        return Verdict::Elsewhere { same_number: false };
-    };
+    let compare = || bytes::open(path).and_then(|file| Ok(verdict(&file, &file.metadata()?, recorded, recorded_until)));
+    alone_if_need_be(compare).unwrap_or(Verdict::Elsewhere { same_number: false })
+}
+
+fn verdict(file: &File, status: &Metadata, recorded: Inode, recorded_until: Option<SystemTime>) -> Verdict {
     let device = recorded.device;
     let by_stat = (Device { major: libc::major(status.dev()), minor: libc::minor(status.dev()) }, status.ino());
     let mut views = vec![by_stat];
     // Btrfs and overlayfs, which have no device of their own, give `stat` other numbers than they
     // give a mapping. Our own mapping of the file shows what the recorder would have seen.
     if by_stat != (device, recorded.number) && by_stat.0.major == 0 {
-        views.extend(as_mapped(&file));
+        views.extend(as_mapped(file));
     }
     if !views.contains(&(device, recorded.number)) {
         let same_number = views.iter().any(|view| view.1 == recorded.number);
@@ -50,7 +53,7 @@ pub(super) fn compare(path: &Path, recorded: Inode, recorded_until: Option<Syste
     }
     // Records that perf makes up itself hold a generation of 0 or 1.
     if let Ok(recorded @ 2..) = u32::try_from(recorded.generation)
-        && generation(&file).is_some_and(|now| now != 0 && now != recorded)
+        && generation(file).is_some_and(|now| now != 0 && now != recorded)
     {
         return Verdict::Other("was replaced after the recording (its inode was reused)");
     }

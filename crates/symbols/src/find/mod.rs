@@ -14,6 +14,7 @@ pub(crate) mod module;
 pub(crate) mod program;
 mod running;
 mod shared;
+mod shortage;
 pub(crate) mod zipped;
 
 use std::path::{Component, Path, PathBuf};

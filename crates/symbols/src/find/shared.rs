@@ -8,6 +8,7 @@ use foldhash::HashSet;
 
 use super::archived::IndexTexts;
 use super::bundle::Bundle;
+use super::shortage::{alone_if_need_be, is_shortage};
 use crate::bytes::{self, FileVersion};
 use crate::dwarf::DebugInfo;
 use crate::elf::{self, Elf};
@@ -107,19 +108,16 @@ impl Shared {
     }
 }
 
-/// A lack of descriptors or memory says nothing of the file, and may have been another thread's. So each asker tries again.
+/// A lack of descriptors or memory says nothing of the file, so the next asker tries again.
 fn read_once<V: Clone>(memo: &FileMemo<V>, path: &Path, read: impl Fn(FileVersion) -> io::Result<V>) -> io::Result<V> {
     let key = FileVersion::at(path)?;
-    let is_shortage = |outcome: &Result<V, Arc<io::Error>>| {
-        let code = outcome.as_ref().err().and_then(|error| error.raw_os_error());
-        matches!(code, Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
-    };
-    let mut outcome = memo.get(key, || read(key).map_err(Arc::new));
-    if is_shortage(&outcome) {
-        memo.forget_if(key, is_shortage);
-        outcome = memo.get(key, || read(key).map_err(Arc::new));
-    }
-    outcome.map_err(|error| io::Error::new(error.kind(), error))
+    let outcome = memo.get(key, || alone_if_need_be(|| read(key)).map_err(Arc::new));
+    outcome.map_err(|error| {
+        if is_shortage(&error) {
+            memo.forget_if(key, |known| known.as_ref().is_err_and(|error| is_shortage(error)));
+        }
+        io::Error::new(error.kind(), error)
+    })
 }
 
 #[test]
