@@ -44,12 +44,13 @@ pub fn share_among(threads: usize) {
     pad_heaps(FIRST_HEAP_BYTES.min(KEPT_BYTES / threads));
 }
 
+/// Not under `ulimit -d`, which counts pages that are never touched.
 #[cfg_attr(not(target_env = "gnu"), expect(unused_variables))]
 fn pad_heaps(bytes: usize) {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it stores one word, and a thread that is in the allocator can use either value.
-    unsafe {
-        libc::mallopt(libc::M_TOP_PAD, bytes as libc::c_int);
+    if rustix::process::getrlimit(rustix::process::Resource::Data).current.is_none() {
+        // SAFETY: it stores one word, and a thread that is in the allocator can use either value.
+        unsafe { libc::mallopt(libc::M_TOP_PAD, bytes as libc::c_int) };
     }
 }
 

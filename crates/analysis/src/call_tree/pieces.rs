@@ -87,9 +87,9 @@ enum Overflow {
     Packed(Packed),
     Heavy {
         paths: HeavyPaths,
-        /// Serves every block. A new one for each would leave holes in the heap that are as large together as all else.
-        block: Box<Trie>,
-        is_used: bool,
+        /// Made for the first block, it serves them all. A new one for each would leave holes in the heap that are as
+        /// large together as all else.
+        block: Option<Box<Trie>>,
     },
 }
 
@@ -106,10 +106,7 @@ impl Pieces {
         // Packing needs no further reading, so it begins sooner.
         let most_bytes = if paths.is_some() { most_bytes } else { most_bytes / 2 };
         let overflow = match paths {
-            Some(paths) => {
-                let block = Box::new(Trie::with_room(paths.slots(), most_bytes / 2));
-                Overflow::Heavy { is_used: paths.round == Round::Weigh, paths, block }
-            }
+            Some(paths) => Overflow::Heavy { paths, block: None },
             None => Overflow::Packed(Packed::default()),
         };
         Self {
@@ -195,7 +192,7 @@ impl Pieces {
                 drop(sets);
                 Collected::Whole(packed.into_trie(slots, tokens))
             }
-            Overflow::Heavy { mut paths, block, .. } => {
+            Overflow::Heavy { mut paths, block } => {
                 drop(block);
                 if std::mem::replace(&mut paths.round, Round::Weigh) == Round::Weigh {
                     return Collected::Whole(paths.into_trie());
@@ -212,18 +209,16 @@ impl Overflow {
     fn is_used(&self) -> bool {
         match self {
             Self::Packed(packed) => packed.bytes() > 0,
-            Self::Heavy { is_used, .. } => *is_used,
+            Self::Heavy { paths, block } => block.is_some() || paths.round == Round::Weigh,
         }
     }
 
     fn take(&mut self, mut pieces: &[SortedPiece<'_>], most_bytes: usize, tokens: &Interner<Token>) {
-        let (paths, trie) = match self {
+        let (paths, block) = match self {
             Self::Packed(packed) => return packed.merge(pieces),
-            Self::Heavy { paths, block, is_used } => {
-                *is_used = true;
-                (paths, block)
-            }
+            Self::Heavy { paths, block } => (paths, block),
         };
+        let trie = block.get_or_insert_with(|| Trie::with_room(paths.slots(), most_bytes / 2).into());
         while !pieces.is_empty() {
             let sizes =
                 pieces.iter().scan(0, |bytes, piece| Some(std::mem::replace(bytes, *bytes + piece.trie_bytes())));

@@ -17,7 +17,7 @@ use fastreport_testkit::recording::{Recording, Shape};
 use serde_json::{Value, json};
 
 use crate::export::{fails, json_of, periods, run_in};
-use crate::support::{Folder, isolated, stdout};
+use crate::support::{Folder, fastreport_after, stdout};
 
 /// Writes a recording to `in/NAME`.
 fn add(folder: &Folder, name: impl AsRef<Path>, seed: u64, shape: Shape) -> PathBuf {
@@ -193,8 +193,7 @@ fn no_input_in_any_format_stops_the_rest() {
 #[test]
 fn a_full_disk_is_not_blamed_on_an_input() {
     let folder = night(1);
-    let mut command = isolated("sh");
-    command.args(["-c", "ulimit -f 16 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_fastreport")]);
+    let mut command = fastreport_after("ulimit -f 16");
     command.current_dir(folder.path()).args("batch in -o out --format html --symfs .".split(' '));
     fails(&mut command, 1, "report.html: File too large");
     assert_eq!(parse(&folder, "out/index.json")["complete"], false);

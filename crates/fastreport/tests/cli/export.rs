@@ -10,7 +10,7 @@ use fastreport_testkit::recording::{Recording, Shape};
 use fastreport_testkit::records::{Event, field, marker};
 use serde_json::{Value, json};
 
-use crate::support::{Folder, fastreport, stderr, stdout};
+use crate::support::{Folder, fastreport, fastreport_after, stderr, stdout};
 
 const AT: u64 = 0x5500_0000_1000;
 /// The functions of `/bin/app`. All but the first would break some format that did not escape them.
@@ -214,9 +214,8 @@ fn a_failed_write_is_an_error_and_leaves_the_old_file() {
         fails(&mut run_in(&folder, &format!("--format {format} -o /dev/full")), 1, "No space left");
     }
     fs::write(folder.path().join("a.html"), "old").unwrap();
-    let mut limited = crate::support::isolated("sh");
-    limited.args(["-c", "trap '' XFSZ; ulimit -f 4; exec \"$0\" -o a.html", env!("CARGO_BIN_EXE_fastreport")]);
-    fails(limited.current_dir(folder.path()), 1, "a.html: File too large");
+    let mut limited = fastreport_after("trap '' XFSZ; ulimit -f 4");
+    fails(limited.args(["-o", "a.html"]).current_dir(folder.path()), 1, "a.html: File too large");
     assert_eq!(fs::read_to_string(folder.path().join("a.html")).unwrap(), "old");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 3, "a draft was left behind");
 }

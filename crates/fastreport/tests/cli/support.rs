@@ -22,6 +22,13 @@ pub fn fastreport() -> Command {
     isolated(env!("CARGO_BIN_EXE_fastreport"))
 }
 
+/// fastreport, in a shell that has first run `setup`.
+pub fn fastreport_after(setup: &str) -> Command {
+    let mut command = isolated("sh");
+    command.args(["-c", &format!("{setup} && exec \"$@\""), "sh", env!("CARGO_BIN_EXE_fastreport")]);
+    command
+}
+
 /// The perf to compare with: `$PERF`, or else the one on the `PATH`. Without one the test is skipped.
 pub fn perf() -> Option<Command> {
     std::env::var_os("PERF").map(PathBuf::from).or_else(|| find_program("perf")).map(isolated)

@@ -10,7 +10,7 @@ use fastreport_testkit::recording::{Recording, Shape};
 use fastreport_testkit::records::field;
 use fastreport_testkit::{find_program, stress};
 
-use crate::support::{Folder, counts, expect, fastreport, isolated, perf, stderr, stdout};
+use crate::support::{Folder, counts, expect, fastreport, fastreport_after, isolated, perf, stderr, stdout};
 
 fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
@@ -182,6 +182,16 @@ fn names_cannot_drive_the_terminal() {
     }
 }
 
+/// `ulimit -d` counts room that is never touched.
+#[test]
+fn a_small_report_with_call_graphs_reserves_little() {
+    let (folder, mut recording) = (Folder::new(), Recording::default());
+    recording.rename((7, 7), "app").sample_with((7, 7), 0x10, |sample| sample.callchain = vec![0x10, 0x20]);
+    let path = recording.write(folder.path(), Shape::File);
+    let report = stdout(fastreport_after("ulimit -d 40000").arg("-j2").arg(path));
+    assert!(report.contains("---0x20"), "{report}");
+}
+
 /// Each would take gigabytes or hours if a fork copied mappings or a lookup went through them one by one.
 #[test]
 fn many_forks_and_mappings_fit_in_100_mb() {
@@ -190,15 +200,8 @@ fn many_forks_and_mappings_fit_in_100_mb() {
     for (recording, samples) in
         [(stress::forks(20_000, 2_000), 20_000), (stress::chain(50_000), 50_000), (stress::mappings(50_000), 50_000)]
     {
-        let mut limited = isolated("sh");
-        limited.args([
-            "-c",
-            "ulimit -d 100000 && exec \"$@\"",
-            "sh",
-            env!("CARGO_BIN_EXE_fastreport"),
-            "-j2",
-            "--symfs",
-        ]);
+        let mut limited = fastreport_after("ulimit -d 100000");
+        limited.args(["-j2", "--symfs"]);
         limited.arg(folder.path()).arg(recording.write(folder.path(), Shape::Directory(2)));
         assert_eq!(counts(&mut limited, "comm,sym"), expect(&[("stress [.] libstress_0", samples)]));
     }

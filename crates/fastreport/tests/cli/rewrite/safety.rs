@@ -12,7 +12,7 @@ use rustix::fs::OFlags;
 
 use super::{AT, FORMS, MAIN, folder, ours, rewrite, shell};
 use crate::signals::{signal, stop};
-use crate::support::{Folder, counts, expect, fastreport, isolated, stderr, stdout};
+use crate::support::{Folder, counts, expect, fastreport, fastreport_after, isolated, stderr, stdout};
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let mut files = BTreeMap::new();
@@ -27,13 +27,6 @@ fn busy(folder: &Folder, samples: u32, files: u32) -> PathBuf {
     let mut recording = shell();
     (0..samples).for_each(|step| _ = recording.on(step % files).sample(MAIN, AT + u64::from(step * 37 % 1000)));
     recording.write(folder.path(), Shape::Directory(files))
-}
-
-/// fastreport, in a shell that has first run `setup`.
-fn after(setup: &str) -> Command {
-    let mut command = isolated("sh");
-    command.args(["-c", &format!("{setup} && exec \"$@\""), "sh", env!("CARGO_BIN_EXE_fastreport")]);
-    command
 }
 
 #[test]
@@ -84,7 +77,7 @@ fn running_out_of_room_is_an_error_that_leaves_nothing() {
     let input = busy(&folder, 5000, 2);
     let before = contents(folder.path());
     for flags in FORMS {
-        let output = after("ulimit -f 4")
+        let output = fastreport_after("ulimit -f 4")
             .arg("rewrite")
             .arg(&input)
             .arg("-o")
@@ -171,6 +164,6 @@ fn what_a_killed_run_leaves_is_removed_by_the_next_and_a_live_draft_is_not() {
 fn a_split_recording_may_have_more_files_than_descriptors() {
     let folder = folder();
     let (input, copy) = (busy(&folder, 300, 300), folder.path().join("copy"));
-    stdout(after("ulimit -n 200").args(["rewrite", "--split", "-z"]).arg(&input).arg("-o").arg(&copy));
-    assert_eq!(counts(after("ulimit -n 200").arg(&copy), "comm"), expect(&[("sh", 300)]));
+    stdout(fastreport_after("ulimit -n 200").args(["rewrite", "--split", "-z"]).arg(&input).arg("-o").arg(&copy));
+    assert_eq!(counts(fastreport_after("ulimit -n 200").arg(&copy), "comm"), expect(&[("sh", 300)]));
 }
