@@ -12,13 +12,12 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Before so large a block is taken, glibc's heaps give back their free pages. One small block can pin many megabytes.
 #[cfg(target_env = "gnu")]
 const TRIMMING_BYTES: usize = 40 << 20;
-/// Smaller blocks lie in glibc's heaps.
-const LEAST_MAPPED_BYTES: usize = 1 << 20;
-/// What each of those starts with. A thread's heap would otherwise grow a page at a time, each by a call that locks the
-/// whole address space.
-const FIRST_HEAP_BYTES: usize = 16 << 20;
-/// What all heaps together keep of the pages that they have freed, which spares the next blocks their page faults.
-const KEPT_BYTES: usize = 32 << 20;
+/// Smaller blocks lie in glibc's heaps, and so do larger ones that fit into a heap's free room.
+#[cfg(target_env = "gnu")]
+const LEAST_MAPPED_BYTES: libc::c_int = 1 << 20;
+/// The free room that each thread's heap starts with, and keeps.
+#[cfg(target_env = "gnu")]
+const HEAP_ROOM_BYTES: libc::c_int = 4 << 20;
 const LEAST_PAGE_BYTES: usize = 4 << 10;
 
 struct Allocator;
@@ -26,31 +25,19 @@ struct Allocator;
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
 
-/// Has glibc map each block of a megabyte by itself, so that it goes back to the system when it is freed. It would move
-/// them into its heaps once the first was freed. Call it before any thread is started.
+/// Fixes the size from which glibc maps a block by itself, so that it goes back to the system when it is freed. glibc
+/// would raise that size once the first was freed. Call it before any thread is started.
 pub fn configure() {
     #[cfg(target_env = "gnu")]
     // SAFETY: no other thread is in the allocator.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES as libc::c_int);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 4 << 20);
-    }
-    pad_heaps(FIRST_HEAP_BYTES);
-}
-
-/// Call it once so many `threads` have their heaps. One setting of glibc's decides both what a heap starts with and what
-/// it keeps.
-pub fn share_among(threads: usize) {
-    pad_heaps(FIRST_HEAP_BYTES.min(KEPT_BYTES / threads));
-}
-
-/// Not under `ulimit -d`, which counts pages that are never touched.
-#[cfg_attr(not(target_env = "gnu"), expect(unused_variables))]
-fn pad_heaps(bytes: usize) {
-    #[cfg(target_env = "gnu")]
-    if rustix::process::getrlimit(rustix::process::Resource::Data).current.is_none() {
-        // SAFETY: it stores one word, and a thread that is in the allocator can use either value.
-        unsafe { libc::mallopt(libc::M_TOP_PAD, bytes as libc::c_int) };
+        libc::mallopt(libc::M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, HEAP_ROOM_BYTES);
+        // A heap without room grows a page at a time, each by a call that locks the whole address space. But
+        // `ulimit -d` counts room that is never touched.
+        if rustix::process::getrlimit(rustix::process::Resource::Data).current.is_none() {
+            libc::mallopt(libc::M_TOP_PAD, HEAP_ROOM_BYTES);
+        }
     }
 }
 
@@ -85,7 +72,7 @@ unsafe impl GlobalAlloc for Allocator {
         checked(unsafe {
             if is_large(layout.size().max(size), layout.align()) {
                 resize_large(block, layout, size)
-            } else if layout.size() < size.min(LEAST_MAPPED_BYTES) {
+            } else if layout.size() < size {
                 // glibc would grow it in the heap that it came from, and copy it under that heap's lock. All shards of
                 // a table start in one.
                 copy(block, layout, size)
