@@ -3,17 +3,23 @@
 use std::io;
 use std::sync::RwLock;
 
-/// Other threads may hold the last descriptors. Then `read` waits until they are done, and has another go.
-/// It must not come here itself.
+/// Those who are reading through [`alone_if_need_be`].
+static READERS: RwLock<()> = RwLock::new(());
+
+/// Its other callers may hold the last descriptors. Then it waits until they are done, and calls `read` again.
+/// `read` must not call this function, or it can deadlock.
 pub(super) fn alone_if_need_be<V>(read: impl Fn() -> io::Result<V>) -> io::Result<V> {
-    static READERS: RwLock<()> = RwLock::new(());
-    let beside_others = READERS.read();
+    read_among(&READERS, read)
+}
+
+fn read_among<V>(readers: &RwLock<()>, read: impl Fn() -> io::Result<V>) -> io::Result<V> {
+    let beside_others = readers.read();
     let outcome = read();
     drop(beside_others);
     if !outcome.as_ref().is_err_and(is_shortage) {
         return outcome;
     }
-    let _alone = READERS.write();
+    let _alone = readers.write();
     read()
 }
 
@@ -23,11 +29,12 @@ pub(super) fn is_shortage(error: &io::Error) -> bool {
 
 #[test]
 fn threads_that_have_one_descriptor_between_them_all_get_to_read() {
+    let readers = RwLock::new(());
     let descriptor = std::sync::Mutex::new(());
     let all_have_tried = std::sync::Barrier::new(4);
     let reader = || {
         let first_try = std::sync::Once::new();
-        alone_if_need_be(|| {
+        read_among(&readers, || {
             let open = descriptor.try_lock();
             first_try.call_once(|| _ = all_have_tried.wait());
             open.map(drop).map_err(|_| io::Error::from_raw_os_error(libc::EMFILE))
