@@ -12,9 +12,6 @@ use fastreport_units::ObjectAddr;
 use super::interner::Interner;
 use super::text::Text;
 
-/// All workers meet the first thousands of functions at the same time.
-const SHARD_FUNCTIONS: usize = 100;
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TextId(pub u32);
 
@@ -110,7 +107,7 @@ impl Catalog {
         let catalog = Self {
             texts: Interner::default(),
             modules: Interner::default(),
-            functions: Interner::with_room(SHARD_FUNCTIONS),
+            functions: Interner::default(),
             inline_stacks: Interner::default(),
             events: Interner::default(),
             merge_by_name,
@@ -119,6 +116,12 @@ impl Catalog {
         let unknown = catalog.add_text(b"[unknown]");
         catalog.add_module(Module { name: unknown, path: unknown, build_id: None });
         catalog
+    }
+
+    /// The same for a recording that has all workers to itself. They meet its first thousands of functions at once.
+    pub(crate) fn for_all_workers(merge_by_name: bool) -> Self {
+        const FUNCTIONS_IN_A_SHARD: usize = 100;
+        Self { functions: Interner::with_room(FUNCTIONS_IN_A_SHARD), ..Self::new(merge_by_name) }
     }
 
     pub fn add_text(&self, bytes: &[u8]) -> TextId {
