@@ -59,13 +59,11 @@ impl Entry for AddressSum {
     }
 }
 
-#[inline(never)]
+/// Their places in the table should have been fetched ahead.
+#[inline(always)]
 fn add_all(table: &mut OpenTable<AddressSum>, sums: &[AddressSum]) {
-    for sums in sums.chunks(WAITING_SUMS) {
-        sums.iter().for_each(|sum| table.prefetch(sum));
-        for &sum in sums {
-            table.find_or_add(AddressSum { weight: Weight::default(), ..sum }).weight += sum.weight;
-        }
+    for &sum in sums {
+        table.find_or_add(AddressSum { weight: Weight::default(), ..sum }).weight += sum.weight;
     }
 }
 
@@ -134,7 +132,13 @@ impl Counter<'_> {
         let AddressSums { hasher, shards, .. } = self.shared;
         let mut sums = Vec::with_capacity(self.sums.len());
         self.sums.drain(|sum| sums.push(sum));
-        shards.fill(&sums, |sum| hasher.hash_one(sum.function), true, add_all);
+        let add = |shard: &mut OpenTable<AddressSum>, sums: &[AddressSum]| {
+            for sums in sums.chunks(WAITING_SUMS) {
+                sums.iter().for_each(|sum| shard.prefetch(sum));
+                add_all(shard, sums);
+            }
+        };
+        shards.fill(&sums, |sum| hasher.hash_one(sum.function), true, add);
     }
 }
 
