@@ -12,7 +12,7 @@ use fastreport_testkit::recording::{Compression, Recording, Shape};
 use fastreport_testkit::records::{Body, Event, field, marker};
 use fastreport_testkit::{Dice, machine};
 
-use crate::support::{Folder, fastreport, isolated, stderr, stdout};
+use crate::support::{Folder, fastreport, fastreport_after, stderr, stdout};
 
 pub const AT: u64 = 0x5500_0000_1000;
 
@@ -277,11 +277,9 @@ fn missing_files_are_named_and_fifos_are_never_opened() {
     assert_eq!(survivors(&folder, &path, &[]).1.lines().count(), 17);
 }
 
-/// Runs a command under a shell's `ulimit`.
+/// Runs a command of fastreport's under a shell's `ulimit`.
 pub fn limited(limit: &str, command: &Command) -> Output {
-    let mut shell = isolated("sh");
-    shell.args(["-c", &format!("ulimit {limit}; exec \"$@\""), "sh"]).arg(command.get_program());
-    shell.args(command.get_args()).output().unwrap()
+    fastreport_after(&format!("ulimit {limit}")).args(command.get_args()).output().unwrap()
 }
 
 #[test]

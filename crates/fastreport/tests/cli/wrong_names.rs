@@ -15,6 +15,10 @@ __asm__(".text\n.type never_called,@function\nnever_called: .skip 40000, 0x90\n.
 int main(void) { return 0; }
 "#;
 
+/// Its code gets pages of its own.
+const LIBRARY: [&str; 4] =
+    ["-shared", "-fPIC", "-fno-toplevel-reorder", "-Wl,--build-id,-z,separate-code,-z,max-page-size=4096"];
+
 fn report(folder: &Folder, recording: &Recording) -> std::process::Command {
     let mut command = fastreport();
     command.arg("report").arg(recording.write(folder.path(), Shape::File));
@@ -56,24 +60,21 @@ fn a_program_that_patchelf_moved_is_named_from_the_unpatched_build() {
 #[test]
 fn a_library_is_not_refused_for_anonymous_code_that_adjoins_it() {
     let folder = Folder::new();
-    let flags = ["-shared", "-fPIC", "-fno-toplevel-reorder", "-Wl,--build-id,-z,separate-code,-z,max-page-size=4096"];
-    let source = format!("__asm__(\".text; .skip 8192\");\n{PROGRAM}");
-    let Some(path) = folder.compile("gcc", "lib", &source, &flags) else { return };
+    let Some(path) = folder.compile("gcc", "lib", PROGRAM, &LIBRARY) else { return };
     let library = Binary::load(&path, CODE);
     let Map { span, offset, .. } = library.map();
     let mut r = Recording::default();
     r.at(0).rename((1, 1), "app");
     Map { span: span.start + PAGE..span.end, offset: offset + PAGE, ..library.map_by_build_id() }.add(&mut r, 1);
     Map::code(span.end..span.end + PAGE, "//anon").add(&mut r, 1);
-    run_at(r.at(5000), 1, &[(library.at("really_ran"), 3)]);
-    assert_eq!(symbols(&mut report(&folder, &r)), expect(&[("really_ran", 3)]));
+    run_at(r.at(5000), 1, &[(library.at("never_called") + 2 * PAGE, 3)]);
+    assert_eq!(symbols(&mut report(&folder, &r)), expect(&[("never_called", 3)]));
 }
 
 #[test]
 fn a_library_whose_code_was_at_another_offset_is_refused() {
     let folder = Folder::new();
-    let flags = ["-shared", "-fPIC", "-fno-toplevel-reorder", "-Wl,--build-id,-z,separate-code,-z,max-page-size=4096"];
-    let Some(path) = folder.compile("gcc", "lib", PROGRAM, &flags) else { return };
+    let Some(path) = folder.compile("gcc", "lib", PROGRAM, &LIBRARY) else { return };
     let library = Binary::load(&path, CODE);
     let map = library.map_by_build_id();
     let r = running(&Map { offset: map.offset + PAGE, ..map }, library.at("really_ran"));

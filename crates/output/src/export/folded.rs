@@ -104,4 +104,22 @@ mod tests {
         let texts = ["f([u8; 8])", "a\nb", "tid 12", " ", "# x", "int f(a, b)"].map(super::frame_text);
         assert_eq!(texts, ["f([u8: 8])", "a\\x0ab", "tid_12", "[unknown]", "#_x", "int f(a, b)"]);
     }
+
+    #[test]
+    fn a_part_that_starts_deep_in_the_tree_has_its_callers() {
+        use fastreport_profile::CallNode;
+
+        use super::*;
+
+        // A few lines fill a part.
+        let names = Vec::from_iter(["a", "b", "c", "d"].map(|letter| letter.repeat(in_order::block_bytes() / 5)));
+        let paths: [&[u32]; 8] = [&[], &[0], &[0, 1], &[0, 1, 2], &[0, 1, 3], &[0, 2], &[1], &[1, 3]];
+        let own = Weight { samples: 1, period: 7 };
+        let node = |path: &[u32]| CallNode { key: path.last().copied().unwrap_or(0), depth: path.len() as u32, own };
+        let line = |path: &&[u32]| Vec::from_iter(path.iter().map(|&key| &*names[key as usize])).join(";") + " 7\n";
+        let expected = String::from_iter(paths[1..].iter().map(line));
+        let mut out = Vec::new();
+        Folded { tree: CallTree { nodes: paths.map(node).into() }, names }.write(&mut out).unwrap();
+        assert!(out == expected.as_bytes());
+    }
 }
