@@ -14,7 +14,7 @@ use crate::pass2::units::{Job, Unit};
 
 /// A merge job looks into every open unit, so it waits for about this much text from each, within these bounds.
 const BYTES_PER_SLICE: usize = 4 << 10;
-const MERGE_BYTES: std::ops::RangeInclusive<usize> = (128 << 10)..=(512 << 10);
+const MERGE_BYTES: std::ops::RangeInclusive<usize> = (128 << 10)..=(1 << 20);
 /// The writer looks into every open unit too, and others may be waiting for it. So it cuts a portion for each so many
 /// workers at once.
 const WORKERS_PER_PORTION: usize = 4;
@@ -87,10 +87,9 @@ impl<'a> Writer<'a> {
         2 * workers + 4
     }
 
-    /// The most merge jobs that may be started and not yet written. They mostly hold less text than units, so there
-    /// are more of them.
+    /// The most merge jobs that may be started and not yet written.
     pub fn most_merges(workers: usize) -> usize {
-        4 * workers
+        2 * workers
     }
 
     /// Takes the jobs that are `done`, starts all that there is room for, and writes the next text if that is ready.
