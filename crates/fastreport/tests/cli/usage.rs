@@ -185,7 +185,8 @@ fn names_cannot_drive_the_terminal() {
 /// `ulimit -d` counts room that is never touched.
 #[test]
 fn a_small_report_with_call_graphs_reserves_little() {
-    let (folder, mut recording) = (Folder::new(), Recording::default());
+    let folder = Folder::new();
+    let mut recording = Recording::default();
     recording.rename((7, 7), "app").sample_with((7, 7), 0x10, |sample| sample.callchain = vec![0x10, 0x20]);
     let path = recording.write(folder.path(), Shape::File);
     let report = stdout(fastreport_after("ulimit -d 40000").arg("-j2").arg(path));
