@@ -3,13 +3,13 @@
 use std::cmp::Ordering;
 
 use fastreport_parallel::{job_items, map_all};
-use fastreport_passes::model::Catalog;
+use fastreport_passes::model::{Catalog, TextId};
 use fastreport_profile::Weight;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
 use super::key::{Column, Key, Measure};
-use super::layout::Layout;
+use super::layout::{ContextId, Layout};
 use super::order::Order;
 use super::rows::{Row, Rows};
 use super::spec::TableSpec;
@@ -63,18 +63,24 @@ pub(super) fn trim_and_sort(spec: &TableSpec, layout: &Layout, catalog: &Catalog
 /// Ranks rows by an order that depends only on their context and object. Ranks are even, except that `by_symbol` adds
 /// one for a row that has an address in place of a name.
 fn rank(rows: &mut [Row], by_symbol: bool, compare: impl Fn(&Row, &Row) -> Ordering + Sync) {
-    let class = |row: &Row| (row.key.context, row.key.symbol.object_name());
     let length = job_items(rows.len());
-    let examples_of = |rows: &[Row]| {
-        let mut examples = HashMap::default();
-        rows.iter().for_each(|row| _ = examples.entry(class(row)).or_insert_with(|| *row));
-        examples
-    };
     let examples = HashMap::from_iter(map_all(rows.chunks(length), examples_of).into_iter().flatten());
     let mut examples = Vec::from_iter(examples.into_values());
-    examples.par_sort_unstable_by(&compare);
+    examples.par_sort_unstable_by(|a, b| compare(a, b));
     let runs = examples.chunk_by(|a, b| compare(a, b).is_eq()).zip(0..);
     let ranks: HashMap<_, u32> = runs.flat_map(|(run, rank)| run.iter().map(move |row| (class(row), rank))).collect();
     let rank = |row: &mut Row| row.rank = 2 * ranks[&class(row)] + u32::from(by_symbol && !row.key.symbol.is_named());
     map_all(rows.chunks_mut(length), |rows| rows.iter_mut().for_each(rank));
+}
+
+#[inline(always)]
+fn class(row: &Row) -> (ContextId, TextId) {
+    (row.key.context, row.key.symbol.object_name())
+}
+
+/// One row of each class.
+fn examples_of(rows: &[Row]) -> HashMap<(ContextId, TextId), &Row> {
+    let mut examples = HashMap::default();
+    rows.iter().for_each(|row| _ = examples.entry(class(row)).or_insert(row));
+    examples
 }
