@@ -5,6 +5,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::out_of_memory;
 
@@ -19,6 +20,12 @@ const LEAST_MAPPED_BYTES: libc::c_int = 1 << 20;
 #[cfg(target_env = "gnu")]
 const HEAP_ROOM_BYTES: libc::c_int = 4 << 20;
 const LEAST_PAGE_BYTES: usize = 4 << 10;
+
+/// A block gets huge pages if it has this much for each worker, or if it has that much in all.
+const HUGE_BYTES_PER_WORKER: usize = 1 << 20;
+const ALWAYS_HUGE_BYTES: usize = 32 << 20;
+
+static LEAST_HUGE_BYTES: AtomicUsize = AtomicUsize::new(HUGE_PAGE_BYTES);
 
 struct Allocator;
 
@@ -39,6 +46,11 @@ pub fn configure() {
             libc::mallopt(libc::M_TOP_PAD, HEAP_ROOM_BYTES);
         }
     }
+}
+
+/// Many workers take the small pages of a block side by side, but would all wait for the same huge one to be cleared.
+pub fn expect_workers(workers: usize) {
+    LEAST_HUGE_BYTES.store(ALWAYS_HUGE_BYTES.min(workers * HUGE_BYTES_PER_WORKER), Relaxed);
 }
 
 fn is_large(size: usize, align: usize) -> bool {
@@ -111,13 +123,9 @@ fn map(size: usize) -> *mut u8 {
         unsafe { libc::malloc_trim(0) };
     }
     let access = libc::PROT_READ | libc::PROT_WRITE;
-    // SAFETY: the mapping is new, and the advice changes nothing that the program can see.
+    // SAFETY: the mapping is new.
     unsafe {
-        aligned(size, |room| {
-            let block = libc::mmap(ptr::null_mut(), room, access, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
-            libc::madvise(block, room, libc::MADV_HUGEPAGE);
-            block
-        })
+        aligned(size, |room| libc::mmap(ptr::null_mut(), room, access, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0))
     }
 }
 
@@ -160,8 +168,14 @@ unsafe fn aligned(size: usize, map: impl FnOnce(usize) -> *mut libc::c_void) -> 
     if block == libc::MAP_FAILED {
         return ptr::null_mut();
     }
-    // SAFETY: it shrinks in place, by bytes that are not part of the block.
-    unsafe { libc::mremap(block, room, size, 0) };
+    // SAFETY: it shrinks in place, by bytes that are not part of the block. The advice changes nothing that the program
+    // can see.
+    unsafe {
+        libc::mremap(block, room, size, 0);
+        if size >= LEAST_HUGE_BYTES.load(Relaxed) {
+            libc::madvise(block, size, libc::MADV_HUGEPAGE);
+        }
+    }
     block.cast()
 }
 

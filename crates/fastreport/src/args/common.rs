@@ -17,7 +17,7 @@ use regex::bytes::Regex;
 use super::values::{self, Times};
 use super::view::{self, ViewArgs};
 use crate::failure::Failure;
-use crate::{perf_config, pool};
+use crate::{allocator, perf_config, pool};
 
 /// How the work is run.
 #[derive(Args, Clone, Debug)]
@@ -138,6 +138,7 @@ impl RunArgs {
     /// Starts the threads, and a session on them.
     pub fn start(&self, mut options: Options) -> Result<Session, Failure> {
         pool::start(self.jobs.map_or(0, usize::from)).context("cannot start threads")?;
+        allocator::expect_workers(rayon::current_num_threads());
         options.chunk_bytes = self.chunk_bytes.unwrap_or(options.chunk_bytes);
         Ok(Session::new(options))
     }
