@@ -170,18 +170,28 @@ const DIGITS: [u8; 256] = {
     values
 };
 
+/// Reads eight digits in lower case, all at once.
+#[inline(always)]
+fn eight_digits(text: [u8; 8]) -> Option<u64> {
+    const EACH: u64 = u64::from_ne_bytes([1; 8]);
+    let text = u64::from_be_bytes(text);
+    let digits = ((text & (15 * EACH)) + (text >> 6 & EACH) * 9) & (15 * EACH);
+    let letters = (digits + 6 * EACH) >> 4 & EACH;
+    let spelled = digits + u64::from(b'0') * EACH + letters * u64::from(b'a' - b'0' - 10);
+    let pairs = (digits | digits >> 4) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs | pairs >> 8) & 0x0000_ffff_0000_ffff;
+    (spelled == text).then_some((fours | fours >> 16) & 0xffff_ffff)
+}
+
 /// Splits off a hexadecimal number, with or without `0x`, and the blanks that must follow it.
 pub(crate) fn hex_field(text: &[u8]) -> Option<(u64, &[u8])> {
     let text = text.strip_prefix(b"0x").or_else(|| text.strip_prefix(b"0X")).unwrap_or(text);
-    // The kernel writes sixteen digits, which are read without a branch.
-    if let Some((sixteen, rest @ [b' ' | b'\t', ..])) = text.split_first_chunk::<16>() {
-        let digits = sixteen.map(|byte| DIGITS[usize::from(byte)]);
-        if digits.iter().fold(0, |any, digit| any | digit) < 16 {
-            return Some((
-                digits.iter().fold(0, |value, &digit| value << 4 | u64::from(digit)),
-                rest.trim_ascii_start(),
-            ));
-        }
+    // The kernel writes sixteen digits.
+    if let Some((sixteen, rest @ [b' ' | b'\t', ..])) = text.split_first_chunk::<16>()
+        && let &[high, low] = sixteen.as_chunks().0
+        && let Some((high, low)) = eight_digits(high).zip(eight_digits(low))
+    {
+        return Some((high << 32 | low, rest.trim_ascii_start()));
     }
     let mut value = 0u64;
     for (at, &byte) in text.iter().enumerate() {
@@ -197,6 +207,17 @@ pub(crate) fn hex_field(text: &[u8]) -> Option<(u64, &[u8])> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sixteen_digits_are_a_number_unless_one_is_no_digit() {
+        for (place, byte) in (0..16).flat_map(|place| (b'!'..=u8::MAX).map(move |byte| (place, byte))) {
+            let mut text = *b"fedcba9876543210 rest";
+            text[place] = byte;
+            let digits = str::from_utf8(&text[..16]).ok().filter(|_| byte.is_ascii_hexdigit());
+            let expected = digits.map(|digits| (u64::from_str_radix(digits, 16).unwrap(), &b"rest"[..]));
+            assert_eq!(hex_field(&text), expected, "{byte} at {place}");
+        }
+    }
 
     #[test]
     fn lines_are_the_same_however_reads_cut_them() {

@@ -10,6 +10,9 @@ use crate::bytes::{for_each_line, hex_field};
 use crate::table::{Names, SymbolEntry, SymbolTable};
 
 const PAGE: u64 = 4096;
+/// Every worker waits for the list, and growing to this size would take a fifth of that time.
+const USUAL_SYMBOLS: usize = 130_000;
+const USUAL_NAME_BYTES: usize = 30 * USUAL_SYMBOLS;
 
 /// The symbols that perf records the address of. Aliases can hide them from the table.
 const REFERENCES: [&[u8]; 3] = [b"_text", b"_stext", b"stext"];
@@ -65,10 +68,10 @@ impl<'a> Line<'a> {
 
 impl Kallsyms {
     pub fn parse(text: impl BufRead) -> io::Result<Self> {
-        let mut names = Names::default();
+        let mut names = Names::with_room(USUAL_NAME_BYTES);
         let mut references = [None; REFERENCES.len()];
         // Until the ends are known, an entry's size holds its owner: 0, or a module's number.
-        let mut entries: Vec<SymbolEntry> = Vec::new();
+        let mut entries = Vec::with_capacity(USUAL_SYMBOLS);
         let mut owners: HashMap<Vec<u8>, (u32, Option<RuntimeAddr>)> = HashMap::default();
         for_each_line(text, |line| {
             let Some(line) = Line::parse(line) else { return };

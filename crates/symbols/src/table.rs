@@ -88,6 +88,11 @@ pub(crate) struct Names {
 }
 
 impl Names {
+    /// With room for so many bytes of names of our own.
+    pub fn with_room(bytes: usize) -> Self {
+        Self { owned: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
     /// Adds a string table and returns its position. Call this before any [`Self::push`].
     pub fn borrow(&mut self, strings: Slice) -> Option<u32> {
         let base = self.borrowed_len;
