@@ -104,10 +104,19 @@ pub struct Catalog {
 impl Catalog {
     /// With `merge_by_name`, functions of one name in one object are the same wherever they lie.
     pub(crate) fn new(merge_by_name: bool) -> Self {
+        Self::with_room(merge_by_name, 0)
+    }
+
+    /// The same for a recording that has all workers to itself. They meet its first thousands of names at once.
+    pub(crate) fn for_all_workers(merge_by_name: bool) -> Self {
+        Self::with_room(merge_by_name, 100)
+    }
+
+    fn with_room(merge_by_name: bool, names_in_a_shard: usize) -> Self {
         let catalog = Self {
-            texts: Interner::default(),
+            texts: Interner::with_room(names_in_a_shard),
             modules: Interner::default(),
-            functions: Interner::default(),
+            functions: Interner::with_room(names_in_a_shard),
             inline_stacks: Interner::default(),
             events: Interner::default(),
             merge_by_name,
@@ -116,12 +125,6 @@ impl Catalog {
         let unknown = catalog.add_text(b"[unknown]");
         catalog.add_module(Module { name: unknown, path: unknown, build_id: None });
         catalog
-    }
-
-    /// The same for a recording that has all workers to itself. They meet its first thousands of functions at once.
-    pub(crate) fn for_all_workers(merge_by_name: bool) -> Self {
-        const FUNCTIONS_IN_A_SHARD: usize = 100;
-        Self { functions: Interner::with_room(FUNCTIONS_IN_A_SHARD), ..Self::new(merge_by_name) }
     }
 
     pub fn add_text(&self, bytes: &[u8]) -> TextId {
