@@ -4,7 +4,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// With this many for each worker, a shard that one wants is mostly free, and gets enough items to fetch ahead for.
 const SHARDS_PER_THREAD: usize = 2;
-const SHARDS: std::ops::RangeInclusive<usize> = 16..=512;
+const SHARDS: std::ops::RangeInclusive<usize> = 4..=512;
 
 pub(crate) struct Shards<T>(Vec<Mutex<T>>);
 
@@ -83,6 +83,12 @@ impl<T> Shards<T> {
     pub fn into_inner(self) -> impl Iterator<Item = T> {
         self.0.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
+}
+
+/// The room to give an empty shard that gets so many items from one worker. Growing step by step, it would free each
+/// outgrown block into another worker's heap, under that heap's lock and its own.
+pub(crate) fn first_room(items: usize) -> usize {
+    items * rayon::current_num_threads()
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -22,7 +22,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use self::recent::{Recent, Sum};
-use crate::shards::{Shards, lock};
+use crate::shards::{Shards, first_room, lock};
 
 /// A worker goes to the shards with so many sums at once.
 const EVICTED_SUMS: usize = 1 << 11;
@@ -73,6 +73,9 @@ impl StackSums {
             |&(hash, _)| hash,
             wait,
             |shard, run| {
+                if shard.is_empty() {
+                    shard.reserve(first_room(run.len()), hash);
+                }
                 for &(own_hash, sum) in run {
                     match shard.find_mut(own_hash, |known| known.has_key_of(sum)) {
                         Some(known) => known.weight += sum.weight,

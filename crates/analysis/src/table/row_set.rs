@@ -30,9 +30,16 @@ pub(super) struct RowSet {
 }
 
 impl Default for RowSet {
+    /// So small a block is freed without a lock, whichever worker outgrows it.
     fn default() -> Self {
-        Self { slots: vec![0; 64], rows: Vec::new() }
+        Self { slots: vec![0; 8], rows: Vec::new() }
     }
+}
+
+/// The fewest that so many rows may have.
+#[inline(always)]
+fn slots_for(rows: usize) -> usize {
+    (8 * rows).div_ceil(5)
 }
 
 impl RowSet {
@@ -49,8 +56,8 @@ impl RowSet {
         }
         self.rows.push((key, Sums::default()));
         self.slots[at] = u64::from(hash) << 32 | self.rows.len() as u64;
-        if 8 * self.rows.len() > 5 * self.slots.len() {
-            self.grow();
+        if self.slots.len() < slots_for(self.rows.len()) {
+            self.grow_to(2 * self.slots.len());
         }
         self.rows.len() - 1
     }
@@ -83,9 +90,18 @@ impl RowSet {
         self.rows.clear();
     }
 
+    /// Makes room for so many rows in all.
     #[cold]
-    fn grow(&mut self) {
-        let mut slots = vec![0; 2 * self.slots.len()];
+    pub fn reserve(&mut self, rows: usize) {
+        self.rows.reserve_exact(rows.saturating_sub(self.rows.len()));
+        if self.slots.len() < slots_for(rows) {
+            self.grow_to(slots_for(rows).next_power_of_two());
+        }
+    }
+
+    #[cold]
+    fn grow_to(&mut self, count: usize) {
+        let mut slots = vec![0; count];
         let mask = slots.len() - 1;
         for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
             let mut at = (slot >> 32) as usize & mask;

@@ -13,16 +13,18 @@ use prefetch_index::prefetch_index;
 use super::layout::{Layout, RowKey, TotalKey};
 use super::row_set::{RowSet, Sums};
 use crate::levels::{LevelLists, Levels};
-use crate::shards::{Shards, lock};
+use crate::shards::{Shards, first_room, lock};
 
 /// How many lookups are prefetched at once.
 const BATCH: usize = 32;
 /// The rows that all workers together keep to themselves, and the least and the most for each.
 const ALL_LOCAL_ROWS: usize = 128_000;
-const MIN_LOCAL_ROWS: usize = 5_000;
+const MIN_LOCAL_ROWS: usize = 4_600;
 const MAX_LOCAL_ROWS: usize = 20_000;
 /// Where stacks are counted, emptying the table empties the frame cache too.
 const MAX_LOCAL_ROWS_WITH_CHILDREN: usize = 40_000;
+/// For the batch that fills a worker's table. With these, the least and the most fit their indexes closely.
+const SPARE_ROWS: usize = 480;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
@@ -194,6 +196,9 @@ impl<'a> Local<'a> {
 
     #[inline(never)]
     pub fn add_waiting(&mut self) {
+        if self.table.rows.len() + self.waiting.len() > self.table.rows.capacity() {
+            self.grow();
+        }
         let Self { table, waiting, found, called, .. } = self;
         waiting.iter().for_each(|&(hash, ..)| table.prefetch_row(hash));
         found.clear();
@@ -204,6 +209,17 @@ impl<'a> Local<'a> {
         }));
         called.resize(table.rows.len(), Called::default());
         waiting.clear();
+    }
+
+    /// Takes few steps, of which the last is to the full size, so that little is copied and left behind.
+    #[cold]
+    fn grow(&mut self) {
+        let needed = self.table.rows.len() + self.waiting.len();
+        let sizes = std::iter::successors(Some(self.most_rows + SPARE_ROWS), |rows| Some(rows / 8));
+        if let Some(rows) = sizes.take_while(|&rows| rows >= needed).last() {
+            self.table.reserve(rows);
+            self.called.reserve_exact(rows - self.called.len());
+        }
     }
 
     /// Leaves all but the outermost `kept` frames of the latest stack, and enters `new` ones.
@@ -238,6 +254,9 @@ impl<'a> Local<'a> {
         let rows = self.table.rows.iter().chain(&self.backlog);
         let rows = Vec::from_iter(rows.map(|row| (self.counts.hasher.hash_one(row.0), row)));
         let add = |shard: &mut RowSet, rows: &[(u64, &(RowKey, Sums))]| {
+            if shard.rows.is_empty() {
+                shard.reserve(first_room(rows.len()));
+            }
             for batch in rows.chunks(BATCH) {
                 for &(hash, row) in batch {
                     shard.prefetch_slot(hash as u32);
