@@ -25,6 +25,8 @@ const ALL_LOCAL_SUMS: usize = 160_000;
 pub(crate) const LOCAL_SUMS: std::ops::RangeInclusive<usize> = 2_500..=40_000;
 /// So many are fetched ahead.
 const WAITING_SUMS: usize = 32;
+/// So many go to the shards at once. Room for all would be mapped anew each time.
+const FLUSHED_SUMS: usize = 1 << 12;
 
 /// The samples at one address.
 #[derive(Clone, Copy)]
@@ -130,15 +132,23 @@ impl Counter<'_> {
 
     fn flush(&mut self) {
         let AddressSums { hasher, shards, .. } = self.shared;
-        let mut sums = Vec::with_capacity(self.sums.len());
-        self.sums.drain(|sum| sums.push(sum));
         let add = |shard: &mut OpenTable<AddressSum>, sums: &[AddressSum]| {
             for sums in sums.chunks(WAITING_SUMS) {
                 sums.iter().for_each(|sum| shard.prefetch(sum));
                 add_all(shard, sums);
             }
         };
-        shards.fill(&sums, |sum| hasher.hash_one(sum.function), true, add);
+        let hand_in = |sums: &mut Vec<AddressSum>| {
+            shards.fill(sums, |sum| hasher.hash_one(sum.function), true, add);
+            sums.clear();
+        };
+        self.sums.drain(|sum| {
+            self.waiting.push(sum);
+            if self.waiting.len() == FLUSHED_SUMS {
+                hand_in(&mut self.waiting);
+            }
+        });
+        hand_in(&mut self.waiting);
     }
 }
 
