@@ -16,6 +16,7 @@ mod chores;
 mod schedule;
 mod shared_writer;
 mod text;
+mod turns;
 mod worker;
 mod writer;
 
@@ -104,8 +105,8 @@ fn run_window<F: Formatter>(
     write: &mut (impl FnMut(&mut Text) -> io::Result<()> + Send),
 ) -> Result<Vec<Tally>, Error> {
     let workers = rayon::current_num_threads().min(schedule.len());
-    let (give_format, formats) = bounded(Writer::most_formats(workers));
-    let (give_merge, merges) = bounded(Writer::most_merges(workers));
+    let (give_format, formats) = bounded(Writer::format_lead(workers).most);
+    let (give_merge, merges) = bounded(Writer::merge_lead(workers).most);
     let writer = Writer::new(&window.queue.units, schedule, workers, give_format, give_merge, &window.chores.bell);
     let writer = SharedWriter::start(writer, write);
     let work = |_| window.work(make, &formats, &merges, &|done| writer.deliver(done));

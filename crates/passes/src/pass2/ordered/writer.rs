@@ -1,6 +1,6 @@
 //! Hands out the jobs of an ordered pass and writes their results. It touches no item.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use crossbeam_channel::Sender;
 
 use super::bell::Bell;
 use super::text::{Portion, Rank, Slice, Text};
+use super::turns::{Lead, Turns};
 use super::worker::{Done, FormatJob, MergeJob};
 use crate::model::Error;
 use crate::pass2::units::{Job, Unit};
@@ -33,21 +34,15 @@ pub(super) struct Writer<'a> {
     merges: Sender<MergeJob>,
     bell: &'a Bell,
     workers: usize,
-    /// How many of the schedule's units have been started, and how many of those taken into `open`.
-    started: usize,
-    opened: usize,
-    /// By unit, those that came before their turn.
-    formatted: BTreeMap<usize, Text>,
+    /// The schedule's units, by their numbers, until they are taken into `open`.
+    formatted: Turns<Text>,
     /// What has not yet gone to a merge job, and how much text has been opened since the last.
     open: Vec<Slice>,
     new_bytes: usize,
     /// What is final, and waits for room among the merge jobs. Units that start together make much final at once.
     portions: VecDeque<Portion>,
-    /// How many merge jobs have been started, and how many written.
-    merges_started: usize,
-    merges_written: usize,
-    /// By number, those that came before their turn.
-    merged: BTreeMap<usize, Text>,
+    /// The merge jobs, by their numbers, until they are written.
+    merged: Turns<Text>,
     spare_formatted: Vec<Text>,
     spare_merged: Vec<Text>,
 }
@@ -68,28 +63,24 @@ impl<'a> Writer<'a> {
             merges,
             bell,
             workers,
-            started: 0,
-            opened: 0,
-            formatted: BTreeMap::new(),
+            formatted: Turns::new(Self::format_lead(workers)),
             open: Vec::new(),
             new_bytes: 0,
             portions: VecDeque::new(),
-            merges_started: 0,
-            merges_written: 0,
-            merged: BTreeMap::new(),
+            merged: Turns::new(Self::merge_lead(workers)),
             spare_formatted: Vec::new(),
             spare_merged: Vec::new(),
         }
     }
 
-    /// The most units that may be started and not yet opened.
-    pub fn most_formats(workers: usize) -> usize {
-        2 * workers + 4
+    /// For the units that are started and not yet opened.
+    pub fn format_lead(workers: usize) -> Lead {
+        Lead { usual: 2 * workers + 4, most: 4 * workers + 4 }
     }
 
-    /// The most merge jobs that may be started and not yet written.
-    pub fn most_merges(workers: usize) -> usize {
-        2 * workers
+    /// For the merge jobs that are started and not yet written.
+    pub fn merge_lead(workers: usize) -> Lead {
+        Lead { usual: 2 * workers, most: 6 * workers }
     }
 
     /// Takes the jobs that are `done`, starts all that there is room for, and writes the next text if that is ready.
@@ -101,25 +92,24 @@ impl<'a> Writer<'a> {
         done.into_iter().try_for_each(|result| self.take(result))?;
         self.open_formatted();
         self.start_formats();
-        let Some(mut text) = self.merged.remove(&self.merges_written) else {
-            let is_finished = self.opened == self.schedule.len() && self.merges_written == self.merges_started;
+        let Some(mut text) = self.merged.take(self.merged.taken) else {
+            let is_finished = self.due().is_none() && self.merged.taken == self.merged.started;
             return Ok(if is_finished { Progress::Finished } else { Progress::Waits });
         };
         write(&mut text).map_err(Error::Output)?;
-        self.merges_written += 1;
         self.spare_merged.push(text.cleared());
         Ok(Progress::Wrote)
     }
 
     fn take(&mut self, result: Done) -> Result<(), Error> {
         match result {
-            Done::Formatted { unit, text } => _ = self.formatted.insert(unit, text),
+            Done::Formatted { unit, text } => self.formatted.finish(unit, text),
             Done::Merged(MergeJob { number, portion, text }) => {
-                self.merged.insert(number, text);
+                self.merged.finish(number, text);
                 let slices = Arc::into_inner(portion.slices).unwrap_or_default();
                 let finished = slices.into_iter().filter_map(|slice| Arc::into_inner(slice.text));
                 self.spare_formatted.extend(finished.map(Text::cleared));
-                self.spare_formatted.truncate(Self::most_formats(self.workers));
+                self.spare_formatted.truncate(Self::format_lead(self.workers).most);
             }
             Done::Failed(error) => return Err(error),
             // The caller gets the panic rather than this.
@@ -128,30 +118,36 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    /// The unit that is to be opened next.
+    fn due(&self) -> Option<Rank> {
+        self.schedule.get(self.formatted.taken).copied()
+    }
+
     fn start_formats(&mut self) {
-        while self.started < self.schedule.len().min(self.opened + Self::most_formats(self.workers)) {
-            let unit = self.schedule[self.started].unit as usize;
+        while let Some(next) = self.schedule.get(self.formatted.started)
+            && self.due().is_some_and(|due| self.formatted.has_room(due.unit as usize))
+        {
+            let unit = next.unit as usize;
             let job = self.units[unit].sequence.map_or(Job::Unit(unit), Job::NextOf);
             _ = self.formats.send(FormatJob { job, text: self.spare_formatted.pop().unwrap_or_default() });
             self.bell.ring();
-            self.started += 1;
+            self.formatted.started += 1;
         }
     }
 
     /// Opens the units whose turn it is. All that precedes the next unit's rank is then final.
     fn open_formatted(&mut self) {
         while self.start_merges()
-            && let Some(&Rank { unit, .. }) = self.schedule.get(self.opened)
-            && let Some(text) = self.formatted.remove(&(unit as usize))
+            && let Some(Rank { unit, .. }) = self.due()
+            && let Some(text) = self.formatted.take(unit as usize)
         {
-            self.opened += 1;
             self.new_bytes += text.bytes.len();
             if text.items.is_empty() {
                 self.spare_formatted.push(text);
             } else {
                 self.open.push(Slice { items: 0..text.items.len(), text: Arc::new(text), unit });
             }
-            let limit = self.schedule.get(self.opened).copied();
+            let limit = self.due();
             let enough = (self.open.len() * BYTES_PER_SLICE).clamp(*MERGE_BYTES.start(), *MERGE_BYTES.end());
             if self.new_bytes >= enough * self.workers.div_ceil(WORKERS_PER_PORTION) || limit.is_none() {
                 let slices = Vec::from_iter(self.open.iter_mut().filter_map(|slice| slice.take_before(limit)));
@@ -164,12 +160,12 @@ impl<'a> Writer<'a> {
 
     /// Starts as many as there is room for, and returns whether room is left.
     fn start_merges(&mut self) -> bool {
-        while self.merges_started < self.merges_written + Self::most_merges(self.workers) {
+        while self.merged.has_room(self.merged.taken) {
             let Some(portion) = self.portions.pop_front() else { return true };
             let text = self.spare_merged.pop().unwrap_or_default();
-            _ = self.merges.send(MergeJob { number: self.merges_started, portion, text });
+            _ = self.merges.send(MergeJob { number: self.merged.started, portion, text });
             self.bell.ring();
-            self.merges_started += 1;
+            self.merged.started += 1;
         }
         false
     }
