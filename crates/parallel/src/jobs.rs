@@ -6,11 +6,18 @@ use rayon::prelude::*;
 
 /// Fewer items than this are not worth a job of their own.
 pub const JOB_ITEMS: usize = 1 << 12;
+/// The same for *light* work, which only copies or looks at each item. Fewer take less time than waking a worker.
+pub const LIGHT_JOB_ITEMS: usize = 1 << 15;
 const MOST_JOBS: usize = 256;
 
 /// How many of so many `items` make a job. It does not depend on the number of threads.
 pub fn job_items(items: usize) -> usize {
     JOB_ITEMS.max(items / MOST_JOBS)
+}
+
+/// The same for light work.
+pub fn light_job_items(items: usize) -> usize {
+    LIGHT_JOB_ITEMS.max(job_items(items))
 }
 
 /// One worker's part of what `all` may keep to themselves, within `bounds`.
@@ -33,6 +40,28 @@ pub fn map_all<T: Send, R: Send>(jobs: impl IntoIterator<Item = T>, work: impl F
         own.map(run);
     });
     results.into_iter().flatten().collect()
+}
+
+/// [`map_all`], for light work on `parts` that have so many `items`. Small ones share a job.
+pub fn map_light<T: Send, R: Send>(
+    parts: impl IntoIterator<Item = T>,
+    items: impl Fn(&T) -> usize,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let mut jobs = Vec::<Vec<T>>::new();
+    let mut room = 0;
+    for part in parts {
+        let items = items(&part);
+        match jobs.last_mut() {
+            Some(last) if items <= room => last.push(part),
+            _ => {
+                jobs.push(vec![part]);
+                room = LIGHT_JOB_ITEMS;
+            }
+        }
+        room = room.saturating_sub(items);
+    }
+    map_all(jobs, |parts| Vec::from_iter(parts.into_iter().map(&work))).into_iter().flatten().collect()
 }
 
 /// Appends `parts` to `all`. Most of the time goes to the first touch of each page, so that is spread too.
@@ -70,5 +99,11 @@ fn append_mapped<'a, S: Sync, T: Send>(all: &mut Vec<T>, parts: &[&'a [S]], map:
         *rest = &rest[1..];
         item
     };
-    all.par_extend((0..count).into_par_iter().with_min_len(JOB_ITEMS).map_init(|| &[][..], item));
+    all.par_extend((0..count).into_par_iter().with_min_len(LIGHT_JOB_ITEMS).map_init(|| &[][..], item));
+}
+
+#[test]
+fn light_parts_of_any_size_keep_their_order() {
+    let sizes = [0, 1, LIGHT_JOB_ITEMS - 1, 1, 3 * LIGHT_JOB_ITEMS, 0, LIGHT_JOB_ITEMS / 2, LIGHT_JOB_ITEMS / 2, 7];
+    assert_eq!(map_light(sizes, |&size| size, |size| size + 1), sizes.map(|size| size + 1));
 }

@@ -6,6 +6,8 @@ mod jobs;
 mod once_table;
 mod ranges;
 
-pub use jobs::{JOB_ITEMS, append_all, job_items, map_all, move_all, worker_share};
+pub use jobs::{
+    JOB_ITEMS, LIGHT_JOB_ITEMS, append_all, job_items, light_job_items, map_all, map_light, move_all, worker_share,
+};
 pub use once_table::OnceTable;
 pub use ranges::{Ranges, regroup};

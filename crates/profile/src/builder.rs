@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use fastreport_parallel::map_all;
+use fastreport_parallel::map_light;
 use hashbrown::HashMap;
 
 use crate::counts::{Counted, StackCounts};
 use crate::intern::{Interner, ranked};
+use crate::merge::Paths;
 use crate::model::Node;
-use crate::{Activity, Context, ContextId, Frame, FrameId, Object, ObjectId, Profile, Recording, Trust, Weight};
+use crate::{Activity, Context, ContextId, Frame, FrameId, Object, ObjectId, Profile, Recording, Row, Trust, Weight};
 
 /// A profile under construction. Its ids mean nothing to another builder, or to the finished profile.
 #[derive(Clone, Debug, Default)]
@@ -72,7 +73,7 @@ impl Builder {
     ) {
         self.compact();
         let contexts = Vec::from_iter(contexts.into_iter().map(|context| self.context(context)));
-        map_all(&mut parts, |part| part.renumber(frames, &contexts));
+        map_light(&mut parts, |part| part.size(), |part| part.renumber(frames, &contexts));
         self.parts.append(&mut parts);
     }
 
@@ -150,14 +151,14 @@ impl Builder {
         let contexts = self.contexts.into_items();
         let mut frames = self.frames.into_items();
         let parts = self.parts.into_iter().chain([self.own.finish()]);
-        let (mut paths, mut rows): (Vec<_>, Vec<_>) = map_all(parts, Counted::into_paths).into_iter().unzip();
-
         let used_frames = Used::none_of(frames.len());
         let used_contexts = Used::none_of(contexts.len());
         let used_objects = Used::none_of(self.objects.len());
-        map_all(paths.iter_mut().zip(&rows), |(paths, rows)| {
+        let mut parts = map_light(parts, Counted::size, |part| {
+            let (mut paths, rows) = part.into_paths();
             paths.items().for_each(|frame| used_frames.add(*frame));
             rows.iter().for_each(|row| used_contexts.add(row.context.0));
+            (paths, rows)
         });
         frames
             .iter()
@@ -169,10 +170,12 @@ impl Builder {
         frames.iter_mut().for_each(|frame| frame.object.0 = object_ranks[frame.object.index()]);
         let (frames, frame_ranks) = used_frames.ranked(frames);
         let (contexts, context_ranks) = used_contexts.ranked(contexts);
-        map_all(paths.iter_mut().zip(&mut rows), |(paths, rows)| {
+        let renumber = |(paths, rows): &mut (Paths, Vec<Row>)| {
             paths.items().for_each(|frame| *frame = frame_ranks[*frame as usize]);
             rows.iter_mut().for_each(|row| row.context.0 = context_ranks[row.context.index()]);
-        });
+        };
+        map_light(&mut parts, |(paths, rows)| paths.node_count() + rows.len(), renumber);
+        let (paths, rows) = parts.into_iter().unzip();
         let Counted { stacks, rows } = Counted::sum_paths(paths, rows);
         Profile { objects, frames, stacks, contexts, rows, recordings: self.recordings, trust: self.trust }
     }

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use fastreport_parallel::{map_all, move_all, regroup};
+use fastreport_parallel::{map_all, map_light, move_all, regroup};
 
 use crate::merge::{Paths, merge};
 use crate::model::Node;
@@ -128,7 +128,7 @@ pub struct Counted {
 impl Counted {
     /// Its stacks are numbered depth first, and its rows are distinct and sorted by context, stack and time.
     pub fn sum(parts: Vec<Self>) -> Self {
-        let (paths, rows) = map_all(parts, Self::into_paths).into_iter().unzip();
+        let (paths, rows) = map_light(parts, Self::size, Self::into_paths).into_iter().unzip();
         Self::sum_paths(paths, rows)
     }
 

@@ -60,19 +60,18 @@ impl<T: Hash + Eq> Interner<T> {
 
 /// Sorts and deduplicates `items`, dropping each `None`. Also returns the new index of each old one.
 pub fn ranked<T: Ord + Send>(items: impl IntoIterator<Item = Option<T>>) -> (Vec<T>, Vec<u32>) {
-    let mut ranks = Vec::new();
-    let mut pairs = Vec::new();
-    for (old, item) in items.into_iter().enumerate() {
+    let items = items.into_iter();
+    let mut ranks = Vec::with_capacity(items.size_hint().0);
+    let mut pairs = Vec::with_capacity(items.size_hint().0);
+    for (old, item) in items.enumerate() {
         ranks.push(u32::MAX);
         pairs.extend(item.map(|item| (item, old)));
     }
     pairs.par_sort_unstable();
-    let mut sorted: Vec<T> = Vec::with_capacity(pairs.len());
-    for (item, old) in pairs {
-        if sorted.last() != Some(&item) {
-            sorted.push(item);
-        }
-        ranks[old] = sorted.len() as u32 - 1;
+    for (rank, equal) in (0..).zip(pairs.chunk_by(|a, b| a.0 == b.0)) {
+        equal.iter().for_each(|&(_, old)| ranks[old] = rank);
     }
-    (sorted, ranks)
+    pairs.dedup_by_key(|&mut (_, old)| ranks[old]);
+    // This keeps their memory.
+    (pairs.into_iter().map(|(item, _)| item).collect(), ranks)
 }

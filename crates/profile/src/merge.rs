@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use fastreport_parallel::map_all;
+use fastreport_parallel::{LIGHT_JOB_ITEMS, map_all, map_light};
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
@@ -61,6 +61,11 @@ impl Paths {
             }
         }
         Self { links }
+    }
+
+    /// How many nodes it has, in use or not.
+    pub fn node_count(&self) -> usize {
+        self.links.len()
     }
 
     /// The item of each node in use.
@@ -149,11 +154,12 @@ impl Merger<'_> {
             count = u32::try_from(count as usize + result.nodes.len()).expect("fewer than 2^32 stacks fit in memory");
         }
         let zeros = |trie: &Paths| trie.links.iter().map(|_| AtomicU32::new(0)).collect();
-        let ends: Vec<Vec<_>> = map_all(self.tries, zeros);
-        let mut nodes = Vec::from_par_iter(rayon::iter::repeat_n(Node::ROOT, count as usize));
+        let ends: Vec<Vec<_>> = map_light(self.tries, |trie| trie.node_count(), zeros);
+        let mut nodes =
+            Vec::from_par_iter(rayon::iter::repeat_n(Node::ROOT, count as usize).with_min_len(LIGHT_JOB_ITEMS));
         let mut rest = &mut nodes[..];
         let places = Vec::from_iter(results.iter().filter_map(|result| rest.split_off_mut(..result.nodes.len())));
-        map_all(results.into_iter().zip(places).zip(jobs.iter().zip(&starts)), |((result, place), (job, &start))| {
+        let put = |((result, place), (job, &start)): ((Subtrees, &mut [Node]), (&Job, &u32))| {
             let number = |local: u32| local.checked_sub(1).map_or(starts[job.parent], |index| start + index);
             for (to, from) in place.iter_mut().zip(result.nodes) {
                 *to = Node { parent: number(from.parent), item: from.item };
@@ -161,7 +167,9 @@ impl Merger<'_> {
             for end in result.ends {
                 ends[end.trie as usize][end.index as usize].store(number(end.number), Relaxed);
             }
-        });
+        };
+        let parts = results.into_iter().zip(places).zip(jobs.iter().zip(&starts));
+        map_light(parts, |((result, _), _)| result.nodes.len() + result.ends.len(), put);
         Merged { nodes, ends }
     }
 
@@ -211,14 +219,18 @@ impl Merger<'_> {
 
     /// By falling item.
     fn sorted_children(&self, group: &[Member]) -> Vec<Child> {
-        let [first, others @ ..] = group else { return Vec::new() };
-        let mut children = Vec::from_iter(self.children(*first));
+        let mut children = Vec::new();
+        let mut rest = group;
+        while children.len() < LEAST_PARALLEL_CHILDREN
+            && let Some(&member) = rest.split_off_first()
+        {
+            children.extend(self.children(member));
+        }
         let order = |child: &Child| Reverse(child.member.item);
-        if children.len() * others.len() < LEAST_PARALLEL_CHILDREN {
-            children.extend(others.iter().flat_map(|&member| self.children(member)));
+        if children.len() < LEAST_PARALLEL_CHILDREN {
             children.sort_unstable_by_key(order);
         } else {
-            children.par_extend(others.par_iter().flat_map_iter(|&member| self.children(member)));
+            children.par_extend(rest.par_iter().flat_map_iter(|&member| self.children(member)));
             children.par_sort_unstable_by_key(order);
         }
         children

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use fastreport_parallel::map_all;
+use fastreport_parallel::{JOB_ITEMS, LIGHT_JOB_ITEMS, map_all};
 use rayon::prelude::*;
 
 use crate::merge::{Paths, merge};
@@ -44,7 +44,8 @@ impl CallTree {
         let mut depths = vec![0; merged.nodes.len()];
         (1..depths.len()).for_each(|index| depths[index] = depths[merged.nodes[index].parent as usize] + 1);
         let empty = |(node, depth): (&Node, u32)| CallNode { key: node.item, depth, own: Weight::default() };
-        let mut nodes = Vec::from_par_iter(merged.nodes.par_iter().zip(depths).map(empty));
+        let mut nodes =
+            Vec::from_par_iter(merged.nodes.par_iter().zip(depths).with_min_len(LIGHT_JOB_ITEMS).map(empty));
         for (trie, ends) in ends.iter().enumerate() {
             ends.iter().for_each(|&(end, weight)| nodes[merged.end(trie, end) as usize].own += weight);
         }
@@ -92,7 +93,7 @@ type Rooted<'a> = (u32, &'a [Row]);
 
 /// Cuts `all`, which are at most `count` rows, into about a job for each thread.
 fn split_rows<'a>(all: impl Iterator<Item = Rooted<'a>>, count: usize) -> Vec<Vec<Rooted<'a>>> {
-    let most = count.div_ceil(2 * rayon::current_num_threads()).max(1 << 10);
+    let most = count.div_ceil(2 * rayon::current_num_threads()).max(JOB_ITEMS);
     let mut jobs = Vec::<Vec<_>>::new();
     let mut room = 0;
     for (key, mut rows) in all {

@@ -1,7 +1,7 @@
 //! The frames of a profile, which all workers share. They are spelled out once, at the end.
 
 use fastreport_format::CpuMode;
-use fastreport_parallel::map_all;
+use fastreport_parallel::{JOB_ITEMS, map_all};
 use fastreport_passes::model::{Catalog, FunctionId, Interner, Location, ModuleId, TextId};
 use fastreport_profile::{self as profile, Builder, FrameId, Mode, Site};
 use fastreport_units::ObjectAddr;
@@ -85,7 +85,7 @@ impl FrameTable {
             source: key.source.map(|(file, line)| (text(file), line)),
             site: key.site,
         };
-        let frames = map_all(keys.chunks(1 << 10), |keys| Vec::from_iter(keys.iter().copied().map(frame)));
+        let frames = map_all(keys.chunks(JOB_ITEMS), |keys| Vec::from_iter(keys.iter().copied().map(frame)));
         frames.into_iter().flatten().map(|frame| builder.frame(frame)).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use fastreport_parallel::{job_items, map_all};
+use fastreport_parallel::{light_job_items, map_all};
 use fastreport_passes::model::{Catalog, TextId};
 use fastreport_profile::Weight;
 use foldhash::HashMap;
@@ -63,7 +63,7 @@ pub(super) fn trim_and_sort(spec: &TableSpec, layout: &Layout, catalog: &Catalog
 /// Ranks rows by an order that depends only on their context and object. Ranks are even, except that `by_symbol` adds
 /// one for a row that has an address in place of a name.
 fn rank(rows: &mut [Row], by_symbol: bool, compare: impl Fn(&Row, &Row) -> Ordering + Sync) {
-    let length = job_items(rows.len());
+    let length = light_job_items(rows.len());
     let examples = HashMap::from_iter(map_all(rows.chunks(length), examples_of).into_iter().flatten());
     let mut examples = Vec::from_iter(examples.into_values());
     examples.par_sort_unstable_by(|a, b| compare(a, b));

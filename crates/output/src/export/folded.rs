@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use fastreport_parallel::map_all;
+use fastreport_parallel::{JOB_ITEMS, map_all};
 use fastreport_profile::{CallTree, Profile, UNKNOWN, Weight, ranked};
 
 use super::visible;
@@ -22,7 +22,7 @@ pub(super) struct Folded {
 impl Folded {
     pub fn new(profile: &Profile, event: &str) -> Self {
         let text = |frame| frame_text(&profile.label(frame));
-        let frames = map_all(profile.frames().chunks(1 << 10), |frames| Vec::from_iter(frames.iter().map(text)));
+        let frames = map_all(profile.frames().chunks(JOB_ITEMS), |frames| Vec::from_iter(frames.iter().map(text)));
         // Other collapsers write commands without spaces too, and a line that starts with "# " is a comment.
         let comms = profile.contexts().iter().map(|context| frame_text(&context.comm).replace(' ', "_"));
         let (names, keys) = ranked(frames.into_iter().flatten().chain(comms).map(Some));

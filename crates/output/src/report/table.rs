@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use fastreport_analysis::Report;
 use fastreport_analysis::table::{Column, Key, Measure, Mode, Row, RowId, Section, Symbol, Table};
-use fastreport_parallel::map_all;
+use fastreport_parallel::{LIGHT_JOB_ITEMS, job_items, map_all};
 use fastreport_profile::Weight;
 use rayon::prelude::*;
 
@@ -67,9 +67,11 @@ impl<'a> Printer<'a> {
         let section = &table.sections[section_index];
         let mut printer =
             Self { report, table, style, section, section_index, columns: Vec::new(), ends_in_address: false };
-        let widest = printer.widest(columns);
+        let given = |index: usize| style.widths.get(index).copied().filter(|&width| width > 0);
+        let to_measure = |index: usize| columns[index].key().filter(|_| given(index).is_none());
+        let widest = printer.widest(&Vec::from_iter((0..columns.len()).map(to_measure)));
         for (index, &column) in columns.iter().enumerate() {
-            let given = style.widths.get(index).copied().filter(|&width| width > 0);
+            let given = given(index);
             let width = match column {
                 Column::Measure(Measure::Samples | Measure::Period) => given.unwrap_or(12) * section.totals.len(),
                 Column::Measure(Measure::Duration | Measure::Waits | Measure::Longest) => {
@@ -90,24 +92,25 @@ impl<'a> Printer<'a> {
         printer
     }
 
-    /// For each of the `columns` that is a key's, its widest cell.
-    fn widest(&self, columns: &[&Column]) -> Vec<usize> {
+    /// For each of the `keys` that is set, its widest cell.
+    fn widest(&self, keys: &[Option<&Key>]) -> Vec<usize> {
         let spec = &self.table.spec;
         let level_of = |key: &Key| spec.keys().position(|own| own == key).filter(|_| spec.asked.hierarchy).unwrap_or(0);
         let widest_in = |(level, rows): (usize, &[Row])| {
             let mut text = Vec::new();
             let distinct = Vec::from_iter(rows.chunk_by(Row::differs_only_in_address).map(|alike| &alike[0]));
-            let widest_of = |column: &&Column| {
-                let key = column.key().filter(|key| level_of(key) == level)?;
+            let widest_of = |key: &Option<&Key>| {
+                let key = key.filter(|key| level_of(key) == level)?;
                 let values = distinct.iter().map(|row| self.table.value(level, row, key));
                 values.map(|value| width(&mut text, value, &self.table.catalog, self.style.nanoseconds)).max()
             };
-            Vec::from_iter(columns.iter().map(widest_of))
+            Vec::from_iter(keys.iter().map(widest_of))
         };
         let levels = self.section.levels.iter().enumerate();
-        let blocks = levels.flat_map(|(level, rows)| rows.rows.chunks(BLOCK).map(move |block| (level, block)));
+        let blocks = levels
+            .flat_map(|(level, rows)| rows.rows.chunks(job_items(rows.rows.len())).map(move |block| (level, block)));
         let widths = map_all(blocks, widest_in);
-        (0..columns.len()).map(|index| widths.iter().filter_map(|block| block[index]).max().unwrap_or(0)).collect()
+        (0..keys.len()).map(|index| widths.iter().filter_map(|block| block[index]).max().unwrap_or(0)).collect()
     }
 
     fn heading(&self, column: &'a Column) -> &'a str {
@@ -129,7 +132,10 @@ impl<'a> Printer<'a> {
         let lines = self.table.outline(self.section_index);
         // A row with a call graph can be far longer than a thousand without.
         let is_plain = |&a: &RowId, &b: &RowId| !self.has_graph(a) && !self.has_graph(b);
-        let parts = lines.par_chunks(BLOCK).with_min_len(16).flat_map_iter(|block| block.chunk_by(is_plain));
+        let parts = lines
+            .par_chunks(BLOCK)
+            .with_min_len(LIGHT_JOB_ITEMS / BLOCK)
+            .flat_map_iter(|block| block.chunk_by(is_plain));
         in_order::write(&Vec::from_par_iter(parts), out, |ids, blocks| match ids {
             &&[id] if self.has_graph(id) => self.row_with_graph(blocks, id),
             _ => {

@@ -21,6 +21,9 @@ use crate::model::{Catalog, TextId};
 use crate::resolve::{CgroupNamespace, Machine, Object, Resolution};
 use crate::session::Session;
 
+/// Fewer objects are not worth a job of their own.
+const JOB_OBJECTS: usize = 64;
+
 /// Takes the changes out of `found`. Problems that cost no records are added to `notes`.
 pub(crate) fn build_machine(
     session: &Session,
@@ -73,7 +76,7 @@ impl Objects {
         for key in keys.0.iter().filter(|key| key.kind == ObjectKind::File) {
             *files_at.entry(key.path).or_default() += 1;
         }
-        objects.0.par_extend(keys.0.par_iter().enumerate().map(|(index, key)| {
+        objects.0.par_extend(keys.0.par_iter().enumerate().with_min_len(JOB_OBJECTS).map(|(index, key)| {
             factory.object(ObjectKeys::object(index as u32), key, mappings, files_at.get(&key.path) > Some(&1))
         }));
         objects.0.extend(dumps);

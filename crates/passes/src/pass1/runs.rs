@@ -1,7 +1,7 @@
 //! A long list in the runs that it was collected in. Sorting does not join them: each job takes one range of the order
 //! from all runs.
 
-use fastreport_parallel::{JOB_ITEMS, Ranges, map_all};
+use fastreport_parallel::{JOB_ITEMS, Ranges, map_all, map_light};
 
 /// The longest run.
 const RUN_ITEMS: usize = 1 << 15;
@@ -79,7 +79,8 @@ impl<T> Runs<T> {
 impl<T: Send + Sync> Runs<T> {
     /// Removes the items for which `is_wanted` holds, and returns them in order.
     pub fn extract(&mut self, is_wanted: impl Fn(&T) -> bool + Sync) -> Vec<T> {
-        let wanted = map_all(&mut self.0, |run| Vec::from_iter(run.extract_if(.., |item| is_wanted(item))));
+        let wanted =
+            map_light(&mut self.0, |run| run.len(), |run| Vec::from_iter(run.extract_if(.., |item| is_wanted(item))));
         wanted.into_iter().flatten().collect()
     }
 
@@ -104,7 +105,8 @@ impl<T: Send + Sync> Runs<T> {
         mut take: impl FnMut(Vec<R>) + Send,
     ) {
         let mut runs = self.0;
-        map_all(&mut runs, |run| run.sort_by_key(&key));
+        // Most are nearly in order.
+        map_light(&mut runs, |run| run.len(), |run| run.sort_by_key(&key));
         let ranges = Ranges::of(&runs, job_items, &key);
         let wave_jobs = wave_items / job_items;
         let mut made = Vec::new();
@@ -118,7 +120,7 @@ impl<T: Send + Sync> Runs<T> {
                 make(&mut keyed.into_iter().map(|(_, item)| item))
             };
             (made, ()) = rayon::join(|| map_all(first..end, sort), || take(made));
-            map_all(runs.extract_if(.., |run| ranges.count_before(end, run, &key) == run.len()), drop);
+            map_light(runs.extract_if(.., |run| ranges.count_before(end, run, &key) == run.len()), Vec::len, drop);
         }
         take(made);
     }
