@@ -18,10 +18,26 @@ use crate::table::layout::RowKey;
 const LEAST_PART_ROWS: usize = 1 << 13;
 const PARTS_PER_THREAD: usize = 4;
 
-impl Forecast {
+/// A [`Forecast`] with the stacks of all workers added up.
+pub(crate) struct Recorded {
+    trees: HashMap<RowKey, TreeId>,
+    unnamed: Vec<(TreeId, SymbolKey)>,
+    counted: Counted,
+}
+
+impl Recorded {
+    /// Unless the forecast was given up.
+    pub fn of(forecast: Forecast) -> Option<Self> {
+        (!forecast.is_given_up()).then(|| Self {
+            trees: forecast.trees,
+            unnamed: forecast.unnamed.into_keys(),
+            counted: Counted::sum(forecast.stacks.into_parts()),
+        })
+    }
+
     /// Whether it has the stacks of all the `large` rows.
     pub(super) fn holds(&self, large: &HashSet<RowKey>) -> bool {
-        !self.is_given_up() && large.iter().all(|key| self.trees.contains_key(key))
+        large.iter().all(|key| self.trees.contains_key(key))
     }
 
     /// The trees of the `large` rows, which it must [hold](Self::holds). Their frames are entered in `nodes`. Paths
@@ -33,11 +49,10 @@ impl Forecast {
         nodes: &Interner<SymbolKey>,
         catalog: &Catalog,
     ) -> (HashMap<RowKey, TreeId>, Forest) {
-        let Self { mut trees, unnamed, stacks, .. } = self;
+        let Self { mut trees, unnamed, counted } = self;
         let slots = trees.len() + 1;
         trees.retain(|key, _| large.contains(key));
-        let tokens = Tokens::new(slots, &trees, unnamed.into_keys(), nodes, catalog);
-        let counted = Counted::sum(stacks.into_parts());
+        let tokens = Tokens::new(slots, &trees, unnamed, nodes, catalog);
 
         let part_rows =
             counted.rows().len().div_ceil(PARTS_PER_THREAD * rayon::current_num_threads()).max(LEAST_PART_ROWS);

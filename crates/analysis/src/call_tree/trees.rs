@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use fastreport_parallel::LIGHT_JOB_ITEMS;
 use fastreport_passes::model::{Catalog, Error, Interner};
 use fastreport_passes::pass2::{Memo, Pass};
 use fastreport_passes::recording::Recording;
@@ -11,10 +12,10 @@ use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::collect::{Collector, Frequent, Plan, Reach};
-use super::forecast::Forecast;
 use super::heavy_paths::{HeavyPaths, Share};
 use super::ids::{NodeId, TreeId};
 use super::pieces::{Collected, Pieces, budget};
+use super::recorded::Recorded;
 use super::trie::Forest;
 use super::walk::{CallTree, TreeWalk};
 use crate::table::layout::{FrameKeys, Layout, RowKey, TotalKey};
@@ -38,7 +39,7 @@ pub(crate) struct FirstReading<'a> {
     /// The rows of the [`bounding_layout`].
     pub bounds: Option<Counts<'a>>,
     pub memo: Option<Memo>,
-    pub forecast: Option<Forecast>,
+    pub recorded: Option<Recorded>,
 }
 
 /// Which trees of some chosen rows are wanted.
@@ -76,7 +77,7 @@ impl CallTrees {
         recordings: &[Recording],
         table: &Table,
         options: GraphOptions,
-        FirstReading { bounds, memo, forecast }: FirstReading<'_>,
+        FirstReading { bounds, memo, recorded }: FirstReading<'_>,
     ) -> Result<Self, Error> {
         // Only the first event of a section has graphs.
         let least_of = |section: &Section| {
@@ -103,20 +104,20 @@ impl CallTrees {
         };
         let children = table.spec.children;
         let sections = table.sections.par_iter();
-        let rows =
-            sections.flat_map(|section| section.levels[table.last_level()].rows.par_iter().with_min_len(1 << 14));
+        let rows = sections
+            .flat_map(|section| section.levels[table.last_level()].rows.par_iter().with_min_len(LIGHT_JOB_ITEMS));
         let large = Vec::from_par_iter(rows.filter(|row| is_large(&row.key, row.weight(children).period)));
         let large = large.into_iter().map(|row| {
             let least = least[&contexts.total_key(row.key.context)];
             (row, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
         });
         let keys = HashSet::from_iter(large.clone().map(|(row, _)| row.key));
-        if let Some(forecast) = forecast.filter(|forecast| forecast.holds(&keys)) {
+        if let Some(recorded) = recorded.filter(|recorded| recorded.holds(&keys)) {
             let catalog = table.catalog.clone();
             let nodes = Interner::default();
             let progress = &recordings[0].session.progress;
             let (trees, forest) =
-                progress.phase_on_pool("graphs", || forecast.into_trees(&keys, smallest, &nodes, &catalog));
+                progress.phase_on_pool("graphs", || recorded.into_trees(&keys, smallest, &nodes, &catalog));
             return Ok(Self {
                 options,
                 order: Order::CallersFirst,
