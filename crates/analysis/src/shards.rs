@@ -6,36 +6,48 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 const SHARDS_PER_THREAD: usize = 2;
 const SHARDS: std::ops::RangeInclusive<usize> = 4..=512;
 
-pub(crate) struct Shards<T>(Vec<Mutex<T>>);
+pub(crate) struct Shards<T> {
+    shards: Vec<Mutex<T>>,
+    /// How many are expected to fill them.
+    workers: usize,
+}
 
 impl<T: Default> Default for Shards<T> {
     fn default() -> Self {
         let count = (SHARDS_PER_THREAD * rayon::current_num_threads()).next_power_of_two();
-        Self((0..count.clamp(*SHARDS.start(), *SHARDS.end())).map(|_| Mutex::default()).collect())
+        (0..count.clamp(*SHARDS.start(), *SHARDS.end())).map(|_| T::default()).collect()
     }
 }
 
 impl<T> FromIterator<T> for Shards<T> {
     /// From all that [`Self::into_inner`] gave.
     fn from_iter<I: IntoIterator<Item = T>>(shards: I) -> Self {
-        Self(shards.into_iter().map(Mutex::new).collect())
+        // A caller on the pool is one of many, as in a batch, and the others have the cores.
+        let workers = if rayon::current_thread_index().is_some() { 1 } else { rayon::current_num_threads() };
+        Self { shards: shards.into_iter().map(Mutex::new).collect(), workers }
     }
 }
 
 impl<T> Shards<T> {
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.shards.len()
+    }
+
+    /// The room for an empty shard, if a worker brings so many `items` to all of them. Growing step by step, it would
+    /// free each outgrown block into another worker's heap, under that heap's lock and its own.
+    pub fn first_room(&self, items: usize) -> usize {
+        items * self.workers / self.count()
     }
 
     /// It goes by bits that the tables within do not use.
     #[inline(always)]
     fn number_of(&self, hash: u64) -> usize {
-        (hash >> 40) as usize & (self.0.len() - 1)
+        (hash >> 40) as usize & (self.shards.len() - 1)
     }
 
     pub fn get_mut(&mut self, hash: u64) -> &mut T {
         let number = self.number_of(hash);
-        self.0[number].get_mut().unwrap_or_else(PoisonError::into_inner)
+        self.shards[number].get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Calls `fill` with each shard and those of the `items` that belong to it. Unless the worker is to `wait`, the
@@ -48,7 +60,7 @@ impl<T> Shards<T> {
         mut fill: impl FnMut(&mut T, &[I]),
     ) -> Vec<I> {
         let (sorted, starts) = self.sort(items, hash);
-        let parts = self.0.iter().zip(starts.windows(2).map(|ends| &sorted[ends[0]..ends[1]]));
+        let parts = self.shards.iter().zip(starts.windows(2).map(|ends| &sorted[ends[0]..ends[1]]));
         let mut parts = Vec::from_iter(parts.filter(|(_, part)| !part.is_empty()));
         // Workers start at different shards, so that they do not follow each other from lock to lock.
         let first = rayon::current_thread_index().unwrap_or(0) * parts.len() / rayon::current_num_threads();
@@ -77,18 +89,12 @@ impl<T> Shards<T> {
 
     /// Stops all workers that come to fill any.
     pub fn lock_all(&self) -> Vec<MutexGuard<'_, T>> {
-        self.0.iter().map(lock).collect()
+        self.shards.iter().map(lock).collect()
     }
 
     pub fn into_inner(self) -> impl Iterator<Item = T> {
-        self.0.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner))
+        self.shards.into_iter().map(|shard| shard.into_inner().unwrap_or_else(PoisonError::into_inner))
     }
-}
-
-/// The room to give an empty shard that gets so many items from one worker. Growing step by step, it would free each
-/// outgrown block into another worker's heap, under that heap's lock and its own.
-pub(crate) fn first_room(items: usize) -> usize {
-    items * rayon::current_num_threads()
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -96,10 +102,20 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 #[test]
+fn only_a_table_that_has_the_pool_to_itself_makes_room_for_all_workers() {
+    let room = || {
+        let shards = Shards::<()>::default();
+        shards.first_room(1 << 10) * shards.count()
+    };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(8).build().unwrap();
+    assert_eq!([room(), pool.install(room)], [rayon::current_num_threads() << 10, 1 << 10]);
+}
+
+#[test]
 fn each_item_goes_to_its_shard_or_comes_back() {
     let shards = Shards::from_iter(vec![Vec::new(); 4]);
     let fill = |items: &[u64], wait| shards.fill(items, |item| item << 40, wait, |shard, items| shard.extend(items));
-    let in_use = lock(&shards.0[1]);
+    let in_use = lock(&shards.shards[1]);
     let left = fill(&[9, 3, 4, 1, 0, 7, 5], false);
     assert_eq!(left, [9, 1, 5]);
     drop(in_use);

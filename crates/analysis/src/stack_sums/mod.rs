@@ -22,7 +22,7 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 use self::recent::{Recent, Sum};
-use crate::shards::{Shards, first_room, lock};
+use crate::shards::{Shards, lock};
 
 /// A worker goes to the shards with so many sums at once.
 const EVICTED_SUMS: usize = 1 << 11;
@@ -67,6 +67,7 @@ impl StackSums {
     fn absorb(&self, sums: &mut Vec<Sum>, wait: bool) {
         let hash = |sum: &Sum| self.hasher.hash_one(sum.key());
         let hashed = Vec::from_iter(sums.iter().map(|sum| (hash(sum), sum)));
+        let room = self.short.first_room(sums.len());
         let mut added = 0;
         let left = self.short.fill(
             &hashed,
@@ -74,7 +75,7 @@ impl StackSums {
             wait,
             |shard, run| {
                 if shard.is_empty() {
-                    shard.reserve(first_room(run.len()), hash);
+                    shard.reserve(room, hash);
                 }
                 for &(own_hash, sum) in run {
                     match shard.find_mut(own_hash, |known| known.has_key_of(sum)) {

@@ -13,7 +13,7 @@ use prefetch_index::prefetch_index;
 use super::layout::{Layout, RowKey, TotalKey};
 use super::row_set::{RowSet, Sums};
 use crate::levels::{LevelLists, Levels};
-use crate::shards::{Shards, first_room, lock};
+use crate::shards::{Shards, lock};
 
 /// How many lookups are prefetched at once.
 const BATCH: usize = 32;
@@ -164,6 +164,8 @@ impl<'a> Local<'a> {
     /// The rows of one frame, which `keys` gives.
     #[inline(never)]
     pub fn rows(&mut self, keys: impl FnOnce(&mut dyn FnMut(RowKey))) -> Levels {
+        // Few frames have more levels.
+        self.make_room_for(BATCH);
         let mut row = |key| self.table.find_or_add(self.counts.hasher.hash_one(key) as u32, key) as u32;
         let rows = self.lists.add(|rows| keys(&mut |key| rows.push(row(key))));
         self.called.resize(self.table.rows.len(), Called::default());
@@ -196,9 +198,7 @@ impl<'a> Local<'a> {
 
     #[inline(never)]
     pub fn add_waiting(&mut self) {
-        if self.table.rows.len() + self.waiting.len() > self.table.rows.capacity() {
-            self.grow();
-        }
+        self.make_room_for(self.waiting.len());
         let Self { table, waiting, found, called, .. } = self;
         waiting.iter().for_each(|&(hash, ..)| table.prefetch_row(hash));
         found.clear();
@@ -211,10 +211,17 @@ impl<'a> Local<'a> {
         waiting.clear();
     }
 
+    #[inline(always)]
+    fn make_room_for(&mut self, rows: usize) {
+        let needed = self.table.rows.len() + rows;
+        if needed > self.table.rows.capacity() {
+            self.grow(needed);
+        }
+    }
+
     /// Takes few steps, of which the last is to the full size, so that little is copied and left behind.
     #[cold]
-    fn grow(&mut self) {
-        let needed = self.table.rows.len() + self.waiting.len();
+    fn grow(&mut self, needed: usize) {
         let sizes = std::iter::successors(Some(self.most_rows + SPARE_ROWS), |rows| Some(rows / 8));
         if let Some(rows) = sizes.take_while(|&rows| rows >= needed).last() {
             self.table.reserve(rows);
@@ -253,9 +260,10 @@ impl<'a> Local<'a> {
         let wait = self.backlog.len() > self.most_rows;
         let rows = self.table.rows.iter().chain(&self.backlog);
         let rows = Vec::from_iter(rows.map(|row| (self.counts.hasher.hash_one(row.0), row)));
+        let room = self.counts.shards.first_room(rows.len());
         let add = |shard: &mut RowSet, rows: &[(u64, &(RowKey, Sums))]| {
             if shard.rows.is_empty() {
-                shard.reserve(first_room(rows.len()));
+                shard.reserve(room);
             }
             for batch in rows.chunks(BATCH) {
                 for &(hash, row) in batch {
