@@ -1,5 +1,5 @@
-//! The C library's allocator, but for large blocks, which are mapped on huge pages. Those hold the tables that are read
-//! at random, and otherwise a tenth of the time can go to page faults and TLB misses.
+//! The C library's allocator, but for large blocks, which are mapped so that they can have huge pages. Those hold the
+//! tables that are read at random, and otherwise a tenth of the time can go to page faults and TLB misses.
 
 #![expect(unsafe_code, reason = "the edge to the C library's allocator, and to mmap")]
 
@@ -21,7 +21,7 @@ const LEAST_MAPPED_BYTES: libc::c_int = 1 << 20;
 const HEAP_ROOM_BYTES: libc::c_int = 4 << 20;
 const LEAST_PAGE_BYTES: usize = 4 << 10;
 
-/// A block gets huge pages if it has this much for each worker, or if it has that much in all.
+/// A block asks for huge pages if it has this much for each worker, or if it has that much in all.
 const HUGE_BYTES_PER_WORKER: usize = 1 << 20;
 const ALWAYS_HUGE_BYTES: usize = 32 << 20;
 

@@ -107,3 +107,12 @@ fn light_parts_of_any_size_keep_their_order() {
     let sizes = [0, 1, LIGHT_JOB_ITEMS - 1, 1, 3 * LIGHT_JOB_ITEMS, 0, LIGHT_JOB_ITEMS / 2, LIGHT_JOB_ITEMS / 2, 7];
     assert_eq!(map_light(sizes, |&size| size, |size| size + 1), sizes.map(|size| size + 1));
 }
+
+#[test]
+fn appended_parts_are_whole_where_jobs_start_within_them() {
+    let expected = Vec::from_iter(0..5 * LIGHT_JOB_ITEMS);
+    let parts = Vec::from_iter(expected[3..].chunks(7001).flat_map(|part| [part, &[]]));
+    let mut all = expected[..3].to_vec();
+    append_all(&mut all, &parts);
+    assert!(all == expected);
+}
