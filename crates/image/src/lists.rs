@@ -1,7 +1,7 @@
 //! Many short lists in few allocations. A machine can run millions of processes, and a vector for each would take more
 //! than its contents.
 
-use fastreport_parallel::LIGHT_JOB_ITEMS;
+use fastreport_parallel::JOB_ITEMS;
 use rayon::prelude::*;
 
 /// Numbered lists, each ascending.
@@ -17,15 +17,15 @@ impl<T: Copy + Ord + Send + Sync> Lists<T> {
     pub fn of(mut entries: Vec<(u32, T)>) -> Self {
         entries.par_sort_unstable();
         let mut starts = vec![0; entries.last().map_or(0, |&(last, _)| last as usize + 2)];
-        starts.par_chunks_mut(LIGHT_JOB_ITEMS).enumerate().for_each(|(job, starts)| {
-            let first = (job * LIGHT_JOB_ITEMS) as u32;
+        starts.par_chunks_mut(JOB_ITEMS).enumerate().for_each(|(job, starts)| {
+            let first = (job * JOB_ITEMS) as u32;
             let mut at = entries.partition_point(|&(list, _)| list < first);
             for (list, start) in (first..).zip(starts) {
                 at += entries[at..].iter().take_while(|&&(earlier, _)| earlier < list).count();
                 *start = at as u32;
             }
         });
-        Self { items: entries.par_iter().with_min_len(LIGHT_JOB_ITEMS).map(|&(_, item)| item).collect(), starts }
+        Self { items: entries.par_iter().with_min_len(JOB_ITEMS).map(|&(_, item)| item).collect(), starts }
     }
 }
 

@@ -184,7 +184,7 @@ fn a_thread_keeps_its_id_after_its_exit_until_another_takes_it() {
 #[test]
 fn changes_that_fill_many_jobs_give_each_process_its_own_and_its_parents() {
     // A third of them map something, and those too must make several jobs.
-    const PROCESSES: u32 = 7 * fastreport_parallel::LIGHT_JOB_ITEMS as u32;
+    const PROCESSES: u32 = 7 * fastreport_parallel::JOB_ITEMS as u32;
     // Each process is forked by that of half its number. The first was never announced, and every third one execs.
     let mut changes = vec![
         Change::Comm { time: Moment(0), task: leader(1), name: Name(1), exec: false },
@@ -210,7 +210,7 @@ fn changes_that_fill_many_jobs_give_each_process_its_own_and_its_parents() {
         log
     };
     changes
-        .chunks(12 * fastreport_parallel::LIGHT_JOB_ITEMS)
+        .chunks(12 * fastreport_parallel::JOB_ITEMS)
         .for_each(|wave| builder.append(wave.chunks(3000).map(log).collect()));
     let Image { tasks, spaces } = builder.finish();
     for pid in 2..=PROCESSES {

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 /// Fewer items than this are not worth a job of their own.
 pub const JOB_ITEMS: usize = 1 << 12;
-/// The same for *light* work, which only copies or looks at each item. Fewer take less time than waking a worker.
+/// The same for *light* work, which only renumbers or looks at each item. Fewer take less time than waking a worker.
 pub const LIGHT_JOB_ITEMS: usize = 1 << 15;
 const MOST_JOBS: usize = 256;
 
@@ -99,7 +99,7 @@ fn append_mapped<'a, S: Sync, T: Send>(all: &mut Vec<T>, parts: &[&'a [S]], map:
         *rest = &rest[1..];
         item
     };
-    all.par_extend((0..count).into_par_iter().with_min_len(LIGHT_JOB_ITEMS).map_init(|| &[][..], item));
+    all.par_extend((0..count).into_par_iter().with_min_len(JOB_ITEMS).map_init(|| &[][..], item));
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn light_parts_of_any_size_keep_their_order() {
 
 #[test]
 fn appended_parts_are_whole_where_jobs_start_within_them() {
-    let expected = Vec::from_iter(0..5 * LIGHT_JOB_ITEMS);
+    let expected = Vec::from_iter(0..9 * JOB_ITEMS);
     let parts = Vec::from_iter(expected[3..].chunks(7001).flat_map(|part| [part, &[]]));
     let mut all = expected[..3].to_vec();
     append_all(&mut all, &parts);

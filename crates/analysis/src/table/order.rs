@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use fastreport_parallel::{JOB_ITEMS, LIGHT_JOB_ITEMS, job_items, map_all};
+use fastreport_parallel::{JOB_ITEMS, job_items, map_all};
 use rayon::prelude::*;
 
 use super::rows::Row;
@@ -58,7 +58,7 @@ impl<'a> Order<'a> {
         let starts = Vec::from_iter(picks.into_iter().step_by(PICKS_PER_BUCKET));
         let (hands, mut sorted) = rayon::join(
             || map_all(rows.chunks(job_items(rows.len())), |rows| self.deal(rows, &starts)),
-            || Vec::from_par_iter(rayon::iter::repeat_n(rows[0], rows.len()).with_min_len(LIGHT_JOB_ITEMS)),
+            || Vec::from_par_iter(rayon::iter::repeat_n(rows[0], rows.len()).with_min_len(JOB_ITEMS)),
         );
         let mut rest = &mut sorted[..];
         let length = |bucket: usize| hands.iter().map(|hand| hand[bucket].len()).sum::<usize>();

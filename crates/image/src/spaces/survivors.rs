@@ -1,6 +1,6 @@
 //! The processes that outlived a recording, and whose mappings they have.
 
-use fastreport_parallel::LIGHT_JOB_ITEMS;
+use fastreport_parallel::JOB_ITEMS;
 use fastreport_units::Pid;
 use rayon::prelude::*;
 
@@ -21,7 +21,7 @@ pub struct Survivors<'a> {
 impl<'a> Survivors<'a> {
     pub fn of(tasks: &Tasks, spaces: &'a Spaces) -> Self {
         let leaders =
-            tasks.all().par_iter().with_min_len(LIGHT_JOB_ITEMS).filter(|task| !task.is_gone && task.ids.is_leader());
+            tasks.all().par_iter().with_min_len(JOB_ITEMS).filter(|task| !task.is_gone && task.ids.is_leader());
         let mut living = Vec::from_par_iter(leaders.map(|task| task.ids.pid));
         living.extend(spaces.unannounced.keys());
         living.par_sort_unstable();

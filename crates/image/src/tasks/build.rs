@@ -1,6 +1,6 @@
 //! From forks, new names and exits to tasks. Only the handing down of names has to go in order.
 
-use fastreport_parallel::{JOB_ITEMS, LIGHT_JOB_ITEMS};
+use fastreport_parallel::JOB_ITEMS;
 use fastreport_units::{Moment, TaskIds};
 use rayon::prelude::*;
 use smallvec::SmallVec;
@@ -44,7 +44,7 @@ impl Tasks {
                 names: SmallVec::new(),
             }
         };
-        let mut tasks = Vec::from_par_iter(births.par_iter().with_min_len(LIGHT_JOB_ITEMS).map(newborn));
+        let mut tasks = Vec::from_par_iter(births.par_iter().with_min_len(JOB_ITEMS).map(newborn));
         let by_tid = Histories::of(&tasks, |task| Some(task.ids.tid), TaskId);
 
         // For a fork it is the parent, if that is known.

@@ -1,7 +1,7 @@
 //! What was there before the recording began.
 
 use fastreport_image::MappingClass;
-use fastreport_parallel::LIGHT_JOB_ITEMS;
+use fastreport_parallel::JOB_ITEMS;
 use fastreport_units::{FileOffset, Moment, Pid};
 use rayon::prelude::*;
 
@@ -53,8 +53,7 @@ fn restore_moved_text(changes: &mut Vec<Change>, keys: &ObjectKeys) {
             (file.pid == copy.pid && adjoins).then_some((index, Change { moment: Moment::START, kind }))
         })
     };
-    let restored =
-        Vec::from_par_iter((0..changes.len()).into_par_iter().with_min_len(LIGHT_JOB_ITEMS).filter_map(beneath));
+    let restored = Vec::from_par_iter((0..changes.len()).into_par_iter().with_min_len(JOB_ITEMS).filter_map(beneath));
     let mut restored = restored.into_iter().peekable();
     if restored.peek().is_some() {
         let both =
