@@ -20,10 +20,9 @@ const LEAST_MAPPED_BYTES: libc::c_int = 1 << 20;
 #[cfg(target_env = "gnu")]
 const HEAP_ROOM_BYTES: libc::c_int = 4 << 20;
 const LEAST_PAGE_BYTES: usize = 4 << 10;
-
 /// A block asks for huge pages if it has this much for each worker, or if it has that much in all.
 const HUGE_BYTES_PER_WORKER: usize = 1 << 20;
-const ALWAYS_HUGE_BYTES: usize = 32 << 20;
+const ALWAYS_HUGE_BYTES: usize = 8 << 20;
 
 static LEAST_HUGE_BYTES: AtomicUsize = AtomicUsize::new(HUGE_PAGE_BYTES);
 
