@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use fastreport_parallel::own_workers;
+
 /// With this many for each worker, a shard that one wants is mostly free, and gets enough items to fetch ahead for.
 const SHARDS_PER_THREAD: usize = 2;
 const SHARDS: std::ops::RangeInclusive<usize> = 4..=512;
@@ -22,9 +24,7 @@ impl<T: Default> Default for Shards<T> {
 impl<T> FromIterator<T> for Shards<T> {
     /// From all that [`Self::into_inner`] gave.
     fn from_iter<I: IntoIterator<Item = T>>(shards: I) -> Self {
-        // A caller on the pool is one of many, as in a batch, and the others have the cores.
-        let workers = if rayon::current_thread_index().is_some() { 1 } else { rayon::current_num_threads() };
-        Self { shards: shards.into_iter().map(Mutex::new).collect(), workers }
+        Self { shards: shards.into_iter().map(Mutex::new).collect(), workers: own_workers() }
     }
 }
 

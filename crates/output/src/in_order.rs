@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::{self, Scope};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use fastreport_parallel::worker_share;
+use fastreport_parallel::{own_workers, worker_share};
 
 /// What the blocks that are being made may hold together, and the least and the most for each. Each block wakes the
 /// writer, which takes a core from a maker where there are few.
@@ -57,9 +57,7 @@ pub(crate) fn write<T: Sync>(
     out: &mut dyn Write,
     make: impl Fn(&T, &mut Blocks<'_>) -> io::Result<()> + Sync,
 ) -> io::Result<()> {
-    // A caller on the pool is one of many, as in a batch, and the others have the cores.
-    let threads = if rayon::current_thread_index().is_some() { 1 } else { rayon::current_num_threads() };
-    write_on(threads, parts, out, make)
+    write_on(own_workers(), parts, out, make)
 }
 
 fn write_on<T: Sync>(

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 /// Fewer items than this are not worth a job of their own.
 pub const JOB_ITEMS: usize = 1 << 12;
-/// The same for *light* work, which only renumbers or looks at each item. Fewer take less time than waking a worker.
+/// The same for *light* work, which only renumbers or looks at each item.
 pub const LIGHT_JOB_ITEMS: usize = 1 << 15;
 const MOST_JOBS: usize = 256;
 
@@ -18,6 +18,12 @@ pub fn job_items(items: usize) -> usize {
 /// The same for light work.
 pub fn light_job_items(items: usize) -> usize {
     LIGHT_JOB_ITEMS.max(job_items(items))
+}
+
+/// How many workers the caller can count on. One that is on the pool is one of many, as in a batch, and the others have
+/// the cores.
+pub fn own_workers() -> usize {
+    if rayon::current_thread_index().is_some() { 1 } else { rayon::current_num_threads() }
 }
 
 /// One worker's part of what `all` may keep to themselves, within `bounds`.

@@ -7,7 +7,8 @@ mod once_table;
 mod ranges;
 
 pub use jobs::{
-    JOB_ITEMS, LIGHT_JOB_ITEMS, append_all, job_items, light_job_items, map_all, map_light, move_all, worker_share,
+    JOB_ITEMS, LIGHT_JOB_ITEMS, append_all, job_items, light_job_items, map_all, map_light, move_all, own_workers,
+    worker_share,
 };
 pub use once_table::OnceTable;
 pub use ranges::{Ranges, regroup};

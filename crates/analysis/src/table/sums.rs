@@ -25,6 +25,8 @@ const MAX_LOCAL_ROWS: usize = 20_000;
 const MAX_LOCAL_ROWS_WITH_CHILDREN: usize = 40_000;
 /// For the batch that fills a worker's table. With these, the least and the most fit their indexes closely.
 const SPARE_ROWS: usize = 480;
+/// Few frames have more.
+const USUAL_LEVELS: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Totals {
@@ -164,8 +166,7 @@ impl<'a> Local<'a> {
     /// The rows of one frame, which `keys` gives.
     #[inline(never)]
     pub fn rows(&mut self, keys: impl FnOnce(&mut dyn FnMut(RowKey))) -> Levels {
-        // Few frames have more levels.
-        self.make_room_for(BATCH);
+        self.make_room_for(USUAL_LEVELS);
         let mut row = |key| self.table.find_or_add(self.counts.hasher.hash_one(key) as u32, key) as u32;
         let rows = self.lists.add(|rows| keys(&mut |key| rows.push(row(key))));
         self.called.resize(self.table.rows.len(), Called::default());
