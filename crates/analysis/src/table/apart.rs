@@ -95,7 +95,8 @@ impl<'a> Apart<'a> {
                     let (_, values, symbol) = identity(&row.key);
                     figures.get(&(events[event], values, symbol)).copied().unwrap_or_default()
                 });
-                trim_and_sort(&table.spec, layout, &table.catalog, &section.totals, rows);
+                let lists = vec![std::mem::take(&mut rows.rows)];
+                trim_and_sort(&table.spec, layout, &table.catalog, &section.totals, lists, rows);
             }
         }
     }

@@ -1,108 +1,129 @@
-//! Sorting a long table on every core.
+//! Sorting a long table by *abbreviations*.
 //!
-//! A few workers sort it in place. Many would wait for the first partitions, so they deal the rows out to successive
-//! *buckets* of the order, and sort each by itself. That takes more CPU time, and the rows' memory twice.
+//! A row fills a cache line, and its order takes many steps to work out. So one number is sorted in its stead, which has
+//! the first bits of that order and then the row's place. Only rows that tie on those are compared.
 
 use std::cmp::Ordering;
 
-use fastreport_parallel::{JOB_ITEMS, job_items, map_all};
+use fastreport_parallel::{JOB_ITEMS, LIGHT_JOB_ITEMS, map_all, map_light};
+use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
-use super::rows::Row;
+/// So many items that tie make a job.
+const TIED_ITEMS: usize = 1 << 10;
+const FETCHED_AHEAD: usize = 24;
 
-const MOST_THREADS_IN_PLACE: usize = 8;
-const LEAST_BUCKET_ROWS: usize = 1 << 10;
-const MOST_BUCKETS: usize = 256;
-const PICKS_PER_BUCKET: usize = 4;
-
-type Compare<'a> = &'a (dyn Fn(&Row, &Row) -> Ordering + Sync);
-
-/// By falling Children and Self if those lead, then by rank, by address if the rank is odd, and by all the rest.
-#[derive(Clone, Copy)]
-pub(super) struct Order<'a> {
-    children_mask: u64,
-    own_mask: u64,
-    by_rest: Compare<'a>,
+/// The start of a row's order, as bits from the top.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Abbreviation {
+    bits: u128,
+    length: u32,
 }
 
-impl<'a> Order<'a> {
-    pub fn new(by_children: bool, by_own: bool, by_rest: Compare<'a>) -> Self {
-        let mask = |leads: bool| u64::from(leads).wrapping_neg();
-        Self { children_mask: mask(by_children), own_mask: mask(by_own), by_rest }
+impl Abbreviation {
+    /// Goes on by the low `width` bits of a `value`. What does not fit is lost.
+    #[inline(always)]
+    pub fn then(self, value: u64, width: u32) -> Self {
+        let top = u128::from(value.unbounded_shl(u64::BITS - width)) << u64::BITS;
+        Self { bits: self.bits | top.unbounded_shr(self.length), length: self.length + width }
     }
 
-    pub fn sort(self, mut rows: Vec<Row>) -> Vec<Row> {
-        if rayon::current_num_threads() > MOST_THREADS_IN_PLACE && rows.len() > JOB_ITEMS {
-            return self.sort_in_buckets(&rows);
-        }
-        rows.par_sort_unstable_by(move |a, b| self.compare(a, b));
-        rows
+    /// Goes on by a `number` of any size, the lower first. Small ones take few bits.
+    #[inline(always)]
+    pub fn rising(self, number: u64) -> Self {
+        self.then_number(number, 0)
+    }
+
+    /// The same, the higher first.
+    #[inline(always)]
+    pub fn falling(self, number: u64) -> Self {
+        self.then_number(number, u64::MAX)
+    }
+
+    /// How many digits it has, and all but the first, with the `flipped` bits flipped.
+    #[inline(always)]
+    fn then_number(self, number: u64, flipped: u64) -> Self {
+        let digits = u64::BITS - number.leading_zeros();
+        self.then(u64::from(digits) ^ flipped, u64::BITS.ilog2() + 1).then(number ^ flipped, digits.saturating_sub(1))
+    }
+}
+
+/// Items in blocks, where each is known by one number.
+struct Places<'a, T> {
+    blocks: Vec<&'a [T]>,
+    /// The bits that those numbers take.
+    mask: u128,
+}
+
+impl<'a, T> Places<'a, T> {
+    fn of(lists: &'a [Vec<T>]) -> Self {
+        let blocks = Vec::from_iter(lists.iter().flat_map(|list| list.chunks(JOB_ITEMS)));
+        Self { mask: (blocks.len() * JOB_ITEMS).next_power_of_two() as u128 - 1, blocks }
     }
 
     #[inline(always)]
-    fn compare(self, a: &Row, b: &Row) -> Ordering {
-        let wide = |high: u64, low: u64| u128::from(high) << 64 | u128::from(low);
-        let figures =
-            |row: &Row| wide(row.sums.children.period & self.children_mask, row.sums.own.period & self.own_mask);
-        let place = |row: &Row| wide(row.rank.into(), row.key.symbol.to_words()[1] * u64::from(row.rank % 2));
-        // Both are compared at once, as no processor can predict which of them decides.
-        let sign = 2 * figures(b).cmp(&figures(a)) as i8 + place(a).cmp(&place(b)) as i8;
-        if sign == 0 { (self.by_rest)(a, b) } else { sign.cmp(&0) }
+    fn item(&self, key: u128) -> &'a T {
+        let place = (key & self.mask) as usize;
+        &self.blocks[place / JOB_ITEMS][place % JOB_ITEMS]
     }
 
-    /// There must be some `rows`.
-    fn sort_in_buckets(self, rows: &[Row]) -> Vec<Row> {
-        let bucket_rows = LEAST_BUCKET_ROWS.max(rows.len() / MOST_BUCKETS);
-        let mut picks = Vec::from_iter(rows.iter().step_by(bucket_rows / PICKS_PER_BUCKET).copied());
-        picks.sort_unstable_by(|a, b| self.compare(a, b));
-        let starts = Vec::from_iter(picks.into_iter().step_by(PICKS_PER_BUCKET));
-        let (hands, mut sorted) = rayon::join(
-            || map_all(rows.chunks(job_items(rows.len())), |rows| self.deal(rows, &starts)),
-            || Vec::from_par_iter(rayon::iter::repeat_n(rows[0], rows.len()).with_min_len(JOB_ITEMS)),
-        );
-        let mut rest = &mut sorted[..];
-        let length = |bucket: usize| hands.iter().map(|hand| hand[bucket].len()).sum::<usize>();
-        let buckets = (0..=starts.len()).filter_map(|bucket| rest.split_off_mut(..length(bucket)));
-        map_all(buckets.enumerate(), |(number, bucket)| {
-            hands.iter().flat_map(|hand| &hand[number]).zip(&mut *bucket).for_each(|(&row, place)| *place = *row);
-            bucket.sort_unstable_by(|a, b| self.compare(a, b));
-        });
-        sorted
+    /// An item may lie across two cache lines.
+    #[inline(always)]
+    fn prefetch(&self, key: u128) {
+        (0..2).for_each(|index| prefetch_index(std::slice::from_ref(self.item(key)), index));
     }
 
-    /// Lists rows by how many of the `starts` precede them.
-    fn deal<'r>(self, rows: &'r [Row], starts: &[Row]) -> Vec<Vec<&'r Row>> {
-        let mut hand = vec![Vec::new(); starts.len() + 1];
-        rows.iter().for_each(|row| hand[starts.partition_point(|start| self.compare(start, row).is_lt())].push(row));
-        hand
+    #[inline(always)]
+    fn tie(&self, a: u128, b: u128) -> bool {
+        a ^ b <= self.mask
     }
 }
 
-#[test]
-fn rows_come_in_order_whichever_keys_lead() {
-    use fastreport_format::CpuMode;
-    use fastreport_profile::Weight;
+/// All items of the `lists` in the order of `compare`, with which their abbreviations must agree.
+pub(super) fn sort<T: Copy + Sync + Into<R>, R: Send>(
+    lists: &[Vec<T>],
+    abbreviate: impl Fn(&R) -> Abbreviation + Sync,
+    compare: impl Fn(&R, &R) -> Ordering + Sync,
+) -> Vec<R> {
+    let places = Places::of(lists);
+    let item = |&key: &u128| (*places.item(key)).into();
+    let mut keys = vec![0; lists.iter().map(Vec::len).sum()];
 
-    use super::layout::{ContextId, RowKey};
-    use super::row_set::Sums;
-    use super::symbol_key::SymbolKey;
+    let mut rest = &mut keys[..];
+    let blocks = places.blocks.iter().filter_map(|block| Some((*block, rest.split_off_mut(..block.len())?)));
+    map_all((0u128..).step_by(JOB_ITEMS).zip(blocks), |(first, (block, keys))| {
+        for ((key, &item), place) in keys.iter_mut().zip(block).zip(first..) {
+            *key = abbreviate(&item.into()).bits & !places.mask | place;
+        }
+    });
+    keys.par_sort_unstable();
 
-    // Many tie on all their words, and then the context decides.
-    let row = |index: u32| {
-        let mixed = index.wrapping_mul(2_654_435_761);
-        let weight = |period: u32| Weight { samples: 1, period: period.into() };
-        let symbol = SymbolKey::default().unnamed(CpuMode::User, (mixed >> 24).into());
-        let sums = Sums { own: weight(mixed >> 8 & 1), children: weight((mixed % 1000).saturating_sub(700)) };
-        Row { rank: mixed >> 12 & 3, ..Row::new(RowKey { context: ContextId(mixed), symbol }, sums) }
+    let ties = keys.chunk_by_mut(|&a, &b| places.tie(a, b)).filter(|tied| tied.len() > 1);
+    let by_items = |a: &u128, b: &u128| compare(&item(a), &item(b));
+    map_light(ties, |tied| tied.len() * (LIGHT_JOB_ITEMS / TIED_ITEMS), |tied| tied.par_sort_unstable_by(by_items));
+    let fetched = |(at, key): (usize, &u128)| {
+        keys.get(at + FETCHED_AHEAD).into_iter().for_each(|&later| places.prefetch(later));
+        item(key)
     };
-    let mut rows = Vec::from_iter((0..30_000).map(row));
-    for (by_children, by_own) in [(true, true), (false, true), (false, false)] {
-        let order = Order::new(by_children, by_own, &|a, b| a.key.context.0.cmp(&b.key.context.0));
-        let both = [order.sort(rows.clone()), order.sort_in_buckets(&rows)];
-        rows.sort_by_key(|Row { key, sums, rank, .. }| {
-            let figures = (by_children.then_some(sums.children), by_own.then_some(sums.own));
-            (std::cmp::Reverse(figures), *rank, (rank % 2 == 1).then_some(key.symbol.to_words()), key.context.0)
-        });
-        assert!(both.iter().all(|sorted| sorted.iter().map(|row| row.key).eq(rows.iter().map(|row| row.key))));
-    }
+    keys.par_iter().enumerate().with_min_len(JOB_ITEMS).map(fetched).collect()
+}
+
+#[test]
+fn items_come_in_order_however_much_of_it_is_abbreviated() {
+    // Figures have any size, so some fill all the room. Many items tie on them.
+    let item = |index: u64| {
+        let mixed = index.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let figure = |bits: u64| {
+            if index.is_multiple_of(3) { bits % 3 } else { (u64::MAX - bits % 5).unbounded_shr(bits as u32 % 65) }
+        };
+        [figure(mixed >> 56), figure(mixed >> 48), mixed >> 45 & 7, (mixed % 7) << (index % 61), mixed]
+    };
+    let order = |&[a, b, rest @ ..]: &[u64; 5]| (!a, !b, rest);
+    let mut items = Vec::from_iter((0..30_000).map(item));
+    let lists = Vec::from_iter(items.chunks(9001).map(<[_]>::to_vec).chain([Vec::new()]));
+    items.sort_by_key(order);
+    let compare = |a: &[u64; 5], b: &[u64; 5]| order(a).cmp(&order(b));
+    let start = Abbreviation::default();
+    assert!(sort(&lists, |&[a, b, c, d, _]| start.falling(a).falling(b).then(c, 3).rising(d), compare) == items);
+    assert!(sort(&lists, |_| start, compare) == items);
 }

@@ -33,7 +33,7 @@ pub struct Rows {
     /// In a table with several events or with columns by mode, `Row::parts` points to the figures for each event here.
     pub(super) parts: Vec<Part>,
     /// Likewise, in a table with latency or the longest wait.
-    figures: Vec<Figures>,
+    pub(super) figures: Vec<Figures>,
     /// For each event, what shares of latency are taken of.
     pub latency_totals: Vec<u64>,
     /// Whether the table has Children.
@@ -53,8 +53,6 @@ pub struct Row {
     pub(crate) key: RowKey,
     pub sums: Sums,
     pub(super) parts: u32,
-    /// Its place among the values of the keys that lead the order, while rows are being sorted.
-    pub(super) rank: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -104,12 +102,14 @@ impl Rows {
 
 const _: () = assert!(size_of::<Row>() == 64);
 
-impl Row {
+impl From<(RowKey, Sums)> for Row {
     #[inline]
-    pub(super) fn new(key: RowKey, sums: Sums) -> Self {
-        Self { key, sums, parts: 0, rank: 0 }
+    fn from((key, sums): (RowKey, Sums)) -> Self {
+        Self { key, sums, parts: 0 }
     }
+}
 
+impl Row {
     /// Its object, function and source line, as far as the table has those keys.
     #[inline]
     pub fn symbol(&self) -> SymbolKey {

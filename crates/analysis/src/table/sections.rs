@@ -3,7 +3,6 @@
 use std::cmp::Ordering;
 
 use fastreport_format::CpuMode;
-use fastreport_parallel::move_all;
 use fastreport_passes::model::{Catalog, EventKey};
 use fastreport_passes::recording::Recording;
 use fastreport_profile::Weight;
@@ -110,11 +109,18 @@ pub(super) fn sections(spec: &TableSpec, recordings: &[Recording], counts: Vec<C
             Some(Destination { section, member: member.index, mode: layout.contexts.mode(context) })
         };
         let destinations: Vec<_> = layout.contexts.all().map(destination).collect();
-        let levels = distribute(spec, layout, &sections, &destinations, shards);
-        sections.par_iter_mut().zip(levels).for_each(|(section, mut rows)| {
-            rows.has_children = spec.children;
-            trim_and_sort(spec, layout, catalog, &section.totals, &mut rows);
-            section.levels.push(rows);
+        let new_level = |parts| Rows { parts, has_children: spec.children, ..Rows::default() };
+        if let [Section { totals, levels, .. }] = &mut sections[..]
+            && totals.len() == 1
+            && !spec.splits_modes()
+            && destinations.iter().all(Option::is_some)
+        {
+            trim_and_sort(spec, layout, catalog, totals, shards, levels.push_mut(new_level(Vec::new())));
+            continue;
+        }
+        let dealt = distribute(spec, layout, &sections, &destinations, shards);
+        sections.par_iter_mut().zip(dealt).for_each(|(Section { totals, levels, .. }, (rows, parts))| {
+            trim_and_sort(spec, layout, catalog, totals, vec![rows], levels.push_mut(new_level(parts)));
         });
     }
     sections
@@ -127,27 +133,20 @@ fn distribute(
     sections: &[Section],
     destinations: &[Option<Destination>],
     shards: Vec<ShardRows>,
-) -> Vec<Rows> {
-    let mut levels: Vec<Rows> = sections.iter().map(|_| Rows::default()).collect();
+) -> Vec<(Vec<Row>, Vec<Part>)> {
+    let mut levels = vec![(Vec::new(), Vec::new()); sections.len()];
     let splits_modes = spec.splits_modes();
-    if let ([only], [Section { totals, .. }]) = (&mut levels[..], sections) {
-        only.rows.reserve(shards.iter().map(Vec::len).sum());
-        if totals.len() == 1 && !splits_modes && destinations.iter().all(Option::is_some) {
-            move_all(&mut only.rows, shards, |&(key, sums)| Row::new(key, sums));
-            return levels;
-        }
-    }
     let mut joined = HashMap::default();
     for (key, sums) in shards.into_iter().flatten() {
         let Some(Destination { section, member, mode }) = destinations[key.context.0 as usize] else { continue };
-        let Rows { rows, parts, .. } = &mut levels[section];
+        let (rows, parts) = &mut levels[section];
         let events = sections[section].totals.len();
         if events == 1 && !splits_modes {
-            rows.push(Row::new(key, sums));
+            rows.push(Row::from((key, sums)));
             continue;
         }
         let index = *joined.entry((section, layout.contexts.values(key.context), key.symbol)).or_insert_with(|| {
-            rows.push(Row { parts: parts.len() as u32, ..Row::new(key, Sums::default()) });
+            rows.push(Row { key, sums: Sums::default(), parts: parts.len() as u32 });
             parts.resize(parts.len() + events, Part::default());
             rows.len() - 1
         });

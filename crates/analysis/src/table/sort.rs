@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use fastreport_parallel::{light_job_items, map_all};
+use fastreport_parallel::{LIGHT_JOB_ITEMS, map_light};
 use fastreport_passes::model::{Catalog, TextId};
 use fastreport_profile::Weight;
 use foldhash::HashMap;
@@ -10,22 +10,32 @@ use rayon::prelude::*;
 
 use super::key::{Column, Key, Measure};
 use super::layout::{ContextId, Layout};
-use super::order::Order;
+use super::order::{Abbreviation, sort};
 use super::rows::{Row, Rows};
 use super::spec::TableSpec;
+use super::symbol_key::Symbol;
 
-/// Drops the rows that are not to be shown, and sorts the rest.
-pub(super) fn trim_and_sort(spec: &TableSpec, layout: &Layout, catalog: &Catalog, totals: &[Weight], table: &mut Rows) {
+/// Puts those of the `lists` that are to be shown into the `table`, in order.
+pub(super) fn trim_and_sort<T: Copy + Send + Sync + Into<Row>>(
+    spec: &TableSpec,
+    layout: &Layout,
+    catalog: &Catalog,
+    totals: &[Weight],
+    mut lists: Vec<Vec<T>>,
+    table: &mut Rows,
+) {
     let asked = &spec.asked;
-    let mut rows = std::mem::take(&mut table.rows);
+    let mut retain = |is_shown: &(dyn Fn(Row) -> bool + Sync)| {
+        map_light(&mut lists, |list| list.len(), |list| list.retain(|&row| is_shown(row.into())));
+    };
     if let Some(limit) = asked.percent_limit {
-        rows.retain(|row| row.weight(spec.children).percent_of(totals[0]) >= limit);
+        retain(&|row| row.weight(spec.children).percent_of(totals[0]) >= limit);
     }
     if let Some(part) = &spec.query.selection.symbol_part
         && layout.frame_keys.symbol
     {
-        let name = |row: &Row| row.key.symbol.function().map(|function| catalog.function_name(function).safe_string());
-        rows.retain(|row| name(row).is_some_and(|name| name.contains(part)));
+        let name = |row: Row| row.key.symbol.function().map(|function| catalog.function_name(function).safe_string());
+        retain(&|row| name(row).is_some_and(|name| name.contains(part)));
     }
     let first = Some(asked.group_sort_index).filter(|&index| index < totals.len()).unwrap_or(0);
     let events: Vec<_> = [first].into_iter().chain((0..totals.len()).filter(|&event| event != first)).collect();
@@ -48,7 +58,7 @@ pub(super) fn trim_and_sort(spec: &TableSpec, layout: &Layout, catalog: &Catalog
     };
 
     // Most rows of a long report tie on their figures and on all keys but the last. So the usual order, which is
-    // figures, then keys with few values, then the symbol, is compared as plain integers as far as it goes.
+    // figures, then keys with few values, then the symbol, is abbreviated as far as it goes.
     let is = |index: usize, column: Column| order.get(index) == Some(&&column) && totals.len() == 1;
     let by_children = is(0, Column::Measure(Measure::Children));
     let by_own = is(usize::from(by_children), Column::Measure(Measure::Overhead));
@@ -56,31 +66,53 @@ pub(super) fn trim_and_sort(spec: &TableSpec, layout: &Layout, catalog: &Catalog
     let has_few_values = |column: &&&Column| column.key().is_some_and(|key| *key == Key::Dso || !key.is_per_frame());
     let (ranked, rest) = rest.split_at(rest.iter().take_while(has_few_values).count());
     let by_symbol = rest.first() == Some(&&Column::Key(Key::Symbol));
-    rank(&mut rows, by_symbol, |a, b| compare(ranked, a, b));
-    table.rows = Order::new(by_children, by_own, &|a, b| compare(rest, a, b)).sort(rows);
+    let ranks = ranks(&lists, |a, b| compare(ranked, a, b));
+    let rank_bits = ranks.len().next_power_of_two().ilog2();
+    let abbreviate = |row: &Row| {
+        let start = Abbreviation::default();
+        let start = if by_children { start.falling(row.sums.children.period) } else { start };
+        let start = if by_own { start.falling(row.sums.own.period) } else { start };
+        let start = start.then(ranks[&class(row)].into(), rank_bits);
+        match row.key.symbol.symbol() {
+            _ if !by_symbol => start,
+            Symbol::Function { id, .. } => {
+                start.then(0, 1).then(first_bytes(catalog.function_name(id).bytes()), u64::BITS)
+            }
+            Symbol::Unnamed(address) => start.then(1, 1).rising(address),
+        }
+    };
+    table.rows = sort(&lists, abbreviate, |a, b| compare(&order, a, b));
 }
 
-/// Ranks rows by an order that depends only on their context and object. Ranks are even, except that `by_symbol` adds
-/// one for a row that has an address in place of a name.
-fn rank(rows: &mut [Row], by_symbol: bool, compare: impl Fn(&Row, &Row) -> Ordering + Sync) {
-    let length = light_job_items(rows.len());
-    let examples = HashMap::from_iter(map_all(rows.chunks(length), examples_of).into_iter().flatten());
-    let mut examples = Vec::from_iter(examples.into_values());
-    examples.par_sort_unstable_by(|a, b| compare(a, b));
+/// Ranks the classes of rows by an order that depends on nothing else.
+fn ranks<T: Copy + Sync + Into<Row>>(
+    lists: &[Vec<T>],
+    compare: impl Fn(&Row, &Row) -> Ordering + Sync,
+) -> HashMap<Class, u32> {
+    let blocks = lists.iter().flat_map(|list| list.chunks(LIGHT_JOB_ITEMS));
+    let examples = HashMap::from_iter(map_light(blocks, |rows| rows.len(), examples_of).into_iter().flatten());
+    let mut examples = Vec::from_iter(examples.into_values().map(|&row| row.into()));
+    examples.par_sort_unstable_by(&compare);
     let runs = examples.chunk_by(|a, b| compare(a, b).is_eq()).zip(0..);
-    let ranks: HashMap<_, u32> = runs.flat_map(|(run, rank)| run.iter().map(move |row| (class(row), rank))).collect();
-    let rank = |row: &mut Row| row.rank = 2 * ranks[&class(row)] + u32::from(by_symbol && !row.key.symbol.is_named());
-    map_all(rows.chunks_mut(length), |rows| rows.iter_mut().for_each(rank));
+    runs.flat_map(|(run, rank)| run.iter().map(move |row| (class(row), rank))).collect()
 }
+
+/// A row's context and object.
+type Class = (ContextId, TextId);
 
 #[inline(always)]
-fn class(row: &Row) -> (ContextId, TextId) {
+fn class(row: &Row) -> Class {
     (row.key.context, row.key.symbol.object_name())
 }
 
 /// One row of each class.
-fn examples_of(rows: &[Row]) -> HashMap<(ContextId, TextId), &Row> {
+fn examples_of<T: Copy + Into<Row>>(rows: &[T]) -> HashMap<Class, &T> {
     let mut examples = HashMap::default();
-    rows.iter().for_each(|row| _ = examples.entry(class(row)).or_insert(row));
+    rows.iter().for_each(|row| _ = examples.entry(class(&(*row).into())).or_insert(row));
     examples
+}
+
+/// As a number that sorts as they do.
+fn first_bytes(name: &[u8]) -> u64 {
+    u64::from_be_bytes(std::array::from_fn(|at| name.get(at).copied().unwrap_or(0)))
 }
