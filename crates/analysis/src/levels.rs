@@ -57,6 +57,12 @@ impl LevelLists {
         &self.0[start + 1..][..self.0[start] as usize]
     }
 
+    /// For any frame.
+    #[inline(always)]
+    pub fn all<'a>(&'a self, levels: &'a Levels) -> &'a [u32] {
+        if levels.only().is_some() { std::slice::from_ref(&levels.0) } else { self.get(*levels) }
+    }
+
     pub fn words(&self) -> usize {
         self.0.len()
     }

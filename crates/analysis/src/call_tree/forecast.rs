@@ -67,6 +67,12 @@ impl Forecast {
         }))
     }
 
+    /// One for each tree, and the unused one.
+    #[inline]
+    pub(super) fn slots(&self) -> usize {
+        self.trees.len() + 1
+    }
+
     /// Whether the stacks have outgrown their memory. That lasts.
     #[inline]
     pub(super) fn is_given_up(&self) -> bool {

@@ -2,7 +2,7 @@
 
 use fastreport_format::Branch;
 use fastreport_passes::model::{Location, Sample};
-use fastreport_passes::pass2::{SampleBatch, Sink, StackDelta, StackWalker};
+use fastreport_passes::pass2::{SampleBatch, Sink, StackWalker};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::resolve::Locator;
 use fastreport_profile::Weight;
@@ -12,37 +12,13 @@ use super::keyer::Keyer;
 use super::layout::{ContextId, RowKey, SymbolKeyMaker, TotalKey};
 use super::options::Mode;
 use super::spec::TableSpec;
-use super::sums::{Counts, Local, Totals};
+use super::stack_reader::{StackReader, Stacks};
+use super::sums::{Counts, Local, LongStack, Totals};
 use crate::levels::Levels;
 use crate::selection::FilterResult;
 
 /// Events take turns from sample to sample, as those of one SPE record do, so each has a slot.
 const LATEST_TOTALS: usize = 16;
-
-/// Reads the stacks that Children are counted from, at no cost for walking them. `()` reads none.
-pub(crate) trait StackReader: Send {
-    /// What it makes of a frame. The walker keeps that, until [`Self::forget_frames`].
-    type Frame: Copy + Default + Send;
-
-    /// Announces a sample of the row `own`. If its stack starts at `location`, that frame may be left out.
-    fn sample(&mut self, own: RowKey, location: &Location, is_left_out: bool, weight: Weight);
-    /// A frame that `is_plain` is one level, which is its function.
-    fn frame(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>, is_plain: bool) -> Self::Frame;
-    /// Gives the stacks of the samples that were announced.
-    fn stacks<'d, T: Copy + 'd>(&mut self, deltas: impl Iterator<Item = StackDelta<'d, (T, Self::Frame)>>)
-    where
-        Self::Frame: 'd;
-    fn forget_frames(&mut self) {}
-    fn finish(&mut self) {}
-}
-
-impl StackReader for () {
-    type Frame = ();
-
-    fn sample(&mut self, _: RowKey, _: &Location, _: bool, _: Weight) {}
-    fn frame(&mut self, _: ContextId, _: &Location, _: &Locator<'_>, _: bool) {}
-    fn stacks<'d, T: Copy + 'd>(&mut self, _: impl Iterator<Item = StackDelta<'d, (T, ())>>) {}
-}
 
 pub(crate) struct Counter<'a, Reader: StackReader = ()> {
     spec: &'a TableSpec,
@@ -50,6 +26,8 @@ pub(crate) struct Counter<'a, Reader: StackReader = ()> {
     local: Local<'a>,
     /// Set if Children are counted.
     walker: Option<StackWalker<'a, (Levels, Reader::Frame)>>,
+    /// Those in the walker.
+    long: Vec<LongStack>,
     reader: Reader,
     splits_modes: bool,
     /// The totals that the latest samples were added to, by event, and the others.
@@ -77,6 +55,7 @@ impl<'a, Reader: StackReader> Counter<'a, Reader> {
             keyer,
             local: Local::new(counts),
             walker: counts.layout.children.then(|| StackWalker::new(&recording.machine)),
+            long: Vec::new(),
             splits_modes: spec.splits_modes(),
             latest: [None; LATEST_TOTALS],
             totals: HashMap::default(),
@@ -117,13 +96,29 @@ impl<'a, Reader: StackReader> Counter<'a, Reader> {
 
     fn flush(&mut self, last: bool) {
         self.walker.iter_mut().for_each(StackWalker::clear);
-        self.reader.forget_frames();
+        self.reader.forget_rows();
         self.local.flush(last);
     }
 
-    /// Counts the stacks in the walker. The own rows of their samples are all that is waiting.
+    /// Counts the stacks of a batch for Children. The own rows of its samples are all that is waiting.
+    #[inline(always)]
+    fn add_stacks(&mut self, batch: &mut SampleBatch<'_>, locator: &mut Locator<'_>, context: ContextId) {
+        let Some(walker) = &mut self.walker else { return };
+        let symbols = self.keyer.symbols;
+        walker.begin(context.0);
+        self.long.clear();
+        for (sample, location) in batch.locations.iter().enumerate() {
+            let knows_own = symbols.has_one_level(location, locator);
+            if !(knows_own && walker.add_if_short(batch, sample)) {
+                self.long.push(LongStack { sample, is_left_out: walker.add(batch, sample, knows_own) });
+            }
+        }
+        self.count_stacks(batch.locations, locator, context);
+    }
+
+    /// Counts the stacks in the walker, of samples at the `own` locations.
     #[inline(never)]
-    fn count_stacks(&mut self, locator: &mut Locator<'_>, context: ContextId) {
+    fn count_stacks(&mut self, own: &[Location], locator: &mut Locator<'_>, context: ContextId) {
         let Some(walker) = &mut self.walker else { return };
         let local = &mut self.local;
         let reader = &mut self.reader;
@@ -141,21 +136,23 @@ impl<'a, Reader: StackReader> Counter<'a, Reader> {
                 );
             }
             local.add_waiting();
+            reader.learn_rows(local.all_rows());
             rows.extend(locations.iter().map(|location| {
                 if has_one_row(location) {
+                    let (row, _) = local.found()[next];
                     next += 1;
-                    return (local.found(next - 1), reader.frame(context, location, locator, true));
+                    return (Levels::one(row), reader.plain_frame(row, location));
                 }
                 let rows = local.rows(|add| {
                     symbols.levels(location, locator, lines, |function, frame| {
                         add(RowKey { context, symbol: symbols.key(location, function, frame) })
                     })
                 });
-                (rows, reader.frame(context, location, locator, false))
+                (rows, reader.frame(context, location, locator))
             }));
         });
-        local.add_stacks(walker);
-        reader.stacks(walker.deltas());
+        local.add_stacks(walker, &self.long);
+        reader.stacks(Stacks { walker, long: &self.long, locations: own, rows: local.found() });
     }
 
     /// Each entry of the branch stack counts once. An object or symbol filter may fit either of its ends.
@@ -205,13 +202,7 @@ impl<Reader: StackReader> Sink for Counter<'_, Reader> {
         let context = self.keyer.context(sample, locator, split, &Branch::default());
         let symbol = self.keyer.symbols.own(&sample.location, locator);
         self.local.add_own(RowKey { context, symbol }, weight);
-        if let Some(walker) = &mut self.walker {
-            walker.begin(context.0);
-            let knows_own = self.keyer.symbols.has_one_level(&sample.location, locator);
-            let is_left_out = walker.add(&mut SampleBatch::of(sample), 0, knows_own);
-            self.reader.sample(RowKey { context, symbol }, &sample.location, is_left_out, weight);
-            self.count_stacks(locator, context);
-        }
+        self.add_stacks(&mut SampleBatch::of(sample), locator, context);
         if self.splits_modes {
             self.local.add_own(RowKey { context: self.keyer.context_by_mode(sample), symbol }, weight);
         }
@@ -237,15 +228,7 @@ impl<Reader: StackReader> Sink for Counter<'_, Reader> {
         for (index, location) in batch.locations.iter().enumerate() {
             self.local.add_own(RowKey { context, symbol: symbols.own(location, locator) }, batch.weight(index));
         }
-        if let Some(walker) = &mut self.walker {
-            walker.begin(context.0);
-            for (index, location) in batch.locations.iter().enumerate() {
-                let is_left_out = walker.add(batch, index, symbols.has_one_level(location, locator));
-                let (own, weight) = self.local.waiting_sample(index);
-                self.reader.sample(own, location, is_left_out, weight);
-            }
-            self.count_stacks(locator, context);
-        }
+        self.add_stacks(batch, locator, context);
     }
 
     fn finish(&mut self) {

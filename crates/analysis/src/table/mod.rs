@@ -18,6 +18,7 @@ mod scheduling;
 mod sections;
 mod sort;
 mod spec;
+pub(crate) mod stack_reader;
 pub(crate) mod sums;
 mod symbol_key;
 

@@ -23,8 +23,11 @@ impl Sums {
     }
 }
 
+/// Not zero: a fresh page of zeros that is read before it is written faults twice, and interrupts every other core.
+const VACANT: u64 = u64::MAX;
+
 pub(super) struct RowSet {
-    /// Open addressing. A slot has a hash in its high half and a place in `rows`, plus one, in its low half.
+    /// Open addressing. A slot has a hash in its high half and a place in `rows` in its low half.
     slots: Vec<u64>,
     pub rows: Vec<(RowKey, Sums)>,
 }
@@ -32,7 +35,7 @@ pub(super) struct RowSet {
 impl Default for RowSet {
     /// So small a block is freed without a lock, whichever worker outgrows it.
     fn default() -> Self {
-        Self { slots: vec![0; 8], rows: Vec::new() }
+        Self { slots: vec![VACANT; 8], rows: Vec::new() }
     }
 }
 
@@ -47,15 +50,20 @@ impl RowSet {
     pub fn find_or_add(&mut self, hash: u32, key: RowKey) -> usize {
         let mask = self.slots.len() - 1;
         let mut at = hash as usize & mask;
-        while let slot @ 1.. = self.slots[at] {
-            let position = (slot as u32 - 1) as usize;
+        while let slot = self.slots[at]
+            && slot != VACANT
+        {
+            let position = slot as u32 as usize;
             if (slot >> 32) as u32 == hash && self.rows[position].0 == key {
                 return position;
             }
             at = (at + 1) & mask;
         }
-        self.rows.push((key, Sums::default()));
         self.slots[at] = u64::from(hash) << 32 | self.rows.len() as u64;
+        if self.rows.len() == self.rows.capacity() {
+            self.grow_rows();
+        }
+        self.rows.push((key, Sums::default()));
         if self.slots.len() < slots_for(self.rows.len()) {
             self.grow_to(2 * self.slots.len());
         }
@@ -81,12 +89,19 @@ impl RowSet {
         let likely = if (slot(0) >> 32) as u32 == hash { slot(0) } else { slot(1) };
         let position = if (likely >> 32) as u32 == hash { likely as u32 as usize } else { 0 };
         // A row lies across two cache lines, and the second holds the start of the next row.
-        prefetch_index(&self.rows, position.wrapping_sub(1));
         prefetch_index(&self.rows, position);
+        prefetch_index(&self.rows, position + 1);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_children(&self, row: usize) {
+        if let Some((_, sums)) = self.rows.get(row) {
+            prefetch_index(std::slice::from_ref(&sums.children), 0);
+        }
     }
 
     pub fn clear(&mut self) {
-        self.slots.fill(0);
+        self.slots.fill(VACANT);
         self.rows.clear();
     }
 
@@ -99,13 +114,21 @@ impl RowSet {
         }
     }
 
+    /// A long list fills its huge pages. The rest of one would get small pages, and keep them as it grows on.
+    #[cold]
+    fn grow_rows(&mut self) {
+        const ROW_BYTES: usize = size_of::<(RowKey, Sums)>();
+        let bytes = (2 * size_of_val(&self.rows[..])).max(4 * ROW_BYTES).next_power_of_two();
+        self.rows.reserve_exact(bytes / ROW_BYTES - self.rows.len());
+    }
+
     #[cold]
     fn grow_to(&mut self, count: usize) {
-        let mut slots = vec![0; count];
+        let mut slots = vec![VACANT; count];
         let mask = slots.len() - 1;
-        for &slot in self.slots.iter().filter(|&&slot| slot != 0) {
+        for &slot in self.slots.iter().filter(|&&slot| slot != VACANT) {
             let mut at = (slot >> 32) as usize & mask;
-            while slots[at] != 0 {
+            while slots[at] != VACANT {
                 at = (at + 1) & mask;
             }
             slots[at] = slot;

@@ -1,14 +1,16 @@
 //! The sums of rows. Each worker counts into a small table of its own, and empties it into shared shards when it fills.
 
 use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
 use std::sync::{Mutex, PoisonError};
 
 use fastreport_parallel::worker_share;
-use fastreport_passes::pass2::{StackDelta, StackWalker};
+use fastreport_passes::pass2::{SHORT_CALLERS, ShortStack, StackDelta, StackWalker};
 use fastreport_profile::Weight;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use prefetch_index::prefetch_index;
+use smallvec::SmallVec;
 
 use super::layout::{Layout, RowKey, TotalKey};
 use super::row_set::{RowSet, Sums};
@@ -77,7 +79,7 @@ impl<'a> Counts<'a> {
     }
 }
 
-/// What a row gets from the frames of stacks. It is apart from the rest, since the frame loop touches nothing else.
+/// What a row gets from the frames of long stacks. It is apart from the rest, since the frame loop touches nothing else.
 #[derive(Clone, Copy, Default)]
 struct Called {
     period: u64,
@@ -97,21 +99,29 @@ impl Called {
     }
 }
 
+/// A stack that the walker gives as its difference from the one before.
+#[derive(Clone, Copy)]
+pub(crate) struct LongStack {
+    /// An index into the batch.
+    pub sample: usize,
+    /// Whether it starts at the sample's own location, and that frame was kept from the walker.
+    pub is_left_out: bool,
+}
+
 /// A worker's own rows.
 pub(super) struct Local<'a> {
     pub counts: &'a Counts<'a>,
     table: RowSet,
     most_rows: usize,
     called: Vec<Called>,
-    /// The samples with stacks since the last flush, and their period. They wrap.
+    /// The samples with long stacks since the last flush, and their period. They wrap.
     total: Weight,
-    /// The rows of the latest stack, from its root.
+    /// The rows of the latest of those, from its root.
     path: Vec<Levels>,
     /// A level is the index of the row that it counts for.
     lists: LevelLists,
     /// Samples wait here until there are enough to look their rows up together.
     waiting: Vec<(u32, RowKey, Weight)>,
-    /// The rows and weights of those that waited last.
     found: Vec<(u32, Weight)>,
     /// The rows that found their shards in use.
     backlog: ShardRows,
@@ -147,20 +157,20 @@ impl<'a> Local<'a> {
         self.waiting.len()
     }
 
-    #[inline(always)]
-    pub fn waiting_sample(&self, index: usize) -> (RowKey, Weight) {
-        let (_, key, weight) = self.waiting[index];
-        (key, weight)
-    }
-
     pub fn has_a_batch(&self) -> bool {
         self.waiting.len() >= BATCH
     }
 
-    /// The row of one of those that waited last.
+    /// The rows and weights of those that waited last.
     #[inline(always)]
-    pub fn found(&self, index: usize) -> Levels {
-        Levels::one(self.found[index].0)
+    pub fn found(&self) -> &[(u32, Weight)] {
+        &self.found
+    }
+
+    /// By their numbers, which hold until it is flushed.
+    #[inline(always)]
+    pub fn all_rows(&self) -> &[(RowKey, Sums)] {
+        &self.table.rows
     }
 
     /// The rows of one frame, which `keys` gives.
@@ -175,18 +185,49 @@ impl<'a> Local<'a> {
 
     /// Adds to the Children of the rows in the walker's stacks. Their samples must be the first of those that waited last.
     #[inline(always)]
-    pub fn add_stacks<T: Copy + Default>(&mut self, walker: &StackWalker<'_, (Levels, T)>) {
-        let own_rows = self.found.iter().map(|&(row, _)| row as usize);
+    pub fn add_stacks<T: Copy + Default>(&mut self, walker: &StackWalker<'_, (Levels, T)>, long: &[LongStack]) {
+        let (long_frames, short_frames) = walker.values();
+        let own_rows = long.iter().map(|stack| self.found[stack.sample].0 as usize);
         own_rows
-            .chain(walker.values().iter().map(|(rows, _)| rows.unmarked()))
+            .chain(long_frames.iter().map(|(rows, _)| rows.unmarked()))
             .for_each(|row| prefetch_index(&self.called, row));
-        for (index, StackDelta { kept, new }) in walker.deltas().enumerate() {
+        short_frames.iter().for_each(|(rows, _)| self.table.prefetch_children(rows.unmarked()));
+        for (stack, StackDelta { kept, new }) in long.iter().zip(walker.deltas()) {
             self.move_to(kept, new);
-            let (own, Weight { samples, period }) = self.found[index];
+            let (own, Weight { samples, period }) = self.found[stack.sample];
             self.called[own as usize].add_unless_on_stack(samples, period);
             self.total.samples = self.total.samples.wrapping_add(samples);
             self.total.period = self.total.period.wrapping_add(period);
         }
+        walker.short_stacks().for_each(|stack| self.add_short(stack));
+    }
+
+    /// Recursion counts once.
+    #[inline(always)]
+    fn add_short<T: Copy>(&mut self, stack: ShortStack<'_, (Levels, T)>) {
+        let (own, weight) = self.found[stack.sample];
+        let callers = stack.padded(|(rows, _)| rows, Levels::one(own)).map(Levels::only_or_beyond);
+        let rows = &mut self.table.rows[..];
+        if callers.into_iter().fold(0, usize::max) >= rows.len() {
+            return self.add_listed(stack);
+        }
+        rows[own as usize].1.children += weight;
+        for at in 0..SHORT_CALLERS {
+            let is_new =
+                callers[..at].iter().fold(callers[at] != own as usize, |is_new, &row| is_new & (row != callers[at]));
+            rows[callers[at]].1.children += select_unpredictable(is_new, weight, Weight::default());
+        }
+    }
+
+    /// [`Self::add_short`], where a caller has several rows or none.
+    #[inline(never)]
+    fn add_listed<T: Copy>(&mut self, stack: ShortStack<'_, (Levels, T)>) {
+        let (own, weight) = self.found[stack.sample];
+        let mut rows = SmallVec::<[u32; USUAL_LEVELS]>::from_elem(own, 1);
+        stack.callers().iter().for_each(|(levels, _)| rows.extend_from_slice(self.lists.all(levels)));
+        rows.sort_unstable();
+        rows.dedup();
+        rows.into_iter().for_each(|row| self.table.rows[row as usize].1.children += weight);
     }
 
     /// Adds to a row's Self, at the next [`Self::add_waiting`].
@@ -256,7 +297,7 @@ impl<'a> Local<'a> {
         self.move_to::<()>(0, &[]);
         self.add_waiting();
         for ((_, sums), called) in self.table.rows.iter_mut().zip(&self.called) {
-            sums.children = Weight { samples: called.samples, period: called.period };
+            sums.children += Weight { samples: called.samples, period: called.period };
         }
         let wait = self.backlog.len() > self.most_rows;
         let rows = self.table.rows.iter().chain(&self.backlog);

@@ -16,6 +16,7 @@ use fastreport_image::{MapsSnapshot, ObjectId, Spaces};
 use fastreport_units::RuntimeAddr;
 
 use super::batch::SampleBatch;
+use super::short_stacks::{SHORT_CALLERS, ShortStack, ShortStacks};
 use crate::model::stack::FIRST_MARKER;
 use crate::model::{Attribution, Frame, Location, Run};
 use crate::resolve::{FrameCache, Locator, Machine, Scope, Tag};
@@ -115,6 +116,8 @@ pub struct StackWalker<'a, T> {
     runs: Vec<TaggedRun>,
     /// That of all the batch's samples in user mode, once one has needed it.
     user_run: RunId,
+    short: ShortStacks,
+    /// The new frames of the other stacks, and after them the callers of the short ones.
     frames: Vec<NewFrame>,
     values: Vec<T>,
     /// The frames that the cache lacks, by their indexes, and their locations and values. The first has room to spare.
@@ -134,6 +137,7 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
             deltas: Vec::new(),
             runs: Vec::new(),
             user_run: RunId::default(),
+            short: ShortStacks::default(),
             frames: Vec::new(),
             values: Vec::new(),
             missed: Vec::new(),
@@ -158,7 +162,20 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
         self.deltas.clear();
         self.runs.clear();
         self.user_run = RunId::default();
+        self.short.clear();
         self.frames.clear();
+    }
+
+    /// For a sink that knows the value of the sample's own location. If the stack is short and in user mode, it is added
+    /// to the [short stacks](Self::short_stacks). Returns whether it was.
+    #[inline(always)]
+    pub fn add_if_short(&mut self, batch: &SampleBatch<'_>, index: usize) -> bool {
+        let own = &batch.locations[index].frame;
+        let Some(chain) = batch.user_chain(index).filter(|_| own.mode == CpuMode::User) else { return false };
+        let Some([first, second, _]) = self.short.add(index, own.address, chain) else { return false };
+        let tag = self.user_run(batch, index).tag.of_callers();
+        [first, second].into_iter().for_each(self.cache.prefetcher(tag));
+        true
     }
 
     /// Adds the stack of one of the batch's samples. Leaves repeat far less than callers do, so a sink that `knows_own`,
@@ -178,10 +195,7 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
                 self.add_empty();
                 return true;
             }
-            if self.user_run.tag == Tag::default() {
-                self.user_run = self.start_run(batch.spaces(index).user, CpuMode::User);
-            }
-            let run = self.user_run;
+            let run = self.user_run(batch, index);
             let kept = self.shared(run, callers, address);
             let start = self.frames.len();
             if self.push_root(run, callers, kept, address).0 < FIRST_MARKER {
@@ -222,12 +236,18 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
         }
     }
 
-    /// The values of all new frames.
-    pub fn values(&self) -> &[T] {
-        &self.values
+    /// The values of the new frames of all [deltas](Self::deltas), and those of the short stacks' callers.
+    #[inline(always)]
+    pub fn values(&self) -> (&[T], &[T]) {
+        self.values[..self.frames.len()].split_at(self.frames.len() - self.short.callers().len())
     }
 
-    /// One for each stack that was added.
+    #[inline(always)]
+    pub fn short_stacks(&self) -> impl Iterator<Item = ShortStack<'_, T>> {
+        self.short.with_values(&self.values[self.values().0.len()..])
+    }
+
+    /// One for each stack that was added, but for the short ones.
     #[inline(always)]
     pub fn deltas(&self) -> impl Iterator<Item = StackDelta<'_, T>> {
         let mut start = 0;
@@ -267,6 +287,15 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
     #[inline(always)]
     fn end_stack(&mut self, kept: usize) {
         self.deltas.push(DeltaBounds { kept: kept as u32, end: self.frames.len() as u32 });
+    }
+
+    /// For a sample in user mode.
+    #[inline(always)]
+    fn user_run(&mut self, batch: &SampleBatch<'_>, index: usize) -> RunId {
+        if self.user_run.tag == Tag::default() {
+            self.user_run = self.start_run(batch.spaces(index).user, CpuMode::User);
+        }
+        self.user_run
     }
 
     #[inline(always)]
@@ -337,7 +366,10 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
     /// Takes what values the cache has, and locates the other frames.
     #[inline(never)]
     fn look_up(&mut self, locator: &mut Locator<'_>) {
-        self.values.resize(self.frames.len(), T::default());
+        let RunId { tag, index: run } = self.user_run;
+        let tag = tag.of_callers();
+        self.frames.extend(self.short.callers().iter().map(|&address| NewFrame { address, tag, run }));
+        self.values.resize(self.frames.len() + SHORT_CALLERS, T::default());
         if self.missed.len() < self.frames.len() {
             self.missed.resize(self.frames.len(), 0);
         }
