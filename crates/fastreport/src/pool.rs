@@ -9,9 +9,12 @@ const STARTED_BY_EACH: usize = 8;
 /// The last that the usual limit allows.
 const LAST_DESCRIPTOR: i32 = 1023;
 
-/// Sets up rayon's global pool, with a thread for each CPU if `threads` is zero. It returns once the first has started.
-/// Any that cannot be started leave their share to the others.
-pub fn start(threads: usize) -> io::Result<()> {
+/// The workers of rayon's global pool that have no thread yet.
+#[derive(Clone)]
+pub struct Unstarted(Receiver<ThreadBuilder>);
+
+/// Sets up the pool, with a worker for each CPU if `threads` is zero, and starts the first.
+pub fn build(threads: usize) -> io::Result<Unstarted> {
     // A recording has a file for each CPU. Once there are threads, Linux waits 10 ms or so each time that it has to double
     // the table of descriptors.
     _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), LAST_DESCRIPTOR);
@@ -21,16 +24,33 @@ pub fn start(threads: usize) -> io::Result<()> {
     // This waits until all are running.
     thread::Builder::new()
         .spawn(move || ThreadPoolBuilder::new().num_threads(threads).spawn_handler(put_off).build_global())?;
-    start_next(&unstarted)
+    let unstarted = Unstarted(unstarted);
+    unstarted.start_next(|_| ())?;
+    Ok(unstarted)
 }
 
-fn start_next(unstarted: &Receiver<ThreadBuilder>) -> io::Result<()> {
-    let Ok(worker) = unstarted.recv() else { return Ok(()) };
-    let unstarted = unstarted.clone();
-    let run = move || {
-        _ = (0..STARTED_BY_EACH).try_for_each(|_| start_next(&unstarted));
-        drop(unstarted);
-        worker.run();
-    };
-    thread::Builder::new().spawn(run).map(drop)
+impl Unstarted {
+    /// Starts them once `wait_for_jobs` returns. Any sooner, they would spin, fall asleep, and have to be woken one by
+    /// one. Any that cannot be started leave their share to the others.
+    pub fn start_after(self, wait_for_jobs: impl FnOnce() + Send + 'static) {
+        _ = self.start_next(|others| {
+            wait_for_jobs();
+            others.start_some();
+        });
+    }
+
+    fn start_some(self) {
+        _ = (0..STARTED_BY_EACH).try_for_each(|_| self.start_next(Self::start_some));
+    }
+
+    /// Starts one, whose thread `first` gets the others.
+    fn start_next(&self, first: impl FnOnce(Self) + Send + 'static) -> io::Result<()> {
+        let Ok(worker) = self.0.recv() else { return Ok(()) };
+        let others = self.clone();
+        let run = move || {
+            first(others);
+            worker.run();
+        };
+        thread::Builder::new().spawn(run).map(drop)
+    }
 }

@@ -1,7 +1,7 @@
 //! What the recordings of one run share: settings, symbol files, names, and the means to watch the work.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use fastreport_hwtrace::{Command, Itrace};
@@ -123,6 +123,7 @@ pub struct Progress {
     done: AtomicU64,
     total: AtomicU64,
     current: Mutex<&'static str>,
+    begun: Condvar,
     finished: Mutex<Vec<Phase>>,
 }
 
@@ -141,6 +142,7 @@ impl Progress {
     pub fn phase<T>(&self, name: &'static str, total: u64, work: impl FnOnce() -> T) -> T {
         let cpu_time = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
         *self.current.lock().unwrap_or_else(PoisonError::into_inner) = name;
+        self.begun.notify_all();
         self.done.store(0, Relaxed);
         self.total.store(total, Relaxed);
         let wall = Instant::now();
@@ -159,6 +161,12 @@ impl Progress {
     /// A phase of many short parallel steps. It runs on a worker, so that they need not each be handed to the pool and back.
     pub fn phase_on_pool<T: Send>(&self, name: &'static str, work: impl FnOnce() -> T + Send) -> T {
         self.phase(name, 0, || rayon::scope(|_| work()))
+    }
+
+    /// Returns once the first phase has begun, or after the `longest`.
+    pub fn wait_for_work(&self, longest: Duration) {
+        let current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        drop(self.begun.wait_timeout_while(current, longest, |name| name.is_empty()));
     }
 
     pub fn advance(&self, steps: u64) {

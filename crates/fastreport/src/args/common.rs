@@ -19,6 +19,9 @@ use super::view::{self, ViewArgs};
 use crate::failure::Failure;
 use crate::{allocator, perf_config, pool};
 
+/// Opening a recording mostly takes less. Work that is no phase of the session gets all workers after this.
+const LONGEST_START: std::time::Duration = std::time::Duration::from_millis(3);
+
 /// How the work is run.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Running")]
@@ -137,10 +140,13 @@ pub struct SelectArgs {
 impl RunArgs {
     /// Starts the threads, and a session on them.
     pub fn start(&self, mut options: Options) -> Result<Session, Failure> {
-        pool::start(self.jobs.map_or(0, usize::from)).context("cannot start threads")?;
+        let workers = pool::build(self.jobs.map_or(0, usize::from)).context("cannot start threads")?;
         allocator::expect_workers(rayon::current_num_threads());
         options.chunk_bytes = self.chunk_bytes.unwrap_or(options.chunk_bytes);
-        Ok(Session::new(options))
+        let session = Session::new(options);
+        let progress = session.progress.clone();
+        workers.start_after(move || progress.wait_for_work(LONGEST_START));
+        Ok(session)
     }
 }
 
