@@ -94,7 +94,7 @@ pub struct InlineFrame {
 pub struct Catalog {
     texts: Interner<Arc<[u8]>, Text>,
     modules: Interner<Module>,
-    /// Each with the name to show, once that has been asked for.
+    /// Each with the name to show, which is made outside the lock.
     functions: Interner<Function, OnceLock<Text>>,
     inline_stacks: Interner<Arc<[InlineFrame]>>,
     events: Interner<(String, usize)>,
@@ -140,8 +140,19 @@ impl Catalog {
             function.start = ObjectAddr::default();
             function.size = 0;
         }
-        let index = self.functions.find(&function).unwrap_or_else(|| self.functions.add(function, |_| OnceLock::new()));
-        FunctionId::from_index(index)
+        let mut is_new = false;
+        let name = |_: &Function| {
+            is_new = true;
+            OnceLock::new()
+        };
+        let id = FunctionId::from_index(
+            self.functions.find(&function).unwrap_or_else(|| self.functions.add(function, name)),
+        );
+        // Nearly all get shown. The steps after a pass are too short to keep many cores busy with their names.
+        if is_new {
+            self.function_name(id);
+        }
+        id
     }
 
     pub fn add_inline_stack(&self, frames: &[InlineFrame]) -> InlineStackId {
@@ -167,7 +178,7 @@ impl Catalog {
         self.functions.get(id.index())
     }
 
-    /// The name to show. It is demangled when first asked for.
+    /// The name to show.
     #[inline]
     pub fn function_name(&self, id: FunctionId) -> &Text {
         self.functions.value(id.index()).get_or_init(|| {

@@ -10,6 +10,7 @@ use super::shortcuts::Shortcuts;
 
 /// The workers may be more than the CPUs, which dashmap would go by.
 const SHARDS_PER_THREAD: usize = 4;
+const TRIES_TO_WRITE: usize = 4;
 
 /// Gives each distinct key the next number, and stores it under that, with a value.
 ///
@@ -70,13 +71,24 @@ impl<K: Hash + Eq + Clone, V> Interner<K, V> {
 
     /// [`Self::intern_with`], for a key that has just not been found.
     pub fn add(&self, key: K, value: impl FnOnce(&K) -> V) -> u32 {
-        match self.numbers.entry(key) {
+        let enter = |entry: dashmap::Entry<'_, K, u32>| match entry {
             dashmap::Entry::Occupied(entry) => *entry.get(),
             dashmap::Entry::Vacant(entry) => {
                 let number = self.entries.push((entry.key().clone(), value(entry.key()))) as u32;
                 *entry.insert(number)
             }
+        };
+        // Workers meet a name at the same time. Waiting to read, they are woken all at once, and waiting to write, one
+        // after the other.
+        for _ in 0..TRIES_TO_WRITE {
+            if let Some(entry) = self.numbers.try_entry(key.clone()) {
+                return enter(entry);
+            }
+            if let Some(number) = self.numbers.get(&key) {
+                return *number;
+            }
         }
+        enter(self.numbers.entry(key))
     }
 
     #[inline(always)]

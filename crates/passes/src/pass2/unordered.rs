@@ -15,6 +15,9 @@ use super::units::{Queue, Worker};
 use crate::model::Error;
 use crate::recording::Recording;
 
+/// Fewer glimpses take less time than setting up a worker's caches.
+const WORKER_GLIMPSES: usize = 128;
+
 /// Gives every sample of `pass` to one of the sinks that `make` makes, at most one for each thread.
 pub fn run<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + Sync) -> Result<(Vec<S>, Trust), Error> {
     run_and(recording, pass, make, identity)
@@ -41,7 +44,7 @@ fn run_and<S: Sink, T: Send>(
         (Worker::new(resolver), make())
     };
     let queue = Queue::new(recording, pass);
-    let workers = rayon::current_num_threads().min(queue.len());
+    let workers = rayon::current_num_threads().min(queue.len().div_ceil(pass.glimpses.map_or(1, |_| WORKER_GLIMPSES)));
     let failed = AtomicBool::new(false);
     let work = |index| {
         let mut state = None;
