@@ -15,11 +15,6 @@ pub fn job_items(items: usize) -> usize {
     JOB_ITEMS.max(items / MOST_JOBS)
 }
 
-/// The same for light work.
-pub fn light_job_items(items: usize) -> usize {
-    LIGHT_JOB_ITEMS.max(job_items(items))
-}
-
 /// How many workers the caller can count on. One that is on the pool is one of many, as in a batch, and the others have
 /// the cores.
 pub fn own_workers() -> usize {
@@ -54,6 +49,22 @@ pub fn map_light<T: Send, R: Send>(
     items: impl Fn(&T) -> usize,
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
+    map_packed(parts, items, LIGHT_JOB_ITEMS, work)
+}
+
+/// The same for any work, of which so many `job_items` make a job.
+pub fn map_packed<T: Send, R: Send>(
+    parts: impl IntoIterator<Item = T>,
+    items: impl Fn(&T) -> usize,
+    job_items: usize,
+    work: impl Fn(T) -> R + Sync,
+) -> Vec<R> {
+    let jobs = pack(parts, items, job_items);
+    map_all(jobs, |parts| Vec::from_iter(parts.into_iter().map(&work))).into_iter().flatten().collect()
+}
+
+/// Puts successive `parts` together, up to so many `job_items`. A part that has more stays alone.
+pub fn pack<T>(parts: impl IntoIterator<Item = T>, items: impl Fn(&T) -> usize, job_items: usize) -> Vec<Vec<T>> {
     let mut jobs = Vec::<Vec<T>>::new();
     let mut room = 0;
     for part in parts {
@@ -62,12 +73,12 @@ pub fn map_light<T: Send, R: Send>(
             Some(last) if items <= room => last.push(part),
             _ => {
                 jobs.push(vec![part]);
-                room = LIGHT_JOB_ITEMS;
+                room = job_items;
             }
         }
         room = room.saturating_sub(items);
     }
-    map_all(jobs, |parts| Vec::from_iter(parts.into_iter().map(&work))).into_iter().flatten().collect()
+    jobs
 }
 
 /// Appends `parts` to `all`. Most of the time goes to the first touch of each page, so that is spread too.

@@ -7,15 +7,15 @@ use std::cmp::Reverse;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use fastreport_parallel::{LIGHT_JOB_ITEMS, map_all, map_light};
+use fastreport_parallel::{LIGHT_JOB_ITEMS, map_all, map_light, pack};
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
 use crate::model::Node;
 
 /// A job merges at least about this many nodes.
-const LEAST_JOB_NODES: u64 = 1 << 12;
-const JOBS_PER_THREAD: u64 = 8;
+const LEAST_JOB_NODES: usize = 1 << 12;
+const JOBS_PER_THREAD: usize = 8;
 /// Fewer are gathered sooner than other threads wake.
 const LEAST_PARALLEL_CHILDREN: usize = 1 << 13;
 
@@ -134,8 +134,8 @@ impl End {
 }
 
 pub(crate) fn merge(tries: &[Paths]) -> Merged {
-    let total: u64 = tries.iter().map(|trie| u64::from(trie.links[0].size())).sum();
-    let job_nodes = total / (JOBS_PER_THREAD * rayon::current_num_threads() as u64);
+    let total: usize = tries.iter().map(|trie| trie.links[0].size() as usize).sum();
+    let job_nodes = total / (JOBS_PER_THREAD * rayon::current_num_threads());
     Merger { tries }.merge(job_nodes.max(LEAST_JOB_NODES))
 }
 
@@ -144,7 +144,7 @@ struct Merger<'a> {
 }
 
 impl Merger<'_> {
-    fn merge(&self, job_nodes: u64) -> Merged {
+    fn merge(&self, job_nodes: usize) -> Merged {
         let jobs = self.jobs(job_nodes);
         let results = map_all(&jobs, |job| self.run(job));
         let mut starts = Vec::with_capacity(jobs.len());
@@ -174,7 +174,7 @@ impl Merger<'_> {
     }
 
     /// Cuts the result into jobs of about `job_nodes`, in its own order.
-    fn jobs(&self, job_nodes: u64) -> Vec<Job> {
+    fn jobs(&self, job_nodes: usize) -> Vec<Job> {
         let roots = (0..self.tries.len() as u32).map(|trie| self.member(trie, 0));
         // They are found a level at a time. Each comes with the numbers of those below it.
         let mut found = vec![(Job { members: roots.collect(), ..Job::default() }, 0..0)];
@@ -199,22 +199,15 @@ impl Merger<'_> {
     }
 
     /// The children of a large group, by falling item. Their parent is yet to be set.
-    fn jobs_below(&self, group: &[Member], job_nodes: u64) -> Vec<Job> {
-        let mut jobs = Vec::<Job>::new();
-        let mut room = 0;
-        for group in self.sorted_children(group).chunk_by(|a, b| a.member.item == b.member.item) {
-            let size: u64 = group.iter().map(|child| u64::from(child.size)).sum();
-            let members = group.iter().map(|child| child.member);
-            match jobs.last_mut() {
-                Some(last) if size <= room => last.members.extend(members),
-                _ => {
-                    jobs.push(Job { parent: 0, members: members.collect(), with_descendants: size <= job_nodes });
-                    room = job_nodes;
-                }
-            }
-            room = room.saturating_sub(size);
-        }
-        jobs
+    fn jobs_below(&self, group: &[Member], job_nodes: usize) -> Vec<Job> {
+        let children = self.sorted_children(group);
+        let size = |group: &&[Child]| group.iter().map(|child| child.size as usize).sum();
+        let job = |groups: Vec<&[Child]>| Job {
+            parent: 0,
+            with_descendants: size(&groups[0]) <= job_nodes,
+            members: groups.into_iter().flatten().map(|child| child.member).collect(),
+        };
+        pack(children.chunk_by(|a, b| a.member.item == b.member.item), size, job_nodes).into_iter().map(job).collect()
     }
 
     /// By falling item.
@@ -316,7 +309,7 @@ mod tests {
         #[test]
         fn the_result_lists_each_prefix_in_use_once_and_in_order(
             steps in prop::collection::vec(prop::collection::vec((0..4u32, 0..3u32, any::<bool>()), 0..40), 0..4),
-            job_nodes in 1..30u64,
+            job_nodes in 1..30usize,
         ) {
             let mut tries = Vec::new();
             for steps in steps {

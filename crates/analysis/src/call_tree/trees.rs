@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use fastreport_parallel::LIGHT_JOB_ITEMS;
 use fastreport_passes::model::{Catalog, Error, Interner};
 use fastreport_passes::pass2::{Memo, Pass};
 use fastreport_passes::recording::Recording;
 use fastreport_passes::session::CancelToken;
 use fastreport_profile::Weight;
 use foldhash::{HashMap, HashSet};
-use rayon::prelude::*;
 
 use super::collect::{Collector, Frequent, Plan, Reach};
 use super::heavy_paths::{HeavyPaths, Share};
@@ -103,10 +101,9 @@ impl CallTrees {
             None => Frequent::Any,
         };
         let children = table.spec.children;
-        let sections = table.sections.par_iter();
-        let rows = sections
-            .flat_map(|section| section.levels[table.last_level()].rows.par_iter().with_min_len(LIGHT_JOB_ITEMS));
-        let large = Vec::from_par_iter(rows.filter(|row| is_large(&row.key, row.weight(children).period)));
+        let sections = table.sections.iter();
+        let rows = sections.flat_map(|section| table.rows_down_to(section, smallest));
+        let large = Vec::from_iter(rows.filter(|row| is_large(&row.key, row.weight(children).period)));
         let large = large.into_iter().map(|row| {
             let least = least[&contexts.total_key(row.key.context)];
             (row, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
@@ -195,6 +192,11 @@ impl CallTrees {
     #[inline]
     pub fn has_tree(&self, row: &Row) -> bool {
         larger_period(row) >= self.least_period && self.trees.contains_key(&row.key)
+    }
+
+    /// The first rows of a section's last level. No later one has a tree.
+    pub fn rows_with_trees<'a>(&self, table: &Table, section: &'a Section) -> &'a [Row] {
+        table.rows_down_to(section, self.least_period)
     }
 
     /// A row's tree, without what is under the threshold. `total` is what its section's shares are taken of.

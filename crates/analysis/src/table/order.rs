@@ -5,7 +5,7 @@
 
 use std::cmp::Ordering;
 
-use fastreport_parallel::{JOB_ITEMS, LIGHT_JOB_ITEMS, map_all, map_light};
+use fastreport_parallel::{JOB_ITEMS, LIGHT_JOB_ITEMS, map_packed};
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
@@ -91,21 +91,22 @@ pub(super) fn sort<T: Copy + Sync + Into<R>, R: Send>(
 
     let mut rest = &mut keys[..];
     let blocks = places.blocks.iter().filter_map(|block| Some((*block, rest.split_off_mut(..block.len())?)));
-    map_all((0u128..).step_by(JOB_ITEMS).zip(blocks), |(first, (block, keys))| {
+    let fill = |(first, (block, keys)): (u128, (&[T], &mut [u128]))| {
         for ((key, &item), place) in keys.iter_mut().zip(block).zip(first..) {
             *key = abbreviate(&item.into()).bits & !places.mask | place;
         }
-    });
+    };
+    map_packed((0..).step_by(JOB_ITEMS).zip(blocks), |(_, (block, _))| block.len(), 2 * JOB_ITEMS, fill);
     keys.par_sort_unstable();
 
     let ties = keys.chunk_by_mut(|&a, &b| places.tie(a, b)).filter(|tied| tied.len() > 1);
     let by_items = |a: &u128, b: &u128| compare(&item(a), &item(b));
-    map_light(ties, |tied| tied.len() * (LIGHT_JOB_ITEMS / TIED_ITEMS), |tied| tied.par_sort_unstable_by(by_items));
+    map_packed(ties, |tied| tied.len(), TIED_ITEMS, |tied| tied.par_sort_unstable_by(by_items));
     let fetched = |(at, key): (usize, &u128)| {
         keys.get(at + FETCHED_AHEAD).into_iter().for_each(|&later| places.prefetch(later));
         item(key)
     };
-    keys.par_iter().enumerate().with_min_len(JOB_ITEMS).map(fetched).collect()
+    keys.par_iter().enumerate().with_min_len(LIGHT_JOB_ITEMS / 2).map(fetched).collect()
 }
 
 #[test]

@@ -7,7 +7,7 @@ use fastreport_passes::recording::Recording;
 use foldhash::HashMap;
 
 use super::cell::{Cell, Value};
-use super::key::Key;
+use super::key::{Column, Key, Measure};
 use super::layout::Layout;
 use super::rows::{Row, Section};
 use super::sections::sections;
@@ -74,6 +74,15 @@ impl Table {
     ) -> impl DoubleEndedIterator<Item = RowId> + ExactSizeIterator + use<> {
         let count = self.sections[section].levels[level].rows.len() as u32;
         (0..count).map(move |index| RowId { section: section as u32, level: level as u32, index })
+    }
+
+    /// The first rows of a section's last level. No later one has the `least` period, with Children if there are any.
+    pub(crate) fn rows_down_to<'a>(&self, section: &'a Section, least: u64) -> &'a [Row] {
+        let rows = &section.levels[self.last_level()].rows;
+        let children = self.spec.children;
+        let weighed = Column::Measure(if children { Measure::Children } else { Measure::Overhead });
+        let is_by_weight = self.spec.order.first() == Some(&weighed) && section.totals.len() == 1;
+        &rows[..rows.partition_point(|row| !is_by_weight || row.weight(children).period >= least)]
     }
 
     /// All rows of a section, each followed by those below it in the hierarchy.

@@ -1,12 +1,12 @@
 //! The layout of `perf report --stdio`.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use fastreport_analysis::Report;
 use fastreport_analysis::table::{Column, Key, Measure, Mode, Row, RowId, Section, Symbol, Table};
-use fastreport_parallel::{LIGHT_JOB_ITEMS, job_items, map_all};
+use fastreport_parallel::{job_items, map_all};
 use fastreport_profile::Weight;
-use rayon::prelude::*;
 
 use super::duration::write_duration;
 use super::graph;
@@ -55,6 +55,8 @@ struct Printer<'a> {
     style: &'a Style,
     section: &'a Section,
     section_index: usize,
+    /// The row on each line, in a hierarchy.
+    outline: Option<Vec<RowId>>,
     /// Each with its width, and whether cells are cut to it.
     columns: Vec<(&'a Column, usize, bool)>,
     /// Whether an unnamed row's address is the end of its line, and its sums are all that is measured.
@@ -65,8 +67,9 @@ impl<'a> Printer<'a> {
     fn new(report: &'a Report, style: &'a Style, section_index: usize, columns: &[&'a Column]) -> Self {
         let table = &report.table;
         let section = &table.sections[section_index];
+        let outline = (table.last_level() > 0).then(|| table.outline(section_index));
         let mut printer =
-            Self { report, table, style, section, section_index, columns: Vec::new(), ends_in_address: false };
+            Self { report, table, style, section, section_index, outline, columns: Vec::new(), ends_in_address: false };
         let given = |index: usize| style.widths.get(index).copied().filter(|&width| width > 0);
         let to_measure = |index: usize| columns[index].key().filter(|_| given(index).is_none());
         let widest = printer.widest(&Vec::from_iter((0..columns.len()).map(to_measure)));
@@ -129,22 +132,35 @@ impl<'a> Printer<'a> {
             self.headings(&mut text);
         }
         out.write_all(&text)?;
-        let lines = self.table.outline(self.section_index);
-        // A row with a call graph can be far longer than a thousand without.
-        let is_plain = |&a: &RowId, &b: &RowId| !self.has_graph(a) && !self.has_graph(b);
-        let parts = lines
-            .par_chunks(BLOCK)
-            .with_min_len(LIGHT_JOB_ITEMS / BLOCK)
-            .flat_map_iter(|block| block.chunk_by(is_plain));
-        in_order::write(&Vec::from_par_iter(parts), out, |ids, blocks| match ids {
-            &&[id] if self.has_graph(id) => self.row_with_graph(blocks, id),
-            _ => {
-                blocks.text.reserve(ids.len() * 96);
-                self.rows(&mut blocks.text, ids);
-                Ok(())
+        in_order::write(&self.parts(), out, |lines, blocks| {
+            if self.has_graph(lines.start) {
+                return self.row_with_graph(blocks, self.id(lines.start));
             }
+            blocks.text.reserve(lines.len() * 96);
+            self.rows(&mut blocks.text, lines.clone());
+            Ok(())
         })?;
         out.write_all(b"\n\n")
+    }
+
+    /// The lines that each task formats. A row with a call graph can be far longer than a thousand without, so it is alone.
+    fn parts(&self) -> Vec<Range<usize>> {
+        let count = self.outline.as_ref().map_or(self.section.levels[0].rows.len(), Vec::len);
+        let searched = match (&self.report.call_trees, &self.outline) {
+            (Some(trees), None) => trees.rows_with_trees(self.table, self.section).len(),
+            (Some(_), Some(_)) => count,
+            (None, _) => 0,
+        };
+        let around_graphs = (0..searched).filter(|&line| self.has_graph(line)).flat_map(|line| [line, line + 1]);
+        let mut cuts = Vec::from_iter(around_graphs.chain((0..count).step_by(BLOCK)).chain([count]));
+        cuts.sort();
+        cuts.dedup();
+        cuts.windows(2).map(|ends| ends[0]..ends[1]).collect()
+    }
+
+    fn id(&self, line: usize) -> RowId {
+        let flat = RowId { section: self.section_index as u32, level: 0, index: line as u32 };
+        self.outline.as_ref().map_or(flat, |outline| outline[line])
     }
 
     fn title(&self, out: &mut Vec<u8>) {
@@ -209,27 +225,24 @@ impl<'a> Printer<'a> {
     }
 
     /// Most rows of a long report differ from the one before only in the address that ends them, and are copied from it.
-    fn rows(&self, out: &mut Vec<u8>, ids: &[RowId]) {
-        let row = |id| self.table.row(id);
-
-        for alike in ids.chunk_by(|&a, &b| self.ends_in_address && row(a).differs_only_in_address(row(b))) {
+    fn rows(&self, out: &mut Vec<u8>, lines: Range<usize>) {
+        if !self.ends_in_address {
+            return lines.map(|line| self.id(line)).for_each(|id| self.row(out, id.level as usize, self.table.row(id)));
+        }
+        for alike in self.section.levels[0].rows[lines].chunk_by(Row::differs_only_in_address) {
             let start = out.len();
-            self.row(out, alike[0]);
-            let head = (alike.len() > 1).then(|| start..out.len() - ADDRESS_DIGITS - 1);
-            for &id in &alike[1..] {
-                if let (Some(head), Symbol::Unnamed(address)) = (&head, row(id).symbol().symbol()) {
-                    out.extend_from_within(head.clone());
+            self.row(out, 0, &alike[0]);
+            let end = out.len();
+            for row in &alike[1..] {
+                if let Symbol::Unnamed(address) = row.symbol().symbol() {
+                    out.extend_from_within(start..end - ADDRESS_DIGITS - 1);
                     out.hex(address, ADDRESS_DIGITS, b'0').bytes("\n");
-                } else {
-                    self.row(out, id);
                 }
             }
         }
     }
 
-    fn row(&self, out: &mut Vec<u8>, id: RowId) {
-        let level = id.level as usize;
-        let row = self.table.row(id);
+    fn row(&self, out: &mut Vec<u8>, level: usize, row: &Row) {
         let spec = &self.table.spec;
         let separated = self.style.separator.is_some();
         let own_key = if spec.asked.hierarchy { spec.keys().nth(level) } else { None };
@@ -261,13 +274,14 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn has_graph(&self, id: RowId) -> bool {
+    fn has_graph(&self, line: usize) -> bool {
+        let id = self.id(line);
         let trees = self.report.call_trees.as_ref();
         id.level as usize == self.table.last_level() && trees.is_some_and(|trees| trees.has_tree(self.table.row(id)))
     }
 
     fn row_with_graph(&self, out: &mut Blocks<'_>, id: RowId) -> io::Result<()> {
-        self.row(&mut out.text, id);
+        self.row(&mut out.text, id.level as usize, self.table.row(id));
         let Some(trees) = &self.report.call_trees else { return Ok(()) };
         graph::write(out, self.table, trees, self.style, self.table.row(id), self.section.totals[0])
     }
