@@ -5,6 +5,8 @@ use std::{io, thread};
 use crossbeam_channel::{Receiver, unbounded};
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
+use crate::allocator;
+
 const STARTED_BY_EACH: usize = 8;
 /// The last that the usual limit allows.
 const LAST_DESCRIPTOR: i32 = 1023;
@@ -21,9 +23,11 @@ pub fn build(threads: usize) -> io::Result<Unstarted> {
     let (announce, unstarted) = unbounded();
     // If no thread is left to start a worker, the pool must still be made.
     let put_off = move |worker| announce.send(worker).or(Ok(()));
-    // This waits until all are running.
-    thread::Builder::new()
-        .spawn(move || ThreadPoolBuilder::new().num_threads(threads).spawn_handler(put_off).build_global())?;
+    thread::Builder::new().spawn(move || {
+        // This waits until all are running.
+        _ = ThreadPoolBuilder::new().num_threads(threads).spawn_handler(put_off).build_global();
+        allocator::workers_have_started();
+    })?;
     let unstarted = Unstarted(unstarted);
     unstarted.start_next(|_| ())?;
     Ok(unstarted)

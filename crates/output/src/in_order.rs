@@ -15,7 +15,8 @@ const ALL_BLOCK_BYTES: usize = 4 << 20;
 const BLOCK_BYTES: RangeInclusive<usize> = 256 << 10..=768 << 10;
 /// What all parts together may hold, beyond a block each.
 const WAITING_BYTES: usize = 16 << 20;
-const MOST_THREADS: usize = 64;
+/// So many outrun any pipe or disk. More would only wait for the writer, each with all that its part needs.
+const MOST_THREADS: usize = 16;
 
 pub(crate) fn block_bytes() -> usize {
     worker_share(ALL_BLOCK_BYTES, BLOCK_BYTES)

@@ -21,10 +21,10 @@ use fastreport_profile::{ContextId, Counted, FrameId, StackCounts, Weight};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use self::recent::{Recent, Sum};
+use self::recent::{Recent, Sum, WAITING};
 use crate::shards::{Shards, lock};
 
-/// A worker goes to the shards with so many sums at once.
+/// A worker goes to the shards with up to so many sums at once.
 const EVICTED_SUMS: usize = 1 << 11;
 /// So many short stacks are worth a trie of their own.
 const PART_SUMS: usize = 1 << 13;
@@ -134,7 +134,7 @@ impl<'a> LocalSums<'a> {
         let Self { shared, recent, mut evicted, mut long, .. } = std::mem::replace(self, Self::new(self.shared));
         let mut sums = recent.into_sums().peekable();
         while sums.peek().is_some() || !evicted.is_empty() {
-            evicted.extend(sums.by_ref().take(EVICTED_SUMS));
+            evicted.extend(sums.by_ref().take(EVICTED_SUMS - evicted.len()));
             shared.absorb(&mut evicted, false);
             // All workers finish at about the same time, and would queue for the shards.
             evicted.drain(..).for_each(|sum| long.add(sum.context(), sum.frames(), None, sum.weight));
@@ -155,7 +155,7 @@ impl<'a> LocalSums<'a> {
     #[inline(never)]
     fn settle(&mut self) {
         self.recent.add_waiting(&mut self.evicted);
-        if self.evicted.len() >= EVICTED_SUMS {
+        if self.evicted.len() + WAITING > EVICTED_SUMS {
             self.shared.absorb(&mut self.evicted, self.is_held_up);
             self.is_held_up = 2 * self.evicted.len() > EVICTED_SUMS;
         }

@@ -7,7 +7,7 @@ use fastreport_parallel::worker_share;
 use fastreport_profile::{ContextId, FrameId, Weight};
 use prefetch_index::prefetch_index;
 
-const WAITING: usize = 32;
+pub(super) const WAITING: usize = 32;
 const FEWEST_SLOTS: usize = 1 << 8;
 /// The most for one worker, and for all together.
 const MOST_SLOTS: usize = 1 << 16;

@@ -11,6 +11,8 @@ use rayon::prelude::*;
 
 /// So many items that tie make a job.
 const TIED_ITEMS: usize = 1 << 10;
+/// Fewer keys are sorted sooner than they are halved and another worker wakes.
+const LEAST_JOB_KEYS: usize = 2 * LIGHT_JOB_ITEMS;
 const FETCHED_AHEAD: usize = 24;
 
 /// The start of a row's order, as bits from the top.
@@ -97,7 +99,8 @@ pub(super) fn sort<T: Copy + Sync + Into<R>, R: Send>(
         }
     };
     map_packed((0..).step_by(JOB_ITEMS).zip(blocks), |(_, (block, _))| block.len(), 2 * JOB_ITEMS, fill);
-    keys.par_sort_unstable();
+    let job_keys = LEAST_JOB_KEYS.max(keys.len().div_ceil(rayon::current_num_threads()));
+    sort_keys(&mut keys, job_keys);
 
     let ties = keys.chunk_by_mut(|&a, &b| places.tie(a, b)).filter(|tied| tied.len() > 1);
     let by_items = |a: &u128, b: &u128| compare(&item(a), &item(b));
@@ -106,7 +109,25 @@ pub(super) fn sort<T: Copy + Sync + Into<R>, R: Send>(
         keys.get(at + FETCHED_AHEAD).into_iter().for_each(|&later| places.prefetch(later));
         item(key)
     };
-    keys.par_iter().enumerate().with_min_len(LIGHT_JOB_ITEMS / 2).map(fetched).collect()
+    keys.par_iter().enumerate().with_min_len(LIGHT_JOB_ITEMS).map(fetched).collect()
+}
+
+/// rayon's own sort makes jobs of a few microseconds out of numbers.
+fn sort_keys(keys: &mut [u128], job_keys: usize) {
+    if keys.len() <= job_keys {
+        return keys.sort_unstable();
+    }
+    let (lower, _, higher) = keys.select_nth_unstable(keys.len() / 2);
+    rayon::join(|| sort_keys(lower, job_keys), || sort_keys(higher, job_keys));
+}
+
+#[test]
+fn keys_come_in_order_however_often_they_are_halved() {
+    for job_keys in [1, 7, 1000] {
+        let mut keys = Vec::from_iter((0..1000).map(|index| index * 617 % 1000));
+        sort_keys(&mut keys, job_keys);
+        assert!(keys.into_iter().eq(0..1000));
+    }
 }
 
 #[test]

@@ -46,10 +46,17 @@ impl CachedRange<'_> {
 }
 
 pub(super) struct Ranges<'a> {
-    machine: &'a Machine,
-    slots: Box<[CachedRange<'a>; RANGE_SLOTS]>,
     /// By address space and region, the slot to try. A large mapping has many regions, but one slot.
     hints: Box<[u16; HINT_SLOTS]>,
+    slots: Slots<'a>,
+}
+
+struct Slots<'a> {
+    machine: &'a Machine,
+    /// The first holds no address. The others are added as they are needed.
+    ranges: Vec<CachedRange<'a>>,
+    /// By a range's start, the slot that it goes into, or else zero.
+    homes: Box<[u16; RANGE_SLOTS]>,
     /// The slots that served when a hint last failed, the latest first. Most such regions lie in a range that is known.
     recent: [u16; RECENT_SLOTS],
 }
@@ -63,8 +70,10 @@ impl<'a> Ranges<'a> {
             route: Route::Exact,
             is_executable: false,
         };
-        let none = CachedRange { maps: MapsSnapshot::EMPTY, range, mapping: None };
-        Self { machine, slots: filled(none), hints: Box::new([0; HINT_SLOTS]), recent: [0; RECENT_SLOTS] }
+        let mut ranges = Vec::with_capacity(1 + RANGE_SLOTS);
+        ranges.push(CachedRange { maps: MapsSnapshot::EMPTY, range, mapping: None });
+        let slots = Slots { machine, ranges, homes: Box::new([0; _]), recent: [0; _] };
+        Self { hints: Box::new([0; _]), slots }
     }
 
     #[inline(always)]
@@ -72,17 +81,11 @@ impl<'a> Ranges<'a> {
         // Most of what a stray frame-pointer walk picks up lies far from any mapping, all in one gap.
         let region = if matches!(address.0 >> 48, 1..0xffff) { 1 << 31 } else { address.0 >> 16 };
         let hint = &mut self.hints[spread(maps, region) % HINT_SLOTS];
-        let cached = &self.slots[usize::from(*hint) % RANGE_SLOTS];
-        if !cached.holds(maps, address) {
-            *hint = find_slot(&mut self.slots, &mut self.recent, self.machine, maps, address);
+        if !self.slots.ranges[usize::from(*hint)].holds(maps, address) {
+            *hint = self.slots.find(maps, address);
         }
-        &self.slots[usize::from(*hint) % RANGE_SLOTS]
+        &self.slots.ranges[usize::from(*hint)]
     }
-}
-
-/// Unlike `Box::new`, it does not make the array on the stack first, where its pages would stay.
-fn filled<T: Clone, const N: usize>(value: T) -> Box<[T; N]> {
-    vec![value; N].try_into().unwrap_or_else(|_| unreachable!("it has that length"))
 }
 
 #[inline(always)]
@@ -108,37 +111,38 @@ pub(super) fn look_up_range(machine: &Machine, maps: MapsSnapshot, address: Runt
     }
 }
 
-/// The slot of the range around an address, which is looked up unless it is among the `recent`.
-#[inline(never)]
-fn find_slot<'a>(
-    slots: &mut [CachedRange<'a>; RANGE_SLOTS],
-    recent: &mut [u16; RECENT_SLOTS],
-    machine: &'a Machine,
-    maps: MapsSnapshot,
-    address: RuntimeAddr,
-) -> u16 {
-    let known = recent.iter().position(|&slot| slots[usize::from(slot) % RANGE_SLOTS].holds(maps, address));
-    let slot = known.map_or_else(|| fill_slot(slots, machine, maps, address), |at| recent[at]);
-    recent.copy_within(..known.unwrap_or(RECENT_SLOTS - 1), 1);
-    recent[0] = slot;
-    slot
-}
+impl Slots<'_> {
+    /// The slot of the range around an address, which is looked up unless it is among the recent.
+    #[inline(never)]
+    fn find(&mut self, maps: MapsSnapshot, address: RuntimeAddr) -> u16 {
+        let known = self.recent.iter().position(|&slot| self.ranges[usize::from(slot)].holds(maps, address));
+        let slot = match known {
+            Some(at) => self.recent[at],
+            None => self.fill(maps, address),
+        };
+        self.recent.copy_within(..known.unwrap_or(RECENT_SLOTS - 1), 1);
+        self.recent[0] = slot;
+        slot
+    }
 
-/// Looks up the range around an address, and returns its slot.
-fn fill_slot<'a>(
-    slots: &mut [CachedRange<'a>; RANGE_SLOTS],
-    machine: &'a Machine,
-    maps: MapsSnapshot,
-    address: RuntimeAddr,
-) -> u16 {
-    let mut range = look_up_range(machine, maps, address);
-    // An unmapped address of the kernel's may yet have a symbol.
-    let is_usual = range.route == Route::Exact
-        && !range.moved_from.is_mapped()
-        && (range.target.is_mapped() || !maps.is_kernel())
-        && machine.is_live();
-    let mapping = if is_usual { CachedMapping::new(machine, range.target, address, &mut range.span) } else { None };
-    let slot = spread(maps, range.span.start.0.rotate_right(12)) % RANGE_SLOTS;
-    slots[slot] = CachedRange { maps, range, mapping };
-    slot as u16
+    /// Looks up the range around an address, and returns its slot.
+    fn fill(&mut self, maps: MapsSnapshot, address: RuntimeAddr) -> u16 {
+        let machine = self.machine;
+        let mut range = look_up_range(machine, maps, address);
+        // An unmapped address of the kernel's may yet have a symbol.
+        let is_usual = range.route == Route::Exact
+            && !range.moved_from.is_mapped()
+            && (range.target.is_mapped() || !maps.is_kernel())
+            && machine.is_live();
+        let mapping = if is_usual { CachedMapping::new(machine, range.target, address, &mut range.span) } else { None };
+        let home = &mut self.homes[spread(maps, range.span.start.0.rotate_right(12)) % RANGE_SLOTS];
+        let cached = CachedRange { maps, range, mapping };
+        if *home == 0 {
+            *home = self.ranges.len() as u16;
+            self.ranges.push(cached);
+        } else {
+            self.ranges[usize::from(*home)] = cached;
+        }
+        *home
+    }
 }
