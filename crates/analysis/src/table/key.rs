@@ -219,6 +219,10 @@ impl Column {
         self.name_and_heading().1
     }
 
+    pub(super) fn measure(&self) -> Option<Measure> {
+        if let Self::Measure(measure) = self { Some(*measure) } else { None }
+    }
+
     pub fn key(&self) -> Option<&Key> {
         if let Self::Key(key) = self { Some(key) } else { None }
     }

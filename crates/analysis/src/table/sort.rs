@@ -8,7 +8,7 @@ use fastreport_profile::Weight;
 use foldhash::HashMap;
 use rayon::prelude::*;
 
-use super::key::{Column, Key, Measure};
+use super::key::{Column, Key};
 use super::layout::{ContextId, Layout};
 use super::order::{Abbreviation, sort};
 use super::rows::{Row, Rows};
@@ -59,19 +59,17 @@ pub(super) fn trim_and_sort<T: Copy + Send + Sync + Into<Row>>(
 
     // Most rows of a long report tie on their figures and on all keys but the last. So the usual order, which is
     // figures, then keys with few values, then the symbol, is abbreviated as far as it goes.
-    let is = |index: usize, column: Column| order.get(index) == Some(&&column) && totals.len() == 1;
-    let by_children = is(0, Column::Measure(Measure::Children));
-    let by_own = is(usize::from(by_children), Column::Measure(Measure::Overhead));
-    let rest = &order[usize::from(by_children) + usize::from(by_own)..];
+    let (measures, rest) = order.split_at(order.iter().take_while(|column| column.key().is_none()).count());
+    let figures = measures.iter().filter_map(|column| column.measure());
+    let figures = Vec::from_iter(figures.flat_map(|measure| events.iter().map(move |&event| (event, measure))));
     let has_few_values = |column: &&&Column| column.key().is_some_and(|key| *key == Key::Dso || !key.is_per_frame());
     let (ranked, rest) = rest.split_at(rest.iter().take_while(has_few_values).count());
     let by_symbol = rest.first() == Some(&&Column::Key(Key::Symbol));
     let ranks = ranks(&lists, |a, b| compare(ranked, a, b));
     let rank_bits = ranks.len().next_power_of_two().ilog2();
     let abbreviate = |row: &Row| {
-        let start = Abbreviation::default();
-        let start = if by_children { start.falling(row.sums.children.period) } else { start };
-        let start = if by_own { start.falling(row.sums.own.period) } else { start };
+        let falling = |start: Abbreviation, &(event, measure): &_| start.falling(table.measure(row, event, measure));
+        let start = figures.iter().fold(Abbreviation::default(), falling);
         let start = start.then(ranks[&class(row)].into(), rank_bits);
         match row.key.symbol.symbol() {
             _ if !by_symbol => start,
