@@ -148,7 +148,7 @@ impl Catalog {
         let id = FunctionId::from_index(
             self.functions.find(&function).unwrap_or_else(|| self.functions.add(function, name)),
         );
-        // Nearly all get shown. The steps after a pass are too short to keep many cores busy with their names.
+        // Most results show them all, and the steps after a pass are too short to keep many cores busy with names.
         if is_new {
             self.function_name(id);
         }

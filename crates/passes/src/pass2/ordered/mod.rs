@@ -23,7 +23,7 @@ mod writer;
 use std::io::{self, Write};
 
 use crossbeam_channel::bounded;
-use fastreport_parallel::map_all;
+use fastreport_parallel::{map_all, map_packed};
 use fastreport_profile::Trust;
 use fastreport_units::Timestamp;
 
@@ -40,6 +40,9 @@ use super::tally::{Tally, summarize};
 use super::units::Queue;
 use crate::model::Error;
 use crate::recording::Recording;
+
+/// Giving back so much memory is worth a job.
+const FREED_BYTES: usize = 16 << 20;
 
 /// Formats the samples of `pass`, and calls `write` with the time and bytes of each, in order of time. It is called
 /// on the pool, and must not start jobs there.
@@ -111,5 +114,7 @@ fn run_window<F: Formatter>(
     let writer = SharedWriter::start(writer, write);
     let work = |_| window.work(make, &formats, &merges, &|done| writer.deliver(done));
     let tallies = map_all(0..workers, work).into_iter().flatten().collect();
-    writer.into_outcome().map(|()| tallies)
+    // With many workers they have hundreds of megabytes.
+    map_packed(writer.into_outcome()?, |text| text.bytes.capacity(), FREED_BYTES, drop);
+    Ok(tallies)
 }

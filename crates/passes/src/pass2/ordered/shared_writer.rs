@@ -14,13 +14,14 @@ struct State<'a, Write> {
     /// The worker whose turn it is takes it away. It is dropped at the end, which closes the queues of jobs.
     idle: Option<(Writer<'a>, Write)>,
     done: Vec<Done>,
-    outcome: Result<(), Error>,
+    /// With the texts that are left to free.
+    outcome: Result<Vec<Text>, Error>,
 }
 
 impl<'a, Write: FnMut(&mut Text) -> io::Result<()>> SharedWriter<'a, Write> {
     /// Starts the first jobs. `write` must not use the pool, where it might be given a worker's loop to run.
     pub fn start(writer: Writer<'a>, write: Write) -> Self {
-        let shared = Self(Mutex::new(State { idle: Some((writer, write)), done: Vec::new(), outcome: Ok(()) }));
+        let shared = Self(Mutex::new(State { idle: Some((writer, write)), done: Vec::new(), outcome: Ok(Vec::new()) }));
         shared.take_turn(shared.lock());
         shared
     }
@@ -32,7 +33,7 @@ impl<'a, Write: FnMut(&mut Text) -> io::Result<()>> SharedWriter<'a, Write> {
         self.take_turn(state);
     }
 
-    pub fn into_outcome(self) -> Result<(), Error> {
+    pub fn into_outcome(self) -> Result<Vec<Text>, Error> {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner).outcome
     }
 
@@ -46,7 +47,7 @@ impl<'a, Write: FnMut(&mut Text) -> io::Result<()>> SharedWriter<'a, Write> {
             match progress {
                 Ok(Progress::Waits) if state.done.is_empty() => return state.idle = Some((writer, write)),
                 Ok(Progress::Waits | Progress::Wrote) => {}
-                Ok(Progress::Finished) => return,
+                Ok(Progress::Finished) => return state.outcome = Ok(writer.into_spare_texts()),
                 Err(error) => return state.outcome = Err(error),
             }
         }

@@ -101,6 +101,11 @@ impl<'a> Writer<'a> {
         Ok(Progress::Wrote)
     }
 
+    /// Closes the queues of jobs, and gives the texts that were kept for them.
+    pub fn into_spare_texts(self) -> Vec<Text> {
+        self.spare_formatted.into_iter().chain(self.spare_merged).collect()
+    }
+
     fn take(&mut self, result: Done) -> Result<(), Error> {
         match result {
             Done::Formatted { unit, text } => self.formatted.finish(unit, text),
