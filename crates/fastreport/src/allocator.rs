@@ -13,17 +13,6 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// Before so large a block is taken, glibc's heaps give back their free pages. One small block can pin many megabytes.
 #[cfg(target_env = "gnu")]
 const TRIMMING_BYTES: usize = 40 << 20;
-/// Smaller blocks lie in glibc's heaps, and so do larger ones that fit into a heap's free room.
-#[cfg(target_env = "gnu")]
-const LEAST_MAPPED_BYTES: usize = 1 << 20;
-/// The free room that each thread's heap starts with, and what all of them may keep.
-#[cfg(target_env = "gnu")]
-const HEAP_ROOM_BYTES: usize = 4 << 20;
-#[cfg(target_env = "gnu")]
-const ALL_ROOM_BYTES: usize = 64 << 20;
-/// The main one, and those that start the workers or read symbols ahead.
-#[cfg(target_env = "gnu")]
-const OTHER_THREADS: usize = 8;
 const LEAST_PAGE_BYTES: usize = 4 << 10;
 /// A block asks for huge pages if it has this much for each worker, or if it has that much in all.
 const HUGE_BYTES_PER_WORKER: usize = 1 << 20;
@@ -36,51 +25,9 @@ struct Allocator;
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
 
-/// Fixes the size from which glibc maps a block by itself, so that it goes back to the system when it is freed. glibc
-/// would raise that size once the first was freed. Call it before any thread is started.
-pub fn configure() {
-    #[cfg(target_env = "gnu")]
-    {
-        tune(libc::M_MMAP_THRESHOLD, LEAST_MAPPED_BYTES);
-        tune(libc::M_TRIM_THRESHOLD, HEAP_ROOM_BYTES);
-        // A heap without room grows a page at a time, each by a call that locks the whole address space.
-        if may_take_room() {
-            tune(libc::M_TOP_PAD, HEAP_ROOM_BYTES);
-        }
-    }
-}
-
-/// `ulimit -d` counts room that is never touched.
-#[cfg(target_env = "gnu")]
-fn may_take_room() -> bool {
-    rustix::process::getrlimit(rustix::process::Resource::Data).current.is_none()
-}
-
-/// Call it before more than a few of them are started.
+/// Many workers take the small pages of a block side by side, but would all wait for the same huge one to be cleared.
 pub fn expect_workers(workers: usize) {
-    // Many workers take the small pages of a block side by side, but would all wait for the same huge one to be cleared.
     LEAST_HUGE_BYTES.store(ALWAYS_HUGE_BYTES.min(workers * HUGE_BYTES_PER_WORKER), Relaxed);
-    // glibc goes by the CPUs. With few of those, workers would queue for their heaps. With many, the threads that print
-    // would get heaps of their own, while those of the idle workers have room.
-    #[cfg(target_env = "gnu")]
-    tune(libc::M_ARENA_MAX, workers + OTHER_THREADS);
-}
-
-/// Once all workers have their heaps. Each can still grow through its first room without a lock, but with many workers
-/// it keeps less of that when it is free.
-pub fn workers_have_started() {
-    #[cfg(target_env = "gnu")]
-    if may_take_room() {
-        let room = (ALL_ROOM_BYTES / rayon::current_num_threads()).clamp(LEAST_MAPPED_BYTES, HEAP_ROOM_BYTES);
-        tune(libc::M_TRIM_THRESHOLD, room);
-        tune(libc::M_TOP_PAD, room);
-    }
-}
-
-#[cfg(target_env = "gnu")]
-fn tune(parameter: libc::c_int, value: usize) {
-    // SAFETY: it takes only numbers, and stores one in a word that other threads may read at any time.
-    unsafe { libc::mallopt(parameter, value as libc::c_int) };
 }
 
 fn is_large(size: usize, align: usize) -> bool {

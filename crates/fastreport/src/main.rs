@@ -6,6 +6,7 @@ mod commands;
 mod destination;
 mod draft;
 mod failure;
+mod heaps;
 mod input;
 mod inputs;
 mod out_of_memory;
@@ -25,7 +26,7 @@ use crate::args::invocation::Invocation;
 use crate::failure::Failure;
 
 fn main() -> ExitCode {
-    allocator::configure();
+    heaps::configure();
     // Once this signal is caught, a write past the limit on file size fails like one to a full disk.
     _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::default());
     let words: Vec<_> = std::env::args_os().collect();

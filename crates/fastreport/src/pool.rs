@@ -5,7 +5,7 @@ use std::{io, thread};
 use crossbeam_channel::{Receiver, unbounded};
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
-use crate::allocator;
+use crate::{allocator, heaps};
 
 const STARTED_BY_EACH: usize = 8;
 /// The last that the usual limit allows.
@@ -26,10 +26,12 @@ pub fn build(threads: usize) -> io::Result<Unstarted> {
     thread::Builder::new().spawn(move || {
         // This waits until all are running.
         _ = ThreadPoolBuilder::new().num_threads(threads).spawn_handler(put_off).build_global();
-        allocator::workers_have_started();
+        heaps::keep_less_room(rayon::current_num_threads());
     })?;
     let unstarted = Unstarted(unstarted);
     unstarted.start_next(|_| ())?;
+    allocator::expect_workers(rayon::current_num_threads());
+    heaps::expect_workers(rayon::current_num_threads());
     Ok(unstarted)
 }
 

@@ -17,7 +17,7 @@ use regex::bytes::Regex;
 use super::values::{self, Times};
 use super::view::{self, ViewArgs};
 use crate::failure::Failure;
-use crate::{allocator, perf_config, pool};
+use crate::{perf_config, pool};
 
 /// Opening a recording mostly takes less. Work that is no phase of the session gets all workers after this.
 const LONGEST_START: std::time::Duration = std::time::Duration::from_millis(3);
@@ -141,7 +141,6 @@ impl RunArgs {
     /// Starts the threads, and a session on them.
     pub fn start(&self, mut options: Options) -> Result<Session, Failure> {
         let workers = pool::build(self.jobs.map_or(0, usize::from)).context("cannot start threads")?;
-        allocator::expect_workers(rayon::current_num_threads());
         options.chunk_bytes = self.chunk_bytes.unwrap_or(options.chunk_bytes);
         let session = Session::new(options);
         let progress = session.progress.clone();
