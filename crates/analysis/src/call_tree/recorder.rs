@@ -3,10 +3,11 @@
 use std::hint::select_unpredictable;
 
 use fastreport_format::CpuMode;
-use fastreport_passes::model::Location;
+use fastreport_passes::model::{Location, TextId};
 use fastreport_passes::pass2::InlinedStack;
 use fastreport_passes::resolve::Locator;
 use fastreport_profile::FrameId;
+use fastreport_units::RuntimeAddr;
 
 use super::forecast::Forecast;
 use super::ids::TreeId;
@@ -23,6 +24,7 @@ pub(crate) struct Recorder<'a> {
     symbols: SymbolKeyMaker<'a>,
     /// By the number of each of the worker's rows.
     trees: Vec<Option<TreeId>>,
+    tokenizer: Tokenizer<'a>,
     /// Of tokens, innermost first.
     lists: LevelLists,
     /// The latest long stack.
@@ -39,6 +41,7 @@ impl<'a> Recorder<'a> {
             forecast,
             symbols,
             trees: Vec::new(),
+            tokenizer: Tokenizer { forecast, unnamed: vec![Shown::default(); forecast.slots()].into() },
             lists: LevelLists::default(),
             stack: InlinedStack::default(),
             speller: Speller::new(forecast),
@@ -49,7 +52,7 @@ impl<'a> Recorder<'a> {
 
     #[inline(never)]
     fn add_long(&mut self, stacks: &Stacks<'_, '_, Levels>) {
-        let Self { forecast, trees, lists, stack, speller, sums: Some(sums), .. } = self else { return };
+        let Self { tokenizer, trees, lists, stack, speller, sums: Some(sums), .. } = self else { return };
         for (delta, long) in stacks.walker.deltas().zip(stacks.long) {
             stack.apply(
                 delta,
@@ -62,7 +65,7 @@ impl<'a> Recorder<'a> {
             let (row, weight) = stacks.rows[long.sample];
             let tree = trees[row as usize];
             if long.is_left_out {
-                speller.push(token(forecast, tree, &stacks.locations[long.sample]), stack.start_frame());
+                speller.push(tokenizer.token(tree, &stacks.locations[long.sample]), stack.start_frame());
             }
             speller.count(stack.levels_mut(), TreeId::slot(tree), weight, sums);
         }
@@ -70,10 +73,10 @@ impl<'a> Recorder<'a> {
 
     #[inline(never)]
     fn add_short(&mut self, stacks: &Stacks<'_, '_, Levels>) {
-        let Self { forecast, trees, lists, short, sums: Some(sums), .. } = self else { return };
+        let Self { tokenizer, trees, lists, short, sums: Some(sums), .. } = self else { return };
         for stack in stacks.walker.short_stacks() {
             let (row, weight) = stacks.rows[stack.sample];
-            let leaf = token(forecast, trees[row as usize], &stacks.locations[stack.sample]);
+            let leaf = tokenizer.token(trees[row as usize], &stacks.locations[stack.sample]);
             match stack.padded(|(_, tokens)| tokens, Levels::one(ShortSums::UNUSED)).map(Levels::only) {
                 [Some(first), Some(second), Some(third)] => short.add([leaf, first, second, third], weight, sums),
                 _ => {
@@ -85,17 +88,42 @@ impl<'a> Recorder<'a> {
     }
 }
 
-#[inline(always)]
-fn token(forecast: &Forecast, tree: Option<TreeId>, location: &Location) -> u32 {
-    // Each half by itself could not be predicted.
-    let unnamed = select_unpredictable(location.function.is_none(), tree, None);
-    unnamed.map_or(TreeId::slot(tree) as u32, |tree| unnamed_token(forecast, tree, location))
+/// Gives the token of a level.
+struct Tokenizer<'a> {
+    forecast: &'a Forecast,
+    /// By the slot of each tree that has no name, how it last showed.
+    unnamed: Box<[Shown]>,
 }
 
-#[inline(never)]
-fn unnamed_token(forecast: &Forecast, tree: TreeId, location: &Location) -> u32 {
-    let shown = SymbolKey::in_object(location.module_name).unnamed(CpuMode::Unknown, location.frame.address.0);
-    forecast.slots() as u32 + forecast.unnamed.intern(&(tree, shown))
+#[derive(Clone, Copy, Default)]
+struct Shown {
+    address: RuntimeAddr,
+    object: TextId,
+    /// Zero until it has shown.
+    token: u32,
+}
+
+impl Tokenizer<'_> {
+    /// Which levels have names and trees cannot be predicted, so this branches only for an address that is new.
+    #[inline(always)]
+    fn token(&mut self, tree: Option<TreeId>, location: &Location) -> u32 {
+        let slot = TreeId::slot(tree);
+        let Shown { address, object, token } = self.unnamed[slot];
+        let is_known = (address == location.frame.address) & (object == location.module_name) & (token != 0);
+        let unnamed = select_unpredictable(location.function.is_none(), tree, None);
+        match select_unpredictable(is_known, None, unnamed) {
+            Some(tree) => self.add_unnamed(tree, location),
+            None => select_unpredictable(unnamed.is_some(), token, slot as u32),
+        }
+    }
+
+    #[inline(never)]
+    fn add_unnamed(&mut self, tree: TreeId, &Location { frame, module_name: object, .. }: &Location) -> u32 {
+        let shown = SymbolKey::in_object(object).unnamed(CpuMode::Unknown, frame.address.0);
+        let token = self.forecast.slots() as u32 + self.forecast.unnamed.intern(&(tree, shown));
+        self.unnamed[TreeId::slot(Some(tree))] = Shown { address: frame.address, object, token };
+        token
+    }
 }
 
 impl StackReader for Recorder<'_> {
@@ -109,16 +137,16 @@ impl StackReader for Recorder<'_> {
 
     #[inline(always)]
     fn plain_frame(&mut self, row: u32, location: &Location) -> Levels {
-        Levels::one(token(self.forecast, self.trees[row as usize], location))
+        Levels::one(self.tokenizer.token(self.trees[row as usize], location))
     }
 
     #[inline(never)]
     fn frame(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>) -> Levels {
-        let Self { forecast, symbols, lists, .. } = self;
+        let Self { forecast, symbols, tokenizer, lists, .. } = self;
         lists.add(|tokens| {
             symbols.levels(location, locator, false, |function, _| {
                 let tree = forecast.trees.get(&RowKey { context, symbol: symbols.key(location, function, None) });
-                tokens.push(token(forecast, tree.copied(), location));
+                tokens.push(tokenizer.token(tree.copied(), location));
             })
         })
     }

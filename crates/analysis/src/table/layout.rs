@@ -29,6 +29,15 @@ pub(crate) struct RowKey {
 
 const _: () = assert!(size_of::<RowKey>() == 24);
 
+impl RowKey {
+    /// `==` without a branch.
+    #[inline(always)]
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        let differ = self.symbol.to_words().into_iter().zip(other.symbol.to_words()).map(|(a, b)| a ^ b);
+        differ.fold(u64::from(self.context.0 ^ other.context.0), |all, bits| all | bits) == 0
+    }
+}
+
 impl Hash for RowKey {
     /// Two words are hashed in one step.
     #[inline(always)]
@@ -217,12 +226,8 @@ impl SymbolKeyMaker<'_> {
             SymbolKey::default()
         };
         if keys.symbol {
-            key = match function {
-                Some(function) => {
-                    key.named(location.frame.mode, function, if keys.offset { location.symbol_offset } else { 0 })
-                }
-                None => key.unnamed(location.frame.mode, location.offset.0),
-            };
+            let offset = if keys.offset { location.symbol_offset } else { 0 };
+            key = key.named_or_unnamed(location.frame.mode, function, offset, location.offset.0);
         } else if keys.size {
             // Functions of one size share a row.
             key = key.unnamed(CpuMode::Unknown, function.map_or(0, |id| self.catalog.function(id).size));

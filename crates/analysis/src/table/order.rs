@@ -26,7 +26,11 @@ impl Abbreviation {
     /// Goes on by the low `width` bits of a `value`. What does not fit is lost.
     #[inline(always)]
     pub fn then(self, value: u64, width: u32) -> Self {
-        let top = u128::from(value.unbounded_shl(u64::BITS - width)) << u64::BITS;
+        self.then_top(top(value, width), width)
+    }
+
+    #[inline(always)]
+    fn then_top(self, top: u128, width: u32) -> Self {
         Self { bits: self.bits | top.unbounded_shr(self.length), length: self.length + width }
     }
 
@@ -45,9 +49,20 @@ impl Abbreviation {
     /// How many digits it has, and all but the first, with the `flipped` bits flipped.
     #[inline(always)]
     fn then_number(self, number: u64, flipped: u64) -> Self {
+        const COUNT_BITS: u32 = u64::BITS.ilog2() + 1;
         let digits = u64::BITS - number.leading_zeros();
-        self.then(u64::from(digits) ^ flipped, u64::BITS.ilog2() + 1).then(number ^ flipped, digits.saturating_sub(1))
+        let later = digits.saturating_sub(1);
+        self.then_top(
+            top(u64::from(digits) ^ flipped, COUNT_BITS) | top(number ^ flipped, later) >> COUNT_BITS,
+            COUNT_BITS + later,
+        )
     }
+}
+
+/// The low `width` bits of a `value`, moved to the top.
+#[inline(always)]
+fn top(value: u64, width: u32) -> u128 {
+    u128::from(value.unbounded_shl(u64::BITS - width)) << u64::BITS
 }
 
 /// Items in blocks, where each is known by one number.

@@ -3,6 +3,8 @@
 //! Tables of rows outgrow the CPU's caches, so the cost is in misses. The index keeps each row's hash, which lets it
 //! grow without touching the rows, and lets a batch of lookups be prefetched before any of them is made.
 
+use std::hint::select_unpredictable;
+
 use fastreport_profile::Weight;
 use prefetch_index::prefetch_index;
 
@@ -23,6 +25,8 @@ impl Sums {
     }
 }
 
+/// How many lookups are prefetched at once.
+pub(super) const BATCH: usize = 64;
 /// Not zero: a fresh page of zeros that is read before it is written faults twice, and interrupts every other core.
 const VACANT: u64 = u64::MAX;
 
@@ -76,21 +80,49 @@ impl RowSet {
         self.rows[at].1.add(sums);
     }
 
-    /// The first step towards a quick lookup of `hash`.
+    /// Makes a later lookup of `hash` quicker.
     #[inline(always)]
     pub fn prefetch_slot(&self, hash: u32) {
         prefetch_index(&self.slots, hash as usize & (self.slots.len() - 1));
     }
 
-    /// The second, best taken a while after the first.
+    /// Calls `add` with each of the `items`, the number of its row and that row's sums. `key_of` gives its hash and key.
+    /// Whether a row is new cannot be predicted, so those that are where they are expected are told apart first.
     #[inline(always)]
-    pub fn prefetch_row(&self, hash: u32) {
+    pub fn add_all<T>(
+        &mut self,
+        items: &[T],
+        key_of: impl Fn(&T) -> (u32, &RowKey),
+        mut add: impl FnMut(&T, u32, &mut Sums),
+    ) {
+        for items in items.chunks(BATCH) {
+            let mut found = [0; BATCH];
+            let mut missed = [0u8; BATCH];
+            let mut count = 0;
+            items.iter().zip(&mut found).for_each(|(item, row)| *row = self.guess(key_of(item).0));
+            for (index, (item, &row)) in (0..).zip(items.iter().zip(&found)) {
+                missed[count % BATCH] = index;
+                count +=
+                    usize::from(!self.rows.get(row as usize).is_some_and(|(key, _)| key.is_same_as(key_of(item).1)));
+            }
+            for index in missed[..count].iter().map(|&index| usize::from(index)) {
+                let (hash, &key) = key_of(&items[index]);
+                found[index] = self.find_or_add(hash, key) as u32;
+            }
+            items.iter().zip(found).for_each(|(item, row)| add(item, row, &mut self.rows[row as usize].1));
+        }
+    }
+
+    /// The row that probably has a `hash`, or else the first. It is fetched ahead.
+    #[inline(always)]
+    fn guess(&self, hash: u32) -> u32 {
         let slot = |step: usize| self.slots[(hash as usize + step) & (self.slots.len() - 1)];
-        let likely = if (slot(0) >> 32) as u32 == hash { slot(0) } else { slot(1) };
-        let position = if (likely >> 32) as u32 == hash { likely as u32 as usize } else { 0 };
+        let or = |other: u32, slot: u64| select_unpredictable((slot >> 32) as u32 == hash, slot as u32, other);
+        let row = [slot(1), slot(0)].into_iter().fold(0, or);
         // A row lies across two cache lines, and the second holds the start of the next row.
-        prefetch_index(&self.rows, position);
-        prefetch_index(&self.rows, position + 1);
+        prefetch_index(&self.rows, row as usize);
+        prefetch_index(&self.rows, row as usize + 1);
+        row
     }
 
     #[inline(always)]
@@ -126,7 +158,13 @@ impl RowSet {
     fn grow_to(&mut self, count: usize) {
         let mut slots = vec![VACANT; count];
         let mask = slots.len() - 1;
-        for &slot in self.slots.iter().filter(|&&slot| slot != VACANT) {
+        // Which are in use cannot be predicted, so they are moved together without a branch.
+        let mut used = 0;
+        for at in 0..self.slots.len() {
+            self.slots[used] = self.slots[at];
+            used += usize::from(self.slots[at] != VACANT);
+        }
+        for &slot in &self.slots[..used] {
             let mut at = (slot >> 32) as usize & mask;
             while slots[at] != VACANT {
                 at = (at + 1) & mask;

@@ -13,12 +13,10 @@ use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 
 use super::layout::{Layout, RowKey, TotalKey};
-use super::row_set::{RowSet, Sums};
+use super::row_set::{BATCH, RowSet, Sums};
 use crate::levels::{LevelLists, Levels};
 use crate::shards::{Shards, lock};
 
-/// How many lookups are prefetched at once.
-const BATCH: usize = 32;
 /// The rows that all workers together keep to themselves, and the least and the most for each.
 const ALL_LOCAL_ROWS: usize = 128_000;
 const MIN_LOCAL_ROWS: usize = 4_600;
@@ -242,13 +240,15 @@ impl<'a> Local<'a> {
     pub fn add_waiting(&mut self) {
         self.make_room_for(self.waiting.len());
         let Self { table, waiting, found, called, .. } = self;
-        waiting.iter().for_each(|&(hash, ..)| table.prefetch_row(hash));
         found.clear();
-        found.extend(waiting.iter().map(|&(hash, key, weight)| {
-            let row = table.find_or_add(hash, key);
-            table.rows[row].1.own += weight;
-            (row as u32, weight)
-        }));
+        table.add_all(
+            waiting,
+            |(hash, key, _)| (*hash, key),
+            |&(.., weight), row, sums| {
+                sums.own += weight;
+                found.push((row, weight));
+            },
+        );
         called.resize(table.rows.len(), Called::default());
         waiting.clear();
     }
@@ -313,8 +313,7 @@ impl<'a> Local<'a> {
                     // It lies across two cache lines.
                     (0..2).for_each(|index| prefetch_index(std::slice::from_ref(row), index));
                 }
-                batch.iter().for_each(|&(hash, _)| shard.prefetch_row(hash as u32));
-                batch.iter().for_each(|&(hash, &(key, sums))| shard.add(hash as u32, key, sums));
+                shard.add_all(batch, |(hash, (key, _))| (*hash as u32, key), |(_, (_, own)), _, sums| sums.add(*own));
             }
         };
         let left = self.counts.shards.fill(&rows, |&(hash, _)| hash, wait, add);

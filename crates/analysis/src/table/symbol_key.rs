@@ -1,6 +1,7 @@
 //! The part of a row that each frame of a stack has its own value of.
 
 use std::cmp::Ordering;
+use std::hint::select_unpredictable;
 use std::num::NonZeroU32;
 
 use fastreport_format::CpuMode;
@@ -48,6 +49,20 @@ impl SymbolKey {
     #[inline]
     pub(crate) fn unnamed(self, mode: CpuMode, address: u64) -> Self {
         Self { scope: self.scope | (mode as u32) << 1, at: address, ..self }
+    }
+
+    /// Which it is cannot be predicted, so this takes no branch.
+    #[inline(always)]
+    pub(super) fn named_or_unnamed(
+        self,
+        mode: CpuMode,
+        function: Option<FunctionId>,
+        offset: u32,
+        address: u64,
+    ) -> Self {
+        let named = self.named(mode, function.unwrap_or(FunctionId(NonZeroU32::MIN)), offset).to_words();
+        let unnamed = self.unnamed(mode, address).to_words();
+        Self::from_words([0, 1].map(|word| select_unpredictable(function.is_some(), named[word], unnamed[word])))
     }
 
     #[inline]
