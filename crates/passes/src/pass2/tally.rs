@@ -34,19 +34,25 @@ impl Tally {
     /// Counts one sample at each location.
     #[inline(always)]
     pub fn count_each(&mut self, locations: &[Location]) {
-        let latest = self.latest.map(|(key, _)| key);
+        let latest = match self.latest {
+            Some(((object, Attribution::Unresolved(why)), _)) => Some((object, why)),
+            _ => None,
+        };
+        let is_latest = |location: &Location| {
+            latest.is_some_and(|(object, why)| (location.object == object) & (location.attribution == Attribution::Unresolved(why)))
+        };
         let mut exact = 0;
         let mut again = 0;
         // Which samples have names cannot be predicted, so the usual two cases take no branch.
         for location in locations {
             exact += u64::from(location.attribution == Attribution::Exact);
-            again += u64::from(latest == Some((location.object, location.attribution)));
+            again += u64::from(is_latest(location));
         }
         self.exact = self.exact.saturating_add(exact);
         self.latest.iter_mut().for_each(|(_, sum)| *sum = sum.saturating_add(again));
         if exact + again < locations.len() as u64 {
             let is_left = |location: &&Location| {
-                location.attribution != Attribution::Exact && latest != Some((location.object, location.attribution))
+                location.attribution != Attribution::Exact && !is_latest(location)
             };
             locations.iter().filter(is_left).for_each(|location| self.count(location, 1));
         }
