@@ -71,9 +71,12 @@ pub(crate) struct Collector<'a> {
     contexts: HashMap<ContextKey, ContextId>,
     latest: Option<(ContextKey, ContextId)>,
     walker: StackWalker<'a, Levels>,
-    /// One for each stack in the walker.
+    /// One for each of the walker's deltas, and the latest of those stacks.
     leaves: Vec<Leaf>,
     stack: InlinedStack<FrameId>,
+    /// The same for its short stacks.
+    short_leaves: Vec<Leaf>,
+    short_stack: Vec<FrameId>,
     frames: Frames<'a>,
     counts: LocalSums<'a>,
     activity: Activity,
@@ -103,6 +106,8 @@ impl<'a> Collector<'a> {
             walker: StackWalker::new(&recording.machine),
             leaves: Vec::new(),
             stack: InlinedStack::default(),
+            short_leaves: Vec::new(),
+            short_stack: Vec::new(),
             frames: Frames::new(query, detail, &shared.frames, &shared.met, recording),
             counts: LocalSums::new(&shared.stacks),
             activity: Activity::default(),
@@ -171,10 +176,14 @@ impl<'a> Collector<'a> {
         }
         self.walker.begin(0);
         self.leaves.clear();
+        self.short_leaves.clear();
+        // A placer takes the samples in their order.
+        let takes_short = detail.stacks && self.placer.is_none();
         batch.locations.iter().for_each(|location| self.frames.prefetch(location));
         for (index, location) in batch.locations.iter().enumerate() {
+            let is_short = takes_short && self.walker.add_if_short(batch, index);
             let starts_there = if detail.stacks {
-                self.walker.add(batch, index, true)
+                is_short || self.walker.add(batch, index, true)
             } else {
                 self.walker.add_empty();
                 false
@@ -192,7 +201,8 @@ impl<'a> Collector<'a> {
             };
             let time = batch.time(index);
             let weight = batch.weight(index);
-            self.leaves.push(Leaf { levels, time: if detail.times { NonZeroU64::new(time.0) } else { None }, weight });
+            let leaves = if is_short { &mut self.short_leaves } else { &mut self.leaves };
+            leaves.push(Leaf { levels, time: if detail.times { NonZeroU64::new(time.0) } else { None }, weight });
             if detail.activity && time != Timestamp::NONE {
                 self.add_activity(key.event, Pending { cpu: sample.cpu, slot: time.0 / Activity::RESOLUTION, weight });
             }
@@ -219,6 +229,12 @@ impl<'a> Collector<'a> {
                     counts.add(if time.is_some() { context } else { *unplaced }, stack.levels(), time, weight);
                 }),
             }
+        }
+        for (stack, leaf) in walker.short_stacks().zip(&self.short_leaves) {
+            self.short_stack.clear();
+            let levels = stack.callers().iter().rev().chain(&leaf.levels);
+            levels.for_each(|&levels| frames.expand(levels, &mut self.short_stack));
+            counts.add(context, &self.short_stack, leaf.time, leaf.weight);
         }
     }
 

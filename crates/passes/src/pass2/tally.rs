@@ -39,7 +39,9 @@ impl Tally {
             _ => None,
         };
         let is_latest = |location: &Location| {
-            latest.is_some_and(|(object, why)| (location.object == object) & (location.attribution == Attribution::Unresolved(why)))
+            latest.is_some_and(|(object, why)| {
+                (location.object == object) & (location.attribution == Attribution::Unresolved(why))
+            })
         };
         let mut exact = 0;
         let mut again = 0;
@@ -51,9 +53,7 @@ impl Tally {
         self.exact = self.exact.saturating_add(exact);
         self.latest.iter_mut().for_each(|(_, sum)| *sum = sum.saturating_add(again));
         if exact + again < locations.len() as u64 {
-            let is_left = |location: &&Location| {
-                location.attribution != Attribution::Exact && !is_latest(location)
-            };
+            let is_left = |location: &&Location| location.attribution != Attribution::Exact && !is_latest(location);
             locations.iter().filter(is_left).for_each(|location| self.count(location, 1));
         }
     }
