@@ -1,12 +1,15 @@
 //! The default call graphs of a large recording come from the table's own reading, and are those of a second reading.
 
+use std::process::Command;
+
 use fastreport_testkit::Dice;
 use fastreport_testkit::elf::FUNCTION;
 use fastreport_testkit::recording::{Recording, Shape};
 use fastreport_testkit::records::marker;
 
+use crate::binary::Binary;
 use crate::property::seeds;
-use crate::support::{Folder, stderr};
+use crate::support::{Folder, fastreport, stderr};
 
 const SAMPLES: u32 = 4000;
 /// The object has names for sixteen. The rest of its mapping has none.
@@ -44,11 +47,14 @@ fn recording(seed: u64, outlier: u64) -> Recording {
     recording
 }
 
-/// The report, and whether the samples were read just once.
 fn report(recording: &Recording, flags: &[&str]) -> (String, bool) {
     let folder = Folder::with_objects(&["/bin/app"]);
-    let mut command = folder.run("report", recording, Shape::Directory(2));
-    let output = command.args(["-g", "graph,2", "--timings"]).args(flags).output().unwrap();
+    graphs(folder.run("report", recording, Shape::Directory(2)).args(["-g", "graph,2"]).args(flags))
+}
+
+/// A report, and whether the samples were read just once.
+fn graphs(command: &mut Command) -> (String, bool) {
+    let output = command.arg("--timings").output().unwrap();
     let timings = stderr(&output);
     assert!(output.status.success(), "{timings}");
     let readings = timings.lines().find(|line| line.starts_with("fastreport: samples")).unwrap();
@@ -68,6 +74,34 @@ fn one_reading_gives_the_graphs_of_two() {
             assert_eq!(found, (expected.clone(), true), "seed {seed}, {threads}");
         }
     }
+}
+
+/// A leaf without debug information can end a short stack, whose callers may still have inlined calls.
+#[test]
+fn inlined_callers_count_the_same_in_short_stacks_and_in_one_reading() {
+    let folder = Folder::new();
+    let source = include_str!("../../../symbols/tests/programs/inlines.cpp");
+    let Some(app) = folder.compile("g++", "app", source, &["-O2", "-g", "-pie", "-fPIE"]) else { return };
+    let app = Binary::load(app, 1 << 40);
+    let callers = Vec::from_iter(app.text().step_by(app.text().count() / 24));
+    let mut recording = Recording { arch: std::env::consts::ARCH.into(), ..Recording::default() };
+    app.map().add(recording.exec(1, "app"), 1);
+    let mut dice = Dice(1);
+    for _ in 0..SAMPLES {
+        let leaf = 0x1000 + dice.below(2);
+        let mut chain = vec![marker::USER, leaf];
+        chain.extend((0..dice.below(6)).map(|_| callers[dice.below(callers.len() as u64) as usize]));
+        recording.sample_with((1, 1), leaf, |sample| sample.callchain = chain.clone());
+    }
+    let path = recording.write(folder.path(), Shape::File);
+    let report = |chunks| graphs(fastreport().arg(&path).args(["--inline", "-g", "graph,0.5", chunks]));
+    let (expected, _) = report("--chunk-bytes=1");
+    assert!(
+        expected.lines().filter(|line| line.contains('|') && line.ends_with("(inlined)")).count() > 20,
+        "{expected}"
+    );
+    assert_eq!(report("--chunk-bytes=1000000"), (expected.clone(), false));
+    assert_eq!(report("--chunk-bytes=1024"), (expected, true));
 }
 
 #[test]

@@ -121,9 +121,11 @@ fn batches_give_what_single_samples_give() {
 fn sums_too_large_to_hold_saturate_however_the_work_is_cut() {
     let (folder, mut recording) = (Folder::with_objects(&["/bin/sh"]), Recording::default());
     recording.exec(100, "sh").mmap(100, 0x40_0000, 0x4000, "/bin/sh");
-    for _ in 0..64 {
+    // Short stacks and long ones are counted apart, and either kind is too much by itself.
+    for callers in [[1; 32], [5; 32], [1; 32]].concat() {
         recording.sample_with((100, 100), 0x40_0010, |sample| {
-            (sample.period, sample.callchain) = (1 << 60, vec![marker::USER, 0x40_0010, 0x40_0410])
+            sample.period = 1 << 60;
+            sample.callchain = [vec![marker::USER, 0x40_0010], vec![0x40_0410; callers]].concat();
         });
     }
     for flags in [["-j1", "--chunk-bytes=100000"], ["-j1", "--chunk-bytes=500"], ["-j3", "--chunk-bytes=1"]] {
