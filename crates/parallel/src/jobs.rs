@@ -81,38 +81,35 @@ pub fn pack<T>(parts: impl IntoIterator<Item = T>, items: impl Fn(&T) -> usize, 
     jobs
 }
 
-/// Appends `parts` to `all`. Most of the time goes to the first touch of each page, so that is spread too.
-pub fn append_all<T: Copy + Send + Sync>(all: &mut Vec<T>, parts: &[&[T]]) {
-    append_mapped(all, parts, |&item| item);
-}
-
-/// The same, with what `map` makes of each item. The parts are freed a few at a time, so that little is held twice.
-pub fn move_all<S: Sync, T: Send>(all: &mut Vec<T>, parts: Vec<Vec<S>>, map: impl Fn(&S) -> T + Sync) {
+/// Joins `parts`, and frees them a few at a time, so that little is held twice.
+pub fn join_all<T: Copy + Send + Sync>(parts: Vec<Vec<T>>) -> Vec<T> {
     const STEP_BYTES: usize = 8 << 20;
     let count = parts.iter().map(Vec::len).sum::<usize>();
-    all.reserve(count);
-    let steps = (count * size_of::<S>() / STEP_BYTES).clamp(1, 8);
+    let mut all = Vec::with_capacity(count);
+    let steps = (count * size_of::<T>() / STEP_BYTES).clamp(1, 8);
     let at_once = parts.len().div_ceil(steps);
     let mut parts = parts.into_iter();
     while parts.len() > 0 {
         let some = Vec::from_iter(parts.by_ref().take(at_once));
-        append_mapped(all, &Vec::from_iter(some.iter().map(Vec::as_slice)), &map);
+        append_all(&mut all, &Vec::from_iter(some.iter().map(Vec::as_slice)));
     }
+    all
 }
 
-fn append_mapped<'a, S: Sync, T: Send>(all: &mut Vec<T>, parts: &[&'a [S]], map: impl Fn(&S) -> T + Sync) {
+/// Appends `parts` to `all`. Most of the time goes to the first touch of each page, so that is spread too.
+pub fn append_all<'a, T: Copy + Send + Sync>(all: &mut Vec<T>, parts: &[&'a [T]]) {
     let count = parts.iter().map(|part| part.len()).sum::<usize>();
     let ends = Vec::from_iter(parts.iter().scan(0, |end, part| {
         *end += part.len();
         Some(*end)
     }));
     // A job goes through its positions in order, so it keeps what is left of the part that it is in.
-    let item = |rest: &mut &'a [S], position: usize| {
+    let item = |rest: &mut &'a [T], position: usize| {
         if rest.is_empty() {
             let number = ends.partition_point(|&end| end <= position);
             *rest = &parts[number][parts[number].len() - (ends[number] - position)..];
         }
-        let item = map(&rest[0]);
+        let item = rest[0];
         *rest = &rest[1..];
         item
     };

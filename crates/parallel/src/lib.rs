@@ -7,7 +7,7 @@ mod once_table;
 mod ranges;
 
 pub use jobs::{
-    JOB_ITEMS, LIGHT_JOB_ITEMS, append_all, job_items, map_all, map_light, map_packed, move_all, own_workers, pack,
+    JOB_ITEMS, LIGHT_JOB_ITEMS, append_all, job_items, join_all, map_all, map_light, map_packed, own_workers, pack,
     worker_share,
 };
 pub use once_table::OnceTable;

@@ -70,7 +70,7 @@ pub struct Session {
 impl Session {
     pub fn new(options: Options) -> Self {
         let store = Store::new(options.symbols.clone());
-        let catalog = Catalog::for_all_workers(options.merge_by_name);
+        let catalog = Catalog::new(options.merge_by_name);
         Self {
             options: options.into(),
             store: store.into(),

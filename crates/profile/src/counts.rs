@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use fastreport_parallel::{map_all, map_light, move_all, regroup};
+use fastreport_parallel::{join_all, map_all, map_light, regroup};
 
 use crate::merge::{Paths, merge};
 use crate::model::Node;
@@ -201,9 +201,7 @@ fn add_up(lists: Vec<Vec<Row>>) -> Vec<Row> {
         rows
     });
     drop(lists);
-    let mut all = Vec::new();
-    move_all(&mut all, sums, |&row| row);
-    all
+    join_all(sums)
 }
 
 #[test]

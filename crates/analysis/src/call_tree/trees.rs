@@ -239,6 +239,7 @@ impl CallTrees {
     }
 }
 
+/// With Children if the table has any, as those include Self.
 fn larger_period(row: &Row) -> u64 {
     row.sums.children.period.max(row.sums.own.period)
 }

@@ -6,8 +6,9 @@
 use std::cmp::Ordering;
 
 use fastreport_parallel::{JOB_ITEMS, LIGHT_JOB_ITEMS, map_packed};
-use prefetch_index::prefetch_index;
 use rayon::prelude::*;
+
+use super::row_set::prefetch_row;
 
 /// So many items that tie make a job.
 const TIED_ITEMS: usize = 1 << 10;
@@ -84,12 +85,6 @@ impl<'a, T> Places<'a, T> {
         &self.blocks[place / JOB_ITEMS][place % JOB_ITEMS]
     }
 
-    /// An item may lie across two cache lines.
-    #[inline(always)]
-    fn prefetch(&self, key: u128) {
-        (0..2).for_each(|index| prefetch_index(std::slice::from_ref(self.item(key)), index));
-    }
-
     #[inline(always)]
     fn tie(&self, a: u128, b: u128) -> bool {
         a ^ b <= self.mask
@@ -121,7 +116,7 @@ pub(super) fn sort<T: Copy + Sync + Into<R>, R: Send>(
     let by_items = |a: &u128, b: &u128| compare(&item(a), &item(b));
     map_packed(ties, |tied| tied.len(), TIED_ITEMS, |tied| tied.par_sort_unstable_by(by_items));
     let fetched = |(at, key): (usize, &u128)| {
-        keys.get(at + FETCHED_AHEAD).into_iter().for_each(|&later| places.prefetch(later));
+        keys.get(at + FETCHED_AHEAD).into_iter().for_each(|&later| prefetch_row(places.item(later)));
         item(key)
     };
     keys.par_iter().enumerate().with_min_len(LIGHT_JOB_ITEMS).map(fetched).collect()

@@ -43,6 +43,12 @@ impl Default for RowSet {
     }
 }
 
+/// Fetches ahead a row, which lies across two cache lines.
+#[inline(always)]
+pub(super) fn prefetch_row<T>(row: &T) {
+    (0..2).for_each(|index| prefetch_index(std::slice::from_ref(row), index));
+}
+
 /// The fewest that so many rows may have.
 #[inline(always)]
 fn slots_for(rows: usize) -> usize {

@@ -13,7 +13,7 @@ use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 
 use super::layout::{Layout, RowKey, TotalKey};
-use super::row_set::{BATCH, RowSet, Sums};
+use super::row_set::{BATCH, RowSet, Sums, prefetch_row};
 use crate::levels::{LevelLists, Levels};
 use crate::shards::{Shards, lock};
 
@@ -310,8 +310,7 @@ impl<'a> Local<'a> {
             for batch in rows.chunks(BATCH) {
                 for &(hash, row) in batch {
                     shard.prefetch_slot(hash as u32);
-                    // It lies across two cache lines.
-                    (0..2).for_each(|index| prefetch_index(std::slice::from_ref(row), index));
+                    prefetch_row(row);
                 }
                 shard.add_all(batch, |(hash, (key, _))| (*hash as u32, key), |(_, (_, own)), _, sums| sums.add(*own));
             }

@@ -6,6 +6,7 @@
 use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
+use fastreport_parallel::own_workers;
 use fastreport_symbols::BuildId;
 use fastreport_units::ObjectAddr;
 
@@ -104,15 +105,8 @@ pub struct Catalog {
 impl Catalog {
     /// With `merge_by_name`, functions of one name in one object are the same wherever they lie.
     pub(crate) fn new(merge_by_name: bool) -> Self {
-        Self::with_room(merge_by_name, 0)
-    }
-
-    /// The same for a recording that has all workers to itself. They meet its first thousands of names at once.
-    pub(crate) fn for_all_workers(merge_by_name: bool) -> Self {
-        Self::with_room(merge_by_name, 100)
-    }
-
-    fn with_room(merge_by_name: bool, names_in_a_shard: usize) -> Self {
+        // Where one recording has all workers, they meet its first thousands of names at once.
+        let names_in_a_shard = if own_workers() > 1 { 100 } else { 0 };
         let catalog = Self {
             texts: Interner::with_room(names_in_a_shard),
             modules: Interner::default(),

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! Successive stacks mostly share their outer frames, which then need no work. The other frames go through the frame
-//! cache together, and those that it lacks are looked up together, so that cache misses overlap.
+//! cache together, and those that it lacks are looked up together, so that cache misses overlap. A sink may
+//! take [short stacks](super::short_stacks) whole instead.
 
 use std::convert::identity;
 use std::hint::select_unpredictable;
@@ -104,7 +105,8 @@ pub struct StackDelta<'a, T> {
 }
 
 /// Turns frames into values of a sink's own, such as the numbers of rows. For each batch, call [`Self::begin`],
-/// [`Self::add`] for each sample, [`Self::resolve`], and then read [`Self::deltas`].
+/// [`Self::add_if_short`] or [`Self::add`] for each sample, [`Self::resolve`], and then read [`Self::short_stacks`] and
+/// [`Self::deltas`].
 pub struct StackWalker<'a, T> {
     spaces: &'a Spaces,
     cache: FrameCache<T>,
@@ -174,6 +176,7 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
         let Some(chain) = batch.user_chain(index).filter(|_| own.mode == CpuMode::User) else { return false };
         let Some([first, second, _]) = self.short.add(index, own.address, chain) else { return false };
         let tag = self.user_run(batch, index).tag.of_callers();
+        // Few have a third.
         [first, second].into_iter().for_each(self.cache.prefetcher(tag));
         true
     }
