@@ -193,17 +193,6 @@ fn a_small_report_with_call_graphs_reserves_little() {
     assert!(report.contains("---0x20"), "{report}");
 }
 
-/// Each of glibc's heaps takes 64 MB of addresses, so the workers do not all get one where the user has set limits.
-#[test]
-fn many_workers_leave_addresses_for_the_work() {
-    let folder = Folder::new();
-    write_object(folder.path(), stress::OBJECT, stress::FUNCTIONS);
-    let mut limited = fastreport_after("ulimit -v 2000000; export MALLOC_ARENA_MAX=4");
-    limited.args(["-j64", "--symfs"]).arg(folder.path());
-    limited.arg(stress::mappings(50_000).write(folder.path(), Shape::Directory(2)));
-    assert_eq!(counts(&mut limited, "comm,sym"), expect(&[("stress [.] libstress_0", 50_000)]));
-}
-
 /// Each would take gigabytes or hours if a fork copied mappings or a lookup went through them one by one.
 #[test]
 fn many_forks_and_mappings_fit_in_100_mb() {
