@@ -13,6 +13,8 @@ const PAGE: u64 = 4096;
 /// Every worker waits for the list, and growing to this size would take a fifth of that time.
 const USUAL_SYMBOLS: usize = 130_000;
 const USUAL_NAME_BYTES: usize = 30 * USUAL_SYMBOLS;
+/// A list gets that room once it has so many, as `ulimit -d` counts it whether it is used or not.
+const FEW_SYMBOLS: usize = 1000;
 
 /// The symbols that perf records the address of. Aliases can hide them from the table.
 const REFERENCES: [&[u8]; 3] = [b"_text", b"_stext", b"stext"];
@@ -68,10 +70,10 @@ impl<'a> Line<'a> {
 
 impl Kallsyms {
     pub fn parse(text: impl BufRead) -> io::Result<Self> {
-        let mut names = Names::with_room(USUAL_NAME_BYTES);
+        let mut names = Names::default();
         let mut references = [None; REFERENCES.len()];
         // Until the ends are known, an entry's size holds its owner: 0, or a module's number.
-        let mut entries = Vec::with_capacity(USUAL_SYMBOLS);
+        let mut entries = Vec::new();
         let mut owners: HashMap<Vec<u8>, (u32, Option<RuntimeAddr>)> = HashMap::default();
         for_each_line(text, |line| {
             let Some(line) = Line::parse(line) else { return };
@@ -92,6 +94,10 @@ impl Kallsyms {
                     *base = Some(base.unwrap_or(page).min(page));
                 }
                 owner = *number;
+            }
+            if entries.len() == FEW_SYMBOLS {
+                entries.reserve(USUAL_SYMBOLS);
+                names.reserve(USUAL_NAME_BYTES);
             }
             let start = ObjectAddr::absolute(line.address);
             entries.extend(names.push(line.name).map(|name| SymbolEntry { start, size: owner, name }));

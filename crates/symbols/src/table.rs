@@ -88,9 +88,9 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    /// With room for so many bytes of names of our own.
-    pub fn with_room(bytes: usize) -> Self {
-        Self { owned: Vec::with_capacity(bytes), ..Self::default() }
+    /// Makes room for so many more bytes of names of our own.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.owned.reserve(bytes);
     }
 
     /// Adds a string table and returns its position. Call this before any [`Self::push`].
