@@ -9,6 +9,8 @@
 //! cache together, and those that it lacks are looked up together, so that cache misses overlap. A sink may
 //! take [short stacks](super::short_stacks) whole instead.
 
+mod root;
+
 use std::convert::identity;
 use std::hint::select_unpredictable;
 
@@ -16,6 +18,7 @@ use fastreport_format::CpuMode;
 use fastreport_image::{MapsSnapshot, ObjectId, Spaces};
 use fastreport_units::RuntimeAddr;
 
+use self::root::Root;
 use super::batch::SampleBatch;
 use super::short_stacks::{SHORT_CALLERS, ShortStack, ShortStacks};
 use crate::model::stack::FIRST_MARKER;
@@ -60,40 +63,6 @@ struct DeltaBounds {
     kept: u32,
     /// Where the stack's new frames end in `StackWalker::frames`.
     end: u32,
-}
-
-/// Return addresses, innermost first. They lie at the end of their room, so the outer ones stay as the inner ones change.
-#[derive(Default)]
-struct Root {
-    room: Vec<RuntimeAddr>,
-    start: usize,
-}
-
-impl Root {
-    #[inline(always)]
-    fn addresses(&self) -> &[RuntimeAddr] {
-        &self.room[self.start..]
-    }
-
-    #[inline(always)]
-    fn clear(&mut self) {
-        self.start = self.room.len();
-    }
-
-    /// Leaves the outermost `kept`, and returns the places of so many `new` ones before them.
-    #[inline(always)]
-    fn replace(&mut self, kept: usize, new: usize) -> &mut [RuntimeAddr] {
-        if kept + new > self.room.len() {
-            self.grow(kept + new);
-        }
-        self.start = self.room.len() - kept - new;
-        &mut self.room[self.start..][..new]
-    }
-
-    #[cold]
-    fn grow(&mut self, more: usize) {
-        self.room.splice(..0, std::iter::repeat_n(RuntimeAddr(0), more));
-    }
 }
 
 /// How a stack differs from the one before.
