@@ -1,6 +1,7 @@
 //! Tuning glibc's heaps, which hold the blocks that [`allocator`](crate::allocator) does not map. Other C libraries are
 //! left as they are.
 
+use fastreport_parallel::worker_share;
 use rustix::process::{Resource, getrlimit};
 
 /// Smaller blocks lie in the heaps, and so do larger ones that fit into a heap's free room.
@@ -41,9 +42,9 @@ pub fn expect_workers(workers: usize) {
     }
 }
 
-/// Once each of so many `workers` has its heap.
-pub fn keep_less_room(workers: usize) {
-    let kept = (ALL_KEPT_BYTES / workers).clamp(LEAST_KEPT_BYTES, MOST_KEPT_BYTES);
+/// Once each worker has its heap.
+pub fn keep_less_room() {
+    let kept = worker_share(ALL_KEPT_BYTES, LEAST_KEPT_BYTES..=MOST_KEPT_BYTES);
     set(Setting::MostFree, kept);
     set_room(kept);
 }

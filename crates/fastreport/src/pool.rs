@@ -26,7 +26,7 @@ pub fn build(threads: usize) -> io::Result<Unstarted> {
     thread::Builder::new().spawn(move || {
         // This waits until all are running.
         _ = ThreadPoolBuilder::new().num_threads(threads).spawn_handler(put_off).build_global();
-        heaps::keep_less_room(rayon::current_num_threads());
+        heaps::keep_less_room();
     })?;
     let unstarted = Unstarted(unstarted);
     unstarted.start_next(|_| ())?;
