@@ -37,7 +37,7 @@ impl<'a> ShortSums<'a> {
 
     #[inline(always)]
     pub fn add(&mut self, tokens: Tokens, weight: Weight, sums: &mut LocalSums<'_>) {
-        let at = slot_of(tokens);
+        let at = home_of(tokens);
         match self.slots.get_mut(at) {
             Some(sum) if sum.tokens == tokens => sum.weight += weight,
             _ => self.replace(at, Sum { tokens, weight }, sums),
@@ -74,7 +74,7 @@ impl<'a> ShortSums<'a> {
 }
 
 #[inline(always)]
-fn slot_of(tokens: Tokens) -> usize {
+fn home_of(tokens: Tokens) -> usize {
     let mix = |hash: u64, pair: &[u32; 2]| {
         (hash.rotate_left(29) ^ (u64::from(pair[1]) << 32 | u64::from(pair[0]))).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     };

@@ -33,11 +33,11 @@ pub struct Rows {
     /// In a table with several events or with columns by mode, `Row::parts` points to the figures for each event here.
     pub(super) parts: Vec<Part>,
     /// Likewise, in a table with latency or the longest wait.
-    pub(super) figures: Vec<Figures>,
+    figures: Vec<Figures>,
     /// For each event, what shares of latency are taken of.
     pub latency_totals: Vec<u64>,
     /// Whether the table has Children.
-    pub(super) has_children: bool,
+    has_children: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -62,6 +62,11 @@ pub(super) struct Part {
 }
 
 impl Rows {
+    /// It has no rows until they are sorted into it.
+    pub(super) fn new(parts: Vec<Part>, has_children: bool) -> Self {
+        Self { parts, has_children, ..Self::default() }
+    }
+
     pub fn sums(&self, row: &Row, event: usize) -> Sums {
         if self.parts.is_empty() { row.sums } else { self.parts[row.parts as usize + event].sums }
     }

@@ -109,7 +109,7 @@ pub(super) fn sections(spec: &TableSpec, recordings: &[Recording], counts: Vec<C
             Some(Destination { section, member: member.index, mode: layout.contexts.mode(context) })
         };
         let destinations: Vec<_> = layout.contexts.all().map(destination).collect();
-        let new_level = |parts| Rows { parts, has_children: spec.children, ..Rows::default() };
+        let new_level = |parts| Rows::new(parts, spec.children);
         if let [Section { totals, levels, .. }] = &mut sections[..]
             && totals.len() == 1
             && !spec.splits_modes()
