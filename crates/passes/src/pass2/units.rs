@@ -4,6 +4,7 @@
 //! stream's next chunk": a worker holds the stream just long enough to decompress one, and resolves it while the next
 //! worker decompresses.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
@@ -15,11 +16,16 @@ use super::pass::Pass;
 use super::resolver::Resolver;
 use super::sink::Sink;
 use crate::model::Error;
+use crate::pass1::{Chunk, RecordIndex};
 use crate::recording::Recording;
 use crate::resolve::ImageCode;
 
 /// A glimpse is this part of a chunk.
 const GLIMPSED_PART: u32 = 64;
+/// Successive units are mostly of the same tasks and code, which a worker's caches then hold. So it claims a *run* of up
+/// to so many. Runs shrink so that each worker has several of what is left, and all finish together.
+const LONGEST_RUN: usize = 32;
+const RUNS_PER_WORKER: usize = 3;
 
 /// How many [glimpses](Pass::glimpses) a pass could take. There are none unless each sample can be read by itself.
 pub fn possible_glimpses(recording: &Recording, pass: &Pass) -> usize {
@@ -28,112 +34,141 @@ pub fn possible_glimpses(recording: &Recording, pass: &Pass) -> usize {
         && !records.stateful
         && records.schedule.entries.is_none()
         && records.streams.iter().all(|stream| stream.compressed.is_none());
-    if is_plain { Queue::new(recording, pass).len() } else { 0 }
+    if is_plain { wanted_chunks(records, pass).count() } else { 0 }
+}
+
+/// With their numbers.
+fn wanted_chunks<'a>(records: &'a RecordIndex, pass: &Pass) -> impl Iterator<Item = (u32, &'a Chunk)> {
+    (0..).zip(&records.chunks).filter(|(_, chunk)| UnitTimes::of_chunk(chunk, pass).are_wanted(pass))
 }
 
 #[derive(Clone, Copy)]
 enum Work {
-    Chunk(usize),
-    Source { source: usize, unit: usize },
+    Chunk(u32),
+    Source { source: u32, unit: u32 },
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Unit {
     work: Work,
-    /// Bounds on the times of its samples, and of its side-band events if they are wanted. Either may be empty.
-    pub sample_times: TimeRange,
-    pub side_band_times: TimeRange,
     /// The compressed stream that it is part of.
-    pub sequence: Option<usize>,
+    pub sequence: Option<u32>,
+}
+
+/// Bounds on the times of a unit's samples, and of its side-band events if they are wanted. Either may be empty.
+#[derive(Clone, Copy)]
+pub(super) struct UnitTimes {
+    pub samples: TimeRange,
+    pub side_band: TimeRange,
+}
+
+impl UnitTimes {
+    fn of_chunk(chunk: &Chunk, pass: &Pass) -> Self {
+        let side_band = if pass.side_band { chunk.side_band_times } else { TimeRange::EMPTY };
+        Self { samples: chunk.sample_times, side_band }
+    }
+
+    fn of_samples(samples: TimeRange) -> Self {
+        Self { samples, side_band: TimeRange::EMPTY }
+    }
+
+    fn are_wanted(self, pass: &Pass) -> bool {
+        [self.samples, self.side_band].into_iter().any(|times| !times.is_empty() && pass.wants_times(times))
+    }
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Job {
     Unit(usize),
-    NextOf(usize),
+    NextOf(u32),
 }
 
 /// The units of one compressed stream.
 struct Sequence<'a> {
     unclaimed: AtomicUsize,
     /// The units not yet read, and the decoder's place.
-    cursor: Mutex<(std::ops::Range<usize>, Option<Inflater<'a>>)>,
+    cursor: Mutex<(Range<usize>, Option<Inflater<'a>>)>,
 }
 
 pub(super) struct Queue<'a> {
     recording: &'a Recording,
+    pass: &'a Pass,
     /// In order of file and offset, then those of other sources.
     pub units: Vec<Unit>,
     sequences: Vec<Sequence<'a>>,
-    independent: Vec<usize>,
-    next_independent: AtomicUsize,
+    independent: Vec<u32>,
+    /// How many of those have been claimed.
+    claimed: AtomicUsize,
 }
 
 impl<'a> Queue<'a> {
-    pub fn new(recording: &'a Recording, pass: &Pass) -> Self {
-        let wanted = |times: TimeRange| !times.is_empty() && pass.wants_times(times);
+    pub fn new(recording: &'a Recording, pass: &'a Pass) -> Self {
         let mut units = Vec::new();
-        let mut ranges = Vec::<std::ops::Range<usize>>::new();
+        let mut ranges = Vec::<Range<usize>>::new();
         let mut last_stream = None;
         if let Some(records) = recording.records() {
-            for (index, chunk) in records.chunks.iter().enumerate() {
-                let side_band_times = if pass.side_band { chunk.side_band_times } else { TimeRange::EMPTY };
-                if !wanted(chunk.sample_times) && !wanted(side_band_times) {
-                    continue;
-                }
+            let step = pass.glimpses.map_or(1, |most| possible_glimpses(recording, pass).div_ceil(most.max(1)).max(1));
+            units.reserve(records.chunks.len() / step + 1);
+            for (index, chunk) in wanted_chunks(records, pass).step_by(step) {
                 let sequence = records.stream_of(chunk).compressed.as_ref().map(|_| {
                     if last_stream.replace(chunk.stream) != Some(chunk.stream) {
                         ranges.push(units.len()..units.len());
                     }
                     let last = ranges.len() - 1;
                     ranges[last].end += 1;
-                    last
+                    last as u32
                 });
-                units.push(Unit {
-                    work: Work::Chunk(index),
-                    sample_times: chunk.sample_times,
-                    side_band_times,
-                    sequence,
-                });
+                units.push(Unit { work: Work::Chunk(index), sequence });
             }
         }
-        for (number, source) in recording.sources.iter().enumerate() {
-            let unit = |unit| Unit {
-                work: Work::Source { source: number, unit },
-                sample_times: source.times(unit),
-                side_band_times: TimeRange::EMPTY,
-                sequence: None,
-            };
-            units.extend((0..source.units()).map(unit).filter(|unit| wanted(unit.sample_times)));
+        for (number, source) in (0..).zip(&recording.sources) {
+            let wanted = (0..source.units()).filter(|&unit| UnitTimes::of_samples(source.times(unit)).are_wanted(pass));
+            let work = wanted.map(|unit| Work::Source { source: number, unit: unit as u32 });
+            units.extend(work.map(|work| Unit { work, sequence: None }));
         }
-        if let Some(most) = pass.glimpses {
-            let step = units.len().div_ceil(most.max(1)).max(1);
-            units = units.into_iter().step_by(step).collect();
-        }
-        let sequence = |range: std::ops::Range<usize>| Sequence {
-            unclaimed: range.len().into(),
-            cursor: Mutex::new((range, None)),
-        };
-        let independent = (0..units.len()).filter(|&index| units[index].sequence.is_none()).collect();
+        let sequence =
+            |range: Range<usize>| Sequence { unclaimed: range.len().into(), cursor: Mutex::new((range, None)) };
+        let independent =
+            (0..).zip(&units).filter(|(_, unit)| unit.sequence.is_none()).map(|(index, _)| index).collect();
         let sequences = ranges.into_iter().map(sequence).collect();
-        Self { recording, units, sequences, independent, next_independent: AtomicUsize::new(0) }
+        Self { recording, pass, units, sequences, independent, claimed: AtomicUsize::new(0) }
     }
 
     pub fn len(&self) -> usize {
         self.units.len()
     }
 
-    /// The next job for one of the `workers`, in whatever order is cheapest. Each worker starts at a compressed stream
-    /// of its own and stays with it, so that few decoders are open at once.
-    pub fn next(&self, worker: usize, workers: usize) -> Option<Job> {
+    pub fn times(&self, unit: usize) -> UnitTimes {
+        match (self.units[unit].work, self.recording.records()) {
+            (Work::Chunk(index), Some(records)) => UnitTimes::of_chunk(&records.chunks[index as usize], self.pass),
+            (Work::Chunk(_), None) => UnitTimes::of_samples(TimeRange::EMPTY),
+            (Work::Source { source, unit }, _) => {
+                UnitTimes::of_samples(self.recording.sources[source as usize].times(unit as usize))
+            }
+        }
+    }
+
+    /// The jobs of one of the `workers`, claimed as it asks for them, in whatever order is cheapest. Each worker starts at
+    /// a compressed stream of its own and stays with it, so that few decoders are open at once.
+    pub fn jobs(&self, worker: usize, workers: usize) -> impl Iterator<Item = Job> {
         let count = self.sequences.len();
         let first = worker * count / workers;
-        let claim = |&index: &usize| {
-            self.sequences[index].unclaimed.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+        let rest_of = move |index: usize| {
+            let claim =
+                move || self.sequences[index].unclaimed.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+            std::iter::repeat_with(claim).map_while(move |claimed| claimed.ok().map(|_| Job::NextOf(index as u32)))
         };
-        let compressed = (first..count).chain(0..first).find(claim).map(Job::NextOf);
-        compressed.or_else(|| self.independent.get(self.next_independent.fetch_add(1, Relaxed)).copied().map(Job::Unit))
+        let runs = std::iter::from_fn(move || claim_run(&self.claimed, self.independent.len(), workers));
+        let independent = runs.flatten().map(|at| Job::Unit(self.independent[at] as usize));
+        (first..count).chain(0..first).flat_map(rest_of).chain(independent)
     }
+}
+
+/// The next run of `count` units, for one of the `workers`.
+fn claim_run(claimed: &AtomicUsize, count: usize, workers: usize) -> Option<Range<usize>> {
+    let end = |start: usize| start + ((count - start) / (RUNS_PER_WORKER * workers)).clamp(1, LONGEST_RUN);
+    let start = claimed.fetch_update(Relaxed, Relaxed, |start| (start < count).then(|| end(start))).ok()?;
+    Some(start..end(start))
 }
 
 pub(super) struct Worker<'a> {
@@ -154,13 +189,15 @@ impl<'a> Worker<'a> {
         let (unit, mut cursor) = match job {
             Job::Unit(unit) => (unit, None),
             Job::NextOf(sequence) => {
-                let mut cursor = queue.sequences[sequence].cursor.lock().unwrap_or_else(PoisonError::into_inner);
+                let sequence = &queue.sequences[sequence as usize];
+                let mut cursor = sequence.cursor.lock().unwrap_or_else(PoisonError::into_inner);
                 cursor.0.start += 1;
                 (cursor.0.start - 1, Some(cursor))
             }
         };
         match (queue.units[unit].work, recording.records()) {
             (Work::Chunk(index), Some(records)) => {
+                let index = index as usize;
                 let mut unused = None;
                 let inflater = cursor.as_mut().map_or(&mut unused, |cursor| &mut cursor.1);
                 let chunk = &records.chunks[index];
@@ -179,12 +216,27 @@ impl<'a> Worker<'a> {
             (Work::Chunk(_), None) => {}
             (Work::Source { source, unit }, _) => {
                 let mut losses = fastreport_profile::Trust::default();
-                recording.sources[source]
-                    .produce(&recording.machine, unit, &mut losses, &mut |raw| self.resolver.resolve(raw, sink))?;
+                recording.sources[source as usize].produce(
+                    &recording.machine,
+                    unit as usize,
+                    &mut losses,
+                    &mut |raw| self.resolver.resolve(raw, sink),
+                )?;
                 self.resolver.tally.losses.merge(&losses);
             }
         }
         recording.session.progress.advance(1);
         Ok(unit)
+    }
+}
+
+#[test]
+fn runs_cover_all_units_once_and_end_short() {
+    for (count, workers) in [(0, 1), (1, 64), (100, 64), (8_000, 64), (8_000, 2)] {
+        let claimed = AtomicUsize::new(0);
+        let runs = Vec::from_iter(std::iter::from_fn(|| claim_run(&claimed, count, workers)));
+        assert!(runs.iter().cloned().flatten().eq(0..count));
+        assert!(runs.iter().rev().take(RUNS_PER_WORKER * workers).all(|run| run.len() == 1));
+        assert!(count < 8_000 || runs[0].len() == LONGEST_RUN);
     }
 }

@@ -48,9 +48,7 @@ fn run_and<S: Sink, T: Send>(
     let failed = AtomicBool::new(false);
     let work = |index| {
         let mut state = None;
-        while !failed.load(Relaxed)
-            && let Some(job) = queue.next(index, workers)
-        {
+        for job in queue.jobs(index, workers).take_while(|_| !failed.load(Relaxed)) {
             let (worker, sink) = state.get_or_insert_with(start);
             worker.run(&queue, job, sink).inspect_err(|_| failed.store(true, Relaxed))?;
         }

@@ -7,7 +7,7 @@ use fastreport_units::{TimeRange, Timestamp};
 
 use super::text::Rank;
 use crate::pass2::pass::Pass;
-use crate::pass2::units::Queue;
+use crate::pass2::units::{Queue, UnitTimes};
 use crate::recording::Recording;
 
 /// How many units may overlap, beyond a few for each CPU, before time is cut into windows that are read in turn.
@@ -17,7 +17,8 @@ const MAX_OVERLAP: usize = 256;
 pub(super) fn schedule(recording: &Recording, queue: &Queue<'_>) -> Vec<Rank> {
     let mut ranks = Vec::<Rank>::with_capacity(queue.len());
     for (index, unit) in queue.units.iter().enumerate().rev() {
-        let earliest = (unit.sample_times.first, true).min((unit.side_band_times.first, false));
+        let UnitTimes { samples, side_band } = queue.times(index);
+        let earliest = (samples.first, true).min((side_band.first, false));
         let (time, is_sample) = if recording.machine.has_times() { earliest } else { (Timestamp::NONE, true) };
         let mut rank = Rank { time, is_sample, unit: index as u32 };
         // A compressed unit must start before the rest of its stream, however early they reach.
@@ -43,14 +44,14 @@ pub(super) fn windows(recording: &Recording, pass: &Pass) -> Vec<TimeRange> {
     let mut overlap = 0;
     let mut times = TimeRange::EMPTY;
     for rank in schedule(recording, &queue) {
-        let unit = &queue.units[rank.unit as usize];
-        let last = unit.sample_times.last.max(unit.side_band_times.last);
+        let UnitTimes { samples, side_band } = queue.times(rank.unit as usize);
+        let last = samples.last.max(side_band.last);
         while open.peek().is_some_and(|&Reverse(last)| last <= rank.time) {
             open.pop();
         }
         open.push(Reverse(last));
         overlap = overlap.max(open.len());
-        times = times.hull(TimeRange { first: unit.sample_times.first, last });
+        times = times.hull(TimeRange { first: samples.first, last });
     }
     let cpus = recording.container().map_or(0, |container| {
         container.streams.len().max(container.features.cpus().map_or(0, |(cpus, _)| cpus.min(4096) as usize))
