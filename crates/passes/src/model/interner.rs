@@ -2,15 +2,18 @@
 
 use std::borrow::Borrow;
 use std::hash::{BuildHasher, Hash};
+use std::time::Duration;
 
-use dashmap::DashMap;
+use dashmap::{DashMap, Entry};
 use foldhash::fast::RandomState;
 
 use super::shortcuts::Shortcuts;
 
 /// The workers may be more than the CPUs, which dashmap would go by.
 const SHARDS_PER_THREAD: usize = 4;
-const TRIES_TO_WRITE: usize = 4;
+/// After so many tries to write to a shard, whoever holds it has probably lost its core.
+const QUICK_TRIES: usize = 4;
+const PAUSE: Duration = Duration::from_micros(50);
 
 /// Gives each distinct key the next number, and stores it under that, with a value.
 ///
@@ -71,24 +74,25 @@ impl<K: Hash + Eq + Clone, V> Interner<K, V> {
 
     /// [`Self::intern_with`], for a key that has just not been found.
     pub fn add(&self, key: K, value: impl FnOnce(&K) -> V) -> u32 {
-        let enter = |entry: dashmap::Entry<'_, K, u32>| match entry {
-            dashmap::Entry::Occupied(entry) => *entry.get(),
-            dashmap::Entry::Vacant(entry) => {
-                let number = self.entries.push((entry.key().clone(), value(entry.key()))) as u32;
-                *entry.insert(number)
-            }
-        };
-        // Workers meet a name at the same time. Waiting to read, they are woken all at once, and waiting to write, one
-        // after the other.
-        for _ in 0..TRIES_TO_WRITE {
-            if let Some(entry) = self.numbers.try_entry(key.clone()) {
-                return enter(entry);
+        // Workers meet their first names at the same time. Waiting to read, they are woken all at once. Waiting to write,
+        // each would be woken by the one before, so none does.
+        let mut tries = 0;
+        loop {
+            match self.numbers.try_entry(key.clone()) {
+                Some(Entry::Occupied(entry)) => return *entry.get(),
+                Some(Entry::Vacant(entry)) => {
+                    let value = value(&key);
+                    return *entry.insert(self.entries.push((key, value)) as u32);
+                }
+                None => tries += 1,
             }
             if let Some(number) = self.numbers.get(&key) {
                 return *number;
             }
+            if tries >= QUICK_TRIES {
+                std::thread::sleep(PAUSE);
+            }
         }
-        enter(self.numbers.entry(key))
     }
 
     #[inline(always)]
