@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use fastreport_units::{Bias, ObjectAddr, RuntimeAddr, Span};
+use foldhash::HashSet;
 
 use crate::bytes::{Slice, until_nul};
 use crate::spans::{self, Spans};
@@ -109,14 +110,19 @@ impl Names {
     }
 
     pub fn get(&self, position: u32) -> &[u8] {
+        until_nul(self.starting_at(position))
+    }
+
+    /// A name, and whatever follows it.
+    fn starting_at(&self, position: u32) -> &[u8] {
         let mut position = position as usize;
         for strings in &self.borrowed {
             match position.checked_sub(strings.len()) {
                 Some(further) => position = further,
-                None => return until_nul(&strings[position..]),
+                None => return &strings[position..],
             }
         }
-        until_nul(self.owned.get(position..).unwrap_or_default())
+        self.owned.get(position..).unwrap_or_default()
     }
 
     pub fn freeze(mut self) -> Arc<Self> {
@@ -195,11 +201,19 @@ impl SymbolTable {
         self.index.names.borrowed.iter().all(Slice::is_intact)
     }
 
-    /// The symbols whose names `is_landmark` accepts. They are looked for once for all clones, as all recordings of one
-    /// kernel share its table, so every caller must pass the same function.
-    pub fn landmarks(&self, is_landmark: fn(&[u8]) -> bool) -> impl Iterator<Item = Symbol<'_>> {
-        let search = || (0..self.len() as u32).filter(|&index| is_landmark(&self.get(index).name)).collect();
-        self.index.landmarks.get_or_init(search).iter().map(|&index| self.get(index))
+    /// The symbols whose names start with one of the `prefixes`, which have three bytes or more. They are looked for once
+    /// for all clones, as all recordings of one kernel share its table, so every caller must pass the same.
+    pub fn landmarks(&self, prefixes: &[&str]) -> impl Iterator<Item = Symbol<'_>> {
+        let Index { entries, names, landmarks, .. } = &*self.index;
+        let search = || {
+            let heads = HashSet::from_iter(prefixes.iter().map(|prefix| prefix.as_bytes().first_chunk::<3>()));
+            let is_landmark = |entry: &SymbolEntry| {
+                let name = names.starting_at(entry.name);
+                heads.contains(&name.first_chunk()) && prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+            };
+            (0..).zip(entries).filter(|(_, entry)| is_landmark(entry)).map(|(index, _)| index).collect()
+        };
+        landmarks.get_or_init(search).iter().map(|&index| self.get(index))
     }
 
     /// The indexes of the symbols that share an address with one of another name. Some come twice.

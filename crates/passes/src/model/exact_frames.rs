@@ -93,23 +93,16 @@ fn is_among(symbol: &[u8], names: &[&str]) -> bool {
 }
 
 impl InterruptEntries {
-    /// Whether any kernel has an entry of this name.
-    fn may_be_named(name: &[u8]) -> bool {
-        is_among(name, &OLD_X86_ENTRIES)
-            || is_among(name, &ENTRIES)
-            || X86_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
-    }
-
     /// Only the first call for a table has to look at all of its names.
     pub fn of(kernel: &SymbolTable) -> Self {
         let mut spans = Vec::new();
         let mut old_spans = Vec::new();
         let mut is_old = true;
-        for Symbol { name, start, end } in kernel.landmarks(Self::may_be_named) {
+        for Symbol { name, start, end } in kernel.landmarks(&[&X86_PREFIXES[..], &ENTRIES, &OLD_X86_ENTRIES].concat()) {
             let span = Span { start: RuntimeAddr(start.0), end: RuntimeAddr(end.0) };
             if is_among(&name, &OLD_X86_ENTRIES) {
                 old_spans.push(span);
-            } else {
+            } else if is_among(&name, &ENTRIES) || X86_PREFIXES.iter().any(|start| name.starts_with(start.as_bytes())) {
                 spans.push(span);
                 is_old &= !name.starts_with(b"asm_");
             }
