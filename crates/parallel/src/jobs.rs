@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use rayon::Scope;
 use rayon::prelude::*;
 
 /// Fewer items than this are not worth a job of their own.
@@ -9,6 +10,7 @@ pub const JOB_ITEMS: usize = 1 << 12;
 /// The same for *light* work, which only renumbers or looks at each item.
 pub const LIGHT_JOB_ITEMS: usize = 1 << 15;
 const MOST_JOBS: usize = 256;
+const GROUPS: usize = 8;
 
 /// How many of so many `items` make a job. It does not depend on the number of threads.
 pub fn job_items(items: usize) -> usize {
@@ -27,20 +29,29 @@ pub fn worker_share(all: usize, bounds: RangeInclusive<usize>) -> usize {
 }
 
 /// Calls `work` with each of the `jobs` on the pool, and returns the results in order.
-///
-/// All are offered at once. A parallel iterator would halve them step by step, and each step waits for the worker that
-/// it woke to get a core, which on a busy machine takes milliseconds.
 pub fn map_all<T: Send, R: Send>(jobs: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
-    let jobs = Vec::from_iter(jobs);
-    let mut results = Vec::from_iter(jobs.iter().map(|_| None));
-    let run = &|(job, result): (T, &mut Option<R>)| *result = Some(work(job));
-    let mut slots = jobs.into_iter().zip(&mut results);
-    rayon::scope(move |scope| {
-        let own = slots.next_back();
-        slots.for_each(|slot| scope.spawn(move |_| run(slot)));
-        own.map(run);
-    });
-    results.into_iter().flatten().collect()
+    let mut slots = Vec::from_iter(jobs.into_iter().map(|job| (Some(job), None)));
+    let run = &|(job, result): &mut (Option<T>, Option<R>)| *result = job.take().map(&work);
+    rayon::scope(|scope| offer(scope, &mut slots, run));
+    slots.into_iter().filter_map(|(_, result)| result).collect()
+}
+
+/// Splits the `slots` into a few groups, and goes on with the last. Whoever takes another does the same.
+///
+/// A parallel iterator would halve them, and each of its many steps waits for the worker that it woke to get a core. If
+/// one worker offered them all, it would wake the others in turn, under locks for which they queue if it loses its own.
+fn offer<'scope, Slot: Send>(
+    scope: &Scope<'scope>,
+    slots: &'scope mut [Slot],
+    run: &'scope (impl Fn(&mut Slot) + Sync),
+) {
+    if slots.len() <= 1 {
+        return slots.iter_mut().for_each(run);
+    }
+    let mut groups = slots.chunks_mut(slots.len().div_ceil(GROUPS));
+    let own = groups.next_back().unwrap_or_default();
+    groups.for_each(|group| scope.spawn(move |scope| offer(scope, group, run)));
+    offer(scope, own, run);
 }
 
 /// [`map_all`], for light work on `parts` that have so many `items`. Small ones share a job.
