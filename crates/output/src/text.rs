@@ -5,6 +5,8 @@ use std::io::Write;
 
 use fastreport_passes::model::{Catalog, FunctionId, Text};
 
+const INLINED: &str = " (inlined)";
+
 pub(crate) trait Append {
     fn bytes(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self;
     fn spaces(&mut self, count: usize) -> &mut Self;
@@ -129,8 +131,12 @@ pub(crate) fn safe(text: &str) -> String {
 pub(crate) fn function_name(out: &mut Vec<u8>, catalog: &Catalog, function: FunctionId) {
     out.bytes(catalog.function_name(function).safe());
     if catalog.function(function).inlined {
-        out.bytes(" (inlined)");
+        out.bytes(INLINED);
     }
+}
+
+pub(crate) fn function_name_length(catalog: &Catalog, function: FunctionId) -> usize {
+    catalog.function_name(function).safe().len() + usize::from(catalog.function(function).inlined) * INLINED.len()
 }
 
 #[cfg(test)]

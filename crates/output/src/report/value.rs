@@ -5,7 +5,7 @@ use fastreport_format::CpuMode;
 use fastreport_passes::model::Catalog;
 
 use crate::memory::{data_source, page_size};
-use crate::text::{Append, function_name};
+use crate::text::{Append, function_name, function_name_length};
 
 pub(super) const ADDRESS_DIGITS: usize = 16;
 
@@ -44,6 +44,9 @@ pub(super) fn width(scratch: &mut Vec<u8>, value: Value, catalog: &Catalog, nano
         Value::Text(text) => catalog.text(text).safe().len(),
         Value::Symbol(key) | Value::SymbolOffset(key) if matches!(key.symbol(), Symbol::Unnamed(1..)) => {
             "[.] 0x".len() + ADDRESS_DIGITS
+        }
+        Value::Symbol(key) if let Some(function) = key.function() => {
+            mode_mark(key).len() + function_name_length(catalog, function)
         }
         _ => {
             scratch.clear();
