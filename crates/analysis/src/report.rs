@@ -5,7 +5,7 @@ use fastreport_passes::pass2::Memo;
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{Builder, Profile, Trust};
 
-use crate::call_tree::{CallTrees, FirstReading, Forecast, Recorded, Recorder, bounding_layout};
+use crate::call_tree::{CallTrees, FirstReading, Forecast, Recorder, bounding_layout};
 use crate::profile::ProfileQuery;
 use crate::table::apart::Apart;
 use crate::table::count::Counter;
@@ -83,14 +83,10 @@ impl Report {
 
         let bounds = if by_function.is_some() { counts.pop() } else { None };
         let progress = &recordings[0].session.progress;
-        let table = || Table::new(spec, recordings, layouts.clone(), counts);
-        let (mut table, recorded) = progress.phase_on_pool("rows", || match forecast {
-            Some(forecast) => rayon::join(table, || Recorded::of(forecast)),
-            None => (table(), None),
-        });
+        let mut table = progress.phase_on_pool("rows", || Table::new(spec, recordings, layouts.clone(), counts));
         apart.add_to(&mut table);
         let options = table.spec.call_graphs;
-        let first = FirstReading { bounds, memo: pass.memo, recorded };
+        let first = FirstReading { bounds, memo: pass.memo, forecast };
         let call_trees =
             options.map(|options| CallTrees::of_large_rows(recordings, &table, options, first)).transpose()?;
         if let Some(trees) = &call_trees {

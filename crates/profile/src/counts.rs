@@ -132,6 +132,18 @@ impl Counted {
         Self::sum_paths(paths, rows)
     }
 
+    /// All the `parts` in one. They share only the empty stack, so nothing is added up.
+    pub fn side_by_side(parts: Vec<Self>) -> Self {
+        let join = |mut all: Self, Self { stacks, rows }| {
+            let before = all.stacks.len() as u32 - 1;
+            let moved = |stack: u32| if stack == 0 { 0 } else { before + stack };
+            all.stacks.extend(stacks[1..].iter().map(|&node| Node { parent: moved(node.parent), ..node }));
+            all.rows.extend(rows.into_iter().map(|row| Row { stack: StackId(moved(row.stack.0)), ..row }));
+            all
+        };
+        parts.into_iter().reduce(join).unwrap_or_else(|| StackCounts::default().finish())
+    }
+
     pub fn rows(&self) -> &[Row] {
         &self.rows
     }
@@ -152,7 +164,8 @@ impl Counted {
         (parent as usize, FrameId(item))
     }
 
-    pub(crate) fn size(&self) -> usize {
+    /// Its stacks and its rows together.
+    pub fn size(&self) -> usize {
         self.stacks.len() + self.rows.len()
     }
 

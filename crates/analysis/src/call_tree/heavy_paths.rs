@@ -7,7 +7,8 @@ use fastreport_profile::Weight;
 use foldhash::HashMap;
 
 use super::ids::{NodeId, TreeId};
-use super::trie::{Level, Trie};
+use super::level::Level;
+use super::trie::Trie;
 
 /// The part of a tree that a path must have to be shown.
 #[derive(Clone, Copy)]

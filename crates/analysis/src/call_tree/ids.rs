@@ -18,7 +18,7 @@ impl NodeId {
 }
 
 /// A row that has a tree. They count from one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct TreeId(NonZeroU32);
 
 impl TreeId {

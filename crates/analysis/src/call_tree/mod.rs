@@ -9,14 +9,17 @@
 //! The default report of a large recording mostly needs no second pass: see `forecast.rs`.
 
 mod collect;
+mod depth_first;
 mod forecast;
 mod heavy_paths;
 mod ids;
+mod level;
 mod own_stacks;
 mod packed;
 mod pieces;
 mod recorded;
 mod recorder;
+mod run_ends;
 mod short_sums;
 mod sort;
 mod speller;
@@ -27,7 +30,6 @@ mod walk;
 
 pub(crate) use self::forecast::Forecast;
 pub use self::ids::NodeId;
-pub(crate) use self::recorded::Recorded;
 pub(crate) use self::recorder::Recorder;
 pub use self::trees::{CallTrees, TreeQuery};
 pub(crate) use self::trees::{FirstReading, bounding_layout};

@@ -10,10 +10,10 @@ use fastreport_profile::Weight;
 use foldhash::{HashMap, HashSet};
 
 use super::collect::{Collector, Frequent, Plan, Reach};
+use super::forecast::Forecast;
 use super::heavy_paths::{HeavyPaths, Share};
 use super::ids::{NodeId, TreeId};
 use super::pieces::{Collected, Pieces, budget};
-use super::recorded::Recorded;
 use super::trie::Forest;
 use super::walk::{CallTree, TreeWalk};
 use crate::table::layout::{FrameKeys, Layout, RowKey, TotalKey};
@@ -37,7 +37,7 @@ pub(crate) struct FirstReading<'a> {
     /// The rows of the [`bounding_layout`].
     pub bounds: Option<Counts<'a>>,
     pub memo: Option<Memo>,
-    pub recorded: Option<Recorded>,
+    pub forecast: Option<Forecast>,
 }
 
 /// Which trees of some chosen rows are wanted.
@@ -75,7 +75,7 @@ impl CallTrees {
         recordings: &[Recording],
         table: &Table,
         options: GraphOptions,
-        FirstReading { bounds, memo, recorded }: FirstReading<'_>,
+        FirstReading { bounds, memo, forecast }: FirstReading<'_>,
     ) -> Result<Self, Error> {
         // Only the first event of a section has graphs.
         let least_of = |section: &Section| {
@@ -109,12 +109,12 @@ impl CallTrees {
             (row, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
         });
         let keys = HashSet::from_iter(large.clone().map(|(row, _)| row.key));
-        if let Some(recorded) = recorded.filter(|recorded| recorded.holds(&keys)) {
+        if let Some(forecast) = forecast.filter(|forecast| forecast.holds(&keys)) {
             let catalog = table.catalog.clone();
             let nodes = Interner::default();
             let progress = &recordings[0].session.progress;
             let (trees, forest) =
-                progress.phase_on_pool("graphs", || recorded.into_trees(&keys, smallest, &nodes, &catalog));
+                progress.phase_on_pool("graphs", || forecast.into_trees(&keys, smallest, &nodes, &catalog));
             return Ok(Self {
                 options,
                 order: Order::CallersFirst,
@@ -227,7 +227,7 @@ impl CallTrees {
         if table.spec.order[0] != Column::Measure(Measure::Children) {
             return;
         }
-        let depth = |row: &Row| self.forest.depth(self.trees.get(&row.key).copied()) as isize;
+        let depth = |row: &Row| self.trees.get(&row.key).map_or(0, |&tree| self.forest.depth(tree)) as isize;
         for level in table.sections.iter_mut().filter_map(|section| section.levels.last_mut()) {
             let with_trees = level.rows.iter().take_while(|row| self.has_tree(row)).count();
             for tied in level.rows[..with_trees].chunk_by_mut(|a, b| a.sums.children.period == b.sums.children.period) {

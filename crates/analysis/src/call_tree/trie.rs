@@ -5,26 +5,18 @@ use fastreport_profile::Weight;
 use prefetch_index::prefetch_index;
 
 use super::ids::{NodeId, Token, TreeId, Word};
+use super::run_ends::RunEnds;
 
 /// Its frame, and its entry among the starts.
 const NODE_BYTES: usize = size_of::<NodeId>() + size_of::<u32>();
-/// So many nodes of a level are fetched ahead together.
-const FETCHED_NODES: usize = 32;
 
 /// Nodes that follow one another without a branch or the end of a stack between them.
 #[derive(Clone, Copy, Default)]
-struct Run {
-    last: u32,
+pub(super) struct Run {
+    pub last: u32,
     /// The first node that is not below them.
-    end: u32,
-    weight: Weight,
-}
-
-/// Which of 64 nodes are the last of a run, and how many runs end before them all.
-#[derive(Clone, Copy, Default)]
-struct RunEnds {
-    bits: u64,
-    before: u32,
+    pub end: u32,
+    pub weight: Weight,
 }
 
 /// A piece of stack, and how many words it shares with the piece that sorts before it.
@@ -51,7 +43,7 @@ impl SortedPiece<'_> {
 pub(super) struct Trie {
     frames: Vec<NodeId>,
     runs: Vec<Run>,
-    run_ends: Vec<RunEnds>,
+    run_ends: RunEnds,
     /// The node that was closed last, as a run of its own.
     closed: Run,
     /// By the slot of each tree, the nodes at which it starts.
@@ -60,28 +52,13 @@ pub(super) struct Trie {
     pub depths: Vec<usize>,
 }
 
-/// The nodes that one path of a tree leads to. A function that is called from several places starts its tree in each.
-pub(super) struct Frontier {
-    pub frame: NodeId,
-    pub weight: Weight,
-    nodes: Vec<Node>,
-}
-
 /// Tries that are read as one, as they were filled side by side.
 pub(super) struct Forest(pub Vec<Trie>);
 
-/// The numbers of a node's trie, of itself and of its run.
-#[derive(Clone, Copy)]
-struct Node {
-    trie: u32,
-    index: u32,
-    run: u32,
-}
-
 /// Adds sorted pieces to an empty trie.
-pub(super) struct Filler<'a, Tokens> {
+pub(super) struct Filler<'a> {
     trie: &'a mut Trie,
-    tokens: Tokens,
+    tokens: &'a Interner<Token>,
     /// From the root to the end of the latest piece.
     path: Vec<OpenNode>,
 }
@@ -94,31 +71,12 @@ struct OpenNode {
     weight: Weight,
 }
 
-/// Gives the token of a word.
-pub(super) trait TokenTable {
-    fn token(&self, word: Word) -> Token;
-}
-
-impl TokenTable for &[Token] {
-    #[inline(always)]
-    fn token(&self, word: Word) -> Token {
-        self[word.token() as usize]
-    }
-}
-
-impl TokenTable for &Interner<Token> {
-    #[inline(always)]
-    fn token(&self, word: Word) -> Token {
-        *self.get(word.token())
-    }
-}
-
-impl<Tokens: TokenTable> Filler<'_, Tokens> {
+impl Filler<'_> {
     /// A piece that has `shared` words of the one before, and then the `rest`.
     pub fn add(&mut self, shared: usize, rest: impl IntoIterator<Item = Word>, weight: Weight) {
         self.close_down_to(shared);
         for word in rest {
-            let Token { node: frame, tree } = self.tokens.token(word);
+            let Token { node: frame, tree } = *self.tokens.get(word.token());
             let starts = if word.starts_tree() { tree } else { None };
             let node = self.trie.open(frame, starts);
             self.path.push(OpenNode { node, starts, longest: 0, weight: Weight::default() });
@@ -140,11 +98,7 @@ impl<Tokens: TokenTable> Filler<'_, Tokens> {
             && let Some(OpenNode { node, starts, longest, weight }) = self.path.pop()
         {
             self.trie.close(node, weight);
-            if starts.is_some() {
-                let depth = &mut self.trie.depths[TreeId::slot(starts)];
-                *depth = (longest - self.path.len()).max(*depth);
-            }
-            let longest = if self.trie.frames[node as usize] == NodeId::RARE { self.path.len() } else { longest };
+            self.trie.deepen(starts, longest - self.path.len());
             if let Some(parent) = self.path.last_mut() {
                 parent.weight += weight;
                 parent.longest = longest.max(parent.longest);
@@ -159,15 +113,58 @@ impl Trie {
         Self {
             frames: Vec::with_capacity(bytes / NODE_BYTES),
             runs: Vec::with_capacity(bytes / size_of::<Run>()),
-            run_ends: Vec::new(),
+            run_ends: RunEnds::default(),
             closed: Run::default(),
             starts: vec![Vec::new(); slots],
             depths: vec![0; slots],
         }
     }
 
+    /// One whose `nodes` and `runs` are to be set, in any order.
+    pub fn blank(slots: usize, nodes: usize, runs: usize) -> Self {
+        Self { frames: vec![NodeId::RARE; nodes], runs: vec![Run::default(); runs], ..Self::with_room(slots, 0) }
+    }
+
+    #[inline(always)]
+    pub fn set_node(&mut self, node: u32, frame: NodeId, starts: Option<TreeId>) {
+        if starts.is_some() {
+            self.starts[TreeId::slot(starts)].push(node);
+        }
+        self.frames[node as usize] = frame;
+    }
+
+    #[inline(always)]
+    pub fn set_run(&mut self, number: u32, last: u32, end: u32) {
+        self.runs[number as usize] = Run { last, end, weight: Weight::default() };
+    }
+
+    /// Adds stacks that end with a run.
+    #[inline(always)]
+    pub fn add_to_run(&mut self, number: u32, weight: Weight) {
+        self.runs[number as usize].weight += weight;
+    }
+
+    /// Once all stacks are [added](Self::add_to_run), adds each run's to the runs above it.
+    pub fn add_up(&mut self) {
+        // Those that have yet to meet their parent, the first last.
+        let mut orphans = Vec::<Run>::new();
+        for run in self.runs.iter_mut().rev() {
+            while let Some(child) = orphans.pop_if(|orphan| orphan.last < run.end) {
+                run.weight += child.weight;
+            }
+            orphans.push(*run);
+        }
+    }
+
+    /// Notes that so many `frames` follow a start of a `tree`.
+    #[inline(always)]
+    pub fn deepen(&mut self, tree: Option<TreeId>, frames: usize) {
+        let depth = &mut self.depths[TreeId::slot(tree)];
+        *depth = frames.max(*depth);
+    }
+
     /// Empties it, to be filled again.
-    pub fn filler<Tokens>(&mut self, tokens: Tokens) -> Filler<'_, Tokens> {
+    pub fn filler<'a>(&'a mut self, tokens: &'a Interner<Token>) -> Filler<'a> {
         self.frames.clear();
         self.runs.clear();
         self.closed = Run::default();
@@ -190,10 +187,8 @@ impl Trie {
     #[inline]
     pub fn open(&mut self, frame: NodeId, starts: Option<TreeId>) -> u32 {
         let node = self.frames.len() as u32;
-        if starts.is_some() {
-            self.starts[TreeId::slot(starts)].push(node);
-        }
         self.frames.push(frame);
+        self.set_node(node, frame, starts);
         node
     }
 
@@ -206,16 +201,9 @@ impl Trie {
         }
     }
 
-    /// Once all nodes are closed.
+    /// Once all nodes are closed, or set.
     pub fn finish(&mut self) {
-        self.run_ends.clear();
-        self.run_ends.resize(self.frames.len().div_ceil(64), RunEnds::default());
-        self.runs.iter().for_each(|run| self.run_ends[run.last as usize / 64].bits |= 1 << (run.last % 64));
-        let mut count = 0;
-        for ends in &mut self.run_ends {
-            ends.before = count;
-            count += ends.bits.count_ones();
-        }
+        self.run_ends = RunEnds::of(self.frames.len(), self.runs.iter().map(|run| run.last));
         // They were closed from the leaves up, so few are far from their places.
         for at in 0..self.runs.len() {
             while let place = self.run_of(self.runs[at].last) as usize
@@ -227,107 +215,45 @@ impl Trie {
     }
 
     #[inline(always)]
-    fn run_of(&self, node: u32) -> u32 {
-        let RunEnds { bits, before } = self.run_ends[node as usize / 64];
-        before + (bits & ((1 << (node % 64)) - 1)).count_ones()
+    pub fn run_of(&self, node: u32) -> u32 {
+        self.run_ends.run_of(node)
+    }
+
+    #[inline(always)]
+    pub fn run(&self, number: u32) -> &Run {
+        &self.runs[number as usize]
+    }
+
+    #[inline(always)]
+    pub fn prefetch_run(&self, number: u32) {
+        prefetch_index(&self.runs, number as usize);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_frame(&self, node: u32) {
+        prefetch_index(&self.frames, node as usize);
+    }
+
+    /// The nodes at which a tree starts.
+    pub fn starts(&self, tree: TreeId) -> &[u32] {
+        &self.starts[TreeId::slot(Some(tree))]
+    }
+
+    #[inline(always)]
+    pub fn frame(&self, node: u32) -> NodeId {
+        self.frames[node as usize]
+    }
+
+    /// The first later node that is not below this one.
+    #[inline(always)]
+    pub fn end_of(&self, node: u32) -> u32 {
+        self.run(self.run_of(node)).end
     }
 }
 
 impl Forest {
     /// The most frames that follow a start of a tree.
-    pub fn depth(&self, tree: Option<TreeId>) -> usize {
-        self.0.iter().map(|trie| trie.depths[TreeId::slot(tree)]).max().unwrap_or(0)
-    }
-}
-
-/// The nodes that follow a path, by their frames.
-pub(super) struct Level<'a> {
-    tries: &'a [Trie],
-    nodes: Vec<(NodeId, Node)>,
-}
-
-impl<'a> Level<'a> {
-    /// The first frames of a tree.
-    pub fn top(tries: &'a [Trie], tree: TreeId) -> Self {
-        let mut level = Self { tries, nodes: Vec::new() };
-        for (number, trie) in (0..).zip(tries) {
-            for &index in &trie.starts[TreeId::slot(Some(tree))] {
-                let start = Node { trie: number, index, run: trie.run_of(index) };
-                if trie.frames[index as usize] == NodeId::ROOT {
-                    level.add_children(start);
-                } else {
-                    level.add(trie, start);
-                }
-            }
-        }
-        level.sorted()
-    }
-
-    pub fn below(tries: &'a [Trie], frontier: &Frontier) -> Self {
-        let mut level = Self { tries, nodes: Vec::with_capacity(frontier.nodes.len()) };
-        for nodes in frontier.nodes.chunks(FETCHED_NODES) {
-            for &Node { trie, index, run } in nodes {
-                prefetch_index(&tries[trie as usize].runs, run as usize);
-                prefetch_index(&tries[trie as usize].frames, index as usize + 1);
-            }
-            nodes.iter().for_each(|&node| level.add_children(node));
-        }
-        level.sorted()
-    }
-
-    #[inline(always)]
-    fn add(&mut self, trie: &Trie, node: Node) {
-        let frame = trie.frames[node.index as usize];
-        if frame != NodeId::RARE {
-            self.nodes.push((frame, node));
-        }
-    }
-
-    #[inline(always)]
-    fn add_children(&mut self, parent: Node) {
-        let trie = &self.tries[parent.trie as usize];
-        let Run { last, end, .. } = trie.runs[parent.run as usize];
-        let mut index = parent.index + 1;
-        if index <= last {
-            return self.add(trie, Node { index, ..parent });
-        }
-        while index < end {
-            let run = trie.run_of(index);
-            self.add(trie, Node { index, run, ..parent });
-            index = trie.runs[run as usize].end;
-        }
-    }
-
-    fn sorted(mut self) -> Self {
-        self.nodes.sort_unstable_by_key(|&(frame, _)| frame);
-        self
-    }
-
-    /// The weight of the stacks that go on with a frame, and of those that end here.
-    pub fn onward_and_ended(&self) -> [Weight; 2] {
-        let (onward, ended) = self.nodes.split_at(self.nodes.partition_point(|&(frame, _)| frame != NodeId::END));
-        [self.weigh(onward), self.weigh(ended)]
-    }
-
-    /// One for each frame that `keep` accepts with its weight. The end of a stack counts as a frame.
-    pub fn frontiers(&self, mut keep: impl FnMut(NodeId, Weight) -> bool) -> impl Iterator<Item = Frontier> {
-        self.nodes.chunk_by(|a, b| a.0 == b.0).filter_map(move |group| {
-            let frame = group[0].0;
-            let weight = self.weigh(group);
-            keep(frame, weight).then(|| Frontier {
-                frame,
-                weight,
-                nodes: group.iter().map(|&(_, node)| node).collect(),
-            })
-        })
-    }
-
-    /// Whether all have one frame.
-    pub fn is_uniform(&self) -> bool {
-        self.nodes.first().map(|node| node.0) == self.nodes.last().map(|node| node.0)
-    }
-
-    fn weigh(&self, nodes: &[(NodeId, Node)]) -> Weight {
-        nodes.iter().map(|&(_, node)| self.tries[node.trie as usize].runs[node.run as usize].weight).sum()
+    pub fn depth(&self, tree: TreeId) -> usize {
+        self.0.iter().map(|trie| trie.depths[TreeId::slot(Some(tree))]).max().unwrap_or(0)
     }
 }

@@ -6,7 +6,8 @@ use fastreport_passes::model::Catalog;
 use fastreport_profile::Weight;
 
 use super::ids::{NodeId, TreeId};
-use super::trie::{Frontier, Level, Trie};
+use super::level::{Frontier, Level};
+use super::trie::Trie;
 use crate::table::{GraphKind, GraphOptions, SymbolKey};
 
 /// One row's tree, without what is under the threshold.
@@ -131,7 +132,7 @@ impl TreeWalk<'_> {
         CallTree { nodes, weight, onward, ended, children: branches.into_iter().map(child).collect() }
     }
 
-    fn fork(&self, level: &Level<'_>) -> Fork {
+    fn fork(&self, level: &Level) -> Fork {
         let [onward, ended] = level.onward_and_ended();
         let least = match self.options.kind {
             GraphKind::Fractal => (onward.period as f64 * (self.options.threshold / 100.0)).ceil() as u64,
