@@ -85,6 +85,11 @@ pub enum Change {
 }
 
 impl Log {
+    /// For so many `changes`. Most are mappings.
+    pub fn with_room(changes: usize) -> Self {
+        Self { tasks: Vec::new(), spaces: SpaceLog::with_room(changes) }
+    }
+
     #[inline]
     pub fn add(&mut self, change: Change) {
         let Self { tasks, spaces } = self;

@@ -1,8 +1,10 @@
 //! Many short lists in few allocations. A machine can run millions of processes, and a vector for each would take more
 //! than its contents.
 
-use fastreport_parallel::JOB_ITEMS;
+use fastreport_parallel::{LIGHT_JOB_ITEMS, sort_light};
 use rayon::prelude::*;
+
+use crate::mapping::MappingId;
 
 /// Numbered lists, each ascending.
 #[derive(Debug)]
@@ -12,20 +14,20 @@ pub(crate) struct Lists<T> {
     starts: Vec<u32>,
 }
 
-impl<T: Copy + Ord + Send + Sync> Lists<T> {
+impl Lists<MappingId> {
     /// From each item's list, and the item.
-    pub fn of(mut entries: Vec<(u32, T)>) -> Self {
-        entries.par_sort_unstable();
+    pub fn of(mut entries: Vec<(u32, MappingId)>) -> Self {
+        sort_light(&mut entries, |&(list, item)| u64::from(list) << u32::BITS | u64::from(item.0));
         let mut starts = vec![0; entries.last().map_or(0, |&(last, _)| last as usize + 2)];
-        starts.par_chunks_mut(JOB_ITEMS).enumerate().for_each(|(job, starts)| {
-            let first = (job * JOB_ITEMS) as u32;
+        starts.par_chunks_mut(LIGHT_JOB_ITEMS).enumerate().for_each(|(job, starts)| {
+            let first = (job * LIGHT_JOB_ITEMS) as u32;
             let mut at = entries.partition_point(|&(list, _)| list < first);
             for (list, start) in (first..).zip(starts) {
                 at += entries[at..].iter().take_while(|&&(earlier, _)| earlier < list).count();
                 *start = at as u32;
             }
         });
-        Self { items: entries.par_iter().with_min_len(JOB_ITEMS).map(|&(_, item)| item).collect(), starts }
+        Self { items: entries.par_iter().with_min_len(LIGHT_JOB_ITEMS).map(|&(_, item)| item).collect(), starts }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use fastreport_parallel::JOB_ITEMS;
+use fastreport_parallel::LIGHT_JOB_ITEMS;
 use fastreport_units::{RuntimeAddr, Span};
 use foldhash::HashMap;
 use rayon::prelude::*;
@@ -26,7 +26,7 @@ impl MappingIndexes {
     /// From the number of each mapping's index, and the mapping.
     pub fn of(entries: Vec<(u32, MappingId)>) -> Self {
         let lists = Lists::of(entries);
-        let all = (0..lists.count()).into_par_iter().with_min_len(JOB_ITEMS);
+        let all = (0..lists.count()).into_par_iter().with_min_len(LIGHT_JOB_ITEMS);
         let long = all.filter(|&index| lists.get(index).len() > LINEAR);
         let trees = long.map(|index| (index, OnceLock::new())).collect();
         Self { lists, trees }

@@ -92,6 +92,15 @@ pub fn pack<T>(parts: impl IntoIterator<Item = T>, items: impl Fn(&T) -> usize, 
     jobs
 }
 
+/// Sorts `items` by a number. Few are sorted by one worker, as rayon would make jobs of a few microseconds.
+pub fn sort_light<T: Send, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K + Sync) {
+    if items.len() < 2 * LIGHT_JOB_ITEMS {
+        items.sort_unstable_by_key(key)
+    } else {
+        items.par_sort_unstable_by_key(key)
+    }
+}
+
 /// Joins `parts`, and frees them a few at a time, so that little is held twice.
 pub fn join_all<T: Copy + Send + Sync>(parts: Vec<Vec<T>>) -> Vec<T> {
     const STEP_BYTES: usize = 8 << 20;
@@ -124,7 +133,7 @@ pub fn append_all<'a, T: Copy + Send + Sync>(all: &mut Vec<T>, parts: &[&'a [T]]
         *rest = &rest[1..];
         item
     };
-    all.par_extend((0..count).into_par_iter().with_min_len(JOB_ITEMS).map_init(|| &[][..], item));
+    all.par_extend((0..count).into_par_iter().with_min_len(LIGHT_JOB_ITEMS).map_init(|| &[][..], item));
 }
 
 #[test]
@@ -135,7 +144,7 @@ fn light_parts_of_any_size_keep_their_order() {
 
 #[test]
 fn appended_parts_are_whole_where_jobs_start_within_them() {
-    let expected = Vec::from_iter(0..9 * JOB_ITEMS);
+    let expected = Vec::from_iter(0..9 * LIGHT_JOB_ITEMS);
     let parts = Vec::from_iter(expected[3..].chunks(7001).flat_map(|part| [part, &[]]));
     let mut all = expected[..3].to_vec();
     append_all(&mut all, &parts);

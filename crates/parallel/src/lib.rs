@@ -8,7 +8,7 @@ mod ranges;
 
 pub use jobs::{
     JOB_ITEMS, LIGHT_JOB_ITEMS, append_all, job_items, join_all, map_all, map_light, map_packed, own_workers, pack,
-    worker_share,
+    sort_light, worker_share,
 };
 pub use once_table::OnceTable;
 pub use ranges::{Ranges, regroup};

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use fastreport_parallel::{join_all, map_all, map_light, regroup};
+use fastreport_parallel::{JOB_ITEMS, join_all, map_light, map_packed, regroup};
 
 use crate::merge::{Paths, merge};
 use crate::model::Node;
@@ -185,10 +185,11 @@ impl Counted {
         let merged = merge(&paths);
         drop(paths);
         let mut rows = rows;
-        map_all(rows.iter_mut().enumerate(), |(trie, rows)| {
+        let sort = |(trie, rows): (usize, &mut Vec<Row>)| {
             rows.iter_mut().for_each(|row| row.stack = StackId(merged.end(trie, row.stack.0)));
             rows.sort_unstable_by_key(order);
-        });
+        };
+        map_packed(rows.iter_mut().enumerate(), |(_, rows)| rows.len(), JOB_ITEMS, sort);
         Self { stacks: merged.nodes, rows: add_up(rows) }
     }
 }

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use fastreport_parallel::{LIGHT_JOB_ITEMS, map_all, map_light, pack};
+use fastreport_parallel::{LIGHT_JOB_ITEMS, map_all, map_light, pack, sort_light};
 use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
@@ -219,13 +219,8 @@ impl Merger<'_> {
         {
             children.extend(self.children(member));
         }
-        let order = |child: &Child| Reverse(child.member.item);
-        if children.len() < LEAST_PARALLEL_CHILDREN {
-            children.sort_unstable_by_key(order);
-        } else {
-            children.par_extend(rest.par_iter().flat_map_iter(|&member| self.children(member)));
-            children.par_sort_unstable_by_key(order);
-        }
+        children.par_extend(rest.par_iter().flat_map_iter(|&member| self.children(member)));
+        sort_light(&mut children, |child| Reverse(child.member.item));
         children
     }
 

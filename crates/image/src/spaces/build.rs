@@ -1,7 +1,7 @@
 //! From forks, execs and mappings to address spaces. Their numbers follow from their order alone, so once they are
 //! listed by process each can be placed without waiting for the others.
 
-use fastreport_parallel::{JOB_ITEMS, append_all};
+use fastreport_parallel::{JOB_ITEMS, LIGHT_JOB_ITEMS, append_all, map_light, sort_light};
 use fastreport_units::{Moment, Pid};
 use foldhash::HashMap;
 use rayon::prelude::*;
@@ -41,6 +41,10 @@ pub(crate) struct SpaceLog {
 }
 
 impl SpaceLog {
+    pub fn with_room(mappings: usize) -> Self {
+        Self { starts: Vec::new(), mappings: Vec::with_capacity(mappings), makers: Vec::with_capacity(mappings) }
+    }
+
     pub fn start(&mut self, time: Moment, pid: Pid, cause: Cause) {
         self.starts.push(Start { time, pid, cause, next_mapping: MappingId(self.mappings.len() as u32) });
     }
@@ -51,12 +55,17 @@ impl SpaceLog {
     }
 
     pub fn append(&mut self, mut later: Vec<Self>) {
-        let counts = later.iter().map(|log| log.mappings.len());
-        let before = counts.scan(self.mappings.len(), |sum, count| Some(std::mem::replace(sum, *sum + count)));
-        let before = Vec::from_iter(before);
-        later.par_iter_mut().zip(before).for_each(|(log, before)| {
-            log.starts.iter_mut().for_each(|start| start.next_mapping.0 += before as u32);
+        let mut count = self.mappings.len() as u32;
+        let starts = later.iter_mut().map(|log| {
+            let before = count;
+            count += log.mappings.len() as u32;
+            (&mut log.starts, before)
         });
+        map_light(
+            starts,
+            |(starts, _)| starts.len(),
+            |(starts, before)| starts.iter_mut().for_each(|start| start.next_mapping.0 += before),
+        );
         append_all(&mut self.starts, &Vec::from_iter(later.iter().map(|log| &log.starts[..])));
         append_all(&mut self.mappings, &Vec::from_iter(later.iter().map(|log| &log.mappings[..])));
         append_all(&mut self.makers, &Vec::from_iter(later.iter().map(|log| &log.makers[..])));
@@ -65,13 +74,13 @@ impl SpaceLog {
     pub fn into_spaces(self, clock: Clock) -> Spaces {
         let processes = Histories::of(&self.starts, |start| Some(start.pid), |index| SpaceId(BUILT_IN + index));
         let mut owners = self.announced_owners(&processes);
-        let early = self.makers.par_iter().zip(&owners).with_min_len(JOB_ITEMS);
+        let early = self.makers.par_iter().zip(&owners).with_min_len(LIGHT_JOB_ITEMS);
         let mut early = Vec::from_par_iter(early.filter_map(|(&pid, &owner)| pid.filter(|_| owner == SpaceId::EMPTY)));
-        early.par_sort_unstable();
+        sort_light(&mut early, |&pid| pid);
         early.dedup();
         let ids = (BUILT_IN + self.starts.len() as u32..).map(SpaceId);
         let unannounced = HashMap::from_iter(early.iter().copied().zip(ids));
-        owners.par_iter_mut().zip(self.makers).with_min_len(JOB_ITEMS).for_each(|(owner, pid)| {
+        owners.par_iter_mut().zip(self.makers).with_min_len(LIGHT_JOB_ITEMS).for_each(|(owner, pid)| {
             if let (SpaceId::EMPTY, Some(pid)) = (*owner, pid) {
                 *owner = unannounced[&pid];
             }
@@ -117,7 +126,7 @@ fn own_indexes(mappings: &[Mapping], owners: &[SpaceId]) -> MappingIndexes {
         let layer = if mapping.class == MappingClass::Anonymous { Layer::Anonymous } else { Layer::Named };
         (layer.of(owner.0), MappingId(index as u32))
     };
-    MappingIndexes::of(mappings.par_iter().zip(owners).enumerate().with_min_len(JOB_ITEMS).map(entry).collect())
+    MappingIndexes::of(mappings.par_iter().zip(owners).enumerate().with_min_len(LIGHT_JOB_ITEMS).map(entry).collect())
 }
 
 /// A program is the first file that is mapped after an exec, or that is listed for a process that was running already.
@@ -128,8 +137,8 @@ fn mark_programs(mappings: &mut [Mapping], owners: &[SpaceId], spaces: &[Space],
             && (matches!(spaces[owner.0 as usize].origin, Origin::Exec(_)) || mapping.made == Moment::START)
             && mappings[own.get(Layer::Named.of(owner.0)).ids[0].index()].object == mapping.object
     };
-    let marks = Vec::from_par_iter(mappings.par_iter().zip(owners).with_min_len(JOB_ITEMS).map(is_program));
-    let marked = mappings.par_iter_mut().zip(marks).with_min_len(JOB_ITEMS).filter(|&(_, is_program)| is_program);
+    let marks = Vec::from_par_iter(mappings.par_iter().zip(owners).with_min_len(LIGHT_JOB_ITEMS).map(is_program));
+    let marked = mappings.par_iter_mut().zip(marks).with_min_len(LIGHT_JOB_ITEMS).filter(|&(_, is_program)| is_program);
     marked.for_each(|(mapping, _)| mapping.class = MappingClass::Program);
 }
 

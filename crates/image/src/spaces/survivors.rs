@@ -1,6 +1,6 @@
 //! The processes that outlived a recording, and whose mappings they have.
 
-use fastreport_parallel::JOB_ITEMS;
+use fastreport_parallel::{LIGHT_JOB_ITEMS, sort_light};
 use fastreport_units::Pid;
 use rayon::prelude::*;
 
@@ -21,10 +21,10 @@ pub struct Survivors<'a> {
 impl<'a> Survivors<'a> {
     pub fn of(tasks: &Tasks, spaces: &'a Spaces) -> Self {
         let leaders =
-            tasks.all().par_iter().with_min_len(JOB_ITEMS).filter(|task| !task.is_gone && task.ids.is_leader());
+            tasks.all().par_iter().with_min_len(LIGHT_JOB_ITEMS).filter(|task| !task.is_gone && task.ids.is_leader());
         let mut living = Vec::from_par_iter(leaders.map(|task| task.ids.pid));
         living.extend(spaces.unannounced.keys());
-        living.par_sort_unstable();
+        sort_light(&mut living, |&pid| pid);
         living.dedup();
         living.retain(|&pid| {
             tasks.with_id(pid.leader()).next_back().is_none_or(|last| !last.is_gone && last.ids.pid == pid)

@@ -1,6 +1,6 @@
 //! From forks, new names and exits to tasks. Only the handing down of names has to go in order.
 
-use fastreport_parallel::JOB_ITEMS;
+use fastreport_parallel::{JOB_ITEMS, sort_light};
 use fastreport_units::{Moment, TaskIds};
 use rayon::prelude::*;
 use smallvec::SmallVec;
@@ -87,7 +87,7 @@ fn births(events: &[TaskEvent]) -> Vec<u32> {
         births
     };
     let mut births = sort_by_id(events, |event| Some(event.ids.tid), births_among).concat();
-    births.par_sort_unstable();
+    sort_light(&mut births, |&birth| birth);
     births
 }
 

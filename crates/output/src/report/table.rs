@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fastreport_analysis::Report;
 use fastreport_analysis::table::{Column, Key, Measure, Mode, Row, RowId, Section, Symbol, Table};
-use fastreport_parallel::{job_items, map_all};
+use fastreport_parallel::{LIGHT_JOB_ITEMS, map_all};
 use fastreport_profile::Weight;
 
 use super::duration::write_duration;
@@ -110,8 +110,8 @@ impl<'a> Printer<'a> {
             Vec::from_iter(keys.iter().map(widest_of))
         };
         let levels = self.section.levels.iter().enumerate();
-        let blocks = levels
-            .flat_map(|(level, rows)| rows.rows.chunks(job_items(rows.rows.len())).map(move |block| (level, block)));
+        let blocks =
+            levels.flat_map(|(level, rows)| rows.rows.chunks(LIGHT_JOB_ITEMS).map(move |block| (level, block)));
         let widths = map_all(blocks, widest_in);
         (0..keys.len()).map(|index| widths.iter().filter_map(|block| block[index]).max().unwrap_or(0)).collect()
     }

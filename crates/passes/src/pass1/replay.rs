@@ -20,7 +20,7 @@ pub(super) fn replay(
     let mut image = Builder::new(clock_of(container), idle);
     let may_have_heirs = keys.0.iter().any(may_hold_code);
     let log = |changes: &mut dyn Iterator<Item = &Change>| {
-        let mut log = Log::default();
+        let mut log = Log::with_room(changes.size_hint().0);
         let mut code_events = Vec::new();
         for change in changes {
             log.add(change.of_image());
