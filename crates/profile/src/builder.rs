@@ -73,7 +73,12 @@ impl Builder {
     ) {
         self.compact();
         let contexts = Vec::from_iter(contexts.into_iter().map(|context| self.context(context)));
-        map_light(&mut parts, |part| part.size(), |part| part.renumber(frames, &contexts));
+        // Those of the first recording mostly keep their numbers.
+        if !(frames.iter().map(|id| id.0).eq(0..frames.len() as u32)
+            && contexts.iter().map(|id| id.0).eq(0..contexts.len() as u32))
+        {
+            map_light(&mut parts, |part| part.size(), |part| part.renumber(frames, &contexts));
+        }
         self.parts.append(&mut parts);
     }
 

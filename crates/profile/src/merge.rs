@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use crate::model::Node;
 
 /// A job merges at least about this many nodes.
-const LEAST_JOB_NODES: usize = 1 << 12;
+const LEAST_JOB_NODES: usize = 1 << 14;
 const JOBS_PER_THREAD: usize = 8;
 /// Fewer are gathered sooner than other threads wake.
 const LEAST_PARALLEL_CHILDREN: usize = 1 << 13;

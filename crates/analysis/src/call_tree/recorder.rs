@@ -78,7 +78,7 @@ impl<'a> Recorder<'a> {
             let (row, weight) = stacks.rows[stack.sample];
             let leaf = tokenizer.token(trees[row as usize], &stacks.locations[stack.sample]);
             match stack.padded(|(_, tokens)| tokens, Levels::one(ShortSums::UNUSED)).map(Levels::only) {
-                [Some(first), Some(second), Some(third)] => short.add([leaf, first, second, third], weight, sums),
+                [Some(first), Some(second), Some(third)] => short.push([leaf, first, second, third], weight),
                 _ => {
                     let callers = stack.callers().iter().flat_map(|(_, tokens)| lists.all(tokens));
                     short.spell(callers.rev().copied(), leaf, weight, sums);
@@ -156,8 +156,9 @@ impl StackReader for Recorder<'_> {
         if self.forecast.is_given_up() {
             self.sums = None;
         }
-        self.add_long(&stacks);
         self.add_short(&stacks);
+        self.add_long(&stacks);
+        self.sums.iter_mut().for_each(|sums| self.short.add_waiting(sums));
     }
 
     fn forget_rows(&mut self) {

@@ -3,6 +3,7 @@
 
 use fastreport_passes::pass2::SHORT_CALLERS;
 use fastreport_profile::{FrameId, Weight};
+use prefetch_index::prefetch_index;
 
 use super::forecast::Forecast;
 use super::speller::Speller;
@@ -23,6 +24,8 @@ struct Sum {
 pub(super) struct ShortSums<'a> {
     /// Direct-mapped, and empty until it is needed.
     slots: Vec<Sum>,
+    /// Each with its slot, which is being fetched.
+    waiting: Vec<(usize, Sum)>,
     speller: Speller<'a>,
     words: Vec<FrameId>,
 }
@@ -32,15 +35,24 @@ impl<'a> ShortSums<'a> {
     const EMPTY: Sum = Sum { tokens: [Self::UNUSED; _], weight: Weight { samples: 0, period: 0 } };
 
     pub fn new(forecast: &'a Forecast) -> Self {
-        Self { slots: Vec::new(), speller: Speller::new(forecast), words: Vec::new() }
+        Self { slots: Vec::new(), waiting: Vec::new(), speller: Speller::new(forecast), words: Vec::new() }
+    }
+
+    /// Adds a stack, at the next [`Self::add_waiting`].
+    #[inline(always)]
+    pub fn push(&mut self, tokens: Tokens, weight: Weight) {
+        let at = home_of(tokens);
+        prefetch_index(&self.slots, at);
+        self.waiting.push((at, Sum { tokens, weight }));
     }
 
     #[inline(always)]
-    pub fn add(&mut self, tokens: Tokens, weight: Weight, sums: &mut LocalSums<'_>) {
-        let at = home_of(tokens);
-        match self.slots.get_mut(at) {
-            Some(sum) if sum.tokens == tokens => sum.weight += weight,
-            _ => self.replace(at, Sum { tokens, weight }, sums),
+    pub fn add_waiting(&mut self, sums: &mut LocalSums<'_>) {
+        while let Some((at, new)) = self.waiting.pop() {
+            match self.slots.get_mut(at) {
+                Some(sum) if sum.tokens == new.tokens => sum.weight += new.weight,
+                _ => self.replace(at, new, sums),
+            }
         }
     }
 

@@ -20,6 +20,7 @@ use fastreport_parallel::map_all;
 use fastreport_profile::{ContextId, Counted, FrameId, StackCounts, Weight};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use prefetch_index::prefetch_index;
 
 use self::recent::{Recent, Sum, WAITING};
 use crate::shards::{Shards, lock};
@@ -77,6 +78,8 @@ impl StackSums {
                 if shard.is_empty() {
                     shard.reserve(room, hash);
                 }
+                let likely = run.iter().filter_map(|&(hash, _)| shard.find(hash, |_| true));
+                likely.for_each(|sum| prefetch_index(std::slice::from_ref(sum), 0));
                 for &(own_hash, sum) in run {
                     match shard.find_mut(own_hash, |known| known.has_key_of(sum)) {
                         Some(known) => known.weight += sum.weight,

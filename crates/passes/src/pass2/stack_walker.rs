@@ -143,10 +143,9 @@ impl<'a, T: Copy + Default> StackWalker<'a, T> {
     pub fn add_if_short(&mut self, batch: &SampleBatch<'_>, index: usize) -> bool {
         let own = &batch.locations[index].frame;
         let Some(chain) = batch.user_chain(index).filter(|_| own.mode == CpuMode::User) else { return false };
-        let Some([first, second, _]) = self.short.add(index, own.address, chain) else { return false };
+        let Some(callers) = self.short.add(index, own.address, chain) else { return false };
         let tag = self.user_run(batch, index).tag.of_callers();
-        // Few have a third.
-        [first, second].into_iter().for_each(self.cache.prefetcher(tag));
+        callers.into_iter().for_each(self.cache.prefetcher(tag));
         true
     }
 

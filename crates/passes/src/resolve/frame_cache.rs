@@ -157,7 +157,14 @@ impl<T: Copy + Default> FrameCache<T> {
     pub(crate) fn prefetcher(&self, tag: Tag) -> impl Fn(RuntimeAddr) {
         let slots = &self.slots[..];
         let shift = self.shift;
-        move |address| prefetch_index(slots, index_of(address, tag, shift))
+        move |address| {
+            let index = index_of(address, tag, shift);
+            prefetch_index(slots, index);
+            // It may end in the cache line that the next starts in.
+            if !size_of::<Slot<T>>().is_power_of_two() {
+                prefetch_index(slots, index + 1);
+            }
+        }
     }
 
     /// Gives the value in a frame's slot, and whether it is that frame's.
