@@ -1,35 +1,38 @@
-//! Sums for the short stacks that were seen lately.
+//! Sums for the short stacks that a worker saw lately.
 //!
-//! Code without frame pointers has little else, and its stacks jump about. Adding a sample here takes one cache miss,
-//! which is fetched ahead, where a trie would take two for each frame.
+//! Code without frame pointers has little else, and its stacks jump about. Adding a sample here takes one slot, which is
+//! fetched ahead, where a trie would take two cache misses for each frame.
+
+use std::hash::Hasher;
 
 use fastreport_parallel::worker_share;
-use fastreport_profile::{ContextId, FrameId, Weight};
+use fastreport_profile::{ContextId, FrameId, StackCounts, Weight};
 use prefetch_index::prefetch_index;
 
+const UNUSED: FrameId = FrameId::new(u32::MAX);
+const LINE_WORDS: usize = 64 / size_of::<FrameId>();
 pub(super) const WAITING: usize = 32;
 const FEWEST_SLOTS: usize = 1 << 8;
-/// The most for one worker, and for all together.
 const MOST_SLOTS: usize = 1 << 16;
-const ALL_SLOTS: usize = 1 << 19;
 
-/// The samples of one stack, in one cache line.
+/// The samples of one stack of fewer than `WORDS` frames.
 #[derive(Clone, Copy, Debug)]
 #[repr(align(64))]
-pub(super) struct Sum {
+pub(super) struct Sum<const WORDS: usize> {
     /// The context, then the frames from the root, then as many `UNUSED` as fit.
-    key: [FrameId; Recent::MOST_FRAMES + 1],
+    key: [FrameId; WORDS],
     pub weight: Weight,
 }
 
-impl Sum {
-    const UNUSED: FrameId = FrameId::new(u32::MAX);
-    const EMPTY: Self = Self { key: [Self::UNUSED; _], weight: Weight { samples: 0, period: 0 } };
+impl<const WORDS: usize> Sum<WORDS> {
+    const EMPTY: Self = Self { key: [UNUSED; _], weight: Weight { samples: 0, period: 0 } };
 
-    /// Its context and frames, for hashing.
     #[inline(always)]
-    pub fn key(&self) -> [u64; 6] {
-        std::array::from_fn(|pair| (self.key[2 * pair].index() as u64) << 32 | self.key[2 * pair + 1].index() as u64)
+    pub fn hash_by(&self, mut hasher: impl Hasher) -> u64 {
+        for [high, low] in self.key.as_chunks().0 {
+            hasher.write_u64((high.index() as u64) << u32::BITS | low.index() as u64);
+        }
+        hasher.finish()
     }
 
     #[inline(always)]
@@ -37,17 +40,26 @@ impl Sum {
         self.key.iter().zip(other.key).fold(0, |differ, (a, b)| differ | (a.index() ^ b.index()) as u32) == 0
     }
 
-    pub fn context(&self) -> ContextId {
+    pub fn add_to(&self, counts: &mut StackCounts) {
+        counts.add(self.context(), self.frames(), None, self.weight);
+    }
+
+    fn context(&self) -> ContextId {
         ContextId::new(self.key[0].index() as u32)
     }
 
-    pub fn frames(&self) -> &[FrameId] {
+    fn frames(&self) -> &[FrameId] {
         let frames = &self.key[1..];
-        &frames[..frames.iter().take_while(|&&frame| frame != Self::UNUSED).count()]
+        &frames[..frames.iter().take_while(|&&frame| frame != UNUSED).count()]
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        (0..WORDS).step_by(LINE_WORDS).for_each(|word| prefetch_index(&self.key, word));
     }
 
     fn is_used(&self) -> bool {
-        self.key[0] != Self::UNUSED
+        self.key[0] != UNUSED
     }
 }
 
@@ -57,36 +69,39 @@ fn hash_of(context: ContextId, frames: &[FrameId]) -> usize {
     frames.iter().fold(mix(context.index() as u64), |hash, frame| mix(hash ^ frame.index() as u64)) as usize
 }
 
-pub(super) struct Recent {
+pub(super) struct Recent<const WORDS: usize> {
     /// Direct-mapped. It grows as it proves too small.
-    slots: Vec<Sum>,
+    slots: Vec<Sum<WORDS>>,
+    most_slots: usize,
     evictions: usize,
     /// Sums whose slots are being fetched, and their hashes. The first has room to spare.
-    waiting: Box<[Sum; WAITING]>,
+    waiting: Box<[Sum<WORDS>; WAITING]>,
     hashes: Vec<usize>,
 }
 
-impl Default for Recent {
-    fn default() -> Self {
-        Self { slots: Vec::new(), evictions: 0, waiting: Box::new([Sum::EMPTY; _]), hashes: Vec::new() }
+impl<const WORDS: usize> Recent<WORDS> {
+    /// Those of all workers have about so many slots together, at most.
+    pub fn new(all_slots: usize) -> Self {
+        Self {
+            slots: Vec::new(),
+            most_slots: worker_share(all_slots, FEWEST_SLOTS..=MOST_SLOTS),
+            evictions: 0,
+            waiting: Box::new([Sum::EMPTY; _]),
+            hashes: Vec::new(),
+        }
     }
-}
-
-impl Recent {
-    pub const MOST_FRAMES: usize = 11;
 
     /// Returns whether it is time for [`Self::add_waiting`].
     #[inline(always)]
     pub fn push(&mut self, context: ContextId, frames: &[FrameId], weight: Weight) -> bool {
         let hash = hash_of(context, frames);
-        prefetch_index(&self.slots, hash & self.slots.len().wrapping_sub(1));
+        self.slots.get(hash & self.slots.len().wrapping_sub(1)).into_iter().for_each(Sum::prefetch);
         let sum = &mut self.waiting[self.hashes.len()];
         sum.weight = weight;
-        sum.key = Sum::EMPTY.key;
-        let [first, rest @ ..] = &mut sum.key;
-        *first = FrameId::new(context.index() as u32);
+        sum.key = [UNUSED; _];
+        sum.key[0] = FrameId::new(context.index() as u32);
         // A call to `memcpy` would take longer.
-        for (index, word) in rest.iter_mut().enumerate() {
+        for (index, word) in sum.key[1..].iter_mut().enumerate() {
             let Some(&frame) = frames.get(index) else { break };
             *word = frame;
         }
@@ -95,9 +110,8 @@ impl Recent {
     }
 
     /// Pushes the sums that have to make room onto `evicted`.
-    pub fn add_waiting(&mut self, evicted: &mut Vec<Sum>) {
-        let most = || worker_share(ALL_SLOTS, FEWEST_SLOTS..=MOST_SLOTS);
-        if self.evictions >= self.slots.len() && 4 * self.slots.len() <= most() {
+    pub fn add_waiting(&mut self, evicted: &mut Vec<Sum<WORDS>>) {
+        if self.evictions >= self.slots.len() && 4 * self.slots.len() <= self.most_slots {
             let larger = vec![Sum::EMPTY; FEWEST_SLOTS.max(4 * self.slots.len())];
             for sum in std::mem::replace(&mut self.slots, larger).into_iter().filter(Sum::is_used) {
                 // Slots go by the low bits of the hash, so no two meet.
@@ -122,7 +136,7 @@ impl Recent {
         self.hashes.clear();
     }
 
-    pub fn into_sums(self) -> impl Iterator<Item = Sum> {
+    pub fn into_sums(self) -> impl Iterator<Item = Sum<WORDS>> {
         self.slots.into_iter().chain(self.waiting.into_iter().take(self.hashes.len())).filter(Sum::is_used)
     }
 }
