@@ -30,7 +30,7 @@ const WIDE: usize = 28;
 const _: () = assert!(size_of::<Sum<NARROW>>() == 64 && size_of::<Sum<WIDE>>() == 128);
 /// How many of each all workers together keep to themselves.
 const ALL_NARROW_SLOTS: usize = 1 << 19;
-const ALL_WIDE_SLOTS: usize = 1 << 16;
+const ALL_WIDE_SLOTS: usize = 1 << 15;
 /// So many short stacks are worth a trie of their own.
 const PART_SUMS: usize = 1 << 13;
 /// A worker tells the others of its growth in steps of this.
