@@ -132,14 +132,18 @@ impl<'a> Inflater<'a> {
     }
 }
 
+/// What lies before the wanted bytes is decoded in steps of this.
+const SKIPPED_BYTES: u64 = 64 << 10;
+
 impl ReadAt for Inflater<'_> {
     fn read_at(&mut self, offset: u64, buffer: &mut [u8]) -> io::Result<usize> {
         if offset < self.position {
             return Err(io::Error::other("compressed data cannot be read backwards"));
         }
+        let mut skipped = Vec::new();
         while self.position < offset {
-            let step = (offset - self.position).min(buffer.len() as u64) as usize;
-            if self.fill(&mut buffer[..step])? == 0 {
+            skipped.resize((offset - self.position).min(SKIPPED_BYTES) as usize, 0);
+            if self.fill(&mut skipped)? == 0 {
                 return Ok(0);
             }
         }

@@ -13,8 +13,6 @@ use super::findings::{Findings, KeptRecord};
 use super::object_key::ObjectKeys;
 use crate::schedule::Schedule;
 
-const LEAST_BUFFER_BYTES: usize = 64 << 10;
-
 pub struct RecordIndex {
     pub container: Container,
     pub streams: Vec<RecordStream>,
@@ -70,10 +68,9 @@ impl RecordIndex {
         let length = chunk.length as usize;
         let mut file = &self.container.streams[stream.file];
         let fail = |cause| format::Error::new(&self.container.streams[stream.file].path, cause);
-        // Skipping in compressed data decodes into this buffer, so it is never left small. Chunks differ a little, and it
-        // is not to double for that.
-        if buffer.len() < length.max(LEAST_BUFFER_BYTES) {
-            *buffer = vec![0; (length + length / 16).max(LEAST_BUFFER_BYTES)];
+        // Chunks differ a little, and the buffer is not to double for that.
+        if buffer.len() < length {
+            *buffer = vec![0; length + length / 16];
         }
         let count = match (&stream.compressed, inflater) {
             (None, _) => file.read_at(chunk.offset, &mut buffer[..length]),
