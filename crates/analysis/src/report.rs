@@ -82,6 +82,8 @@ impl Report {
         }
 
         let bounds = if by_function.is_some() { counts.pop() } else { None };
+        // Its stacks are not to be held while the rows are sorted, if they are of no use.
+        let forecast = forecast.filter(|forecast| !forecast.is_given_up());
         let progress = &recordings[0].session.progress;
         let mut table = progress.phase_on_pool("rows", || Table::new(spec, recordings, layouts.clone(), counts));
         apart.add_to(&mut table);

@@ -9,7 +9,7 @@ use crate::model::Node;
 use crate::open_table::{Entry, OpenTable};
 use crate::stack_queue::StackQueue;
 use crate::trie::Trie;
-use crate::{ContextId, FrameId, Row, StackCursor, StackId, Weight};
+use crate::{ContextId, FrameId, Row, StackId, Weight};
 
 /// So many rows are fetched ahead.
 const WAITING_ROWS: usize = 16;
@@ -127,7 +127,7 @@ pub struct Counted {
 
 impl Counted {
     /// Its stacks are numbered depth first, and its rows are distinct and sorted by context, stack and time.
-    pub fn sum(parts: Vec<Self>) -> Self {
+    pub(crate) fn sum(parts: Vec<Self>) -> Self {
         let (paths, rows) = map_light(parts, Self::size, Self::into_paths).into_iter().unzip();
         Self::sum_paths(paths, rows)
     }
@@ -146,10 +146,6 @@ impl Counted {
 
     pub fn rows(&self) -> &[Row] {
         &self.rows
-    }
-
-    pub fn cursor(&self) -> StackCursor<'_> {
-        StackCursor::new(&self.stacks)
     }
 
     /// How many stacks it has, the empty one included.

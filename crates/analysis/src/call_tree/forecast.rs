@@ -75,7 +75,7 @@ impl Forecast {
 
     /// Whether the stacks have outgrown their memory. That lasts.
     #[inline]
-    pub(super) fn is_given_up(&self) -> bool {
+    pub fn is_given_up(&self) -> bool {
         self.stacks.bytes() > self.most_bytes
     }
 }

@@ -19,9 +19,9 @@ const LEAST_PART_ROWS: usize = 1 << 13;
 const PARTS_PER_THREAD: usize = 4;
 
 impl Forecast {
-    /// Whether it has the stacks of all the `large` rows.
+    /// Whether it has the stacks of all the `large` rows. It must not have been given up.
     pub(super) fn holds(&self, large: &HashSet<RowKey>) -> bool {
-        !self.is_given_up() && large.iter().all(|key| self.trees.contains_key(key))
+        large.iter().all(|key| self.trees.contains_key(key))
     }
 
     /// The trees of the `large` rows, which it must [hold](Self::holds). Their frames are entered in `nodes`. Paths

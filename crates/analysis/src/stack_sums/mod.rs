@@ -16,7 +16,7 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
-use fastreport_parallel::{map_all, pack};
+use fastreport_parallel::{map_all, own_workers, pack};
 use fastreport_profile::{ContextId, Counted, FrameId, StackCounts, Weight};
 use hashbrown::HashTable;
 
@@ -28,6 +28,8 @@ use crate::shards::lock;
 const NARROW: usize = 12;
 const WIDE: usize = 28;
 const _: () = assert!(size_of::<Sum<NARROW>>() == 64 && size_of::<Sum<WIDE>>() == 128);
+/// The tries of so many workers take less memory than wide sums would.
+const FEW_WORKERS: usize = 8;
 /// How many of each all workers together keep to themselves.
 const ALL_NARROW_SLOTS: usize = 1 << 19;
 const ALL_WIDE_SLOTS: usize = 1 << 15;
@@ -36,15 +38,32 @@ const PART_SUMS: usize = 1 << 13;
 /// A worker tells the others of its growth in steps of this.
 const STEP_BYTES: usize = 64 << 10;
 
-#[derive(Default)]
 pub(crate) struct StackSums {
+    /// Stacks with fewer frames are short.
+    short_frames: usize,
     narrow: Short<NARROW>,
     wide: Short<WIDE>,
     long: Mutex<Vec<Counted>>,
     bytes: AtomicUsize,
 }
 
+impl Default for StackSums {
+    fn default() -> Self {
+        Self::new(own_workers())
+    }
+}
+
 impl StackSums {
+    fn new(workers: usize) -> Self {
+        Self {
+            short_frames: if workers > FEW_WORKERS { WIDE } else { NARROW },
+            narrow: Short::default(),
+            wide: Short::default(),
+            long: Mutex::default(),
+            bytes: AtomicUsize::new(0),
+        }
+    }
+
     /// About what they take.
     #[inline]
     pub fn bytes(&self) -> usize {
@@ -109,7 +128,7 @@ impl<'a> LocalSums<'a> {
 
     #[inline(never)]
     fn add_longer(&mut self, context: ContextId, frames: &[FrameId], time: Option<NonZeroU64>, weight: Weight) {
-        if frames.len() < WIDE && time.is_none() {
+        if frames.len() < self.shared.short_frames && time.is_none() {
             return self.wide.add(context, frames, weight);
         }
         self.long.add(context, frames, time, weight);
@@ -131,7 +150,7 @@ fn each_stack_has_the_sum_of_all_workers() {
     };
     let mut expected = BTreeMap::new();
     (0..200_000).for_each(|number| *expected.entry(sample(number)).or_insert(0) += u64::from(number));
-    let sums = StackSums::default();
+    let sums = StackSums::new(FEW_WORKERS + 1);
     map_all(0..4, |worker| {
         let mut local = LocalSums::new(&sums);
         for number in (worker..200_000).step_by(4) {
@@ -140,14 +159,15 @@ fn each_stack_has_the_sum_of_all_workers() {
         }
         local.finish();
     });
-    let sum = Counted::sum(sums.into_parts());
-    let mut cursor = sum.cursor();
-    let mut stack = Vec::new();
-    let found = sum.rows().iter().map(|row| {
-        let (kept, new) = cursor.move_to(row.stack);
-        stack.truncate(kept);
-        stack.extend(new);
-        ((row.context.index() as u32, stack.clone()), row.weight.period)
-    });
-    assert!(found.eq(expected));
+    let mut found = BTreeMap::new();
+    for part in sums.into_parts() {
+        for row in part.rows() {
+            let stacks = std::iter::successors(Some(row.stack.index()), |&stack| Some(part.split_last(stack).0));
+            let mut frames =
+                Vec::from_iter(stacks.take_while(|&stack| stack > 0).map(|stack| part.split_last(stack).1));
+            frames.reverse();
+            *found.entry((row.context.index() as u32, frames)).or_insert(0) += row.weight.period;
+        }
+    }
+    assert!(found == expected);
 }

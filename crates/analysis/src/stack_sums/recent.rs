@@ -55,7 +55,7 @@ impl<const WORDS: usize> Sum<WORDS> {
 
     #[inline(always)]
     pub fn prefetch(&self) {
-        (0..WORDS).step_by(LINE_WORDS).for_each(|word| prefetch_index(&self.key, word));
+        (0..WORDS).step_by(LINE_WORDS).for_each(|word| prefetch_index(&self.key[..], word));
     }
 
     fn is_used(&self) -> bool {
