@@ -10,6 +10,7 @@ pub const JOB_ITEMS: usize = 1 << 12;
 /// The same for *light* work, which only renumbers or looks at each item.
 pub const LIGHT_JOB_ITEMS: usize = 1 << 15;
 const MOST_JOBS: usize = 256;
+/// A worker offers jobs to the others in at most so many groups.
 const GROUPS: usize = 8;
 
 /// How many of so many `items` make a job. It does not depend on the number of threads.
@@ -92,7 +93,7 @@ pub fn pack<T>(parts: impl IntoIterator<Item = T>, items: impl Fn(&T) -> usize, 
     jobs
 }
 
-/// Sorts `items` by a number. Few are sorted by one worker, as rayon would make jobs of a few microseconds.
+/// Sorts `items` by a `key` that is quick to compare. Few are sorted by one worker, as rayon would make jobs of a few microseconds.
 pub fn sort_light<T: Send, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K + Sync) {
     if items.len() < 2 * LIGHT_JOB_ITEMS {
         items.sort_unstable_by_key(key)

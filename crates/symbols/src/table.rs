@@ -207,6 +207,7 @@ impl SymbolTable {
         let Index { entries, names, landmarks, .. } = &*self.index;
         let search = || {
             let heads = HashSet::from_iter(prefixes.iter().map(|prefix| prefix.as_bytes().first_chunk::<3>()));
+            debug_assert!(!heads.contains(&None));
             let is_landmark = |entry: &SymbolEntry| {
                 let name = names.starting_at(entry.name);
                 heads.contains(&name.first_chunk()) && prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()))

@@ -8,7 +8,7 @@ use std::ops::{Add, Range};
 use fastreport_profile::{Counted, Row, Weight};
 use prefetch_index::prefetch_index;
 
-use super::ids::{NodeId, Token, TreeId, Word};
+use super::ids::{NodeId, TreeId, Word};
 use super::run_ends::RunEnds;
 use super::tokens::Tokens;
 use super::trie::Trie;
@@ -37,7 +37,7 @@ pub(super) struct OwnRow {
 /// A run as its worker made it. Its parent comes before it, and the first is the empty stack.
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
-struct Made {
+struct WorkerRun {
     last: u32,
     parent: u32,
     below: Extent,
@@ -82,21 +82,21 @@ impl Depth {
     }
 }
 
-struct Layout<'a> {
+struct Arranger<'a> {
     counted: &'a Counted,
     tokens: &'a Tokens,
     ends: RunEnds,
-    made: Vec<Made>,
+    runs: Vec<WorkerRun>,
     trie: Trie,
 }
 
 impl Part {
     pub fn of(counted: &Counted, tokens: &Tokens) -> Self {
-        let mut layout = Layout::new(counted, tokens);
-        layout.measure();
-        layout.place();
-        let own = layout.add_rows();
-        let mut trie = layout.trie;
+        let mut arranger = Arranger::new(counted, tokens);
+        arranger.measure();
+        arranger.place();
+        let own = arranger.add_rows();
+        let mut trie = arranger.trie;
         trie.add_up();
         trie.finish();
         let is_node = |node: &u32| (*node as usize) < counted.stack_count();
@@ -114,25 +114,25 @@ fn run_ends(counted: &Counted) -> RunEnds {
     RunEnds::of(count, jumps.chain(stacks).chain([0, count as u32 - 1]))
 }
 
-impl<'a> Layout<'a> {
+impl<'a> Arranger<'a> {
     fn new(counted: &'a Counted, tokens: &'a Tokens) -> Self {
         let ends = run_ends(counted);
-        let mut made = Vec::with_capacity(ends.count());
+        let mut runs = Vec::with_capacity(ends.count());
         let mut first = 0;
         ends.lasts().for_each(|last| {
             let parent = if first == 0 { 0 } else { ends.run_of(counted.split_last(first).0 as u32) };
-            made.push(Made { last, parent, ..Made::default() });
+            runs.push(WorkerRun { last, parent, ..WorkerRun::default() });
             first = last as usize + 1;
         });
-        let trie = Trie::blank(tokens.trees.len(), counted.stack_count(), made.len());
-        Self { counted, tokens, ends, made, trie }
+        let trie = Trie::blank(tokens.trees.len(), counted.stack_count(), runs.len());
+        Self { counted, tokens, ends, runs, trie }
     }
 
     /// Adds each run to its parent, from the leaves up.
     fn measure(&mut self) {
-        for number in (1..self.made.len()).rev() {
+        for number in (1..self.runs.len()).rev() {
             self.prefetch_parent(number.saturating_sub(FETCHED_AHEAD));
-            let Made { parent, below, mut height, .. } = self.made[number];
+            let WorkerRun { parent, below, mut height, .. } = self.runs[number];
             let stacks = self.stacks(number);
             let own = Extent { nodes: stacks.len() as u32, runs: 1 };
             for stack in stacks.rev() {
@@ -140,21 +140,21 @@ impl<'a> Layout<'a> {
                 height = if frame == NodeId::RARE { 0 } else { height + 1 };
                 self.trie.deepen(starts, height as usize);
             }
-            let parent = &mut self.made[parent as usize];
+            let parent = &mut self.runs[parent as usize];
             let place = parent.below + own;
             parent.below = place + below;
             parent.height = parent.height.max(height);
-            self.made[number].place = place;
+            self.runs[number].place = place;
         }
     }
 
     /// Puts each run into the trie, from the root down.
     fn place(&mut self) {
-        self.trie.set_run(0, 0, 1 + self.made[0].below.nodes);
-        for number in 1..self.made.len() {
+        self.trie.set_run(0, 0, 1 + self.runs[0].below.nodes);
+        for number in 1..self.runs.len() {
             self.prefetch_parent(number + FETCHED_AHEAD);
-            let Made { parent, below, place, .. } = self.made[number];
-            let Made { place: start, mut depth, .. } = self.made[parent as usize];
+            let WorkerRun { parent, below, place, .. } = self.runs[number];
+            let WorkerRun { place: start, mut depth, .. } = self.runs[parent as usize];
             let place = start + place;
             let stacks = self.stacks(number);
             for (node, stack) in (place.nodes + 1 - stacks.len() as u32..).zip(stacks) {
@@ -163,8 +163,8 @@ impl<'a> Layout<'a> {
                 self.trie.set_node(node, frame, starts);
             }
             self.trie.set_run(place.runs, place.nodes, place.nodes + 1 + below.nodes);
-            self.made[number].place = place;
-            self.made[number].depth = depth;
+            self.runs[number].place = place;
+            self.runs[number].depth = depth;
         }
     }
 
@@ -172,12 +172,12 @@ impl<'a> Layout<'a> {
     fn add_rows(&mut self) -> Vec<OwnRow> {
         let mut own = Vec::with_capacity(self.counted.rows().len());
         let run_of = |row: &Row| self.ends.run_of(row.stack.index() as u32) as usize;
-        let mut runs = Vec::<&Made>::new();
+        let mut fetched = Vec::<&WorkerRun>::new();
         for rows in self.counted.rows().chunks(FETCHED_ROWS) {
-            rows.iter().for_each(|row| prefetch_index(&self.made, run_of(row)));
-            runs.extend(rows.iter().map(|row| &self.made[run_of(row)]));
-            runs.iter().for_each(|run| self.trie.prefetch_run(run.place.runs));
-            for (row, Made { place, depth, .. }) in rows.iter().zip(runs.drain(..)) {
+            rows.iter().for_each(|row| prefetch_index(&self.runs, run_of(row)));
+            fetched.extend(rows.iter().map(|row| &self.runs[run_of(row)]));
+            fetched.iter().for_each(|run| self.trie.prefetch_run(run.place.runs));
+            for (row, WorkerRun { place, depth, .. }) in rows.iter().zip(fetched.drain(..)) {
                 self.trie.add_to_run(place.runs, row.weight);
                 let tree = self.tokens.trees[row.context.index()];
                 self.trie.deepen(tree, 1 + depth.frames());
@@ -190,20 +190,19 @@ impl<'a> Layout<'a> {
 
     #[inline(always)]
     fn prefetch_parent(&self, number: usize) {
-        self.made.get(number).into_iter().for_each(|run| prefetch_index(&self.made, run.parent as usize));
+        self.runs.get(number).into_iter().for_each(|run| prefetch_index(&self.runs, run.parent as usize));
     }
 
     /// Those that end in a run other than the first.
     #[inline(always)]
     fn stacks(&self, number: usize) -> Range<u32> {
-        self.made[number - 1].last + 1..self.made[number].last + 1
+        self.runs[number - 1].last + 1..self.runs[number].last + 1
     }
 
     /// The last frame of a stack, and the tree that starts there.
     #[inline(always)]
     fn node(&self, stack: u32) -> (NodeId, Option<TreeId>) {
         let word = Word::from(self.counted.split_last(stack as usize).1);
-        let Token { node, tree } = self.tokens.all[word.token() as usize];
-        (node, if word.starts_tree() { tree } else { None })
+        self.tokens.all[word.token() as usize].as_word(word)
     }
 }

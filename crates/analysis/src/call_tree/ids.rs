@@ -40,6 +40,14 @@ pub(super) struct Token {
     pub tree: Option<TreeId>,
 }
 
+impl Token {
+    /// Its frame, and the tree that starts where it stands as this `word`.
+    #[inline(always)]
+    pub fn as_word(self, word: Word) -> (NodeId, Option<TreeId>) {
+        (self.node, self.tree.filter(|_| word.starts_tree()))
+    }
+}
+
 /// A token's number, and whether its tree starts here. A piece of stack is a list of these.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
@@ -85,7 +93,7 @@ impl Word {
         self.0.get() / 2 - 1
     }
 
-    pub fn starts_tree(self) -> bool {
+    fn starts_tree(self) -> bool {
         self.0.get() % 2 == 1
     }
 }

@@ -65,6 +65,7 @@ fn weigh(group: &[Member<'_>]) -> Weight {
 fn add_children(trie: &mut Trie, group: &[Member<'_>], least: &dyn Fn(NodeId) -> u64) {
     let children = group.iter().flat_map(Member::children);
     let mut children = Vec::from_iter(children.filter(|child| child.frame != NodeId::RARE));
+    // Paths that look the same reach the threshold together, though they lie in different parts or stand for different rows.
     children.sort_unstable_by_key(|child| child.frame);
     for group in children.chunk_by(|a, b| a.frame == b.frame) {
         let weight = weigh(group);

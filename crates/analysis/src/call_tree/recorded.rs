@@ -66,22 +66,26 @@ mod tests {
 
     const SLOTS: u32 = 5;
 
-    /// The first is rare, and the last two are of different trees but look the same.
+    const TOKENS: u32 = SLOTS + 1;
+
+    /// The first is rare. Two are of different trees but look the same, and the last is the first tree's second frame.
     fn tokens() -> Tokens {
         let trees = Vec::from_iter([None].into_iter().chain(TreeId::all().map(Some)).take(SLOTS as usize));
-        let nodes = [NodeId::RARE, NodeId(1), NodeId(2), NodeId(3), NodeId(3)];
-        let all = Vec::from_iter(nodes.into_iter().zip(&trees).map(|(node, &tree)| Token { node, tree }));
+        let nodes = [NodeId::RARE, NodeId(1), NodeId(2), NodeId(3), NodeId(3), NodeId(4)];
+        let all = Vec::from_iter(
+            nodes.into_iter().zip(trees.iter().chain([&trees[1]])).map(|(node, &tree)| Token { node, tree }),
+        );
         Tokens { shown: all[1..].iter().copied().collect(), all, trees }
     }
 
     /// All paths of a tree that have the `least` period.
-    fn paths(forest: &Forest, tree: TreeId, least: u64) -> BTreeMap<Vec<NodeId>, u64> {
+    fn paths(forest: &Forest, tree: TreeId, least: u64) -> BTreeMap<Vec<NodeId>, Weight> {
         let mut paths = BTreeMap::new();
         let mut pending = vec![(Vec::new(), Level::top(&forest.0, tree))];
         while let Some((path, level)) = pending.pop() {
             for frontier in level.frontiers(|_, weight| weight.period >= least) {
                 let path = [&path[..], &[frontier.frame]].concat();
-                paths.insert(path.clone(), frontier.weight.period);
+                paths.insert(path.clone(), frontier.weight);
                 pending.push((path, Level::below(&forest.0, &frontier)));
             }
         }
@@ -92,37 +96,39 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
         #[test]
         fn trees_have_the_same_paths_however_their_stacks_were_shared_out(
-            steps in prop::collection::vec((0..12usize, prop::collection::vec(0..SLOTS, 1..5), 0..4usize, 1..9u64), 0..80),
+            steps in prop::collection::vec((0..12usize, prop::collection::vec(0..TOKENS, 1..5), 0..4usize, 1..9u64), 0..80),
             least in 0..30u64,
         ) {
             let tokens = tokens();
             let mut workers = vec![StackCounts::default(); 4];
-            let mut expected = vec![BTreeMap::<Vec<NodeId>, u64>::new(); SLOTS as usize];
+            let mut expected = vec![BTreeMap::<Vec<NodeId>, Weight>::new(); SLOTS as usize];
             let mut depths = [0; SLOTS as usize];
             let mut stack = Vec::new();
             for (kept, new, worker, period) in steps {
                 stack.truncate(kept);
                 stack.extend(new);
-                let own = stack[stack.len() - 1];
-                let starts = |at: usize| stack[at] != 0 && stack[at] != own && !stack[..at].contains(&stack[at]);
+                let slots = Vec::from_iter(stack.iter().map(|&token| TreeId::slot(tokens.all[token as usize].tree)));
+                let own = slots[slots.len() - 1];
+                let starts = |at: usize| slots[at] != 0 && slots[at] != own && !slots[..at].contains(&slots[at]);
                 let word = |at: usize| FrameId::from(Word::of_token(stack[at]).starting_tree_if(starts(at)));
                 let words = Vec::from_iter((0..stack.len()).map(word));
-                workers[worker].add(ContextId::new(own), &words, None, Weight { samples: 1, period });
+                let weight = Weight { samples: 1, period };
+                workers[worker].add(ContextId::new(own as u32), &words, None, weight);
 
-                let called = (0..stack.len()).filter(|&at| starts(at)).map(|at| (stack[at], at, 0));
+                let called = (0..stack.len()).filter(|&at| starts(at)).map(|at| (slots[at], at, 0));
                 for (slot, from, root) in called.chain([(own, 0, 1)]) {
                     let shown = stack[from..].iter().take_while(|&&token| token != 0);
                     let path = Vec::from_iter(shown.map(|&token| tokens.all[token as usize].node));
                     for length in 1..=path.len() {
-                        *expected[slot as usize].entry(path[..length].to_vec()).or_default() += period;
+                        *expected[slot].entry(path[..length].to_vec()).or_default() += weight;
                     }
-                    depths[slot as usize] = depths[slot as usize].max(root + path.len());
+                    depths[slot] = depths[slot].max(root + path.len());
                 }
             }
             let mut counted = Vec::from_iter(workers.into_iter().map(StackCounts::finish));
             let forest = forest(vec![counted.split_off(1), counted], &tokens, least);
             for (slot, tree) in (1..SLOTS as usize).zip(TreeId::all()) {
-                expected[slot].retain(|_, period| *period >= least);
+                expected[slot].retain(|_, weight| weight.period >= least);
                 prop_assert_eq!(&paths(&forest, tree, least), &expected[slot]);
                 prop_assert_eq!(forest.depth(tree), depths[slot]);
             }

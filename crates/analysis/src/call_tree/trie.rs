@@ -76,8 +76,7 @@ impl Filler<'_> {
     pub fn add(&mut self, shared: usize, rest: impl IntoIterator<Item = Word>, weight: Weight) {
         self.close_down_to(shared);
         for word in rest {
-            let Token { node: frame, tree } = *self.tokens.get(word.token());
-            let starts = if word.starts_tree() { tree } else { None };
+            let (frame, starts) = self.tokens.get(word.token()).as_word(word);
             let node = self.trie.open(frame, starts);
             self.path.push(OpenNode { node, starts, longest: 0, weight: Weight::default() });
         }
@@ -127,10 +126,15 @@ impl Trie {
 
     #[inline(always)]
     pub fn set_node(&mut self, node: u32, frame: NodeId, starts: Option<TreeId>) {
-        if starts.is_some() {
-            self.starts[TreeId::slot(starts)].push(node);
-        }
         self.frames[node as usize] = frame;
+        self.add_start(node, starts);
+    }
+
+    #[inline(always)]
+    fn add_start(&mut self, node: u32, tree: Option<TreeId>) {
+        if tree.is_some() {
+            self.starts[TreeId::slot(tree)].push(node);
+        }
     }
 
     #[inline(always)]
@@ -188,7 +192,7 @@ impl Trie {
     pub fn open(&mut self, frame: NodeId, starts: Option<TreeId>) -> u32 {
         let node = self.frames.len() as u32;
         self.frames.push(frame);
-        self.set_node(node, frame, starts);
+        self.add_start(node, starts);
         node
     }
 

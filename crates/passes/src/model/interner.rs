@@ -75,7 +75,7 @@ impl<K: Hash + Eq + Clone, V> Interner<K, V> {
     /// [`Self::intern_with`], for a key that has just not been found.
     pub fn add(&self, key: K, value: impl FnOnce(&K) -> V) -> u32 {
         // Workers meet their first names at the same time. Waiting to read, they are woken all at once. Waiting to write,
-        // each would be woken by the one before, so none does.
+        // each would be woken by the one before, so a writer only tries.
         let mut tries = 0;
         loop {
             match self.numbers.try_entry(key.clone()) {
