@@ -6,7 +6,6 @@
 use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
-use fastreport_parallel::own_workers;
 use fastreport_symbols::BuildId;
 use fastreport_units::ObjectAddr;
 
@@ -105,12 +104,10 @@ pub struct Catalog {
 impl Catalog {
     /// With `merge_by_name`, functions of one name in one object are the same wherever they lie.
     pub(crate) fn new(merge_by_name: bool) -> Self {
-        // Where one recording has all workers, they meet its first thousands of names at once.
-        let names_in_a_shard = if own_workers() > 1 { 100 } else { 0 };
         let catalog = Self {
-            texts: Interner::with_room(names_in_a_shard),
+            texts: Interner::default(),
             modules: Interner::default(),
-            functions: Interner::with_room(names_in_a_shard),
+            functions: Interner::default(),
             inline_stacks: Interner::default(),
             events: Interner::default(),
             merge_by_name,

@@ -27,20 +27,9 @@ pub struct Interner<K, V = ()> {
 
 impl<K: Hash + Eq, V> Default for Interner<K, V> {
     fn default() -> Self {
-        Self::with_room(0)
-    }
-}
-
-impl<K: Hash + Eq, V> Interner<K, V> {
-    /// Each shard starts with room for so many keys. One that grows holds up all who ask it.
-    pub(super) fn with_room(shard_keys: usize) -> Self {
         let shards = (SHARDS_PER_THREAD * rayon::current_num_threads()).next_power_of_two();
         Self {
-            numbers: DashMap::with_capacity_and_hasher_and_shard_amount(
-                shard_keys * shards,
-                RandomState::default(),
-                shards,
-            ),
+            numbers: DashMap::with_hasher_and_shard_amount(RandomState::default(), shards),
             shortcuts: Shortcuts::default(),
             entries: boxcar::Vec::new(),
         }
