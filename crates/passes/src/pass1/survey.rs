@@ -43,6 +43,7 @@ pub(crate) fn survey(
     let inflated = map_all(packed, |(stream, plain)| surveyor.compressed_stream(stream, plain));
     let inflated = inflated.into_iter().collect::<Result<Vec<_>, _>>()?;
     session.cancel.check()?;
+    found.chunks.reserve(plain.iter().map(|plain| plain.chunks.len()).sum());
     let mut inflated = inflated.into_iter().peekable();
     registry.reserve(0).map_err(|cause| format::Error::new(&container.path, cause))?;
     for (stream, plain) in plain.into_iter().enumerate() {

@@ -59,9 +59,13 @@ impl Tally {
     }
 
     pub fn cut_stack(&mut self, reason: CutReason) {
+        self.add_cut_stacks(reason, 1);
+    }
+
+    fn add_cut_stacks(&mut self, reason: CutReason, count: u64) {
         match self.cut_stacks.iter_mut().find(|(known, _)| *known == reason) {
-            Some((_, count)) => *count += 1,
-            None => self.cut_stacks.push((reason, 1)),
+            Some((_, sum)) => *sum += count,
+            None => self.cut_stacks.push((reason, count)),
         }
     }
 
@@ -69,10 +73,24 @@ impl Tally {
         *self.astray.entry(object).or_default() += samples;
     }
 
+    fn add(mut self, mut other: Self) -> Self {
+        other.replace_latest(None);
+        self.exact = self.exact.saturating_add(other.exact);
+        other.others.into_iter().for_each(|counted| self.add_other(counted));
+        other.astray.into_iter().for_each(|(object, samples)| self.walk_astray(object, samples));
+        other.cut_stacks.into_iter().for_each(|(reason, count)| self.add_cut_stacks(reason, count));
+        self.losses.merge(&other.losses);
+        self
+    }
+
+    fn add_other(&mut self, (key, count): ((ObjectId, Attribution), u64)) {
+        let sum = self.others.entry(key).or_default();
+        *sum = sum.saturating_add(count);
+    }
+
     fn replace_latest(&mut self, next: Option<((ObjectId, Attribution), u64)>) {
-        if let Some((key, count)) = std::mem::replace(&mut self.latest, next) {
-            let sum = self.others.entry(key).or_default();
-            *sum = sum.saturating_add(count);
+        if let Some(counted) = std::mem::replace(&mut self.latest, next) {
+            self.add_other(counted);
         }
     }
 }
@@ -81,8 +99,8 @@ impl Tally {
 pub(super) fn summarize(recording: &Recording, tallies: Vec<Tally>) -> Trust {
     let mut trust = recording.trust.clone();
     let mut uncovered = HashMap::default();
-    for mut tally in if recording.capabilities.attribution { tallies } else { Vec::new() } {
-        tally.replace_latest(None);
+    if recording.capabilities.attribution {
+        let tally = tallies.into_iter().fold(Tally::default(), Tally::add);
         let mut part = Trust { samples: tally.exact, exact: tally.exact, ..Trust::default() };
         for ((object, attribution), samples) in tally.others {
             part.samples = part.samples.saturating_add(samples);
