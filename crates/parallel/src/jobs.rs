@@ -93,7 +93,8 @@ pub fn pack<T>(parts: impl IntoIterator<Item = T>, items: impl Fn(&T) -> usize, 
     jobs
 }
 
-/// Sorts `items` by a `key` that is quick to compare. Few are sorted by one worker, as rayon would make jobs of a few microseconds.
+/// Sorts `items` by a `key` that is quick to compare. Few are sorted by one worker, as rayon would make jobs of a few
+/// microseconds.
 pub fn sort_light<T: Send, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K + Sync) {
     if items.len() < 2 * LIGHT_JOB_ITEMS {
         items.sort_unstable_by_key(key)

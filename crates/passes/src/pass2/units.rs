@@ -22,8 +22,9 @@ use crate::resolve::ImageCode;
 
 /// A glimpse is this part of a chunk.
 const GLIMPSED_PART: u32 = 64;
-/// Successive units are mostly of the same tasks and code, which a worker's caches then hold. So it claims a *run* of up
-/// to so many. Runs shrink so that each worker has several of what is left, and all finish together.
+/// Successive chunks are mostly of the same tasks and code, which a worker's caches then hold. So it claims a *run* of up
+/// to so many. Runs shrink so that each worker has several of what is left, and all finish together. A source's unit may
+/// wait for the one before it, so those are claimed one at a time.
 const LONGEST_RUN: usize = 32;
 const RUNS_PER_WORKER: usize = 3;
 
@@ -158,15 +159,16 @@ impl<'a> Queue<'a> {
                 move || self.sequences[index].unclaimed.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
             std::iter::repeat_with(claim).map_while(move |claimed| claimed.ok().map(|_| Job::NextOf(index as u32)))
         };
-        let runs = std::iter::from_fn(move || claim_run(&self.claimed, self.independent.len(), workers));
+        let chunks = self.independent.partition_point(|&unit| matches!(self.units[unit as usize].work, Work::Chunk(_)));
+        let runs = std::iter::from_fn(move || claim_run(&self.claimed, chunks, self.independent.len(), workers));
         let independent = runs.flatten().map(|at| Job::Unit(self.independent[at] as usize));
         (first..count).chain(0..first).flat_map(rest_of).chain(independent)
     }
 }
 
-/// The next run of `count` units, for one of the `workers`.
-fn claim_run(claimed: &AtomicUsize, count: usize, workers: usize) -> Option<Range<usize>> {
-    let end = |start: usize| start + ((count - start) / (RUNS_PER_WORKER * workers)).clamp(1, LONGEST_RUN);
+/// The next run for one of the `workers`, out of `count` units of which the first are so many `chunks`.
+fn claim_run(claimed: &AtomicUsize, chunks: usize, count: usize, workers: usize) -> Option<Range<usize>> {
+    let end = |start: usize| start + (chunks.saturating_sub(start) / (RUNS_PER_WORKER * workers)).clamp(1, LONGEST_RUN);
     let start = claimed.fetch_update(Relaxed, Relaxed, |start| (start < count).then(|| end(start))).ok()?;
     Some(start..end(start))
 }
@@ -234,9 +236,17 @@ impl<'a> Worker<'a> {
 fn runs_cover_all_units_once_and_end_short() {
     for (count, workers) in [(0, 1), (1, 64), (100, 64), (8_000, 64), (8_000, 2)] {
         let claimed = AtomicUsize::new(0);
-        let runs = Vec::from_iter(std::iter::from_fn(|| claim_run(&claimed, count, workers)));
+        let runs = Vec::from_iter(std::iter::from_fn(|| claim_run(&claimed, count, count, workers)));
         assert!(runs.iter().cloned().flatten().eq(0..count));
         assert!(runs.iter().rev().take(RUNS_PER_WORKER * workers).all(|run| run.len() == 1));
         assert!(count < 8_000 || runs[0].len() == LONGEST_RUN);
     }
+}
+
+#[test]
+fn the_units_of_sources_are_claimed_one_at_a_time() {
+    let claimed = AtomicUsize::new(0);
+    let runs = Vec::from_iter(std::iter::from_fn(|| claim_run(&claimed, 1_000, 9_000, 2)));
+    assert!(runs.iter().cloned().flatten().eq(0..9_000));
+    assert!(runs.iter().all(|run| run.len() == 1 || run.end <= 1_000));
 }
