@@ -27,6 +27,7 @@ pub mod explain;
 pub mod histogram;
 pub mod labels;
 mod levels;
+mod prefetch;
 pub mod profile;
 mod query;
 mod report;

@@ -9,6 +9,8 @@ use rayon::prelude::*;
 pub const JOB_ITEMS: usize = 1 << 12;
 /// The same for *light* work, which only renumbers or looks at each item.
 pub const LIGHT_JOB_ITEMS: usize = 1 << 15;
+/// Fewer items are sorted sooner than they are halved and another worker wakes.
+pub const LEAST_SORTED_IN_PARALLEL: usize = 2 * LIGHT_JOB_ITEMS;
 const MOST_JOBS: usize = 256;
 /// A worker offers jobs to the others in at most so many groups.
 const GROUPS: usize = 8;
@@ -93,10 +95,9 @@ pub fn pack<T>(parts: impl IntoIterator<Item = T>, items: impl Fn(&T) -> usize, 
     jobs
 }
 
-/// Sorts `items` by a `key` that is quick to compare. Few are sorted by one worker, as rayon would make jobs of a few
-/// microseconds.
+/// Sorts `items` by a `key` that is quick to compare.
 pub fn sort_light<T: Send, K: Ord>(items: &mut [T], key: impl Fn(&T) -> K + Sync) {
-    if items.len() < 2 * LIGHT_JOB_ITEMS {
+    if items.len() < LEAST_SORTED_IN_PARALLEL {
         items.sort_unstable_by_key(key)
     } else {
         items.par_sort_unstable_by_key(key)

@@ -7,8 +7,8 @@ mod once_table;
 mod ranges;
 
 pub use jobs::{
-    JOB_ITEMS, LIGHT_JOB_ITEMS, append_all, job_items, join_all, map_all, map_light, map_packed, own_workers, pack,
-    sort_light, worker_share,
+    JOB_ITEMS, LEAST_SORTED_IN_PARALLEL, LIGHT_JOB_ITEMS, append_all, job_items, join_all, map_all, map_light,
+    map_packed, own_workers, pack, sort_light, worker_share,
 };
 pub use once_table::OnceTable;
 pub use ranges::{Ranges, regroup};

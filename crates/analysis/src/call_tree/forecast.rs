@@ -15,7 +15,7 @@ use crate::stack_sums::StackSums;
 use crate::table::count::Counter;
 use crate::table::layout::{Layout, RowKey};
 use crate::table::sums::Counts;
-use crate::table::{GraphKey, GraphKind, Order, SymbolKey, TableSpec};
+use crate::table::{GraphKey, GraphKind, Order, Row, SymbolKey, TableSpec};
 
 /// A candidate has at least this part of the threshold in the glimpses.
 const MARGIN: f64 = 1.0 / 8.0;
@@ -53,14 +53,14 @@ impl Forecast {
         spec.query.run(recording, &glance, || Counter::new(&counts, spec, recording))?;
         let (shards, totals) = counts.finish();
         let rows = shards.into_iter().flatten();
-        let candidates = rows.filter(|(key, sums)| {
+        let candidates = rows.filter(|Row { key, sums, .. }| {
             let totals = totals.get(&layout.contexts.total_key(key.context)).copied().unwrap_or_default();
             let total = if spec.asked.relative { totals.shown } else { totals.all };
             sums.children.period as f64 >= total.period as f64 * share * MARGIN
         });
         let budget = budget(&recording.session);
         Ok(Some(Self {
-            trees: candidates.map(|(key, _)| key).zip(TreeId::all()).collect(),
+            trees: candidates.map(|row| row.key).zip(TreeId::all()).collect(),
             unnamed: Interner::default(),
             stacks: StackSums::default(),
             most_bytes: budget + budget / THREADS_PER_BUDGET * rayon::current_num_threads(),

@@ -5,9 +5,7 @@ use smallvec::SmallVec;
 
 use super::ids::{NodeId, TreeId};
 use super::trie::{Run, Trie};
-
-/// The nodes of a level lie far apart, so each is fetched while so many before it are read.
-const FETCHED_AHEAD: usize = 16;
+use crate::prefetch::fetching;
 
 /// The numbers of a node's trie, of itself and of its run.
 #[derive(Clone, Copy)]
@@ -153,12 +151,4 @@ fn prefetch(tries: &[Trie], Node { trie, index, run }: Node) {
     // A run can lie across two cache lines, and that of its first child follows it.
     trie.prefetch_run(run);
     trie.prefetch_run(run + 2);
-}
-
-/// The `items`, of which `fetch` gets each some steps before its turn.
-#[inline(always)]
-fn fetching<T>(items: &[T], fetch: impl Fn(&T)) -> impl Iterator<Item = &T> {
-    let mut ahead = items.iter();
-    ahead.by_ref().take(FETCHED_AHEAD).for_each(&fetch);
-    items.iter().inspect(move |_| ahead.next().into_iter().for_each(&fetch))
 }

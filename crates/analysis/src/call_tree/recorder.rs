@@ -17,7 +17,7 @@ use crate::levels::{LevelLists, Levels};
 use crate::stack_sums::LocalSums;
 use crate::table::layout::{ContextId, RowKey, SymbolKeyMaker};
 use crate::table::stack_reader::{StackReader, Stacks};
-use crate::table::{Sums, SymbolKey};
+use crate::table::{Row, SymbolKey};
 
 pub(crate) struct Recorder<'a> {
     forecast: &'a Forecast,
@@ -130,9 +130,9 @@ impl StackReader for Recorder<'_> {
     type Frame = Levels;
 
     #[inline(always)]
-    fn learn_rows(&mut self, rows: &[(RowKey, Sums)]) {
+    fn learn_rows(&mut self, rows: &[Row]) {
         let candidates = &self.forecast.trees;
-        self.trees.extend(rows[self.trees.len()..].iter().map(|(key, _)| candidates.get(key).copied()));
+        self.trees.extend(rows[self.trees.len()..].iter().map(|row| candidates.get(&row.key).copied()));
     }
 
     #[inline(always)]

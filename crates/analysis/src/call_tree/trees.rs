@@ -1,5 +1,6 @@
 //! The call trees of some rows of a table.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastreport_passes::model::{Catalog, Error, Interner};
@@ -94,7 +95,7 @@ impl CallTrees {
             Some(bounds) => {
                 let functions = bounds.finish().0.into_iter().flatten();
                 Frequent::Listed(
-                    functions.filter(|(key, sums)| is_large(key, sums.children.period)).map(|(key, _)| key).collect(),
+                    functions.filter(|row| is_large(&row.key, row.sums.children.period)).map(|row| row.key).collect(),
                 )
             }
             None if options.prunes_by_total() => Frequent::WithTrees,
@@ -102,7 +103,8 @@ impl CallTrees {
         };
         let children = table.spec.children;
         let sections = table.sections.iter();
-        let rows = sections.flat_map(|section| table.rows_down_to(section, smallest));
+        let rows = sections
+            .flat_map(|section| section.levels[table.last_level()].rows.range(table.ranks_down_to(section, smallest)));
         let large = Vec::from_iter(rows.filter(|row| is_large(&row.key, row.weight(children).period)));
         let large = large.into_iter().map(|row| {
             let least = least[&contexts.total_key(row.key.context)];
@@ -194,9 +196,9 @@ impl CallTrees {
         larger_period(row) >= self.least_period && self.trees.contains_key(&row.key)
     }
 
-    /// The first rows of a section's last level. No later one has a tree.
-    pub fn rows_with_trees<'a>(&self, table: &Table, section: &'a Section) -> &'a [Row] {
-        table.rows_down_to(section, self.least_period)
+    /// The ranks of the first rows of a section's last level. No later one has a tree.
+    pub fn ranks_with_trees(&self, table: &Table, section: &Section) -> Range<usize> {
+        table.ranks_down_to(section, self.least_period)
     }
 
     /// A row's tree, without what is under the threshold. `total` is what its section's shares are taken of.
@@ -228,13 +230,12 @@ impl CallTrees {
             return;
         }
         let depth = |row: &Row| self.trees.get(&row.key).map_or(0, |&tree| self.forest.depth(tree)) as isize;
+        let place = |row: &Row| {
+            (row.sums.own.period > 0, if self.order == Order::CallersFirst { -depth(row) } else { depth(row) })
+        };
         for level in table.sections.iter_mut().filter_map(|section| section.levels.last_mut()) {
             let with_trees = level.rows.iter().take_while(|row| self.has_tree(row)).count();
-            for tied in level.rows[..with_trees].chunk_by_mut(|a, b| a.sums.children.period == b.sums.children.period) {
-                tied.sort_by_key(|row| {
-                    (row.sums.own.period > 0, if self.order == Order::CallersFirst { -depth(row) } else { depth(row) })
-                });
-            }
+            level.rows.sort_ties(with_trees, |a, b| a.sums.children.period == b.sums.children.period, place);
         }
     }
 }

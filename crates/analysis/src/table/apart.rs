@@ -18,7 +18,7 @@ use super::key::Measure;
 use super::keyer::Keyer;
 use super::layout::{Layout, RowKey, TotalKey};
 use super::result::Table;
-use super::rows::Figures;
+use super::rows::{Figures, Row};
 use super::sort::trim_and_sort;
 use super::spec::TableSpec;
 use super::sums::Counts;
@@ -73,7 +73,8 @@ impl<'a> Apart<'a> {
             let identity = |key: &RowKey| (contexts.total_key(key.context), contexts.values(key.context), key.symbol);
             let mut figures = HashMap::<(TotalKey, &[Cell], SymbolKey), Figures>::default();
             let (shards, totals) = level.latency.map(Counts::finish).unwrap_or_default();
-            for (key, sums) in shards.iter().flatten().filter(|(key, _)| contexts.mode(key.context).is_none()) {
+            for Row { key, sums, .. } in shards.iter().flatten().filter(|row| contexts.mode(row.key.context).is_none())
+            {
                 let row = figures.entry(identity(key)).or_default();
                 row.latency = sums.own.period;
                 row.children_latency = sums.children.period;
@@ -95,7 +96,7 @@ impl<'a> Apart<'a> {
                     let (_, values, symbol) = identity(&row.key);
                     figures.get(&(events[event], values, symbol)).copied().unwrap_or_default()
                 });
-                let lists = vec![std::mem::take(&mut rows.rows)];
+                let lists = std::mem::take(&mut rows.rows).into_lists();
                 trim_and_sort(&table.spec, layout, &table.catalog, &section.totals, lists, rows);
             }
         }

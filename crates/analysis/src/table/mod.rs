@@ -25,6 +25,7 @@ mod symbol_key;
 pub use self::cell::{Prediction, Value};
 pub use self::key::{Aspect, Column, End, Key, Latency, Measure};
 pub use self::options::{Columns, GraphKey, GraphKind, GraphOptions, Mode, Order, TableQuery};
+pub use self::order::Ordered;
 pub use self::result::{RowId, Table};
 pub use self::row_set::Sums;
 pub use self::rows::{Group, Row, Rows, Section};

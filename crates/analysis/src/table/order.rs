@@ -1,20 +1,19 @@
 //! Sorting a long table by *abbreviations*.
 //!
 //! A row fills a cache line, and its order takes many steps to work out. So one number is sorted in its stead, which has
-//! the first bits of that order and then the row's place. Only rows that tie on those are compared.
+//! the first bits of that order and then the row's place. Only rows that tie on those are compared, and none is moved.
 
 use std::cmp::Ordering;
+use std::ops::{Index, Range};
 
-use fastreport_parallel::{JOB_ITEMS, LIGHT_JOB_ITEMS, map_packed};
+use fastreport_parallel::{JOB_ITEMS, LEAST_SORTED_IN_PARALLEL, map_packed};
+use prefetch_index::prefetch_index;
 use rayon::prelude::*;
 
-use super::row_set::prefetch_row;
+use crate::prefetch::fetching;
 
 /// So many items that tie make a job.
 const TIED_ITEMS: usize = 1 << 10;
-/// Fewer keys are sorted sooner than they are halved and another worker wakes.
-const LEAST_JOB_KEYS: usize = 2 * LIGHT_JOB_ITEMS;
-const FETCHED_AHEAD: usize = 24;
 
 /// The start of a row's order, as bits from the top.
 #[derive(Clone, Copy, Default)]
@@ -66,60 +65,149 @@ fn top(value: u64, width: u32) -> u128 {
     u128::from(value.unbounded_shl(u64::BITS - width)) << u64::BITS
 }
 
-/// Items in blocks, where each is known by one number.
-struct Places<'a, T> {
-    blocks: Vec<&'a [T]>,
-    /// The bits that those numbers take.
-    mask: u128,
+/// Items in order. They stay in the lists that they came in.
+pub struct Ordered<T> {
+    places: Places<T>,
+    /// In order. Each ends in the place of its item.
+    keys: Vec<u128>,
 }
 
-impl<'a, T> Places<'a, T> {
-    fn of(lists: &'a [Vec<T>]) -> Self {
-        let blocks = Vec::from_iter(lists.iter().flat_map(|list| list.chunks(JOB_ITEMS)));
-        Self { mask: (blocks.len() * JOB_ITEMS).next_power_of_two() as u128 - 1, blocks }
+/// Lists, and a number for each of their items: that of its list, and then its index.
+struct Places<T> {
+    lists: Vec<Vec<T>>,
+    index_bits: u32,
+    /// The bits that those numbers take.
+    mask: u64,
+}
+
+impl<T> Places<T> {
+    fn of(lists: Vec<Vec<T>>) -> Self {
+        let index_bits = lists.iter().map(Vec::len).max().unwrap_or(0).next_power_of_two().ilog2();
+        Self { mask: ((lists.len().next_power_of_two() as u64) << index_bits) - 1, index_bits, lists }
+    }
+
+    /// Parts of the lists, each with the place of its first item.
+    fn blocks(&self) -> impl Iterator<Item = (u64, &[T])> {
+        let lists = (0u64..).zip(&self.lists);
+        lists.flat_map(|(number, list)| (number << self.index_bits..).step_by(JOB_ITEMS).zip(list.chunks(JOB_ITEMS)))
     }
 
     #[inline(always)]
-    fn item(&self, key: u128) -> &'a T {
-        let place = (key & self.mask) as usize;
-        &self.blocks[place / JOB_ITEMS][place % JOB_ITEMS]
+    fn list_and_index(&self, key: u128) -> (&[T], usize) {
+        let place = (key as u64 & self.mask) as usize;
+        (&self.lists[place >> self.index_bits], place & ((1 << self.index_bits) - 1))
+    }
+
+    #[inline(always)]
+    fn item(&self, key: u128) -> &T {
+        let (list, index) = self.list_and_index(key);
+        &list[index]
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, key: u128) {
+        let (list, index) = self.list_and_index(key);
+        prefetch_index(list, index);
     }
 
     #[inline(always)]
     fn tie(&self, a: u128, b: u128) -> bool {
-        a ^ b <= self.mask
+        a ^ b <= self.mask.into()
     }
 }
 
-/// All items of the `lists` in the order of `compare`, with which their abbreviations must agree.
-pub(super) fn sort<T: Copy + Sync + Into<R>, R: Send>(
-    lists: &[Vec<T>],
-    abbreviate: impl Fn(&R) -> Abbreviation + Sync,
-    compare: impl Fn(&R, &R) -> Ordering + Sync,
-) -> Vec<R> {
-    let places = Places::of(lists);
-    let item = |&key: &u128| (*places.item(key)).into();
-    let mut keys = vec![0; lists.iter().map(Vec::len).sum()];
+impl<T> Default for Ordered<T> {
+    fn default() -> Self {
+        Self { places: Places::of(Vec::new()), keys: Vec::new() }
+    }
+}
 
-    let mut rest = &mut keys[..];
-    let blocks = places.blocks.iter().filter_map(|block| Some((*block, rest.split_off_mut(..block.len())?)));
-    let fill = |(first, (block, keys)): (u128, (&[T], &mut [u128]))| {
-        for ((key, &item), place) in keys.iter_mut().zip(block).zip(first..) {
-            *key = abbreviate(&item.into()).bits & !places.mask | place;
+impl<T: Sync> Ordered<T> {
+    /// All items of the `lists` in the order of `compare`, with which their abbreviations must agree.
+    pub(super) fn of(
+        lists: Vec<Vec<T>>,
+        abbreviate: impl Fn(&T) -> Abbreviation + Sync,
+        compare: impl Fn(&T, &T) -> Ordering + Sync,
+    ) -> Self {
+        let mut keys = vec![0; lists.iter().map(Vec::len).sum()];
+        let places = Places::of(lists);
+
+        let mut rest = &mut keys[..];
+        let blocks =
+            places.blocks().filter_map(|(first, block)| Some((first, block, rest.split_off_mut(..block.len())?)));
+        let fill = |(first, block, keys): (u64, &[T], &mut [u128])| {
+            for ((key, item), place) in keys.iter_mut().zip(block).zip(first..) {
+                *key = abbreviate(item).bits & !u128::from(places.mask) | u128::from(place);
+            }
+        };
+        map_packed(blocks, |(_, block, _)| block.len(), 2 * JOB_ITEMS, fill);
+        let job_keys = LEAST_SORTED_IN_PARALLEL.max(keys.len().div_ceil(rayon::current_num_threads()));
+        sort_keys(&mut keys, job_keys);
+
+        let ties = keys.chunk_by_mut(|&a, &b| places.tie(a, b)).filter(|tied| tied.len() > 1);
+        let by_items = |&a: &u128, &b: &u128| compare(places.item(a), places.item(b));
+        map_packed(ties, |tied| tied.len(), TIED_ITEMS, |tied| tied.par_sort_unstable_by(by_items));
+        Self { places, keys }
+    }
+
+    /// All in order, in parts of so many `items`.
+    pub fn parts(&self, items: usize) -> impl Iterator<Item = impl Iterator<Item = &T> + Send> {
+        self.keys.chunks(items).map(|keys| self.of_keys(keys))
+    }
+}
+
+impl<T> Ordered<T> {
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.keys.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.of_keys(&self.keys)
+    }
+
+    /// Those with the `ranks`.
+    #[inline]
+    pub fn range(&self, ranks: Range<usize>) -> impl Iterator<Item = &T> {
+        self.of_keys(&self.keys[ranks])
+    }
+
+    #[inline(always)]
+    fn of_keys<'a>(&'a self, keys: &'a [u128]) -> impl Iterator<Item = &'a T> {
+        fetching(keys, |&key| self.places.prefetch(key)).map(|&key| self.places.item(key))
+    }
+
+    pub(crate) fn partition_point(&self, is_before: impl Fn(&T) -> bool) -> usize {
+        self.keys.partition_point(|&key| is_before(self.places.item(key)))
+    }
+
+    /// Among the first `count`, sorts each run of items that `tie` by a `key`. The sort is stable.
+    pub(crate) fn sort_ties<K: Ord>(&mut self, count: usize, tie: impl Fn(&T, &T) -> bool, key: impl Fn(&T) -> K) {
+        let places = &self.places;
+        for tied in self.keys[..count].chunk_by_mut(|&a, &b| tie(places.item(a), places.item(b))) {
+            tied.sort_by_key(|&own| key(places.item(own)));
         }
-    };
-    map_packed((0..).step_by(JOB_ITEMS).zip(blocks), |(_, (block, _))| block.len(), 2 * JOB_ITEMS, fill);
-    let job_keys = LEAST_JOB_KEYS.max(keys.len().div_ceil(rayon::current_num_threads()));
-    sort_keys(&mut keys, job_keys);
+    }
 
-    let ties = keys.chunk_by_mut(|&a, &b| places.tie(a, b)).filter(|tied| tied.len() > 1);
-    let by_items = |a: &u128, b: &u128| compare(&item(a), &item(b));
-    map_packed(ties, |tied| tied.len(), TIED_ITEMS, |tied| tied.par_sort_unstable_by(by_items));
-    let fetched = |(at, key): (usize, &u128)| {
-        keys.get(at + FETCHED_AHEAD).into_iter().for_each(|&later| prefetch_row(places.item(later)));
-        item(key)
-    };
-    keys.par_iter().enumerate().with_min_len(LIGHT_JOB_ITEMS).map(fetched).collect()
+    pub(super) fn unordered_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.places.lists.iter_mut().flatten()
+    }
+
+    pub(super) fn into_lists(self) -> Vec<Vec<T>> {
+        self.places.lists
+    }
+}
+
+impl<T> Index<usize> for Ordered<T> {
+    type Output = T;
+
+    #[inline]
+    fn index(&self, rank: usize) -> &T {
+        self.places.item(self.keys[rank])
+    }
 }
 
 /// rayon's own sort makes jobs of a few microseconds out of numbers.
@@ -156,6 +244,7 @@ fn items_come_in_order_however_much_of_it_is_abbreviated() {
     items.sort_by_key(order);
     let compare = |a: &[u64; 5], b: &[u64; 5]| order(a).cmp(&order(b));
     let start = Abbreviation::default();
-    assert!(sort(&lists, |&[a, b, c, d, _]| start.falling(a).falling(b).then(c, 3).rising(d), compare) == items);
-    assert!(sort(&lists, |_| start, compare) == items);
+    let abbreviate = |&[a, b, c, d, _]: &[u64; 5]| start.falling(a).falling(b).then(c, 3).rising(d);
+    assert!(Ordered::of(lists.clone(), abbreviate, compare).iter().eq(&items));
+    assert!(Ordered::of(lists, |_| start, compare).parts(7001).flatten().eq(&items));
 }

@@ -1,5 +1,6 @@
 //! A counted table, and the ways to read it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use fastreport_passes::model::Catalog;
@@ -76,13 +77,14 @@ impl Table {
         (0..count).map(move |index| RowId { section: section as u32, level: level as u32, index })
     }
 
-    /// The first rows of a section's last level. No later one has the `least` period, with Children if there are any.
-    pub(crate) fn rows_down_to<'a>(&self, section: &'a Section, least: u64) -> &'a [Row] {
+    /// The ranks of the first rows of a section's last level. No later one has the `least` period, with Children if there
+    /// are any.
+    pub(crate) fn ranks_down_to(&self, section: &Section, least: u64) -> Range<usize> {
         let rows = &section.levels[self.last_level()].rows;
         let children = self.spec.children;
         let weighed = Column::Measure(if children { Measure::Children } else { Measure::Overhead });
         let is_by_weight = self.spec.order.first() == Some(&weighed) && section.totals.len() == 1;
-        &rows[..rows.partition_point(|row| !is_by_weight || row.weight(children).period >= least)]
+        0..rows.partition_point(|row| !is_by_weight || row.weight(children).period >= least)
     }
 
     /// All rows of a section, each followed by those below it in the hierarchy.

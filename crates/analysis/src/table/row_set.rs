@@ -9,6 +9,7 @@ use fastreport_profile::Weight;
 use prefetch_index::prefetch_index;
 
 use super::layout::RowKey;
+use super::rows::Row;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sums {
@@ -33,7 +34,7 @@ const VACANT: u64 = u64::MAX;
 pub(super) struct RowSet {
     /// Open addressing. A slot has a hash in its high half and a place in `rows` in its low half.
     slots: Vec<u64>,
-    pub rows: Vec<(RowKey, Sums)>,
+    pub rows: Vec<Row>,
 }
 
 impl Default for RowSet {
@@ -41,12 +42,6 @@ impl Default for RowSet {
     fn default() -> Self {
         Self { slots: vec![VACANT; 8], rows: Vec::new() }
     }
-}
-
-/// Fetches ahead a row, which lies across two cache lines.
-#[inline(always)]
-pub(super) fn prefetch_row<T>(row: &T) {
-    (0..2).for_each(|index| prefetch_index(std::slice::from_ref(row), index));
 }
 
 /// The fewest that so many rows may have.
@@ -64,7 +59,7 @@ impl RowSet {
             && slot != VACANT
         {
             let position = slot as u32 as usize;
-            if (slot >> 32) as u32 == hash && self.rows[position].0 == key {
+            if (slot >> 32) as u32 == hash && self.rows[position].key == key {
                 return position;
             }
             at = (at + 1) & mask;
@@ -73,7 +68,7 @@ impl RowSet {
         if self.rows.len() == self.rows.capacity() {
             self.grow_rows();
         }
-        self.rows.push((key, Sums::default()));
+        self.rows.push(Row::empty(key));
         if self.slots.len() < slots_for(self.rows.len()) {
             self.grow_to(2 * self.slots.len());
         }
@@ -83,7 +78,7 @@ impl RowSet {
     #[inline(always)]
     pub fn add(&mut self, hash: u32, key: RowKey, sums: Sums) {
         let at = self.find_or_add(hash, key);
-        self.rows[at].1.add(sums);
+        self.rows[at].sums.add(sums);
     }
 
     /// Makes a later lookup of `hash` quicker.
@@ -109,13 +104,13 @@ impl RowSet {
             for (index, (item, &row)) in (0..).zip(items.iter().zip(&found)) {
                 missed[count % BATCH] = index;
                 count +=
-                    usize::from(!self.rows.get(row as usize).is_some_and(|(key, _)| key.is_same_as(key_of(item).1)));
+                    usize::from(!self.rows.get(row as usize).is_some_and(|row| row.key.is_same_as(key_of(item).1)));
             }
             for index in missed[..count].iter().map(|&index| usize::from(index)) {
                 let (hash, &key) = key_of(&items[index]);
                 found[index] = self.find_or_add(hash, key) as u32;
             }
-            items.iter().zip(found).for_each(|(item, row)| add(item, row, &mut self.rows[row as usize].1));
+            items.iter().zip(found).for_each(|(item, row)| add(item, row, &mut self.rows[row as usize].sums));
         }
     }
 
@@ -125,17 +120,8 @@ impl RowSet {
         let slot = |step: usize| self.slots[(hash as usize + step) & (self.slots.len() - 1)];
         let or = |other: u32, slot: u64| select_unpredictable((slot >> 32) as u32 == hash, slot as u32, other);
         let row = [slot(1), slot(0)].into_iter().fold(0, or);
-        // A row lies across two cache lines, and the second holds the start of the next row.
         prefetch_index(&self.rows, row as usize);
-        prefetch_index(&self.rows, row as usize + 1);
         row
-    }
-
-    #[inline(always)]
-    pub fn prefetch_children(&self, row: usize) {
-        if let Some((_, sums)) = self.rows.get(row) {
-            prefetch_index(std::slice::from_ref(&sums.children), 0);
-        }
     }
 
     pub fn clear(&mut self) {
@@ -155,9 +141,7 @@ impl RowSet {
     /// A long list fills its huge pages. The rest of one would get small pages, and keep them as it grows on.
     #[cold]
     fn grow_rows(&mut self) {
-        const ROW_BYTES: usize = size_of::<(RowKey, Sums)>();
-        let bytes = (2 * size_of_val(&self.rows[..])).max(4 * ROW_BYTES).next_power_of_two();
-        self.rows.reserve_exact(bytes / ROW_BYTES - self.rows.len());
+        self.rows.reserve_exact((2 * self.rows.len()).max(4).next_power_of_two() - self.rows.len());
     }
 
     #[cold]

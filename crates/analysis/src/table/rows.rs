@@ -7,6 +7,7 @@ use fastreport_profile::Weight;
 use super::cell::Cell;
 use super::key::Measure;
 use super::layout::RowKey;
+use super::order::Ordered;
 use super::row_set::Sums;
 use super::symbol_key::{Symbol, SymbolKey};
 
@@ -29,7 +30,7 @@ pub struct Section {
 
 #[derive(Default)]
 pub struct Rows {
-    pub rows: Vec<Row>,
+    pub rows: Ordered<Row>,
     /// In a table with several events or with columns by mode, `Row::parts` points to the figures for each event here.
     pub(super) parts: Vec<Part>,
     /// Likewise, in a table with latency or the longest wait.
@@ -47,7 +48,9 @@ pub(super) struct Figures {
     pub longest: u64,
 }
 
+/// It fills one cache line.
 #[derive(Clone, Copy)]
+#[repr(align(64))]
 pub struct Row {
     /// The key under the table's first event, if that has this row.
     pub(crate) key: RowKey,
@@ -96,7 +99,7 @@ impl Rows {
     /// Gives each row its figures for each of the section's `events`.
     pub(super) fn set_figures(&mut self, events: usize, figures: impl Fn(&Row, usize) -> Figures) {
         self.figures = vec![Figures::default(); self.parts.len().max(self.rows.len() * events)];
-        for (index, row) in self.rows.iter_mut().enumerate() {
+        for (index, row) in self.rows.unordered_mut().enumerate() {
             if self.parts.is_empty() {
                 row.parts = index as u32;
             }
@@ -107,14 +110,12 @@ impl Rows {
 
 const _: () = assert!(size_of::<Row>() == 64);
 
-impl From<(RowKey, Sums)> for Row {
-    #[inline]
-    fn from((key, sums): (RowKey, Sums)) -> Self {
-        Self { key, sums, parts: 0 }
-    }
-}
-
 impl Row {
+    #[inline(always)]
+    pub(super) fn empty(key: RowKey) -> Self {
+        Self { key, sums: Sums::default(), parts: 0 }
+    }
+
     /// Its object, function and source line, as far as the table has those keys.
     #[inline]
     pub fn symbol(&self) -> SymbolKey {

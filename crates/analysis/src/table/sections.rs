@@ -11,11 +11,10 @@ use rayon::prelude::*;
 
 use super::cell::Cell;
 use super::layout::{Layout, TotalKey};
-use super::row_set::Sums;
 use super::rows::{Group, Part, Row, Rows, Section};
 use super::sort::trim_and_sort;
 use super::spec::TableSpec;
-use super::sums::{Counts, ShardRows, Totals};
+use super::sums::{Counts, Totals};
 
 /// The groups in the order of their events.
 struct Groups {
@@ -132,21 +131,21 @@ fn distribute(
     layout: &Layout,
     sections: &[Section],
     destinations: &[Option<Destination>],
-    shards: Vec<ShardRows>,
+    shards: Vec<Vec<Row>>,
 ) -> Vec<(Vec<Row>, Vec<Part>)> {
     let mut levels = vec![(Vec::new(), Vec::new()); sections.len()];
     let splits_modes = spec.splits_modes();
     let mut joined = HashMap::default();
-    for (key, sums) in shards.into_iter().flatten() {
+    for row @ Row { key, sums, .. } in shards.into_iter().flatten() {
         let Some(Destination { section, member, mode }) = destinations[key.context.0 as usize] else { continue };
         let (rows, parts) = &mut levels[section];
         let events = sections[section].totals.len();
         if events == 1 && !splits_modes {
-            rows.push(Row::from((key, sums)));
+            rows.push(row);
             continue;
         }
         let index = *joined.entry((section, layout.contexts.values(key.context), key.symbol)).or_insert_with(|| {
-            rows.push(Row { key, sums: Sums::default(), parts: parts.len() as u32 });
+            rows.push(Row { parts: parts.len() as u32, ..Row::empty(key) });
             parts.resize(parts.len() + events, Part::default());
             rows.len() - 1
         });

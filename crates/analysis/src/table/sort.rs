@@ -10,23 +10,23 @@ use rayon::prelude::*;
 
 use super::key::{Column, Key};
 use super::layout::{ContextId, Layout};
-use super::order::{Abbreviation, sort};
+use super::order::{Abbreviation, Ordered};
 use super::rows::{Row, Rows};
 use super::spec::TableSpec;
 use super::symbol_key::Symbol;
 
 /// Puts those of the `lists` that are to be shown into the `table`, in order.
-pub(super) fn trim_and_sort<T: Copy + Send + Sync + Into<Row>>(
+pub(super) fn trim_and_sort(
     spec: &TableSpec,
     layout: &Layout,
     catalog: &Catalog,
     totals: &[Weight],
-    mut lists: Vec<Vec<T>>,
+    mut lists: Vec<Vec<Row>>,
     table: &mut Rows,
 ) {
     let asked = &spec.asked;
-    let mut retain = |is_shown: &(dyn Fn(Row) -> bool + Sync)| {
-        map_light(&mut lists, |list| list.len(), |list| list.retain(|&row| is_shown(row.into())));
+    let mut retain = |is_shown: &(dyn Fn(&Row) -> bool + Sync)| {
+        map_light(&mut lists, |list| list.len(), |list| list.retain(is_shown));
     };
     if let Some(limit) = asked.percent_limit {
         retain(&|row| row.weight(spec.children).percent_of(totals[0]) >= limit);
@@ -34,7 +34,7 @@ pub(super) fn trim_and_sort<T: Copy + Send + Sync + Into<Row>>(
     if let Some(part) = &spec.query.selection.symbol_part
         && layout.frame_keys.symbol
     {
-        let name = |row: Row| row.key.symbol.function().map(|function| catalog.function_name(function).safe_string());
+        let name = |row: &Row| row.key.symbol.function().map(|function| catalog.function_name(function).safe_string());
         retain(&|row| name(row).is_some_and(|name| name.contains(part)));
     }
     let first = Some(asked.group_sort_index).filter(|&index| index < totals.len()).unwrap_or(0);
@@ -79,18 +79,15 @@ pub(super) fn trim_and_sort<T: Copy + Send + Sync + Into<Row>>(
             Symbol::Unnamed(address) => start.then(1, 1).rising(address),
         }
     };
-    table.rows = sort(&lists, abbreviate, |a, b| compare(&order, a, b));
+    table.rows = Ordered::of(lists, abbreviate, |a, b| compare(&order, a, b));
 }
 
 /// Ranks the classes of rows by an order that depends on nothing else.
-fn ranks<T: Copy + Sync + Into<Row>>(
-    lists: &[Vec<T>],
-    compare: impl Fn(&Row, &Row) -> Ordering + Sync,
-) -> HashMap<Class, u32> {
+fn ranks(lists: &[Vec<Row>], compare: impl Fn(&Row, &Row) -> Ordering + Sync) -> HashMap<Class, u32> {
     let blocks = lists.iter().flat_map(|list| list.chunks(LIGHT_JOB_ITEMS));
     let examples = HashMap::from_iter(map_light(blocks, |rows| rows.len(), examples_of).into_iter().flatten());
-    let mut examples = Vec::from_iter(examples.into_values().map(|&row| row.into()));
-    examples.par_sort_unstable_by(&compare);
+    let mut examples = Vec::from_iter(examples.into_values());
+    examples.par_sort_unstable_by(|a, b| compare(a, b));
     let runs = examples.chunk_by(|a, b| compare(a, b).is_eq()).zip(0..);
     runs.flat_map(|(run, rank)| run.iter().map(move |row| (class(row), rank))).collect()
 }
@@ -104,9 +101,9 @@ fn class(row: &Row) -> Class {
 }
 
 /// One row of each class.
-fn examples_of<T: Copy + Into<Row>>(rows: &[T]) -> HashMap<Class, &T> {
+fn examples_of(rows: &[Row]) -> HashMap<Class, &Row> {
     let mut examples = HashMap::default();
-    rows.iter().for_each(|row| _ = examples.entry(class(&(*row).into())).or_insert(row));
+    rows.iter().for_each(|row| _ = examples.entry(class(row)).or_insert(row));
     examples
 }
 

@@ -5,8 +5,8 @@ use fastreport_passes::pass2::StackWalker;
 use fastreport_passes::resolve::Locator;
 use fastreport_profile::Weight;
 
-use super::layout::{ContextId, RowKey};
-use super::row_set::Sums;
+use super::layout::ContextId;
+use super::rows::Row;
 use super::sums::LongStack;
 use crate::levels::Levels;
 
@@ -26,7 +26,7 @@ pub(crate) trait StackReader: Send {
     type Frame: Copy + Default + Send;
 
     /// Gives all of the worker's rows by their numbers, before any new one is referred to.
-    fn learn_rows(&mut self, rows: &[(RowKey, Sums)]);
+    fn learn_rows(&mut self, rows: &[Row]);
     /// For a frame that is one level, which is its function.
     fn plain_frame(&mut self, row: u32, location: &Location) -> Self::Frame;
     fn frame(&mut self, context: ContextId, location: &Location, locator: &Locator<'_>) -> Self::Frame;
@@ -38,7 +38,7 @@ pub(crate) trait StackReader: Send {
 impl StackReader for () {
     type Frame = ();
 
-    fn learn_rows(&mut self, _: &[(RowKey, Sums)]) {}
+    fn learn_rows(&mut self, _: &[Row]) {}
     fn plain_frame(&mut self, _: u32, _: &Location) {}
     fn frame(&mut self, _: ContextId, _: &Location, _: &Locator<'_>) {}
     fn stacks(&mut self, _: Stacks<'_, '_, ()>) {}

@@ -13,7 +13,8 @@ use prefetch_index::prefetch_index;
 use smallvec::SmallVec;
 
 use super::layout::{Layout, RowKey, TotalKey};
-use super::row_set::{BATCH, RowSet, Sums, prefetch_row};
+use super::row_set::{BATCH, RowSet};
+use super::rows::Row;
 use crate::levels::{LevelLists, Levels};
 use crate::shards::{Shards, lock};
 
@@ -35,15 +36,13 @@ pub(crate) struct Totals {
     pub shown: Weight,
 }
 
-pub(crate) type ShardRows = Vec<(RowKey, Sums)>;
-
 /// The rows of one layout, from all workers.
 pub(crate) struct Counts<'a> {
     pub layout: &'a Layout,
     hasher: RandomState,
     shards: Shards<RowSet>,
     /// Rows whose shards were in use when their worker finished. Workers finish together, and would queue.
-    late: Mutex<Vec<ShardRows>>,
+    late: Mutex<Vec<Vec<Row>>>,
     totals: Mutex<HashMap<TotalKey, Totals>>,
 }
 
@@ -67,8 +66,10 @@ impl<'a> Counts<'a> {
         }
     }
 
-    pub fn finish(mut self) -> (Vec<ShardRows>, HashMap<TotalKey, Totals>) {
-        for (key, sums) in self.late.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().flatten() {
+    pub fn finish(mut self) -> (Vec<Vec<Row>>, HashMap<TotalKey, Totals>) {
+        for Row { key, sums, .. } in
+            self.late.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().flatten()
+        {
             let hash = self.hasher.hash_one(key);
             self.shards.get_mut(hash).add(hash as u32, key, sums);
         }
@@ -122,7 +123,7 @@ pub(super) struct Local<'a> {
     waiting: Vec<(u32, RowKey, Weight)>,
     found: Vec<(u32, Weight)>,
     /// The rows that found their shards in use.
-    backlog: ShardRows,
+    backlog: Vec<Row>,
 }
 
 impl<'a> Local<'a> {
@@ -167,7 +168,7 @@ impl<'a> Local<'a> {
 
     /// By their numbers, which hold until it is flushed.
     #[inline(always)]
-    pub fn all_rows(&self) -> &[(RowKey, Sums)] {
+    pub fn all_rows(&self) -> &[Row] {
         &self.table.rows
     }
 
@@ -189,7 +190,7 @@ impl<'a> Local<'a> {
         own_rows
             .chain(long_frames.iter().map(|(rows, _)| rows.unmarked()))
             .for_each(|row| prefetch_index(&self.called, row));
-        short_frames.iter().for_each(|(rows, _)| self.table.prefetch_children(rows.unmarked()));
+        short_frames.iter().for_each(|(rows, _)| prefetch_index(&self.table.rows, rows.unmarked()));
         for (stack, StackDelta { kept, new }) in long.iter().zip(walker.deltas()) {
             self.move_to(kept, new);
             let (own, Weight { samples, period }) = self.found[stack.sample];
@@ -209,11 +210,11 @@ impl<'a> Local<'a> {
         if callers.into_iter().fold(0, usize::max) >= rows.len() {
             return self.add_listed(stack);
         }
-        rows[own as usize].1.children += weight;
+        rows[own as usize].sums.children += weight;
         for at in 0..SHORT_CALLERS {
             let is_new =
                 callers[..at].iter().fold(callers[at] != own as usize, |is_new, &row| is_new & (row != callers[at]));
-            rows[callers[at]].1.children += select_unpredictable(is_new, weight, Weight::default());
+            rows[callers[at]].sums.children += select_unpredictable(is_new, weight, Weight::default());
         }
     }
 
@@ -225,7 +226,7 @@ impl<'a> Local<'a> {
         stack.callers().iter().for_each(|(levels, _)| rows.extend_from_slice(self.lists.all(levels)));
         rows.sort_unstable();
         rows.dedup();
-        rows.into_iter().for_each(|row| self.table.rows[row as usize].1.children += weight);
+        rows.into_iter().for_each(|row| self.table.rows[row as usize].sums.children += weight);
     }
 
     /// Adds to a row's Self, at the next [`Self::add_waiting`].
@@ -296,23 +297,23 @@ impl<'a> Local<'a> {
     pub fn flush(&mut self, last: bool) {
         self.move_to::<()>(0, &[]);
         self.add_waiting();
-        for ((_, sums), called) in self.table.rows.iter_mut().zip(&self.called) {
+        for (Row { sums, .. }, called) in self.table.rows.iter_mut().zip(&self.called) {
             sums.children += Weight { samples: called.samples, period: called.period };
         }
         let wait = self.backlog.len() > self.most_rows;
         let rows = self.table.rows.iter().chain(&self.backlog);
-        let rows = Vec::from_iter(rows.map(|row| (self.counts.hasher.hash_one(row.0), row)));
+        let rows = Vec::from_iter(rows.map(|row| (self.counts.hasher.hash_one(row.key), row)));
         let room = self.counts.shards.first_room(rows.len());
-        let add = |shard: &mut RowSet, rows: &[(u64, &(RowKey, Sums))]| {
+        let add = |shard: &mut RowSet, rows: &[(u64, &Row)]| {
             if shard.rows.is_empty() {
                 shard.reserve(room);
             }
             for batch in rows.chunks(BATCH) {
                 for &(hash, row) in batch {
                     shard.prefetch_slot(hash as u32);
-                    prefetch_row(row);
+                    prefetch_index(std::slice::from_ref(row), 0);
                 }
-                shard.add_all(batch, |(hash, (key, _))| (*hash as u32, key), |(_, (_, own)), _, sums| sums.add(*own));
+                shard.add_all(batch, |(hash, row)| (*hash as u32, &row.key), |(_, row), _, sums| sums.add(row.sums));
             }
         };
         let left = self.counts.shards.fill(&rows, |&(hash, _)| hash, wait, add);

@@ -40,7 +40,7 @@ pub fn plain_table(table: &Table, style: &Style) -> profile::Table {
                 event: name.clone(),
                 split: table.split_value(section).map(|(key, value)| (key.name().to_owned(), text(value))),
                 total,
-                rows: rows.rows.par_iter().filter_map(row).collect(),
+                rows: (0..rows.rows.len()).into_par_iter().filter_map(|rank| row(&rows.rows[rank])).collect(),
             });
         }
     }

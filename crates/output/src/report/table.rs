@@ -49,6 +49,17 @@ pub fn write(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<
     (0..report.table.sections.len()).try_for_each(|section| Printer::new(report, style, section, &columns).write(out))
 }
 
+/// The `rows`, without those that differ only in their address from the one before.
+fn distinct<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<&'a Row> {
+    let mut distinct = Vec::<&Row>::new();
+    for row in rows {
+        if !distinct.last().is_some_and(|last| last.differs_only_in_address(row)) {
+            distinct.push(row);
+        }
+    }
+    distinct
+}
+
 struct Printer<'a> {
     report: &'a Report,
     table: &'a Table,
@@ -99,9 +110,8 @@ impl<'a> Printer<'a> {
     fn widest(&self, keys: &[Option<&Key>]) -> Vec<usize> {
         let spec = &self.table.spec;
         let level_of = |key: &Key| spec.keys().position(|own| own == key).filter(|_| spec.asked.hierarchy).unwrap_or(0);
-        let widest_in = |(level, rows): (usize, &[Row])| {
+        let widest_in = |level: usize, distinct: Vec<&Row>| {
             let mut text = Vec::new();
-            let distinct = Vec::from_iter(rows.chunk_by(Row::differs_only_in_address).map(|alike| &alike[0]));
             let widest_of = |key: &Option<&Key>| {
                 let key = key.filter(|key| level_of(key) == level)?;
                 let values = distinct.iter().map(|row| self.table.value(level, row, key));
@@ -110,9 +120,8 @@ impl<'a> Printer<'a> {
             Vec::from_iter(keys.iter().map(widest_of))
         };
         let levels = self.section.levels.iter().enumerate();
-        let blocks =
-            levels.flat_map(|(level, rows)| rows.rows.chunks(LIGHT_JOB_ITEMS).map(move |block| (level, block)));
-        let widths = map_all(blocks, widest_in);
+        let blocks = levels.flat_map(|(level, rows)| rows.rows.parts(LIGHT_JOB_ITEMS).map(move |block| (level, block)));
+        let widths = map_all(blocks, |(level, rows)| widest_in(level, distinct(rows)));
         (0..keys.len()).map(|index| widths.iter().filter_map(|block| block[index]).max().unwrap_or(0)).collect()
     }
 
@@ -147,11 +156,11 @@ impl<'a> Printer<'a> {
     fn parts(&self) -> Vec<Range<usize>> {
         let count = self.outline.as_ref().map_or(self.section.levels[0].rows.len(), Vec::len);
         let searched = match (&self.report.call_trees, &self.outline) {
-            (Some(trees), None) => trees.rows_with_trees(self.table, self.section).len(),
-            (Some(_), Some(_)) => count,
-            (None, _) => 0,
+            (Some(trees), None) => trees.ranks_with_trees(self.table, self.section),
+            (Some(_), Some(_)) => 0..count,
+            (None, _) => 0..0,
         };
-        let around_graphs = (0..searched).filter(|&line| self.has_graph(line)).flat_map(|line| [line, line + 1]);
+        let around_graphs = searched.filter(|&line| self.has_graph(line)).flat_map(|line| [line, line + 1]);
         let mut cuts = Vec::from_iter(around_graphs.chain((0..count).step_by(BLOCK)).chain([count]));
         cuts.sort();
         cuts.dedup();
@@ -229,14 +238,17 @@ impl<'a> Printer<'a> {
         if !self.ends_in_address {
             return lines.map(|line| self.id(line)).for_each(|id| self.row(out, id.level as usize, self.table.row(id)));
         }
-        for alike in self.section.levels[0].rows[lines].chunk_by(Row::differs_only_in_address) {
-            let start = out.len();
-            self.row(out, 0, &alike[0]);
-            let end = out.len();
-            for row in &alike[1..] {
-                if let Symbol::Unnamed(address) = row.symbol().symbol() {
-                    out.extend_from_within(start..end - ADDRESS_DIGITS - 1);
+        let mut model = None::<(&Row, Range<usize>)>;
+        for row in self.section.levels[0].rows.range(lines) {
+            match (&model, row.symbol().symbol()) {
+                (Some((first, text)), Symbol::Unnamed(address)) if first.differs_only_in_address(row) => {
+                    out.extend_from_within(text.start..text.end - ADDRESS_DIGITS - 1);
                     out.hex(address, ADDRESS_DIGITS, b'0').bytes("\n");
+                }
+                _ => {
+                    let start = out.len();
+                    self.row(out, 0, row);
+                    model = Some((row, start..out.len()));
                 }
             }
         }
