@@ -53,7 +53,6 @@ impl Query {
             by_latency: self.by_latency,
             sums_repeats: false,
             memo: None,
-            glimpses: None,
             cancel: self.cancel.clone(),
         }
     }
@@ -65,8 +64,12 @@ impl Query {
         pass: &Pass,
         make: impl Fn() -> S + Sync,
     ) -> Result<Trust, Error> {
-        let pattern = self.selection.ignore_callees.as_ref();
-        pass2::run_to_end(recording, pass, || WithoutCallees::new(pattern, recording, make()))
+        pass2::run_to_end(recording, pass, || self.sink(recording, make()))
+    }
+
+    /// Applies `ignore_callees` to what a `sink` is given.
+    pub(crate) fn sink<'a, S: Sink>(&'a self, recording: &'a Recording, sink: S) -> WithoutCallees<'a, S> {
+        WithoutCallees::new(self.selection.ignore_callees.as_ref(), recording, sink)
     }
 
     /// The trust summary alone.

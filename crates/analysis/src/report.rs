@@ -5,7 +5,7 @@ use fastreport_passes::pass2::Memo;
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{Builder, Profile, Trust};
 
-use crate::call_tree::{CallTrees, FirstReading, Forecast, Recorder, bounding_layout};
+use crate::call_tree::{CallTrees, FirstReading, Forecaster, Recorder, bounding_layout};
 use crate::profile::ProfileQuery;
 use crate::table::apart::Apart;
 use crate::table::count::Counter;
@@ -58,17 +58,18 @@ impl Report {
         let is_read_again = spec.call_graphs.is_some() && pass.stacks && recordings.len() == 1;
         pass.memo = (is_read_again && pass.sums_repeats).then(Memo::default);
         // Without rows `by_function` beside them, the table's own tell how often each function appears.
-        let forecast = match (recordings, layouts.last(), &by_function) {
-            ([only], Some(last), None) => only.while_open(|open| Forecast::of(open, &spec, last, &pass))?,
+        let forecaster = match (recordings, layouts.last(), &by_function) {
+            ([only], Some(last), None) => Forecaster::new(only, &spec, last, &pass),
             _ => None,
         };
         let mut trust = Trust::default();
         for recording in recordings {
             let counted = recording.while_open(|recording| {
                 let counters = || {
+                    let forecast = forecaster.as_ref().map(Forecaster::forecast);
                     let (plain, last) = counts.split_at(counts.len() - usize::from(forecast.is_some()));
                     let plain = Vec::from_iter(plain.iter().map(|counts| Counter::new(counts, &spec, recording)));
-                    let recorded = forecast.as_ref().zip(last.first()).map(|(forecast, counts)| {
+                    let recorded = forecast.zip(last.first()).map(|(forecast, counts)| {
                         Counter::with_reader(counts, &spec, recording, |symbols| Recorder::new(forecast, symbols))
                     });
                     ((plain, recorded), apart.sinks(recording))
@@ -82,8 +83,7 @@ impl Report {
         }
 
         let bounds = if by_function.is_some() { counts.pop() } else { None };
-        // Its stacks are not to be held while the rows are sorted, if they are of no use.
-        let forecast = forecast.filter(|forecast| !forecast.is_given_up());
+        let forecast = forecaster.and_then(Forecaster::finish);
         let progress = &recordings[0].session.progress;
         let mut table = progress.phase_on_pool("rows", || Table::new(spec, recordings, layouts.clone(), counts));
         apart.add_to(&mut table);

@@ -4,8 +4,10 @@
 //! candidate reaches it after all, or if the stacks outgrow their memory, the samples are read again. The trees are
 //! exact either way.
 
-use fastreport_passes::model::{Error, Interner};
-use fastreport_passes::pass2::{self, Pass};
+use std::sync::{OnceLock, PoisonError, RwLock};
+
+use fastreport_passes::model::Interner;
+use fastreport_passes::pass2::{Glance, Pass};
 use fastreport_passes::recording::Recording;
 use foldhash::HashMap;
 
@@ -15,7 +17,7 @@ use crate::stack_sums::StackSums;
 use crate::table::count::Counter;
 use crate::table::layout::{Layout, RowKey};
 use crate::table::sums::Counts;
-use crate::table::{GraphKey, GraphKind, Order, Row, SymbolKey, TableSpec};
+use crate::table::{GraphKey, GraphKind, GraphOptions, Order, Row, SymbolKey, TableSpec};
 
 /// A candidate has at least this part of the threshold in the glimpses.
 const MARGIN: f64 = 1.0 / 8.0;
@@ -36,37 +38,74 @@ pub(crate) struct Forecast {
     most_bytes: usize,
 }
 
-impl Forecast {
+/// The workers of the table's reading make the forecast together, as they start.
+pub(crate) struct Forecaster<'a> {
+    recording: &'a Recording,
+    spec: &'a TableSpec,
+    /// The part of a total that the threshold is.
+    share: f64,
+    glance: Glance<'a>,
+    /// Those who glimpse hold it for reading, so it can be taken only once they are done.
+    counts: RwLock<Option<Counts<'a>>>,
+    forecast: OnceLock<Forecast>,
+}
+
+impl<'a> Forecaster<'a> {
     /// For the usual graphs, where the recording is large enough to tell. `layout` has Children and a row for each
     /// function.
-    pub fn of(recording: &Recording, spec: &TableSpec, layout: &Layout, pass: &Pass) -> Result<Option<Self>, Error> {
-        let Some(options) = spec.call_graphs else { return Ok(None) };
-        let is_usual = options.kind == GraphKind::Graph
-            && options.key == GraphKey::Function
-            && spec.stack_order == Order::CallersFirst;
-        let share = options.threshold / 100.0;
-        if !is_usual || (pass2::possible_glimpses(recording, pass) as f64) * share < LEAST_GLIMPSES {
-            return Ok(None);
-        }
-        let counts = Counts::new(layout);
-        let glance = Pass { glimpses: Some((ENOUGH_GLIMPSES / share) as usize), memo: None, ..pass.clone() };
-        spec.query.run(recording, &glance, || Counter::new(&counts, spec, recording))?;
-        let (shards, totals) = counts.finish();
-        let rows = shards.into_iter().flatten();
-        let candidates = rows.filter(|Row { key, sums, .. }| {
-            let totals = totals.get(&layout.contexts.total_key(key.context)).copied().unwrap_or_default();
-            let total = if spec.asked.relative { totals.shown } else { totals.all };
-            sums.children.period as f64 >= total.period as f64 * share * MARGIN
-        });
-        let budget = budget(&recording.session);
-        Ok(Some(Self {
-            trees: candidates.map(|row| row.key).zip(TreeId::all()).collect(),
-            unnamed: Interner::default(),
-            stacks: StackSums::default(),
-            most_bytes: budget + budget / THREADS_PER_BUDGET * rayon::current_num_threads(),
-        }))
+    pub fn new(recording: &'a Recording, spec: &'a TableSpec, layout: &'a Layout, pass: &'a Pass) -> Option<Self> {
+        let is_usual = |options: &GraphOptions| {
+            options.kind == GraphKind::Graph
+                && options.key == GraphKey::Function
+                && spec.stack_order == Order::CallersFirst
+        };
+        let share = spec.call_graphs.filter(is_usual)?.threshold / 100.0;
+        let [least, most] = [LEAST_GLIMPSES, ENOUGH_GLIMPSES].map(|glimpses| (glimpses / share).ceil() as usize);
+        let glance = Glance::new(recording, pass, least, most)?;
+        let counts = RwLock::new(Some(Counts::new(layout)));
+        Some(Self { recording, spec, share, glance, counts, forecast: OnceLock::new() })
     }
 
+    /// Takes glimpses while any are left, and waits for the workers that are taking the last. None of those waits for
+    /// the pool.
+    pub fn forecast(&self) -> &Forecast {
+        if let Some(counts) = &*self.counts.read().unwrap_or_else(PoisonError::into_inner) {
+            let counter = || self.spec.query.sink(self.recording, Counter::new(counts, self.spec, self.recording));
+            // The reading itself comes to the same chunks, and tells what is wrong with them.
+            _ = self.glance.take_part(counter);
+        }
+        self.forecast.get_or_init(|| {
+            let counts = self.counts.write().unwrap_or_else(PoisonError::into_inner).take();
+            let budget = budget(&self.recording.session);
+            Forecast {
+                trees: counts.into_iter().flat_map(|counts| self.candidates(counts)).zip(TreeId::all()).collect(),
+                unnamed: Interner::default(),
+                stacks: StackSums::default(),
+                most_bytes: budget + budget / THREADS_PER_BUDGET * rayon::current_num_threads(),
+            }
+        })
+    }
+
+    fn candidates(&self, counts: Counts<'_>) -> Vec<RowKey> {
+        let contexts = &counts.layout.contexts;
+        let (shards, totals) = counts.finish();
+        let least_of = |context| {
+            let totals = totals.get(&contexts.total_key(context)).copied().unwrap_or_default();
+            let total = if self.spec.asked.relative { totals.shown } else { totals.all };
+            total.period as f64 * self.share * MARGIN
+        };
+        let least = Vec::from_iter(contexts.all().map(least_of));
+        let is_candidate = |row: &&Row| row.sums.children.period as f64 >= least[row.key.context.0 as usize];
+        shards.iter().flatten().filter(is_candidate).map(|row| row.key).collect()
+    }
+
+    /// Once the reading is over. There is none if it was given up.
+    pub fn finish(self) -> Option<Forecast> {
+        self.forecast.into_inner().filter(|forecast| !forecast.is_given_up())
+    }
+}
+
+impl Forecast {
     /// One for each tree, and the unused one.
     #[inline]
     pub(super) fn slots(&self) -> usize {
@@ -75,7 +114,7 @@ impl Forecast {
 
     /// Whether the stacks have outgrown their memory. That lasts.
     #[inline]
-    pub fn is_given_up(&self) -> bool {
+    pub(super) fn is_given_up(&self) -> bool {
         self.stacks.bytes() > self.most_bytes
     }
 }

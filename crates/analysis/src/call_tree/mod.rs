@@ -28,7 +28,7 @@ mod trees;
 mod trie;
 mod walk;
 
-pub(crate) use self::forecast::Forecast;
+pub(crate) use self::forecast::Forecaster;
 pub use self::ids::NodeId;
 pub(crate) use self::recorder::Recorder;
 pub use self::trees::{CallTrees, TreeQuery};

@@ -19,7 +19,7 @@ const LEAST_PART_ROWS: usize = 1 << 13;
 const PARTS_PER_THREAD: usize = 4;
 
 impl Forecast {
-    /// Whether it has the stacks of all the `large` rows. It must not have been given up.
+    /// Whether it has the stacks of all the `large` rows.
     pub(super) fn holds(&self, large: &HashSet<RowKey>) -> bool {
         large.iter().all(|key| self.trees.contains_key(key))
     }

@@ -73,7 +73,7 @@ impl Contexts {
         ContextId(self.0.intern_with(cells, || cells.into(), |_| ()))
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = ContextId> {
+    pub fn all(&self) -> impl Iterator<Item = ContextId> {
         (0..self.0.count()).map(ContextId)
     }
 

@@ -34,9 +34,6 @@ pub struct Pass {
     pub sums_repeats: bool,
     /// Where a pass that sums repeats may leave its samples for the next, or finds those of the last.
     pub memo: Option<Memo>,
-    /// Reads only the first records of each chunk, and of about this many at most: a quick, rough look at the whole.
-    /// [`possible_glimpses`](super::possible_glimpses) must not be zero.
-    pub glimpses: Option<usize>,
     pub cancel: CancelToken,
 }
 
@@ -52,7 +49,6 @@ impl Default for Pass {
             by_latency: false,
             sums_repeats: false,
             memo: None,
-            glimpses: None,
             cancel: CancelToken::default(),
         }
     }

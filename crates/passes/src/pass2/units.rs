@@ -20,26 +20,14 @@ use crate::pass1::{Chunk, RecordIndex};
 use crate::recording::Recording;
 use crate::resolve::ImageCode;
 
-/// A glimpse is this part of a chunk.
-const GLIMPSED_PART: u32 = 64;
 /// Successive chunks are mostly of the same tasks and code, which a worker's caches then hold. So it claims a *run* of up
 /// to so many. Runs shrink so that each worker has several of what is left, and all finish together. A source's unit may
 /// wait for the one before it, so those are claimed one at a time.
 const LONGEST_RUN: usize = 32;
 const RUNS_PER_WORKER: usize = 3;
 
-/// How many [glimpses](Pass::glimpses) a pass could take. There are none unless each sample can be read by itself.
-pub fn possible_glimpses(recording: &Recording, pass: &Pass) -> usize {
-    let Some(records) = recording.records() else { return 0 };
-    let is_plain = recording.sources.is_empty()
-        && !records.stateful
-        && records.schedule.entries.is_none()
-        && records.streams.iter().all(|stream| stream.compressed.is_none());
-    if is_plain { wanted_chunks(records, pass).count() } else { 0 }
-}
-
 /// With their numbers.
-fn wanted_chunks<'a>(records: &'a RecordIndex, pass: &Pass) -> impl Iterator<Item = (u32, &'a Chunk)> {
+pub(super) fn wanted_chunks<'a>(records: &'a RecordIndex, pass: &Pass) -> impl Iterator<Item = (u32, &'a Chunk)> {
     (0..).zip(&records.chunks).filter(|(_, chunk)| UnitTimes::of_chunk(chunk, pass).are_wanted(pass))
 }
 
@@ -108,9 +96,8 @@ impl<'a> Queue<'a> {
         let mut ranges = Vec::<Range<usize>>::new();
         let mut last_stream = None;
         if let Some(records) = recording.records() {
-            let step = pass.glimpses.map_or(1, |most| possible_glimpses(recording, pass).div_ceil(most.max(1)).max(1));
-            units.reserve(records.chunks.len() / step + 1);
-            for (index, chunk) in wanted_chunks(records, pass).step_by(step) {
+            units.reserve(records.chunks.len());
+            for (index, chunk) in wanted_chunks(records, pass) {
                 let sequence = records.stream_of(chunk).compressed.as_ref().map(|_| {
                     if last_stream.replace(chunk.stream) != Some(chunk.stream) {
                         ranges.push(units.len()..units.len());
@@ -203,10 +190,7 @@ impl<'a> Worker<'a> {
                 let mut unused = None;
                 let inflater = cursor.as_mut().map_or(&mut unused, |cursor| &mut cursor.1);
                 let chunk = &records.chunks[index];
-                let bytes = match self.resolver.pass.glimpses {
-                    Some(_) => records.read_start(chunk, GLIMPSED_PART, &mut self.buffer)?,
-                    None => records.read(chunk, inflater, &mut self.buffer)?,
-                };
+                let bytes = records.read(chunk, inflater, &mut self.buffer)?;
                 if let Some(mut finished) = cursor.filter(|cursor| cursor.0.is_empty()) {
                     finished.1 = None;
                 }

@@ -15,9 +15,6 @@ use super::units::{Queue, Worker};
 use crate::model::Error;
 use crate::recording::Recording;
 
-/// Fewer glimpses take less time than setting up a worker's caches.
-const WORKER_GLIMPSES: usize = 128;
-
 /// Gives every sample of `pass` to one of the sinks that `make` makes, at most one for each thread.
 pub fn run<S: Sink>(recording: &Recording, pass: &Pass, make: impl Fn() -> S + Sync) -> Result<(Vec<S>, Trust), Error> {
     run_and(recording, pass, make, identity)
@@ -39,12 +36,13 @@ fn run_and<S: Sink, T: Send>(
         return Ok((replay(recording, pass, logs, make).into_iter().map(keep).collect(), trust.clone()));
     }
     let start = || {
+        let sink = make();
         let mut resolver = Resolver::new(recording, pass);
         resolver.log = pass.memo.as_ref().map(|_| Log::new(&recording.session));
-        (Worker::new(resolver), make())
+        (Worker::new(resolver), sink)
     };
     let queue = Queue::new(recording, pass);
-    let workers = rayon::current_num_threads().min(queue.len().div_ceil(pass.glimpses.map_or(1, |_| WORKER_GLIMPSES)));
+    let workers = rayon::current_num_threads().min(queue.len());
     let failed = AtomicBool::new(false);
     let work = |index| {
         let mut state = None;
@@ -59,8 +57,7 @@ fn run_and<S: Sink, T: Send>(
         }))
     };
     let run_all = || map_all(0..workers, work).into_iter().collect::<Result<Vec<_>, Error>>();
-    let name = if pass.glimpses.is_some() { "forecast" } else { "samples" };
-    let done = recording.session.progress.phase(name, queue.len() as u64, run_all)?;
+    let done = recording.session.progress.phase("samples", queue.len() as u64, run_all)?;
     let (sinks, tallies, logs): (Vec<_>, Vec<_>, Vec<_>) = done.into_iter().flatten().collect();
     let trust = summarize(recording, tallies);
     if let (Some(memo), Some(logs)) = (&pass.memo, logs.into_iter().collect()) {
