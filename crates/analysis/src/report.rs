@@ -5,7 +5,7 @@ use fastreport_passes::pass2::Memo;
 use fastreport_passes::recording::Recording;
 use fastreport_profile::{Builder, Profile, Trust};
 
-use crate::call_tree::{CallTrees, FirstReading, Forecaster, Recorder, bounding_layout};
+use crate::call_tree::{CallTrees, FirstReading, Forecaster, Recorded, Recorder, bounding_layout};
 use crate::profile::ProfileQuery;
 use crate::table::apart::Apart;
 use crate::table::count::Counter;
@@ -58,7 +58,7 @@ impl Report {
         let is_read_again = spec.call_graphs.is_some() && pass.stacks && recordings.len() == 1;
         pass.memo = (is_read_again && pass.sums_repeats).then(Memo::default);
         // Without rows `by_function` beside them, the table's own tell how often each function appears.
-        let forecaster = match (recordings, layouts.last(), &by_function) {
+        let forecaster = match (recordings, counts.last(), &by_function) {
             ([only], Some(last), None) => Forecaster::new(only, &spec, last, &pass),
             _ => None,
         };
@@ -83,12 +83,13 @@ impl Report {
         }
 
         let bounds = if by_function.is_some() { counts.pop() } else { None };
-        let forecast = forecaster.and_then(Forecaster::finish);
+        let forecast = forecaster.and_then(Forecaster::into_forecast);
         let progress = &recordings[0].session.progress;
-        let mut table = progress.phase_on_pool("rows", || Table::new(spec, recordings, layouts.clone(), counts));
+        let sort = || Table::new(spec, recordings, layouts.clone(), counts);
+        let (mut table, recorded) = progress.phase("rows", 0, || rayon::join(sort, || forecast.map(Recorded::of)));
         apart.add_to(&mut table);
         let options = table.spec.call_graphs;
-        let first = FirstReading { bounds, memo: pass.memo, forecast };
+        let first = FirstReading { bounds, memo: pass.memo, recorded };
         let call_trees =
             options.map(|options| CallTrees::of_large_rows(recordings, &table, options, first)).transpose()?;
         if let Some(trees) = &call_trees {

@@ -7,6 +7,8 @@ use fastreport_parallel::own_workers;
 /// With this many for each worker, a shard that one wants is mostly free, and gets enough items to fetch ahead for.
 const SHARDS_PER_THREAD: usize = 2;
 const SHARDS: std::ops::RangeInclusive<usize> = 4..=512;
+/// The tables within go by so many top bits of a hash, and by the lowest. A shard is picked by those after the top.
+const TAG_BITS: u32 = 7;
 
 pub(crate) struct Shards<T> {
     shards: Vec<Mutex<T>>,
@@ -39,10 +41,9 @@ impl<T> Shards<T> {
         items * self.workers / self.count()
     }
 
-    /// It goes by bits that the tables within do not use.
     #[inline(always)]
     fn number_of(&self, hash: u64) -> usize {
-        (hash >> 40) as usize & (self.shards.len() - 1)
+        (((hash << TAG_BITS >> u32::BITS) * self.shards.len() as u64) >> u32::BITS) as usize
     }
 
     pub fn get_mut(&mut self, hash: u64) -> &mut T {
@@ -97,6 +98,12 @@ impl<T> Shards<T> {
     }
 }
 
+/// A short hash, with its top bits where they pick a shard.
+#[inline(always)]
+pub(crate) fn widened(hash: u32) -> u64 {
+    u64::from(hash) << (u32::BITS - TAG_BITS)
+}
+
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -114,11 +121,12 @@ fn only_a_table_that_has_the_pool_to_itself_makes_room_for_all_workers() {
 #[test]
 fn each_item_goes_to_its_shard_or_comes_back() {
     let shards = Shards::from_iter(vec![Vec::new(); 4]);
-    let fill = |items: &[u64], wait| shards.fill(items, |item| item << 40, wait, |shard, items| shard.extend(items));
+    let fill =
+        |items: &[u32], wait| shards.fill(items, |item| widened(item << 30), wait, |shard, items| shard.extend(items));
     let in_use = lock(&shards.shards[1]);
     let left = fill(&[9, 3, 4, 1, 0, 7, 5], false);
     assert_eq!(left, [9, 1, 5]);
     drop(in_use);
     assert!(fill(&left, true).is_empty());
-    assert_eq!(Vec::<Vec<u64>>::from_iter(shards.into_inner()), [vec![4, 0], vec![9, 1, 5], vec![], vec![3, 7]]);
+    assert_eq!(Vec::<Vec<u32>>::from_iter(shards.into_inner()), [vec![4, 0], vec![9, 1, 5], vec![], vec![3, 7]]);
 }

@@ -15,7 +15,7 @@ use super::ids::TreeId;
 use super::pieces::budget;
 use crate::stack_sums::StackSums;
 use crate::table::count::Counter;
-use crate::table::layout::{Layout, RowKey};
+use crate::table::layout::RowKey;
 use crate::table::sums::Counts;
 use crate::table::{GraphKey, GraphKind, GraphOptions, Order, Row, SymbolKey, TableSpec};
 
@@ -24,12 +24,15 @@ const MARGIN: f64 = 1.0 / 8.0;
 /// How many glimpses a row at the threshold should fill. With fewer than the least, it is too often missed.
 const LEAST_GLIMPSES: f64 = 1.0;
 const ENOUGH_GLIMPSES: f64 = 16.0;
+const SIEVE_WORDS: usize = 1 << 10;
 /// Workers repeat each other's long stacks, so with this many the stacks may take twice the memory.
 const THREADS_PER_BUDGET: usize = 32;
 
 pub(crate) struct Forecast {
     /// The candidates. The token of a named one is the slot of its tree.
     pub(super) trees: HashMap<RowKey, TreeId>,
+    /// A bit for the hash of each, which spares most rows the search.
+    sieve: Box<[u64; SIEVE_WORDS]>,
     /// A row without a name shows by its run-time address, which may differ from process to process. These
     /// tokens are numbered after the slots.
     pub(super) unnamed: Interner<(TreeId, SymbolKey)>,
@@ -51,9 +54,9 @@ pub(crate) struct Forecaster<'a> {
 }
 
 impl<'a> Forecaster<'a> {
-    /// For the usual graphs, where the recording is large enough to tell. `layout` has Children and a row for each
+    /// For the usual graphs, where the recording is large enough to tell. `counts` are the table's, with Children and a row for each
     /// function.
-    pub fn new(recording: &'a Recording, spec: &'a TableSpec, layout: &'a Layout, pass: &'a Pass) -> Option<Self> {
+    pub fn new(recording: &'a Recording, spec: &'a TableSpec, counts: &Counts<'a>, pass: &'a Pass) -> Option<Self> {
         let is_usual = |options: &GraphOptions| {
             options.kind == GraphKind::Graph
                 && options.key == GraphKey::Function
@@ -62,7 +65,7 @@ impl<'a> Forecaster<'a> {
         let share = spec.call_graphs.filter(is_usual)?.threshold / 100.0;
         let [least, most] = [LEAST_GLIMPSES, ENOUGH_GLIMPSES].map(|glimpses| (glimpses / share).ceil() as usize);
         let glance = Glance::new(recording, pass, least, most)?;
-        let counts = RwLock::new(Some(Counts::new(layout)));
+        let counts = RwLock::new(Some(Counts::like(counts)));
         Some(Self { recording, spec, share, glance, counts, forecast: OnceLock::new() })
     }
 
@@ -77,8 +80,12 @@ impl<'a> Forecaster<'a> {
         self.forecast.get_or_init(|| {
             let counts = self.counts.write().unwrap_or_else(PoisonError::into_inner).take();
             let budget = budget(&self.recording.session);
+            let candidates = counts.map(|counts| self.candidates(counts)).unwrap_or_default();
+            let mut sieve = Box::new([0; _]);
+            candidates.iter().map(sieve_bit).for_each(|(word, bit)| sieve[word] |= bit);
             Forecast {
-                trees: counts.into_iter().flat_map(|counts| self.candidates(counts)).zip(TreeId::all()).collect(),
+                trees: candidates.iter().map(|row| row.key).zip(TreeId::all()).collect(),
+                sieve,
                 unnamed: Interner::default(),
                 stacks: StackSums::default(),
                 most_bytes: budget + budget / THREADS_PER_BUDGET * rayon::current_num_threads(),
@@ -86,7 +93,7 @@ impl<'a> Forecaster<'a> {
         })
     }
 
-    fn candidates(&self, counts: Counts<'_>) -> Vec<RowKey> {
+    fn candidates(&self, counts: Counts<'_>) -> Vec<Row> {
         let contexts = &counts.layout.contexts;
         let (shards, totals) = counts.finish();
         let least_of = |context| {
@@ -96,16 +103,28 @@ impl<'a> Forecaster<'a> {
         };
         let least = Vec::from_iter(contexts.all().map(least_of));
         let is_candidate = |row: &&Row| row.sums.children.period as f64 >= least[row.key.context.0 as usize];
-        shards.iter().flatten().filter(is_candidate).map(|row| row.key).collect()
+        shards.iter().flatten().filter(is_candidate).copied().collect()
     }
 
-    /// Once the reading is over. There is none if it was given up.
-    pub fn finish(self) -> Option<Forecast> {
+    /// Once the reading is over. One that was given up is freed.
+    pub fn into_forecast(self) -> Option<Forecast> {
         self.forecast.into_inner().filter(|forecast| !forecast.is_given_up())
     }
 }
 
+#[inline(always)]
+fn sieve_bit(row: &Row) -> (usize, u64) {
+    ((row.hash / u64::BITS) as usize % SIEVE_WORDS, 1 << (row.hash % u64::BITS))
+}
+
 impl Forecast {
+    /// The tree of one of the table's rows, if it is a candidate.
+    #[inline(always)]
+    pub(super) fn tree_of(&self, row: &Row) -> Option<TreeId> {
+        let (word, bit) = sieve_bit(row);
+        if self.sieve[word] & bit == 0 { None } else { self.trees.get(&row.key).copied() }
+    }
+
     /// One for each tree, and the unused one.
     #[inline]
     pub(super) fn slots(&self) -> usize {

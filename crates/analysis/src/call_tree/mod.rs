@@ -30,6 +30,7 @@ mod walk;
 
 pub(crate) use self::forecast::Forecaster;
 pub use self::ids::NodeId;
+pub(crate) use self::recorded::Recorded;
 pub(crate) use self::recorder::Recorder;
 pub use self::trees::{CallTrees, TreeQuery};
 pub(crate) use self::trees::{FirstReading, bounding_layout};

@@ -18,7 +18,21 @@ use crate::table::layout::RowKey;
 const LEAST_PART_ROWS: usize = 1 << 13;
 const PARTS_PER_THREAD: usize = 4;
 
-impl Forecast {
+/// The stacks of all workers, as far as they run through the candidates of a [`Forecast`].
+pub(crate) struct Recorded {
+    slots: usize,
+    trees: HashMap<RowKey, TreeId>,
+    unnamed: Vec<(TreeId, SymbolKey)>,
+    parts: Vec<Counted>,
+}
+
+impl Recorded {
+    pub fn of(forecast: Forecast) -> Self {
+        let slots = forecast.slots();
+        let Forecast { trees, unnamed, stacks, .. } = forecast;
+        Self { slots, trees, unnamed: unnamed.into_keys(), parts: stacks.into_parts() }
+    }
+
     /// Whether it has the stacks of all the `large` rows.
     pub(super) fn holds(&self, large: &HashSet<RowKey>) -> bool {
         large.iter().all(|key| self.trees.contains_key(key))
@@ -33,11 +47,10 @@ impl Forecast {
         nodes: &Interner<SymbolKey>,
         catalog: &Catalog,
     ) -> (HashMap<RowKey, TreeId>, Forest) {
-        let slots = self.slots();
-        let Self { mut trees, unnamed, stacks, .. } = self;
+        let Self { slots, mut trees, unnamed, parts } = self;
         trees.retain(|key, _| large.contains(key));
-        let tokens = Tokens::new(slots, &trees, unnamed.into_keys(), nodes, catalog);
-        (trees, forest(pack(stacks.into_parts(), Counted::size, LIGHT_JOB_ITEMS), &tokens, least))
+        let tokens = Tokens::new(slots, &trees, unnamed, nodes, catalog);
+        (trees, forest(pack(parts, Counted::size, LIGHT_JOB_ITEMS), &tokens, least))
     }
 }
 

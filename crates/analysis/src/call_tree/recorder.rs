@@ -131,8 +131,7 @@ impl StackReader for Recorder<'_> {
 
     #[inline(always)]
     fn learn_rows(&mut self, rows: &[Row]) {
-        let candidates = &self.forecast.trees;
-        self.trees.extend(rows[self.trees.len()..].iter().map(|row| candidates.get(&row.key).copied()));
+        self.trees.extend(rows[self.trees.len()..].iter().map(|row| self.forecast.tree_of(row)));
     }
 
     #[inline(always)]

@@ -11,10 +11,10 @@ use fastreport_profile::Weight;
 use foldhash::{HashMap, HashSet};
 
 use super::collect::{Collector, Frequent, Plan, Reach};
-use super::forecast::Forecast;
 use super::heavy_paths::{HeavyPaths, Share};
 use super::ids::{NodeId, TreeId};
 use super::pieces::{Collected, Pieces, budget};
+use super::recorded::Recorded;
 use super::trie::Forest;
 use super::walk::{CallTree, TreeWalk};
 use crate::table::layout::{FrameKeys, Layout, RowKey, TotalKey};
@@ -38,7 +38,7 @@ pub(crate) struct FirstReading<'a> {
     /// The rows of the [`bounding_layout`].
     pub bounds: Option<Counts<'a>>,
     pub memo: Option<Memo>,
-    pub forecast: Option<Forecast>,
+    pub recorded: Option<Recorded>,
 }
 
 /// Which trees of some chosen rows are wanted.
@@ -76,7 +76,7 @@ impl CallTrees {
         recordings: &[Recording],
         table: &Table,
         options: GraphOptions,
-        FirstReading { bounds, memo, forecast }: FirstReading<'_>,
+        FirstReading { bounds, memo, recorded }: FirstReading<'_>,
     ) -> Result<Self, Error> {
         // Only the first event of a section has graphs.
         let least_of = |section: &Section| {
@@ -111,12 +111,12 @@ impl CallTrees {
             (row, options.prunes_by_total().then_some(Share { least, of: row.weight(children).period }))
         });
         let keys = HashSet::from_iter(large.clone().map(|(row, _)| row.key));
-        if let Some(forecast) = forecast.filter(|forecast| forecast.holds(&keys)) {
+        if let Some(recorded) = recorded.filter(|recorded| recorded.holds(&keys)) {
             let catalog = table.catalog.clone();
             let nodes = Interner::default();
             let progress = &recordings[0].session.progress;
             let (trees, forest) =
-                progress.phase_on_pool("graphs", || forecast.into_trees(&keys, smallest, &nodes, &catalog));
+                progress.phase_on_pool("graphs", || recorded.into_trees(&keys, smallest, &nodes, &catalog));
             return Ok(Self {
                 options,
                 order: Order::CallersFirst,

@@ -149,11 +149,6 @@ impl<T: Sync> Ordered<T> {
         map_packed(ties, |tied| tied.len(), TIED_ITEMS, |tied| tied.par_sort_unstable_by(by_items));
         Self { places, keys }
     }
-
-    /// All in order, in parts of so many `items`.
-    pub fn parts(&self, items: usize) -> impl Iterator<Item = impl Iterator<Item = &T> + Send> {
-        self.keys.chunks(items).map(|keys| self.of_keys(keys))
-    }
 }
 
 impl<T> Ordered<T> {
@@ -166,18 +161,13 @@ impl<T> Ordered<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.of_keys(&self.keys)
+        self.range(0..self.len())
     }
 
     /// Those with the `ranks`.
     #[inline]
     pub fn range(&self, ranks: Range<usize>) -> impl Iterator<Item = &T> {
-        self.of_keys(&self.keys[ranks])
-    }
-
-    #[inline(always)]
-    fn of_keys<'a>(&'a self, keys: &'a [u128]) -> impl Iterator<Item = &'a T> {
-        fetching(keys, |&key| self.places.prefetch(key)).map(|&key| self.places.item(key))
+        fetching(&self.keys[ranks], |&key| self.places.prefetch(key)).map(|&key| self.places.item(key))
     }
 
     pub(crate) fn partition_point(&self, is_before: impl Fn(&T) -> bool) -> usize {
@@ -190,6 +180,11 @@ impl<T> Ordered<T> {
         for tied in self.keys[..count].chunk_by_mut(|&a, &b| tie(places.item(a), places.item(b))) {
             tied.sort_by_key(|&own| key(places.item(own)));
         }
+    }
+
+    /// In blocks, as they lie in memory.
+    pub(super) fn unordered(&self) -> impl Iterator<Item = &[T]> {
+        self.places.blocks().map(|(_, block)| block)
     }
 
     pub(super) fn unordered_mut(&mut self) -> impl Iterator<Item = &mut T> {
@@ -246,5 +241,5 @@ fn items_come_in_order_however_much_of_it_is_abbreviated() {
     let start = Abbreviation::default();
     let abbreviate = |&[a, b, c, d, _]: &[u64; 5]| start.falling(a).falling(b).then(c, 3).rising(d);
     assert!(Ordered::of(lists.clone(), abbreviate, compare).iter().eq(&items));
-    assert!(Ordered::of(lists, |_| start, compare).parts(7001).flatten().eq(&items));
+    assert!(Ordered::of(lists, |_| start, compare).range(7..9002).eq(&items[7..9002]));
 }

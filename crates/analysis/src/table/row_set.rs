@@ -68,7 +68,7 @@ impl RowSet {
         if self.rows.len() == self.rows.capacity() {
             self.grow_rows();
         }
-        self.rows.push(Row::empty(key));
+        self.rows.push(Row::empty(key, hash));
         if self.slots.len() < slots_for(self.rows.len()) {
             self.grow_to(2 * self.slots.len());
         }

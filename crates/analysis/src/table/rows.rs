@@ -1,12 +1,14 @@
 //! The parts of a table: a section for each event or group of events, and its rows.
 
 use fastreport_format::CpuMode;
+use fastreport_parallel::{LIGHT_JOB_ITEMS, map_all, pack};
 use fastreport_passes::model::EventKey;
 use fastreport_profile::Weight;
+use foldhash::HashSet;
 
 use super::cell::Cell;
 use super::key::Measure;
-use super::layout::RowKey;
+use super::layout::{ContextId, RowKey};
 use super::order::Ordered;
 use super::row_set::Sums;
 use super::symbol_key::{Symbol, SymbolKey};
@@ -56,6 +58,8 @@ pub struct Row {
     pub(crate) key: RowKey,
     pub sums: Sums,
     pub(super) parts: u32,
+    /// That of its key, among the rows that it was counted with.
+    pub(crate) hash: u32,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -96,6 +100,18 @@ impl Rows {
         }
     }
 
+    /// What `look` makes of each of some lists of rows. Any row that is in none has the keys of one that is, but for the
+    /// digits of its address.
+    pub fn map_examples<R: Send>(&self, look: impl Fn(&[&Row]) -> R + Sync) -> Vec<R> {
+        let examples = |blocks: Vec<&[Row]>| {
+            let mut seen = HashSet::default();
+            // The values of some keys are averages over the row's own samples.
+            let is_example = |row: &&Row| !row.has_address() || seen.insert((row.scope(), row.sums.own.samples));
+            look(&Vec::from_iter(blocks.into_iter().flatten().filter(is_example)))
+        };
+        map_all(pack(self.rows.unordered(), |block| block.len(), LIGHT_JOB_ITEMS), examples)
+    }
+
     /// Gives each row its figures for each of the section's `events`.
     pub(super) fn set_figures(&mut self, events: usize, figures: impl Fn(&Row, usize) -> Figures) {
         self.figures = vec![Figures::default(); self.parts.len().max(self.rows.len() * events)];
@@ -112,8 +128,8 @@ const _: () = assert!(size_of::<Row>() == 64);
 
 impl Row {
     #[inline(always)]
-    pub(super) fn empty(key: RowKey) -> Self {
-        Self { key, sums: Sums::default(), parts: 0 }
+    pub(super) fn empty(key: RowKey, hash: u32) -> Self {
+        Self { key, sums: Sums::default(), parts: 0, hash }
     }
 
     /// Its object, function and source line, as far as the table has those keys.
@@ -125,9 +141,19 @@ impl Row {
     /// Whether both are unnamed, and would look the same but for the digits of their addresses.
     #[inline]
     pub fn differs_only_in_address(&self, other: &Self) -> bool {
-        let rest = |Self { key, sums, .. }: &Self| (key.context, key.symbol.to_words()[0], sums.own, sums.children);
-        let has_address = |row: &Self| matches!(row.symbol().symbol(), Symbol::Unnamed(1..));
-        has_address(self) && has_address(other) && self.parts == other.parts && rest(self) == rest(other)
+        let rest = |row: &Self| (row.scope(), row.sums.own, row.sums.children, row.parts);
+        self.has_address() && other.has_address() && rest(self) == rest(other)
+    }
+
+    #[inline(always)]
+    fn has_address(&self) -> bool {
+        matches!(self.symbol().symbol(), Symbol::Unnamed(1..))
+    }
+
+    /// Its key, but for the function or address.
+    #[inline(always)]
+    fn scope(&self) -> (ContextId, u64) {
+        (self.key.context, self.key.symbol.to_words()[0])
     }
 
     /// What the row is measured by against thresholds.

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use super::cell::Cell;
 use super::layout::{Layout, TotalKey};
+use super::row_set::Sums;
 use super::rows::{Group, Part, Row, Rows, Section};
 use super::sort::trim_and_sort;
 use super::spec::TableSpec;
@@ -145,7 +146,7 @@ fn distribute(
             continue;
         }
         let index = *joined.entry((section, layout.contexts.values(key.context), key.symbol)).or_insert_with(|| {
-            rows.push(Row { parts: parts.len() as u32, ..Row::empty(key) });
+            rows.push(Row { parts: parts.len() as u32, sums: Sums::default(), ..row });
             parts.resize(parts.len() + events, Part::default());
             rows.len() - 1
         });

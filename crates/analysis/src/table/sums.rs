@@ -16,7 +16,7 @@ use super::layout::{Layout, RowKey, TotalKey};
 use super::row_set::{BATCH, RowSet};
 use super::rows::Row;
 use crate::levels::{LevelLists, Levels};
-use crate::shards::{Shards, lock};
+use crate::shards::{Shards, lock, widened};
 
 /// The rows that all workers together keep to themselves, and the least and the most for each.
 const ALL_LOCAL_ROWS: usize = 128_000;
@@ -57,6 +57,16 @@ impl<'a> Counts<'a> {
         }
     }
 
+    /// Empty ones with the same layout, whose rows have the same hashes.
+    pub fn like(other: &Self) -> Self {
+        Self { hasher: other.hasher.clone(), ..Self::new(other.layout) }
+    }
+
+    #[inline(always)]
+    fn hash(&self, key: RowKey) -> u32 {
+        self.hasher.hash_one(key) as u32
+    }
+
     pub fn add_totals(&self, totals: impl Iterator<Item = (TotalKey, Totals)>) {
         let mut shared = lock(&self.totals);
         for (table, totals) in totals.filter(|(_, totals)| totals.all.samples > 0) {
@@ -67,11 +77,10 @@ impl<'a> Counts<'a> {
     }
 
     pub fn finish(mut self) -> (Vec<Vec<Row>>, HashMap<TotalKey, Totals>) {
-        for Row { key, sums, .. } in
+        for Row { key, sums, hash, .. } in
             self.late.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().flatten()
         {
-            let hash = self.hasher.hash_one(key);
-            self.shards.get_mut(hash).add(hash as u32, key, sums);
+            self.shards.get_mut(widened(hash)).add(hash, key, sums);
         }
         let shards = self.shards.into_inner().map(|shard| shard.rows);
         (shards.collect(), self.totals.into_inner().unwrap_or_else(PoisonError::into_inner))
@@ -176,7 +185,7 @@ impl<'a> Local<'a> {
     #[inline(never)]
     pub fn rows(&mut self, keys: impl FnOnce(&mut dyn FnMut(RowKey))) -> Levels {
         self.make_room_for(USUAL_LEVELS);
-        let mut row = |key| self.table.find_or_add(self.counts.hasher.hash_one(key) as u32, key) as u32;
+        let mut row = |key| self.table.find_or_add(self.counts.hash(key), key) as u32;
         let rows = self.lists.add(|rows| keys(&mut |key| rows.push(row(key))));
         self.called.resize(self.table.rows.len(), Called::default());
         rows
@@ -232,7 +241,7 @@ impl<'a> Local<'a> {
     /// Adds to a row's Self, at the next [`Self::add_waiting`].
     #[inline(always)]
     pub fn add_own(&mut self, key: RowKey, weight: Weight) {
-        let hash = self.counts.hasher.hash_one(key) as u32;
+        let hash = self.counts.hash(key);
         self.table.prefetch_slot(hash);
         self.waiting.push((hash, key, weight));
     }
@@ -301,22 +310,21 @@ impl<'a> Local<'a> {
             sums.children += Weight { samples: called.samples, period: called.period };
         }
         let wait = self.backlog.len() > self.most_rows;
-        let rows = self.table.rows.iter().chain(&self.backlog);
-        let rows = Vec::from_iter(rows.map(|row| (self.counts.hasher.hash_one(row.key), row)));
+        let rows = Vec::from_iter(self.table.rows.iter().chain(&self.backlog).map(|row| (row.hash, row)));
         let room = self.counts.shards.first_room(rows.len());
-        let add = |shard: &mut RowSet, rows: &[(u64, &Row)]| {
+        let add = |shard: &mut RowSet, rows: &[(u32, &Row)]| {
             if shard.rows.is_empty() {
                 shard.reserve(room);
             }
             for batch in rows.chunks(BATCH) {
                 for &(hash, row) in batch {
-                    shard.prefetch_slot(hash as u32);
+                    shard.prefetch_slot(hash);
                     prefetch_index(std::slice::from_ref(row), 0);
                 }
-                shard.add_all(batch, |(hash, row)| (*hash as u32, &row.key), |(_, row), _, sums| sums.add(row.sums));
+                shard.add_all(batch, |&(hash, row)| (hash, &row.key), |(_, row), _, sums| sums.add(row.sums));
             }
         };
-        let left = self.counts.shards.fill(&rows, |&(hash, _)| hash, wait, add);
+        let left = self.counts.shards.fill(&rows, |&(hash, _)| widened(hash), wait, add);
         self.backlog = Vec::from_iter(left.into_iter().map(|(_, row)| *row));
         if last {
             lock(&self.counts.late).push(std::mem::take(&mut self.backlog));

@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use fastreport_analysis::Report;
 use fastreport_analysis::table::{Column, Key, Measure, Mode, Row, RowId, Section, Symbol, Table};
-use fastreport_parallel::{LIGHT_JOB_ITEMS, map_all};
 use fastreport_profile::Weight;
 
 use super::duration::write_duration;
@@ -47,17 +46,6 @@ pub fn write(report: &Report, style: &Style, out: &mut dyn Write) -> io::Result<
     }
     out.write_all(&text)?;
     (0..report.table.sections.len()).try_for_each(|section| Printer::new(report, style, section, &columns).write(out))
-}
-
-/// The `rows`, without those that differ only in their address from the one before.
-fn distinct<'a>(rows: impl Iterator<Item = &'a Row>) -> Vec<&'a Row> {
-    let mut distinct = Vec::<&Row>::new();
-    for row in rows {
-        if !distinct.last().is_some_and(|last| last.differs_only_in_address(row)) {
-            distinct.push(row);
-        }
-    }
-    distinct
 }
 
 struct Printer<'a> {
@@ -110,18 +98,17 @@ impl<'a> Printer<'a> {
     fn widest(&self, keys: &[Option<&Key>]) -> Vec<usize> {
         let spec = &self.table.spec;
         let level_of = |key: &Key| spec.keys().position(|own| own == key).filter(|_| spec.asked.hierarchy).unwrap_or(0);
-        let widest_in = |level: usize, distinct: Vec<&Row>| {
+        let widest_in = |level: usize, examples: &[&Row]| {
             let mut text = Vec::new();
             let widest_of = |key: &Option<&Key>| {
                 let key = key.filter(|key| level_of(key) == level)?;
-                let values = distinct.iter().map(|row| self.table.value(level, row, key));
+                let values = examples.iter().map(|row| self.table.value(level, row, key));
                 values.map(|value| width(&mut text, value, &self.table.catalog, self.style.nanoseconds)).max()
             };
             Vec::from_iter(keys.iter().map(widest_of))
         };
         let levels = self.section.levels.iter().enumerate();
-        let blocks = levels.flat_map(|(level, rows)| rows.rows.parts(LIGHT_JOB_ITEMS).map(move |block| (level, block)));
-        let widths = map_all(blocks, |(level, rows)| widest_in(level, distinct(rows)));
+        let widths = Vec::from_iter(levels.flat_map(|(level, rows)| rows.map_examples(|some| widest_in(level, some))));
         (0..keys.len()).map(|index| widths.iter().filter_map(|block| block[index]).max().unwrap_or(0)).collect()
     }
 
