@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::thread::{self, Scope};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use fastreport_parallel::{own_workers, worker_share};
 
 /// What the blocks that are being made may hold together, and the least and the most for each. Each block wakes the
@@ -27,7 +27,9 @@ pub(crate) struct Blocks<'a> {
     pub text: Vec<u8>,
     block_bytes: usize,
     handed_on: u64,
-    to: &'a mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>,
+    /// Blocks that have been written. Fresh memory takes longer to touch than to fill.
+    spare: &'a Receiver<Vec<u8>>,
+    to: &'a mut dyn FnMut(Vec<u8>) -> io::Result<()>,
 }
 
 impl Blocks<'_> {
@@ -35,7 +37,9 @@ impl Blocks<'_> {
     #[inline]
     pub fn spill(&mut self) -> io::Result<()> {
         if self.text.len() >= self.block_bytes {
-            self.hand_on()?;
+            self.handed_on += self.text.len() as u64;
+            (self.to)(std::mem::take(&mut self.text))?;
+            self.text = self.spare.try_recv().unwrap_or_default();
             self.text.reserve(self.block_bytes + 1024);
         }
         Ok(())
@@ -44,11 +48,6 @@ impl Blocks<'_> {
     /// How many bytes the part has so far.
     pub fn position(&self) -> u64 {
         self.handed_on + self.text.len() as u64
-    }
-
-    fn hand_on(&mut self) -> io::Result<()> {
-        self.handed_on += self.text.len() as u64;
-        (self.to)(&mut self.text)
     }
 }
 
@@ -68,14 +67,22 @@ fn write_on<T: Sync>(
     make: impl Fn(&T, &mut Blocks<'_>) -> io::Result<()> + Sync,
 ) -> io::Result<()> {
     let block_bytes = block_bytes();
-    let make = |part: &T, to: &mut dyn FnMut(&mut Vec<u8>) -> io::Result<()>| {
-        let mut blocks = Blocks { text: Vec::new(), block_bytes, handed_on: 0, to };
+    let (give_back, spare) = unbounded();
+    let make = |part: &T, to: &mut dyn FnMut(Vec<u8>) -> io::Result<()>| {
+        let text = spare.try_recv().unwrap_or_default();
+        let mut blocks = Blocks { text, block_bytes, handed_on: 0, spare: &spare, to };
         make(part, &mut blocks)?;
-        blocks.hand_on()
+        (blocks.to)(blocks.text)
+    };
+    let mut write = |mut block: Vec<u8>| {
+        out.write_all(&block)?;
+        block.clear();
+        _ = give_back.send(block);
+        Ok(())
     };
     let threads = threads.min(parts.len()).min(MOST_THREADS);
     if threads <= 1 {
-        return parts.iter().try_for_each(|part| make(part, &mut |text| out.write_all(text).map(|()| text.clear())));
+        return parts.iter().try_for_each(|part| make(part, &mut write));
     }
     let (announce, announced) = bounded::<Receiver<Vec<u8>>>(2 * threads);
     let blocks_each = (WAITING_BYTES / block_bytes / (2 * threads)).max(1);
@@ -95,14 +102,12 @@ fn write_on<T: Sync>(
         Some((part, send))
     };
     let work = |(part, send): (&T, Sender<Vec<u8>>)| {
-        let mut hand_on =
-            |text: &mut Vec<u8>| send.send(std::mem::take(text)).map_err(|_| io::ErrorKind::BrokenPipe.into());
         // It fails only if the writer has, which then has the cause.
-        _ = make(part, &mut hand_on);
+        _ = make(part, &mut |text| send.send(text).map_err(|_| io::ErrorKind::BrokenPipe.into()));
     };
     thread::scope(|scope| {
         start(scope, threads, &claim, &work)?;
-        let written = announced.iter().flatten().try_for_each(|block| out.write_all(&block));
+        let written = announced.iter().flatten().try_for_each(write);
         // A part that is left in the channel would keep its maker waiting.
         stopped.store(true, Relaxed);
         announced.iter().for_each(drop);

@@ -6,7 +6,7 @@ use rayon::Scope;
 use rayon::prelude::*;
 
 /// Fewer items than this are not worth a job of their own.
-pub const JOB_ITEMS: usize = 1 << 12;
+pub const JOB_ITEMS: usize = 1 << 14;
 /// The same for *light* work, which only renumbers or looks at each item.
 pub const LIGHT_JOB_ITEMS: usize = 1 << 15;
 /// Fewer items are sorted sooner than they are halved and another worker wakes.

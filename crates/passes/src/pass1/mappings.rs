@@ -13,7 +13,7 @@ use super::object_key::{ObjectKeys, ObjectKind};
 const MOST_LAYOUTS: usize = 8;
 const MOST_PROCESSES: usize = 16;
 /// It is fixed, so that the same mappings are kept at any number of threads.
-const JOB_SPACES: usize = 1 << 10;
+const JOB_SPACES: usize = 1 << 12;
 /// Programs with fixed addresses lie below this. Above it, an address says nothing about the file.
 const LOW_ADDRESSES: RuntimeAddr = RuntimeAddr(1 << 32);
 
