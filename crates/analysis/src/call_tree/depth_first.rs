@@ -98,7 +98,7 @@ impl Part {
         let own = arranger.add_rows();
         let mut trie = arranger.trie;
         trie.add_up();
-        trie.finish();
+        trie.index_runs();
         let is_node = |node: &u32| (*node as usize) < counted.stack_count();
         let roots = std::iter::successors(Some(1).filter(is_node), |&root| Some(trie.end_of(root)).filter(is_node));
         Self { roots: roots.collect(), trie, own }

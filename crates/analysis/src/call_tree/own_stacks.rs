@@ -1,7 +1,7 @@
 //! The part of each tree that holds the whole stacks of its row's own samples.
 //!
 //! Nearly all of it is under the threshold. Nodes are numbered depth first, so the stacks through one are a range of the
-//! sorted rows, and can be weighed and passed over without being read.
+//! sorted rows. The sum of their weights tells whether they can be passed over.
 
 use fastreport_profile::Weight;
 

@@ -205,9 +205,14 @@ impl Trie {
         }
     }
 
-    /// Once all nodes are closed, or set.
-    pub fn finish(&mut self) {
+    /// Once all runs are set.
+    pub fn index_runs(&mut self) {
         self.run_ends = RunEnds::of(self.frames.len(), self.runs.iter().map(|run| run.last));
+    }
+
+    /// Once all nodes are closed.
+    pub fn finish(&mut self) {
+        self.index_runs();
         // They were closed from the leaves up, so few are far from their places.
         for at in 0..self.runs.len() {
             while let place = self.run_of(self.runs[at].last) as usize

@@ -69,7 +69,7 @@ fn one_reading_gives_the_graphs_of_two() {
         let flags = FLAGS[seed as usize % FLAGS.len()];
         let (expected, is_read_once) = report(&recording, flags);
         assert!(!is_read_once && expected.matches("%--").count() > 5, "{expected}");
-        for threads in ["-j1", "-j3"] {
+        for threads in ["-j1", "-j3", "-j70"] {
             let found = report(&recording, &[flags, &[SMALL_CHUNKS, threads]].concat());
             assert_eq!(found, (expected.clone(), true), "seed {seed}, {threads}");
         }

@@ -20,11 +20,10 @@ use crate::pass1::{Chunk, RecordIndex};
 use crate::recording::Recording;
 use crate::resolve::ImageCode;
 
-/// Successive chunks are mostly of the same tasks and code, which a worker's caches then hold. So it claims a *run* of up
-/// to so many. Runs shrink so that each worker has several of what is left, and all finish together. A source's unit may
-/// wait for the one before it, so those are claimed one at a time.
-const LONGEST_RUN: usize = 32;
-const RUNS_PER_WORKER: usize = 3;
+/// A worker that reads stacks fills some megabytes with caches and sums of its own. So there are more than so many only
+/// if each has so many chunks to read.
+const SURE_WORKERS: usize = 64;
+const WORKER_CHUNKS: usize = 64;
 
 /// With their numbers.
 pub(super) fn wanted_chunks<'a>(records: &'a RecordIndex, pass: &Pass) -> impl Iterator<Item = (u32, &'a Chunk)> {
@@ -126,6 +125,13 @@ impl<'a> Queue<'a> {
         self.units.len()
     }
 
+    /// How many are worth starting, in a pass whose sinks take samples in any order.
+    pub fn workers(&self) -> usize {
+        let chunks = self.units.partition_point(|unit| matches!(unit.work, Work::Chunk(_)));
+        let most = if self.pass.stacks { stack_readers(chunks, self.len() - chunks) } else { self.len() };
+        most.min(rayon::current_num_threads())
+    }
+
     pub fn times(&self, unit: usize) -> UnitTimes {
         match (self.units[unit].work, self.recording.records()) {
             (Work::Chunk(index), Some(records)) => UnitTimes::of_chunk(&records.chunks[index as usize], self.pass),
@@ -146,18 +152,14 @@ impl<'a> Queue<'a> {
                 move || self.sequences[index].unclaimed.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
             std::iter::repeat_with(claim).map_while(move |claimed| claimed.ok().map(|_| Job::NextOf(index as u32)))
         };
-        let chunks = self.independent.partition_point(|&unit| matches!(self.units[unit as usize].work, Work::Chunk(_)));
-        let runs = std::iter::from_fn(move || claim_run(&self.claimed, chunks, self.independent.len(), workers));
-        let independent = runs.flatten().map(|at| Job::Unit(self.independent[at] as usize));
-        (first..count).chain(0..first).flat_map(rest_of).chain(independent)
+        let independent = std::iter::from_fn(|| self.independent.get(self.claimed.fetch_add(1, Relaxed)));
+        (first..count).chain(0..first).flat_map(rest_of).chain(independent.map(|&unit| Job::Unit(unit as usize)))
     }
 }
 
-/// The next run for one of the `workers`, out of `count` units of which the first are so many `chunks`.
-fn claim_run(claimed: &AtomicUsize, chunks: usize, count: usize, workers: usize) -> Option<Range<usize>> {
-    let end = |start: usize| start + (chunks.saturating_sub(start) / (RUNS_PER_WORKER * workers)).clamp(1, LONGEST_RUN);
-    let start = claimed.fetch_update(Relaxed, Relaxed, |start| (start < count).then(|| end(start))).ok()?;
-    Some(start..end(start))
+/// The most workers for so many `chunks`, and units of `other` sources.
+fn stack_readers(chunks: usize, other: usize) -> usize {
+    (chunks / WORKER_CHUNKS + other).max(SURE_WORKERS).min(chunks + other)
 }
 
 pub(super) struct Worker<'a> {
@@ -217,20 +219,7 @@ impl<'a> Worker<'a> {
 }
 
 #[test]
-fn runs_cover_all_units_once_and_end_short() {
-    for (count, workers) in [(0, 1), (1, 64), (100, 64), (8_000, 64), (8_000, 2)] {
-        let claimed = AtomicUsize::new(0);
-        let runs = Vec::from_iter(std::iter::from_fn(|| claim_run(&claimed, count, count, workers)));
-        assert!(runs.iter().cloned().flatten().eq(0..count));
-        assert!(runs.iter().rev().take(RUNS_PER_WORKER * workers).all(|run| run.len() == 1));
-        assert!(count < 8_000 || runs[0].len() == LONGEST_RUN);
-    }
-}
-
-#[test]
-fn the_units_of_sources_are_claimed_one_at_a_time() {
-    let claimed = AtomicUsize::new(0);
-    let runs = Vec::from_iter(std::iter::from_fn(|| claim_run(&claimed, 1_000, 9_000, 2)));
-    assert!(runs.iter().cloned().flatten().eq(0..9_000));
-    assert!(runs.iter().all(|run| run.len() == 1 || run.end <= 1_000));
+fn very_many_workers_read_stacks_only_if_each_has_much_to_read() {
+    let workers = [(0, 0), (10, 0), (100, 0), (3_500, 0), (16_384, 0), (10, 300)];
+    assert_eq!(workers.map(|(chunks, other)| stack_readers(chunks, other)), [0, 10, 64, 64, 256, 300]);
 }

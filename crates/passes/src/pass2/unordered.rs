@@ -42,7 +42,7 @@ fn run_and<S: Sink, T: Send>(
         (Worker::new(resolver), sink)
     };
     let queue = Queue::new(recording, pass);
-    let workers = rayon::current_num_threads().min(queue.len());
+    let workers = queue.workers();
     let failed = AtomicBool::new(false);
     let work = |index| {
         let mut state = None;
