@@ -49,45 +49,53 @@ pub(crate) struct Forecaster<'a> {
     share: f64,
     glance: Glance<'a>,
     /// Those who glimpse hold it for reading, so it can be taken only once they are done.
-    counts: RwLock<Option<Counts<'a>>>,
+    draft: RwLock<Option<Draft<'a>>>,
     forecast: OnceLock<Forecast>,
 }
 
+/// Its tables are made off the pool, where they can [count on all workers](fastreport_parallel::own_workers).
+struct Draft<'a> {
+    glimpsed: Counts<'a>,
+    stacks: StackSums,
+}
+
 impl<'a> Forecaster<'a> {
-    /// For the usual graphs, where the recording is large enough to tell. `counts` are the table's, with Children and a row for each
-    /// function.
+    /// For the usual graphs, where the recording is large enough to tell. `counts` are the table's, with Children and a
+    /// row for each function.
     pub fn new(recording: &'a Recording, spec: &'a TableSpec, counts: &Counts<'a>, pass: &'a Pass) -> Option<Self> {
         let is_usual = |options: &GraphOptions| {
             options.kind == GraphKind::Graph
+                && options.prunes_by_total()
                 && options.key == GraphKey::Function
                 && spec.stack_order == Order::CallersFirst
         };
         let share = spec.call_graphs.filter(is_usual)?.threshold / 100.0;
         let [least, most] = [LEAST_GLIMPSES, ENOUGH_GLIMPSES].map(|glimpses| (glimpses / share).ceil() as usize);
         let glance = Glance::new(recording, pass, least, most)?;
-        let counts = RwLock::new(Some(Counts::like(counts)));
-        Some(Self { recording, spec, share, glance, counts, forecast: OnceLock::new() })
+        let draft = RwLock::new(Some(Draft { glimpsed: Counts::like(counts), stacks: StackSums::default() }));
+        Some(Self { recording, spec, share, glance, draft, forecast: OnceLock::new() })
     }
 
-    /// Takes glimpses while any are left, and waits for the workers that are taking the last. None of those waits for
-    /// the pool.
+    /// Takes glimpses while any are left, and waits for the workers that are taking the last. Nothing here may use the
+    /// pool: a job that was stolen meanwhile would come here too, and wait for itself.
     pub fn forecast(&self) -> &Forecast {
-        if let Some(counts) = &*self.counts.read().unwrap_or_else(PoisonError::into_inner) {
-            let counter = || self.spec.query.sink(self.recording, Counter::new(counts, self.spec, self.recording));
+        if let Some(Draft { glimpsed, .. }) = &*self.draft.read().unwrap_or_else(PoisonError::into_inner) {
+            let counter = || self.spec.query.sink(self.recording, Counter::new(glimpsed, self.spec, self.recording));
             // The reading itself comes to the same chunks, and tells what is wrong with them.
             _ = self.glance.take_part(counter);
         }
         self.forecast.get_or_init(|| {
-            let counts = self.counts.write().unwrap_or_else(PoisonError::into_inner).take();
+            let draft = self.draft.write().unwrap_or_else(PoisonError::into_inner).take();
             let budget = budget(&self.recording.session);
-            let candidates = counts.map(|counts| self.candidates(counts)).unwrap_or_default();
+            let (candidates, stacks) =
+                draft.map(|draft| (self.candidates(draft.glimpsed), draft.stacks)).unwrap_or_default();
             let mut sieve = Box::new([0; _]);
             candidates.iter().map(sieve_bit).for_each(|(word, bit)| sieve[word] |= bit);
             Forecast {
                 trees: candidates.iter().map(|row| row.key).zip(TreeId::all()).collect(),
                 sieve,
                 unnamed: Interner::default(),
-                stacks: StackSums::default(),
+                stacks,
                 most_bytes: budget + budget / THREADS_PER_BUDGET * rayon::current_num_threads(),
             }
         })

@@ -234,8 +234,8 @@ fn items_come_in_order_however_much_of_it_is_abbreviated() {
         [figure(mixed >> 56), figure(mixed >> 48), mixed >> 45 & 7, (mixed % 7) << (index % 61), mixed]
     };
     let order = |&[a, b, rest @ ..]: &[u64; 5]| (!a, !b, rest);
-    let mut items = Vec::from_iter((0..30_000).map(item));
-    let lists = Vec::from_iter(items.chunks(9001).map(<[_]>::to_vec).chain([Vec::new()]));
+    let mut items = Vec::from_iter((0..5 * JOB_ITEMS as u64).map(item));
+    let lists = Vec::from_iter(items.chunks(2 * JOB_ITEMS + 809).map(<[_]>::to_vec).chain([Vec::new()]));
     items.sort_by_key(order);
     let compare = |a: &[u64; 5], b: &[u64; 5]| order(a).cmp(&order(b));
     let start = Abbreviation::default();

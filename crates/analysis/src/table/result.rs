@@ -77,6 +77,12 @@ impl Table {
         (0..count).map(move |index| RowId { section: section as u32, level: level as u32, index })
     }
 
+    /// What `look` makes of each of some lists of the rows in a section's `level`. Any row that is in none has the keys of
+    /// one that is, but for the digits of its address.
+    pub fn map_examples<R: Send>(&self, section: &Section, level: usize, look: impl Fn(&[&Row]) -> R + Sync) -> Vec<R> {
+        section.levels[level].map_examples(self.layouts[level].frame_keys.symbol, look)
+    }
+
     /// The ranks of the first rows of a section's last level. No later one has the `least` period, with Children if there
     /// are any.
     pub(crate) fn ranks_down_to(&self, section: &Section, least: u64) -> Range<usize> {

@@ -100,13 +100,13 @@ impl Rows {
         }
     }
 
-    /// What `look` makes of each of some lists of rows. Any row that is in none has the keys of one that is, but for the
-    /// digits of its address.
-    pub fn map_examples<R: Send>(&self, look: impl Fn(&[&Row]) -> R + Sync) -> Vec<R> {
+    /// See [`Table::map_examples`](super::Table::map_examples). Without a key for the symbol, rows have no addresses.
+    pub(super) fn map_examples<R: Send>(&self, has_symbols: bool, look: impl Fn(&[&Row]) -> R + Sync) -> Vec<R> {
         let examples = |blocks: Vec<&[Row]>| {
             let mut seen = HashSet::default();
             // The values of some keys are averages over the row's own samples.
-            let is_example = |row: &&Row| !row.has_address() || seen.insert((row.scope(), row.sums.own.samples));
+            let is_example =
+                |row: &&Row| !(has_symbols && row.has_address()) || seen.insert((row.scope(), row.sums.own.samples));
             look(&Vec::from_iter(blocks.into_iter().flatten().filter(is_example)))
         };
         map_all(pack(self.rows.unordered(), |block| block.len(), LIGHT_JOB_ITEMS), examples)

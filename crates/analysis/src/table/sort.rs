@@ -26,7 +26,14 @@ pub(super) fn trim_and_sort(
 ) {
     let asked = &spec.asked;
     let mut retain = |is_shown: &(dyn Fn(&Row) -> bool + Sync)| {
-        map_light(&mut lists, |list| list.len(), |list| list.retain(is_shown));
+        map_light(
+            &mut lists,
+            |list| list.len(),
+            |list| {
+                list.retain(is_shown);
+                list.shrink_to_fit();
+            },
+        );
     };
     if let Some(limit) = asked.percent_limit {
         retain(&|row| row.weight(spec.children).percent_of(totals[0]) >= limit);

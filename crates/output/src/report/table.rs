@@ -107,8 +107,8 @@ impl<'a> Printer<'a> {
             };
             Vec::from_iter(keys.iter().map(widest_of))
         };
-        let levels = self.section.levels.iter().enumerate();
-        let widths = Vec::from_iter(levels.flat_map(|(level, rows)| rows.map_examples(|some| widest_in(level, some))));
+        let of_level = |level| self.table.map_examples(self.section, level, |examples| widest_in(level, examples));
+        let widths = Vec::from_iter((0..self.section.levels.len()).flat_map(of_level));
         (0..keys.len()).map(|index| widths.iter().filter_map(|block| block[index]).max().unwrap_or(0)).collect()
     }
 

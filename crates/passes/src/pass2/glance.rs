@@ -26,7 +26,8 @@ pub struct Glance<'a> {
 }
 
 impl<'a> Glance<'a> {
-    /// At no more than the `most` chunks of a `pass`. It must have the `least`, and each sample must be readable by itself.
+    /// At no more than the `most` chunks of a `pass`. There is none if that has fewer than the `least`, or if its samples
+    /// cannot each be read by themselves.
     pub fn new(recording: &'a Recording, pass: &'a Pass, least: usize, most: usize) -> Option<Self> {
         let records = recording.records()?;
         let is_plain = recording.sources.is_empty()

@@ -20,9 +20,9 @@ use crate::pass1::{Chunk, RecordIndex};
 use crate::recording::Recording;
 use crate::resolve::ImageCode;
 
-/// A worker that reads stacks fills some megabytes with caches and sums of its own. So there are more than so many only
-/// if each has so many chunks to read.
+/// A worker that reads stacks fills some megabytes with caches and sums of its own. So many are started in any case.
 const SURE_WORKERS: usize = 64;
+/// More are started only if each has this many chunks to read.
 const WORKER_CHUNKS: usize = 64;
 
 /// With their numbers.
