@@ -10,7 +10,7 @@ const LEAST_MAPPED_BYTES: usize = 1 << 20;
 const FIRST_ROOM_BYTES: usize = 16 << 20;
 /// The free room that all heaps together keep, and the least and the most for each.
 const ALL_KEPT_BYTES: usize = 64 << 20;
-const LEAST_KEPT_BYTES: usize = 256 << 10;
+const LEAST_KEPT_BYTES: usize = 1 << 20;
 const MOST_KEPT_BYTES: usize = 4 << 20;
 /// The main one, and those that start the workers or read symbols ahead.
 const OTHER_THREADS: usize = 8;

@@ -154,6 +154,27 @@ proptest! {
     }
 }
 
+#[test]
+fn a_tree_that_takes_several_jobs_has_each_stack_once() {
+    let sample = |number: u32| {
+        let stack = (0..7).map(|depth| (0, (number / 5u32.pow(depth) % 5) as u8)).collect();
+        Sample { event: 0, task: 1, stack, time: 0, period: number.into() }
+    };
+    let samples = Vec::from_iter((0..3 * fastreport_parallel::JOB_ITEMS as u32).map(sample));
+    let profile = build(&samples);
+    let keys = Vec::from_iter(0..profile.frames().len() as u32);
+    let mut names = Vec::new();
+    let mut found = Periods::new();
+    for node in CallTree::new(&profile, &keys, |_, _| Some(0)).nodes.iter().filter(|node| node.depth > 1) {
+        names.truncate(node.depth as usize - 2);
+        names.push(profile.label(profile.frame(FrameId::new(node.key))).into_owned());
+        if node.own.samples > 0 {
+            assert_eq!(found.insert(("e0".into(), names.iter().rev().cloned().collect()), node.own.period), None);
+        }
+    }
+    assert!(found == expected(&samples));
+}
+
 #[cfg(feature = "parquet")]
 #[test]
 fn a_profile_of_several_row_groups_loads_back() {

@@ -46,4 +46,5 @@ mod trust;
 mod usage;
 mod waits;
 mod warnings;
+mod widths;
 mod wrong_names;
