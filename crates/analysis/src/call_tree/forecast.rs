@@ -24,6 +24,7 @@ const MARGIN: f64 = 1.0 / 8.0;
 /// How many glimpses a row at the threshold should fill. With fewer than the least, it is too often missed.
 const LEAST_GLIMPSES: f64 = 1.0;
 const ENOUGH_GLIMPSES: f64 = 16.0;
+/// With a bit for each of some thousand candidates, few other rows pass.
 const SIEVE_WORDS: usize = 1 << 10;
 /// Workers repeat each other's long stacks, so with this many the stacks may take twice the memory.
 const THREADS_PER_BUDGET: usize = 32;

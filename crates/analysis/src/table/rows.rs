@@ -104,7 +104,7 @@ impl Rows {
     pub(super) fn map_examples<R: Send>(&self, has_symbols: bool, look: impl Fn(&[&Row]) -> R + Sync) -> Vec<R> {
         let examples = |blocks: Vec<&[Row]>| {
             let mut seen = HashSet::default();
-            // The values of some keys are averages over the row's own samples.
+            // The values of some keys are multiplied by the row's own samples.
             let is_example =
                 |row: &&Row| !(has_symbols && row.has_address()) || seen.insert((row.scope(), row.sums.own.samples));
             look(&Vec::from_iter(blocks.into_iter().flatten().filter(is_example)))

@@ -26,14 +26,11 @@ pub(super) fn trim_and_sort(
 ) {
     let asked = &spec.asked;
     let mut retain = |is_shown: &(dyn Fn(&Row) -> bool + Sync)| {
-        map_light(
-            &mut lists,
-            |list| list.len(),
-            |list| {
-                list.retain(is_shown);
-                list.shrink_to_fit();
-            },
-        );
+        let trim = |list: &mut Vec<Row>| {
+            list.retain(is_shown);
+            list.shrink_to_fit();
+        };
+        map_light(&mut lists, |list| list.len(), trim);
     };
     if let Some(limit) = asked.percent_limit {
         retain(&|row| row.weight(spec.children).percent_of(totals[0]) >= limit);
