@@ -107,8 +107,7 @@ impl<'a> Forecaster<'a> {
         let (shards, totals) = counts.finish();
         let least_of = |context| {
             let totals = totals.get(&contexts.total_key(context)).copied().unwrap_or_default();
-            let total = if self.spec.asked.relative { totals.shown } else { totals.all };
-            total.period as f64 * self.share * MARGIN
+            totals.whole(self.spec.asked.relative).period as f64 * self.share * MARGIN
         };
         let least = Vec::from_iter(contexts.all().map(least_of));
         let is_candidate = |row: &&Row| row.sums.children.period as f64 >= least[row.key.context.0 as usize];

@@ -88,7 +88,7 @@ impl<'a> Apart<'a> {
                 let events: Vec<_> = section.group.events.iter().map(|&(event, _)| TotalKey { event, split }).collect();
                 let total = |event| {
                     let totals = totals.get(event).copied().unwrap_or_default();
-                    if table.spec.asked.relative { totals.shown.period } else { totals.all.period }
+                    totals.whole(table.spec.asked.relative).period
                 };
                 let rows = &mut section.levels[depth];
                 rows.latency_totals = events.iter().map(total).collect();

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use fastreport_parallel::{LIGHT_JOB_ITEMS, map_all, pack};
 use fastreport_passes::model::Catalog;
 use fastreport_passes::recording::Recording;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::cell::{Cell, Value};
 use super::key::{Column, Key, Measure};
@@ -80,7 +81,16 @@ impl Table {
     /// What `look` makes of each of some lists of the rows in a section's `level`. Any row that is in none has the keys of
     /// one that is, but for the digits of its address.
     pub fn map_examples<R: Send>(&self, section: &Section, level: usize, look: impl Fn(&[&Row]) -> R + Sync) -> Vec<R> {
-        section.levels[level].map_examples(self.layouts[level].frame_keys.symbol, look)
+        // Without a key for the symbol, what looks like an address is a size.
+        let has_symbols = self.layouts[level].frame_keys.symbol;
+        let examples = |blocks: Vec<&[Row]>| {
+            let mut seen = HashSet::default();
+            // The values of some keys are multiplied by the row's own samples.
+            let is_example =
+                |row: &&Row| !(has_symbols && row.has_address()) || seen.insert((row.scope(), row.sums.own.samples));
+            look(&Vec::from_iter(blocks.into_iter().flatten().filter(is_example)))
+        };
+        map_all(pack(section.levels[level].rows.unordered(), |block| block.len(), LIGHT_JOB_ITEMS), examples)
     }
 
     /// The ranks of the first rows of a section's last level. No later one has the `least` period, with Children if there

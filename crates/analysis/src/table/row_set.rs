@@ -76,9 +76,9 @@ impl RowSet {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, hash: u32, key: RowKey, sums: Sums) {
-        let at = self.find_or_add(hash, key);
-        self.rows[at].sums.add(sums);
+    pub fn add(&mut self, row: &Row) {
+        let at = self.find_or_add(row.hash, row.key);
+        self.rows[at].sums.add(row.sums);
     }
 
     /// Makes a later lookup of `hash` quicker.

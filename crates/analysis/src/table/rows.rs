@@ -1,10 +1,8 @@
 //! The parts of a table: a section for each event or group of events, and its rows.
 
 use fastreport_format::CpuMode;
-use fastreport_parallel::{LIGHT_JOB_ITEMS, map_all, pack};
 use fastreport_passes::model::EventKey;
 use fastreport_profile::Weight;
-use foldhash::HashSet;
 
 use super::cell::Cell;
 use super::key::Measure;
@@ -100,18 +98,6 @@ impl Rows {
         }
     }
 
-    /// See [`Table::map_examples`](super::Table::map_examples). Without a key for the symbol, rows have no addresses.
-    pub(super) fn map_examples<R: Send>(&self, has_symbols: bool, look: impl Fn(&[&Row]) -> R + Sync) -> Vec<R> {
-        let examples = |blocks: Vec<&[Row]>| {
-            let mut seen = HashSet::default();
-            // The values of some keys are multiplied by the row's own samples.
-            let is_example =
-                |row: &&Row| !(has_symbols && row.has_address()) || seen.insert((row.scope(), row.sums.own.samples));
-            look(&Vec::from_iter(blocks.into_iter().flatten().filter(is_example)))
-        };
-        map_all(pack(self.rows.unordered(), |block| block.len(), LIGHT_JOB_ITEMS), examples)
-    }
-
     /// Gives each row its figures for each of the section's `events`.
     pub(super) fn set_figures(&mut self, events: usize, figures: impl Fn(&Row, usize) -> Figures) {
         self.figures = vec![Figures::default(); self.parts.len().max(self.rows.len() * events)];
@@ -146,13 +132,13 @@ impl Row {
     }
 
     #[inline(always)]
-    fn has_address(&self) -> bool {
+    pub(super) fn has_address(&self) -> bool {
         matches!(self.symbol().symbol(), Symbol::Unnamed(1..))
     }
 
     /// Its key, but for the function or address.
     #[inline(always)]
-    fn scope(&self) -> (ContextId, u64) {
+    pub(super) fn scope(&self) -> (ContextId, u64) {
         (self.key.context, self.key.symbol.to_words()[0])
     }
 

@@ -88,7 +88,7 @@ pub(super) fn sections(spec: &TableSpec, recordings: &[Recording], counts: Vec<C
         let (shards, totals) = counts.finish();
         if level == 0 {
             for (number, split) in groups.sections(spec, &totals, catalog) {
-                let share_of = |totals: &Totals| if spec.asked.relative { totals.shown } else { totals.all };
+                let share_of = |totals: &Totals| totals.whole(spec.asked.relative);
                 let total = |&(event, _): &(EventKey, String)| {
                     totals.get(&TotalKey { event, split }).map_or_else(Weight::default, share_of)
                 };

@@ -36,6 +36,13 @@ pub(crate) struct Totals {
     pub shown: Weight,
 }
 
+impl Totals {
+    /// What shares are taken of.
+    pub fn whole(self, relative: bool) -> Weight {
+        if relative { self.shown } else { self.all }
+    }
+}
+
 /// The rows of one layout, from all workers.
 pub(crate) struct Counts<'a> {
     pub layout: &'a Layout,
@@ -77,11 +84,8 @@ impl<'a> Counts<'a> {
     }
 
     pub fn finish(mut self) -> (Vec<Vec<Row>>, HashMap<TotalKey, Totals>) {
-        for Row { key, sums, hash, .. } in
-            self.late.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().flatten()
-        {
-            self.shards.get_mut(widened(hash)).add(hash, key, sums);
-        }
+        let late = self.late.into_inner().unwrap_or_else(PoisonError::into_inner);
+        late.iter().flatten().for_each(|row| self.shards.get_mut(widened(row.hash)).add(row));
         let shards = self.shards.into_inner().map(|shard| shard.rows);
         (shards.collect(), self.totals.into_inner().unwrap_or_else(PoisonError::into_inner))
     }

@@ -34,9 +34,12 @@ impl<'a> Glance<'a> {
             && !records.stateful
             && records.schedule.entries.is_none()
             && records.streams.iter().all(|stream| stream.compressed.is_none());
+        if !is_plain {
+            return None;
+        }
         let wanted = Vec::from_iter(wanted_chunks(records, pass).map(|(number, _)| number));
         let step = wanted.len().div_ceil(most.max(1)).max(1);
-        (is_plain && wanted.len() >= least).then(|| Self {
+        (wanted.len() >= least).then(|| Self {
             recording,
             records,
             pass,

@@ -36,6 +36,7 @@ fn run_and<S: Sink, T: Send>(
         return Ok((replay(recording, pass, logs, make).into_iter().map(keep).collect(), trust.clone()));
     }
     let start = || {
+        // Making it may take a glance, whose resolver is then gone before this one comes.
         let sink = make();
         let mut resolver = Resolver::new(recording, pass);
         resolver.log = pass.memo.as_ref().map(|_| Log::new(&recording.session));
